@@ -1,0 +1,116 @@
+package client
+
+import (
+	"context"
+	"encoding/json"
+	"io"
+	"net/http"
+	"net/url"
+	"strconv"
+	"time"
+)
+
+// Verdict is what a decision came to.
+type Verdict string
+
+// The verdicts.
+const (
+	VerdictAllow Verdict = "allow"
+	VerdictDeny  Verdict = "deny"
+)
+
+// AuditRecord is one link of an audit chain. There is a chain for each org and writer.
+type AuditRecord struct {
+	ID        string          `json:"id" doc:"For a decision, its decision id."`
+	Org       string          `json:"org" doc:"Empty for what concerns the whole broker."`
+	Writer    string          `json:"writer"`
+	Seq       int64           `json:"seq"`
+	Time      time.Time       `json:"time"`
+	Kind      string          `json:"kind"`
+	Principal string          `json:"principal"`
+	Scope     string          `json:"scope,omitempty"`
+	SessionID string          `json:"sessionId,omitempty"`
+	Verdict   Verdict         `json:"verdict,omitempty"`
+	Payload   json.RawMessage `json:"payload" doc:"An object with a one-line summary and the details."`
+	Digest    string          `json:"digest" doc:"SHA-256 of the payload."`
+	Prev      string          `json:"prev"`
+	Hash      string          `json:"hash"`
+}
+
+// AuditCheckpoint is a writer's signature over a chain up to one record.
+type AuditCheckpoint struct {
+	Org       string `json:"org"`
+	Writer    string `json:"writer"`
+	Seq       int64  `json:"seq"`
+	Hash      string `json:"hash"`
+	Signature string `json:"signature"`
+}
+
+// AuditLine is one line of an export. One field is set.
+type AuditLine struct {
+	Record     *AuditRecord     `json:"record,omitempty"`
+	Checkpoint *AuditCheckpoint `json:"checkpoint,omitempty"`
+}
+
+// AuditQuery selects audit records. They come newest first. An empty field selects all.
+type AuditQuery struct {
+	ID        string
+	Scope     string
+	SessionID string
+	// Kind is a kind such as exec.start, or its first part, such as exec.
+	Kind    string
+	Verdict Verdict
+	Limit   int
+	// Cursor is the Next of the page before.
+	Cursor string
+}
+
+// AuditPage is one page of audit records.
+type AuditPage struct {
+	Records []AuditRecord `json:"records"`
+	Next    string        `json:"next,omitempty" doc:"The cursor of the next page."`
+}
+
+// AuditChain is what verification found in one chain.
+type AuditChain struct {
+	Org     string `json:"org"`
+	Writer  string `json:"writer" doc:"The public key that signs the chain's checkpoints."`
+	Records int64  `json:"records"`
+	Signed  int64  `json:"signed" doc:"The last record that a checkpoint covers."`
+	Head    string `json:"head"`
+}
+
+// AuditReport is the outcome of verifying an audit log.
+type AuditReport struct {
+	OK     bool         `json:"ok"`
+	Chains []AuditChain `json:"chains"`
+	Faults []string     `json:"faults,omitempty"`
+}
+
+// Audit returns one page of audit records.
+func (c *Client) Audit(ctx context.Context, q AuditQuery) (*AuditPage, error) {
+	query := url.Values{
+		"id": {q.ID}, "scope": {q.Scope}, "session": {q.SessionID}, "kind": {q.Kind},
+		"verdict": {string(q.Verdict)}, "cursor": {q.Cursor},
+	}
+	if q.Limit != 0 {
+		query.Set("limit", strconv.Itoa(q.Limit))
+	}
+	return call[AuditPage](ctx, c, request{method: http.MethodGet, path: "/v1/audit", query: query})
+}
+
+// ExportAudit streams an org's chains, or with "" all that the caller may see, as JSON Lines of
+// [AuditLine].
+func (c *Client) ExportAudit(ctx context.Context, org string) (io.ReadCloser, error) {
+	resp, err := c.do(ctx, request{method: http.MethodGet, path: "/v1/audit/export", query: url.Values{"org": {org}}})
+	if err != nil {
+		return nil, err
+	}
+	return resp.Body, nil
+}
+
+// VerifyAudit has the broker verify an org's chains, or with "" all that the caller may see.
+// If expect is not empty, it is a head from an earlier report that must still be in a chain.
+func (c *Client) VerifyAudit(ctx context.Context, org, expect string) (*AuditReport, error) {
+	return call[AuditReport](ctx, c, request{method: http.MethodGet, path: "/v1/audit/verify", query: url.Values{"org": {org}, "expect": {expect}}})
+}

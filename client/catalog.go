@@ -1,0 +1,56 @@
+package client
+
+import (
+	"context"
+	"io"
+	"net/http"
+	"net/url"
+)
+
+// ApplyOptions are the options of [Client.Apply].
+type ApplyOptions struct {
+	// Source names the file in error messages.
+	Source string
+	// DryRun checks and reports, and changes nothing.
+	DryRun bool
+}
+
+// Changes is the outcome of applying or deleting resources.
+type Changes struct {
+	Changes []Change `json:"changes"`
+}
+
+// Apply creates or replaces the resources in a YAML or JSON file, all or nothing.
+func (c *Client) Apply(ctx context.Context, file io.Reader, opts ApplyOptions) (*Changes, error) {
+	return call[Changes](ctx, c, request{
+		method: http.MethodPost, path: "/v1/resources", body: file, contentType: "application/yaml",
+		query: url.Values{"source": {opts.Source}, "dryRun": {flag(opts.DryRun)}},
+	})
+}
+
+func (r Ref) query() url.Values {
+	return url.Values{"kind": {string(r.Kind)}, "name": {r.Name}, "scope": {r.Scope}}
+}
+
+// Resources returns the resources that match and that the caller may see. An empty field of match
+// matches all; its Scope matches that scope and those beneath it.
+func (c *Client) Resources(ctx context.Context, match Ref) (*Resources, error) {
+	return call[Resources](ctx, c, request{method: http.MethodGet, path: "/v1/resources", query: match.query()})
+}
+
+// Delete deletes a resource. An org or a member takes along what it owns.
+func (c *Client) Delete(ctx context.Context, ref Ref, dryRun bool) (*Changes, error) {
+	query := ref.query()
+	query.Set("dryRun", flag(dryRun))
+	return call[Changes](ctx, c, request{method: http.MethodDelete, path: "/v1/resources", query: query})
+}
+
+// DescribeProfile returns the detail of the profile that scope owns under name.
+func (c *Client) DescribeProfile(ctx context.Context, scope, name string) (*ProfileDetail, error) {
+	return call[ProfileDetail](ctx, c, request{method: http.MethodGet, path: pathOf("profiles", name), query: url.Values{"scope": {scope}}})
+}
+
+// DescribeScope returns the profile in force for a scope.
+func (c *Client) DescribeScope(ctx context.Context, name string) (*ScopeDetail, error) {
+	return call[ScopeDetail](ctx, c, request{method: http.MethodGet, path: pathOf("scopes", name)})
+}

@@ -1,0 +1,174 @@
+// Package client is the Go client of Remit's HTTP API, and holds the API's types.
+//
+// A platform begins a turn for each message, runs the agent's commands in the turn's session, and
+// ends the turn. What the broker refuses comes back as a [*Problem].
+package client
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"net/url"
+	"strings"
+	"time"
+)
+
+const (
+	octetStream = "application/octet-stream"
+	// maxResponse is above the largest page or exec that a broker sends.
+	maxResponse = 256 << 20
+)
+
+var (
+	// ErrUnreachable wraps a failure to reach the broker at all.
+	ErrUnreachable = errors.New("cannot reach the broker")
+	// ErrTruncated says that some of the output asked for was not kept.
+	ErrTruncated = errors.New("the rest of the output was not kept")
+)
+
+// Client calls one broker. It is safe for concurrent use.
+type Client struct {
+	base  string
+	token string
+	http  *http.Client
+}
+
+// Option configures a [Client].
+type Option func(*Client)
+
+// WithHTTPClient makes the client send its requests through h, for a private CA or a proxy.
+func WithHTTPClient(h *http.Client) Option { return func(c *Client) { c.http = h } }
+
+// New returns a client of the broker at baseURL.
+func New(baseURL, token string, opts ...Option) (*Client, error) {
+	u, err := url.Parse(baseURL)
+	if err != nil || u.Host == "" || (u.Scheme != "http" && u.Scheme != "https") {
+		return nil, fmt.Errorf("%q is not a broker's URL; write it like http://127.0.0.1:7400", baseURL)
+	}
+	c := &Client{base: strings.TrimRight(baseURL, "/"), token: strings.TrimSpace(token), http: http.DefaultClient}
+	for _, opt := range opts {
+		opt(c)
+	}
+	return c, nil
+}
+
+type request struct {
+	method      string
+	path        string
+	query       url.Values // empty values are left out
+	body        io.Reader
+	contentType string
+}
+
+func (c *Client) url(path string, query url.Values) string {
+	for key := range query {
+		if query.Get(key) == "" {
+			query.Del(key)
+		}
+	}
+	if len(query) == 0 {
+		return c.base + path
+	}
+	return c.base + path + "?" + query.Encode()
+}
+
+// do returns a successful response, whose body the caller closes.
+func (c *Client) do(ctx context.Context, r request) (*http.Response, error) {
+	req, err := http.NewRequestWithContext(ctx, r.method, c.url(r.path, r.query), r.body)
+	if err != nil {
+		return nil, err
+	}
+	req.Header.Set("Authorization", "Bearer "+c.token)
+	if r.contentType != "" {
+		req.Header.Set("Content-Type", r.contentType)
+	}
+	resp, err := c.http.Do(req)
+	if err != nil {
+		return nil, c.unreachable(ctx, err)
+	}
+	if resp.StatusCode >= http.StatusMultipleChoices {
+		defer resp.Body.Close()
+		return nil, c.problem(resp)
+	}
+	return resp, nil
+}
+
+func (c *Client) unreachable(ctx context.Context, err error) error {
+	if ctx.Err() != nil {
+		return context.Cause(ctx)
+	}
+	if u, ok := errors.AsType[*url.Error](err); ok {
+		err = u.Err
+	}
+	return fmt.Errorf("%w at %s: %w", ErrUnreachable, c.base, err)
+}
+
+func (c *Client) problem(resp *http.Response) error {
+	body, _ := io.ReadAll(io.LimitReader(resp.Body, 1<<20))
+	var p Problem
+	if json.Unmarshal(body, &p) == nil && p.Code != "" {
+		return &p
+	}
+	// Not the broker's own answer: a proxy in front of it, or another server.
+	err := fmt.Errorf("%s answered %s: %.200q", c.base, resp.Status, bytes.TrimSpace(body))
+	if resp.StatusCode >= http.StatusBadGateway {
+		return fmt.Errorf("%w: %w", ErrUnreachable, err)
+	}
+	return err
+}
+
+func call[T any](ctx context.Context, c *Client, r request) (*T, error) {
+	resp, err := c.do(ctx, r)
+	if err != nil {
+		return nil, err
+	}
+	defer resp.Body.Close()
+	out := new(T)
+	if resp.StatusCode == http.StatusNoContent {
+		return out, nil
+	}
+	body, err := io.ReadAll(io.LimitReader(resp.Body, maxResponse))
+	if err != nil {
+		return nil, c.unreachable(ctx, err)
+	}
+	if err := json.Unmarshal(body, out); err != nil {
+		return nil, fmt.Errorf("%s did not answer as a broker does: %w", c.base, err)
+	}
+	return out, nil
+}
+
+// send posts in as JSON.
+func send[Out, In any](ctx context.Context, c *Client, path string, in In) (*Out, error) {
+	body, err := json.Marshal(in)
+	if err != nil {
+		return nil, err
+	}
+	return call[Out](ctx, c, request{method: http.MethodPost, path: path, body: bytes.NewReader(body), contentType: "application/json"})
+}
+
+func pathOf(parts ...string) string {
+	var path strings.Builder
+	path.WriteString("/v1")
+	for _, part := range parts {
+		path.WriteString("/" + url.PathEscape(part))
+	}
+	return path.String()
+}
+
+func flag(on bool) string {
+	if on {
+		return "true"
+	}
+	return ""
+}
+
+func waitQuery(wait time.Duration) url.Values {
+	if wait <= 0 {
+		return nil
+	}
+	return url.Values{"wait": {wait.String()}}
+}

@@ -1,0 +1,167 @@
+package client
+
+import (
+	"context"
+	"io"
+	"net/http"
+	"net/url"
+	"strconv"
+	"time"
+)
+
+// Side is one of a session's two places. In sandbox mode they are one container.
+type Side string
+
+// The sides.
+const (
+	// SideExec is where the agent's commands run.
+	SideExec Side = "exec"
+	// SideAgent is where the agent's own process runs.
+	SideAgent Side = "agent"
+)
+
+// Stream is one of an exec's two outputs.
+type Stream string
+
+// The output streams.
+const (
+	Stdout Stream = "stdout"
+	Stderr Stream = "stderr"
+)
+
+// TerminalSize is the size of a terminal, in characters.
+type TerminalSize struct {
+	Rows uint16 `json:"rows" maximum:"65535"`
+	Cols uint16 `json:"cols" maximum:"65535"`
+}
+
+// ExecRequest asks for one command. Exactly one of Command and Argv is set.
+type ExecRequest struct {
+	Command        string            `json:"command,omitempty" doc:"Shell text, run by bash if the image has it, else by sh."`
+	Argv           []string          `json:"argv,omitempty" doc:"A program and its arguments, run with no shell."`
+	TurnID         string            `json:"turnId,omitempty" maxLength:"64"`
+	Side           Side              `json:"side,omitempty" enum:"exec,agent"`
+	Cwd            string            `json:"cwd,omitempty" maxLength:"4096" doc:"Absolute, or relative to the work directory."`
+	Env            map[string]string `json:"env,omitempty"`
+	Stdin          string            `json:"stdin,omitempty" doc:"The first input; end of file follows unless openStdin is set."`
+	OpenStdin      bool              `json:"openStdin,omitempty" doc:"Keep stdin open for later writes."`
+	Terminal       *TerminalSize     `json:"terminal,omitempty" doc:"Run on a PTY of this size; all output is then stdout."`
+	Timeout        Duration          `json:"timeout,omitempty"`
+	Detach         bool              `json:"detach,omitempty" doc:"Answer at once, without waiting for the end."`
+	Attach         bool              `json:"attach,omitempty" doc:"Answer at once, hold back output past the cap until the caller reads it, and kill the command if the caller stays away."`
+	IdempotencyKey string            `json:"idempotencyKey,omitempty" maxLength:"256"`
+}
+
+// ExecState is where an exec is in its life. It only moves forward.
+type ExecState string
+
+// The states of an exec.
+const (
+	ExecPending ExecState = "pending"
+	ExecRunning ExecState = "running"
+	ExecExited  ExecState = "exited"
+	// ExecLost means that no status will ever be known: the runner died, or never got the command.
+	ExecLost ExecState = "lost"
+)
+
+// Exec is one command and what came of it.
+type Exec struct {
+	ID          string     `json:"id"`
+	SessionID   string     `json:"sessionId"`
+	TurnID      string     `json:"turnId"`
+	Side        Side       `json:"side"`
+	Command     string     `json:"command,omitempty"`
+	Argv        []string   `json:"argv,omitempty"`
+	State       ExecState  `json:"state" enum:"pending,running,exited,lost"`
+	WaitingFor  Code       `json:"waitingFor,omitempty"`
+	EndReason   Code       `json:"endReason,omitempty"`
+	ExitCode    *int       `json:"exitCode,omitempty" doc:"The command's status, or 128+N for signal N."`
+	Signal      string     `json:"signal,omitempty"`
+	Error       *Problem   `json:"error,omitempty" doc:"Why it could not start, or why it was stopped."`
+	Stdout      string     `json:"stdout" doc:"The first 1 MiB, as text."`
+	Stderr      string     `json:"stderr" doc:"The first 1 MiB, as text."`
+	StdoutBytes int64      `json:"stdoutBytes"`
+	StderrBytes int64      `json:"stderrBytes"`
+	Truncated   bool       `json:"truncated" doc:"The command wrote more than stdout and stderr hold."`
+	Replaced    bool       `json:"replaced,omitempty" doc:"Bytes that are not UTF-8 were replaced; the output route has the exact ones."`
+	CreatedAt   time.Time  `json:"createdAt"`
+	EndedAt     *time.Time `json:"endedAt,omitempty"`
+}
+
+// Ended reports whether e has reached a final state.
+func (e *Exec) Ended() bool { return e.State == ExecExited || e.State == ExecLost }
+
+// StdinResult acknowledges input.
+type StdinResult struct {
+	Offset int64 `json:"offset" doc:"How many bytes of stdin the command has been given."`
+}
+
+// SignalRequest names a signal, such as INT or SIGTERM. KILL ends the whole process tree; any
+// other goes to the command's process group.
+type SignalRequest struct {
+	Signal string `json:"signal" maxLength:"16"`
+}
+
+// TruncatedTrailer is the HTTP trailer that says that an output stream ended early, because the
+// rest was not kept.
+const TruncatedTrailer = "Remit-Truncated"
+
+// Exec runs a command in a session, and waits for its end unless the request detaches.
+func (c *Client) Exec(ctx context.Context, sessionID string, req ExecRequest) (*Exec, error) {
+	return send[Exec](ctx, c, pathOf("sessions", sessionID, "execs"), req)
+}
+
+// ExecStatus returns an exec, after waiting up to wait for it to end.
+func (c *Client) ExecStatus(ctx context.Context, id string, wait time.Duration) (*Exec, error) {
+	return call[Exec](ctx, c, request{method: http.MethodGet, path: pathOf("execs", id), query: waitQuery(wait)})
+}
+
+// OutputQuery selects a part of an exec's output.
+type OutputQuery struct {
+	Stream Stream
+	Offset int64
+	// Follow goes on until the exec ends, instead of stopping at what has been written so far.
+	Follow bool
+}
+
+// CopyOutput copies the exact bytes of one stream to w. It returns [ErrTruncated] if it stopped at
+// bytes that were not kept.
+func (c *Client) CopyOutput(ctx context.Context, w io.Writer, id string, q OutputQuery) error {
+	resp, err := c.do(ctx, request{method: http.MethodGet, path: pathOf("execs", id, "output"), query: url.Values{
+		"stream": {string(q.Stream)},
+		"offset": {strconv.FormatInt(q.Offset, 10)},
+		"follow": {strconv.FormatBool(q.Follow)},
+	}})
+	if err != nil {
+		return err
+	}
+	defer resp.Body.Close()
+	if _, err := io.Copy(w, resp.Body); err != nil {
+		return err
+	}
+	if resp.Trailer.Get(TruncatedTrailer) == "true" {
+		return ErrTruncated
+	}
+	return nil
+}
+
+// WriteStdin gives r to the command as its input from offset on, and then closes its stdin if eof
+// is set. Bytes that it already has are skipped, so a retry is safe. A negative offset appends.
+func (c *Client) WriteStdin(ctx context.Context, id string, offset int64, r io.Reader, eof bool) (*StdinResult, error) {
+	return call[StdinResult](ctx, c, request{
+		method: http.MethodPost, path: pathOf("execs", id, "stdin"), body: r, contentType: octetStream,
+		query: url.Values{"offset": {strconv.FormatInt(offset, 10)}, "eof": {flag(eof)}},
+	})
+}
+
+// Signal sends a signal to a running command.
+func (c *Client) Signal(ctx context.Context, id, signal string) error {
+	_, err := send[struct{}](ctx, c, pathOf("execs", id, "signal"), SignalRequest{Signal: signal})
+	return err
+}
+
+// Resize changes the size of a command's terminal.
+func (c *Client) Resize(ctx context.Context, id string, size TerminalSize) error {
+	_, err := send[struct{}](ctx, c, pathOf("execs", id, "resize"), size)
+	return err
+}

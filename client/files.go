@@ -1,0 +1,108 @@
+package client
+
+import (
+	"context"
+	"io"
+	"io/fs"
+	"net/http"
+	"net/url"
+	"strconv"
+	"time"
+)
+
+// FileType is what a path names.
+type FileType string
+
+// The types of file.
+const (
+	TypeFile    FileType = "file"
+	TypeDir     FileType = "dir"
+	TypeSymlink FileType = "symlink"
+	TypeOther   FileType = "other"
+)
+
+// FileInfo describes a file in a session.
+type FileInfo struct {
+	Name    string    `json:"name"`
+	Type    FileType  `json:"type" enum:"file,dir,symlink,other"`
+	Size    int64     `json:"size"`
+	Mode    string    `json:"mode" doc:"Permission bits in octal, such as 644."`
+	ModTime time.Time `json:"modTime"`
+}
+
+// FileList is the content of a folder.
+type FileList struct {
+	Files []FileInfo `json:"files"`
+}
+
+// Files reaches the files of one side of a session. Paths are absolute, or relative to the work
+// directory.
+type Files struct {
+	c       *Client
+	session string
+	side    Side
+}
+
+// Files returns the files of one side of a session.
+func (c *Client) Files(sessionID string, side Side) Files { return Files{c, sessionID, side} }
+
+func (f Files) request(method, route, path string) request {
+	return request{
+		method: method, path: pathOf("sessions", f.session) + route,
+		query: url.Values{"path": {path}, "side": {string(f.side)}},
+	}
+}
+
+func (f Files) open(ctx context.Context, route, path string) (io.ReadCloser, error) {
+	resp, err := f.c.do(ctx, f.request(http.MethodGet, route, path))
+	if err != nil {
+		return nil, err
+	}
+	return resp.Body, nil
+}
+
+// Stat describes a path, following symlinks.
+func (f Files) Stat(ctx context.Context, path string) (*FileInfo, error) {
+	return call[FileInfo](ctx, f.c, f.request(http.MethodGet, "/files/stat", path))
+}
+
+// List returns the content of a folder.
+func (f Files) List(ctx context.Context, path string) (*FileList, error) {
+	return call[FileList](ctx, f.c, f.request(http.MethodGet, "/files/list", path))
+}
+
+// Read streams a file. A transfer that is cut short ends in an error, never in [io.EOF].
+func (f Files) Read(ctx context.Context, path string) (io.ReadCloser, error) {
+	return f.open(ctx, "/files", path)
+}
+
+// Write replaces a file with all of r, or leaves it as it was. Missing folders are made. With mode
+// 0 a file keeps its mode, and a new one gets 644.
+func (f Files) Write(ctx context.Context, path string, mode fs.FileMode, r io.Reader) (*FileInfo, error) {
+	req := f.request(http.MethodPut, "/files", path)
+	req.body, req.contentType = r, octetStream
+	if mode != 0 {
+		req.query.Set("mode", strconv.FormatUint(uint64(mode.Perm()), 8))
+	}
+	return call[FileInfo](ctx, f.c, req)
+}
+
+// ReadArchive streams the content of a folder as a tar archive.
+func (f Files) ReadArchive(ctx context.Context, path string) (io.ReadCloser, error) {
+	return f.open(ctx, "/files/archive", path)
+}
+
+// WriteArchive unpacks a tar archive into a folder. Nothing changes until all of it has arrived.
+func (f Files) WriteArchive(ctx context.Context, path string, tar io.Reader) (*FileInfo, error) {
+	req := f.request(http.MethodPut, "/files/archive", path)
+	req.body, req.contentType = tar, "application/x-tar"
+	return call[FileInfo](ctx, f.c, req)
+}
+
+// Remove removes a file or an empty folder, or with recursive a folder and all in it.
+func (f Files) Remove(ctx context.Context, path string, recursive bool) error {
+	req := f.request(http.MethodDelete, "/files", path)
+	req.query.Set("recursive", flag(recursive))
+	_, err := call[struct{}](ctx, f.c, req)
+	return err
+}

@@ -1,0 +1,85 @@
+package client
+
+import "errors"
+
+// Problem is an error from the broker, in the form of RFC 9457.
+type Problem struct {
+	Title      string `json:"title"`
+	Status     int    `json:"status"`
+	Detail     string `json:"detail" doc:"What went wrong."`
+	Code       Code   `json:"code" doc:"A stable name for the cause."`
+	Retryable  bool   `json:"retryable" doc:"Whether the same request may succeed later with nobody's help."`
+	Hint       string `json:"hint,omitempty" doc:"What to do about it."`
+	DecisionID string `json:"decisionId,omitempty" doc:"The audit record of the refusal, where policy refused."`
+}
+
+func (p *Problem) Error() string { return p.Detail }
+
+// Code names the cause of a [Problem] or of an end. A refusal by policy carries the code of the
+// rule that refused, so the set is open.
+type Code string
+
+// CodeOf returns the code of the [Problem] in err's chain, or "" if there is none.
+func CodeOf(err error) Code {
+	if p, ok := errors.AsType[*Problem](err); ok {
+		return p.Code
+	}
+	return ""
+}
+
+// Codes of problems.
+const (
+	CodeInvalidRequest      Code = "invalid_request"
+	CodeInvalidResource     Code = "invalid_resource"
+	CodeUnauthenticated     Code = "unauthenticated"
+	CodeForbidden           Code = "forbidden"
+	CodeNotFound            Code = "not_found"
+	CodeUnknownOrg          Code = "unknown_org"
+	CodeInUse               Code = "in_use"
+	CodeIdempotencyConflict Code = "idempotency_conflict"
+	CodeTooLarge            Code = "request_too_large"
+	CodeTooManyExecs        Code = "too_many_execs"
+	CodeTooManySessions     Code = "too_many_sessions"
+	CodeTurnInProgress      Code = "turn_in_progress"
+	CodeTurnEnded           Code = "turn_ended"
+	CodeSessionEnded        Code = "session_ended"
+	CodeExecEnded           Code = "exec_ended"
+	CodeStdinClosed         Code = "stdin_closed"
+	CodeFileNotFound        Code = "file_not_found"
+	CodeFileError           Code = "file_error"
+	CodeDiskFull            Code = "disk_full"
+	CodeRunModeDisabled     Code = "run_mode_disabled"
+	CodePolicyError         Code = "policy_error"
+	CodePolicyInvalid       Code = "policy_invalid"
+	CodeRuntimeUnavailable  Code = "runtime_unavailable"
+	CodeSandboxStarting     Code = "sandbox_starting"
+	CodeSandboxStartFailed  Code = "sandbox_start_failed"
+	CodeSandboxInterrupted  Code = "sandbox_interrupted"
+	CodeStorageFull         Code = "storage_full"
+	CodeUnavailable         Code = "unavailable"
+	CodeInternal            Code = "internal"
+)
+
+// Reasons for which an exec, a turn or a session ends. One that a problem ended carries that
+// problem's code instead.
+const (
+	EndExited          Code = "exited"
+	EndSignaled        Code = "signaled"
+	EndTimeout         Code = "timeout"
+	EndProgramNotFound Code = "program_not_found"
+	EndNotExecutable   Code = "not_executable"
+	EndStartFailed     Code = "start_failed"
+	EndCallerGone      Code = "caller_gone"
+	EndRequested       Code = "requested"
+	EndCancelled       Code = "cancelled"
+	EndRestarted       Code = "restarted"
+	EndIdle            Code = "idle"
+	EndMaxLife         Code = "max_life"
+	EndScopeRemoved    Code = "scope_removed"
+)
+
+// Warning says what a session runs without, such as a limit that the runtime cannot enforce.
+type Warning struct {
+	Code    string `json:"code"`
+	Message string `json:"message"`
+}

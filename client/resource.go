@@ -1,0 +1,180 @@
+package client
+
+// Kind is the kind of a resource.
+type Kind string
+
+// The kinds of resource.
+const (
+	KindSettings Kind = "Settings"
+	KindOrg      Kind = "Org"
+	KindMember   Kind = "Member"
+	KindProfile  Kind = "Profile"
+	KindScope    Kind = "Scope"
+)
+
+// Ref names a resource. Scope is its owner, and is empty for settings, orgs and scopes.
+type Ref struct {
+	Kind  Kind   `json:"kind" enum:"Settings,Org,Member,Profile,Scope"`
+	Name  string `json:"name,omitempty"`
+	Scope string `json:"scope,omitempty"`
+}
+
+// Resources holds resources by kind.
+type Resources struct {
+	Settings *Settings `json:"settings,omitempty"`
+	Orgs     []Org     `json:"orgs,omitempty"`
+	Members  []Member  `json:"members,omitempty"`
+	Profiles []Profile `json:"profiles,omitempty"`
+	Scopes   []Scope   `json:"scopes,omitempty"`
+}
+
+// Settings are the service administrator's switches for the whole broker.
+type Settings struct {
+	Ref
+	RunModes *bool `json:"runModes" doc:"While false, every new session runs in sandbox mode."`
+}
+
+// Org is a tenant. Only the service administrator edits it.
+type Org struct {
+	Ref
+	PrivateRanges []string `json:"privateRanges,omitempty" doc:"The address ranges that its routes may cover."`
+	Images        []string `json:"images,omitempty" doc:"The images that it may use; * matches any text."`
+}
+
+// Role is what a member may do in an org.
+type Role string
+
+// The roles.
+const (
+	RoleOwner  Role = "owner"
+	RoleAdmin  Role = "admin"
+	RoleMember Role = "member"
+)
+
+// Member is a person in an org.
+type Member struct {
+	Ref
+	Role Role `json:"role,omitempty" enum:"owner,admin,member"`
+}
+
+// RunMode says where a session's commands run.
+type RunMode string
+
+// The run modes.
+const (
+	// ModeSandbox puts the agent and its commands in one container.
+	ModeSandbox RunMode = "sandbox"
+	// ModePaired puts the commands in a second container.
+	ModePaired RunMode = "paired"
+)
+
+// EgressLevel says how much of the network a sandbox may reach.
+type EgressLevel string
+
+// The egress levels, narrowest first.
+const (
+	EgressNone      EgressLevel = "none"
+	EgressAllowlist EgressLevel = "allowlist"
+	EgressPublic    EgressLevel = "public"
+)
+
+// Egress is a sandbox's reach into the public network.
+type Egress struct {
+	Level EgressLevel `json:"level,omitempty" enum:"none,allowlist,public"`
+	Hosts []string    `json:"hosts,omitempty"`
+}
+
+// Route is a way to a private address: a CIDR, or a host name with its address.
+type Route struct {
+	CIDR    string `json:"cidr,omitempty"`
+	Host    string `json:"host,omitempty"`
+	Address string `json:"address,omitempty"`
+	Ports   []int  `json:"ports,omitempty"`
+}
+
+// Limits bound one sandbox. A zero field takes its default.
+type Limits struct {
+	CPUs   float64 `json:"cpus,omitempty"`
+	Memory Size    `json:"memory,omitempty"`
+	Pids   int64   `json:"pids,omitempty"`
+	Disk   Size    `json:"disk,omitempty"`
+	Output Size    `json:"output,omitempty" doc:"How much of each output stream of an exec is kept."`
+}
+
+// Timeouts bound a session's life. A zero field takes its default.
+type Timeouts struct {
+	Idle     Duration `json:"idle,omitempty" doc:"A session ends after this long with nothing to do."`
+	MaxLife  Duration `json:"maxLife,omitempty" doc:"A session ends this long after it opened."`
+	TurnIdle Duration `json:"turnIdle,omitempty" doc:"A turn ends after this long with nothing to do."`
+}
+
+// Mount shows a path of the broker's host on the exec side.
+type Mount struct {
+	Source   string `json:"source"`
+	Target   string `json:"target"`
+	ReadOnly bool   `json:"readOnly,omitempty"`
+}
+
+// Profile is a sandbox configuration, owned by an org or by a direct chat.
+type Profile struct {
+	Ref
+	RunMode    RunMode  `json:"runMode,omitempty" enum:"sandbox,paired"`
+	Image      string   `json:"image,omitempty"`
+	AgentImage string   `json:"agentImage,omitempty"`
+	Egress     Egress   `json:"egress,omitzero" required:"false"`
+	Routes     []Route  `json:"routes,omitempty"`
+	Limits     Limits   `json:"limits,omitzero" required:"false"`
+	Timeouts   Timeouts `json:"timeouts,omitzero" required:"false"`
+	Mounts     []Mount  `json:"mounts,omitempty"`
+	OCIRuntime string   `json:"ociRuntime,omitempty"`
+}
+
+// Ceiling is the most that a member's own profile may have. A field left out takes the
+// default of a profile.
+type Ceiling struct {
+	RunMode  RunMode  `json:"runMode,omitempty" enum:"sandbox,paired" doc:"With paired, members cannot choose sandbox."`
+	Egress   Egress   `json:"egress,omitzero" required:"false"`
+	Routes   []Route  `json:"routes,omitempty"`
+	Limits   Limits   `json:"limits,omitzero" required:"false"`
+	Timeouts Timeouts `json:"timeouts,omitzero" required:"false"`
+}
+
+// Scope holds the choices made for an org, a workspace, a channel or a direct chat.
+type Scope struct {
+	Ref
+	Profile    string   `json:"profile,omitempty"`
+	Connectors []string `json:"connectors,omitempty"`
+	Devices    []string `json:"devices,omitempty"`
+	Ceiling    *Ceiling `json:"ceiling,omitempty" doc:"Only on ORG/@*."`
+}
+
+// Change is what applying or deleting did to one resource.
+type Change struct {
+	Ref
+	Result ChangeResult `json:"result" enum:"created,updated,unchanged,deleted"`
+}
+
+// ChangeResult is the outcome of a [Change].
+type ChangeResult string
+
+// The outcomes of a change.
+const (
+	Created   ChangeResult = "created"
+	Updated   ChangeResult = "updated"
+	Unchanged ChangeResult = "unchanged"
+	Deleted   ChangeResult = "deleted"
+)
+
+// ProfileDetail is a profile with its defaults filled in, and where it is in force.
+type ProfileDetail struct {
+	Profile Profile  `json:"profile"`
+	UsedBy  []string `json:"usedBy" doc:"The scopes that chose it."`
+	Default bool     `json:"default" doc:"Whether scopes with no choice of their own use it too."`
+}
+
+// ScopeDetail is the profile in force for a scope, declared or not.
+type ScopeDetail struct {
+	Name     string  `json:"name"`
+	ChosenAt string  `json:"chosenAt" doc:"The scope whose choice applies."`
+	Profile  Profile `json:"profile"`
+}

@@ -1,0 +1,241 @@
+package client
+
+import (
+	"bytes"
+	"context"
+	"crypto/rand"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"net/url"
+	"strconv"
+	"sync"
+	"time"
+
+	"github.com/coder/websocket"
+)
+
+// reconnectFor is how long Run and Attach keep trying to reach a broker that went away.
+const reconnectFor = time.Minute
+
+// Streams connects a command to its caller. Every field may be nil.
+type Streams struct {
+	Stdin          io.Reader
+	Stdout, Stderr io.Writer
+	// Signals are sent to the command, by name.
+	Signals <-chan string
+	// Resizes change the command's terminal.
+	Resizes <-chan TerminalSize
+	// Started is called by [Client.Run] once the broker has accepted the command.
+	Started func(*Exec)
+}
+
+// Run runs a command with its streams connected, and returns it once it has ended. The returned
+// exec holds no output text. If the broker restarts meanwhile, Run reconnects and goes on from
+// where it was: the command runs once, and no byte is repeated.
+func (c *Client) Run(ctx context.Context, sessionID string, req ExecRequest, streams Streams) (*Exec, error) {
+	req.Attach, req.OpenStdin = true, streams.Stdin != nil
+	if req.IdempotencyKey == "" {
+		req.IdempotencyKey = rand.Text()
+	}
+	var exec *Exec
+	err := persist(ctx, func() (progressed bool, err error) {
+		exec, err = c.Exec(ctx, sessionID, req)
+		return false, err
+	})
+	if err != nil {
+		return nil, err
+	}
+	if streams.Started != nil {
+		streams.Started(exec)
+	}
+	return c.Attach(ctx, exec.ID, Offsets{Stdin: int64(len(req.Stdin))}, streams)
+}
+
+// Offsets says where in each stream an attachment begins.
+type Offsets struct {
+	Stdin, Stdout, Stderr int64
+}
+
+// Attach connects streams to an exec until it ends, reconnecting as [Client.Run] does. If some
+// output was not kept, it returns the exec together with [ErrTruncated].
+func (c *Client) Attach(ctx context.Context, id string, from Offsets, streams Streams) (*Exec, error) {
+	a := &attachment{
+		streams: streams,
+		outputs: map[Stream]*int64{Stdout: &from.Stdout, Stderr: &from.Stderr},
+		input:   newInput(streams.Stdin, from.Stdin),
+	}
+	defer a.input.close()
+	err := persist(ctx, func() (bool, error) {
+		conn, err := c.dial(ctx, id, Offsets{a.input.offset(), from.Stdout, from.Stderr})
+		if err != nil {
+			return false, err
+		}
+		return true, a.serve(ctx, conn)
+	})
+	if err == nil && a.skipped {
+		err = ErrTruncated
+	}
+	return a.exit, err
+}
+
+// persist calls try until it ends for another reason than an absent broker.
+func persist(ctx context.Context, try func() (progressed bool, err error)) error {
+	giveUp, pause := time.Now().Add(reconnectFor), 20*time.Millisecond
+	for {
+		progressed, err := try()
+		if !errors.Is(err, ErrUnreachable) && CodeOf(err) != CodeUnavailable {
+			return err
+		}
+		if progressed {
+			giveUp = time.Now().Add(reconnectFor)
+		} else if time.Now().After(giveUp) {
+			return err
+		}
+		select {
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		case <-time.After(pause):
+			pause = min(2*pause, 500*time.Millisecond)
+		}
+	}
+}
+
+func (c *Client) dial(ctx context.Context, id string, from Offsets) (*websocket.Conn, error) {
+	address := c.url(pathOf("execs", id, "attach"), url.Values{
+		"stdin":  {strconv.FormatInt(from.Stdin, 10)},
+		"stdout": {strconv.FormatInt(from.Stdout, 10)},
+		"stderr": {strconv.FormatInt(from.Stderr, 10)},
+	})
+	conn, resp, err := websocket.Dial(ctx, address, &websocket.DialOptions{ //nolint:bodyclose // Dial owns the body.
+		HTTPClient: c.http,
+		HTTPHeader: http.Header{"Authorization": {"Bearer " + c.token}},
+	})
+	switch {
+	case err == nil:
+		conn.SetReadLimit(8 * MaxAttachData) // the exit message repeats the command
+		return conn, nil
+	case resp != nil && resp.Body != nil:
+		return nil, c.problem(resp)
+	default:
+		return nil, c.unreachable(ctx, err)
+	}
+}
+
+// attachment is what survives from one connection of an Attach to the next.
+type attachment struct {
+	streams Streams
+	outputs map[Stream]*int64
+	input   *input
+	skipped bool
+	exit    *Exec
+}
+
+func (a *attachment) serve(parent context.Context, conn *websocket.Conn) error {
+	ctx, cancel := context.WithCancelCause(parent)
+	var senders sync.WaitGroup
+	defer senders.Wait()
+	defer cancel(nil)
+	defer conn.CloseNow()
+	senders.Go(func() { a.sendControls(ctx, conn) })
+	senders.Go(func() {
+		if err := a.input.send(ctx, conn); err != nil {
+			cancel(err)
+		}
+	})
+
+	var buf bytes.Buffer
+	for a.exit == nil {
+		kind, data, err := readMessage(ctx, conn, &buf)
+		switch {
+		case ctx.Err() != nil:
+			return context.Cause(ctx)
+		case err != nil:
+			return fmt.Errorf("%w: %w", ErrUnreachable, err)
+		case kind == websocket.MessageBinary:
+			err = a.receiveOutput(data)
+		default:
+			err = a.receiveControl(data)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func readMessage(ctx context.Context, conn *websocket.Conn, buf *bytes.Buffer) (websocket.MessageType, []byte, error) {
+	kind, r, err := conn.Reader(ctx)
+	if err != nil {
+		return 0, nil, err
+	}
+	buf.Reset()
+	_, err = buf.ReadFrom(r)
+	return kind, buf.Bytes(), err
+}
+
+func (a *attachment) receiveOutput(data []byte) error {
+	if len(data) == 0 {
+		return nil
+	}
+	stream, w := Stdout, a.streams.Stdout
+	if data[0] == AttachStderr {
+		stream, w = Stderr, a.streams.Stderr
+	}
+	*a.outputs[stream] += int64(len(data) - 1)
+	if w == nil {
+		return nil
+	}
+	_, err := w.Write(data[1:])
+	return err
+}
+
+func (a *attachment) receiveControl(data []byte) error {
+	var m AttachMessage
+	if err := json.Unmarshal(data, &m); err != nil {
+		return fmt.Errorf("reading the broker's message: %w", err)
+	}
+	switch {
+	case m.Error != nil:
+		return m.Error
+	case m.Stdin != nil:
+		a.input.acknowledge(m.Stdin.Offset)
+	case m.StdinClosed:
+		a.input.close()
+	case m.Gap != nil && a.outputs[m.Gap.Stream] != nil:
+		*a.outputs[m.Gap.Stream], a.skipped = m.Gap.Offset, true
+	}
+	a.exit = m.Exit
+	return nil
+}
+
+func (a *attachment) sendControls(ctx context.Context, conn *websocket.Conn) {
+	signals, resizes := a.streams.Signals, a.streams.Resizes
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case signal, ok := <-signals:
+			if !ok {
+				signals = nil
+				continue
+			}
+			sendControl(ctx, conn, AttachMessage{Signal: signal})
+		case size, ok := <-resizes:
+			if !ok {
+				resizes = nil
+				continue
+			}
+			sendControl(ctx, conn, AttachMessage{Resize: &size})
+		}
+	}
+}
+
+// sendControl drops errors, since the reading side sees the same broken connection.
+func sendControl(ctx context.Context, conn *websocket.Conn, m AttachMessage) {
+	if data, err := json.Marshal(m); err == nil {
+		_ = conn.Write(ctx, websocket.MessageText, data)
+	}
+}

@@ -1,0 +1,166 @@
+package client
+
+import (
+	"context"
+	"net/http"
+	"net/url"
+	"time"
+)
+
+// SessionState is where a session is in its life. It only moves forward.
+type SessionState string
+
+// The states of a session.
+const (
+	SessionStarting SessionState = "starting"
+	SessionRunning  SessionState = "running"
+	SessionEnded    SessionState = "ended"
+)
+
+// OwnSession stands for the id of the caller's session, in requests from the agent side.
+const OwnSession = "self"
+
+// Session is one stretch of work in one conversation.
+type Session struct {
+	ID           string       `json:"id"`
+	Scope        string       `json:"scope"`
+	Conversation string       `json:"conversation,omitempty"`
+	State        SessionState `json:"state" enum:"starting,running,ended"`
+	WaitingFor   Code         `json:"waitingFor,omitempty"`
+	Progress     string       `json:"progress,omitempty" doc:"What a slow start is doing, such as pulling an image."`
+	Profile      string       `json:"profile"`
+	RunMode      RunMode      `json:"runMode"`
+	Image        string       `json:"image"`
+	Egress       Egress       `json:"egress"`
+	Limits       Limits       `json:"limits"`
+	Warnings     []Warning    `json:"warnings,omitempty"`
+	TurnID       string       `json:"turnId,omitempty" doc:"The open turn."`
+	CreatedAt    time.Time    `json:"createdAt"`
+	ExpiresAt    *time.Time   `json:"expiresAt,omitempty" doc:"When it ends if nothing more happens."`
+	EndedAt      *time.Time   `json:"endedAt,omitempty"`
+	EndReason    Code         `json:"endReason,omitempty"`
+	Error        *Problem     `json:"error,omitempty" doc:"The failure that ended it."`
+}
+
+// Narrowing asks for less than the profile in force gives. Policy refuses anything wider.
+type Narrowing struct {
+	RunMode RunMode `json:"runMode,omitempty" enum:"sandbox,paired"`
+	Egress  *Egress `json:"egress,omitempty"`
+	Image   string  `json:"image,omitempty"`
+}
+
+// SessionRequest opens a session, or finds the live one of a conversation.
+type SessionRequest struct {
+	Scope        string     `json:"scope" maxLength:"256"`
+	Conversation string     `json:"conversation,omitempty" maxLength:"256"`
+	Narrow       *Narrowing `json:"narrow,omitempty"`
+	Wait         *Duration  `json:"wait,omitempty" doc:"How long to wait for the sandbox before answering with state starting. Default 10s, at most 1m."`
+}
+
+// Trigger is what started a turn.
+type Trigger string
+
+// The triggers.
+const (
+	TriggerMessage  Trigger = "message"
+	TriggerWebhook  Trigger = "webhook"
+	TriggerEvent    Trigger = "event"
+	TriggerSchedule Trigger = "schedule"
+)
+
+// TurnRequest begins a turn, in a new session if the conversation has no live one.
+type TurnRequest struct {
+	Scope          string  `json:"scope" maxLength:"256"`
+	Conversation   string  `json:"conversation" minLength:"1" maxLength:"256"`
+	Actor          string  `json:"actor,omitempty" maxLength:"256" doc:"Who sent the message, as the platform names them."`
+	Trigger        Trigger `json:"trigger,omitempty" enum:"message,webhook,event,schedule"`
+	Intent         string  `json:"intent,omitempty" maxLength:"16384" doc:"What the person asked for."`
+	IdempotencyKey string  `json:"idempotencyKey,omitempty" maxLength:"256"`
+}
+
+// TurnState says whether a turn is open.
+type TurnState string
+
+// The states of a turn.
+const (
+	TurnOpen  TurnState = "open"
+	TurnEnded TurnState = "ended"
+)
+
+// Turn is the work done for one message or trigger.
+type Turn struct {
+	ID         string     `json:"id"`
+	SessionID  string     `json:"sessionId"`
+	NewSession bool       `json:"newSession"`
+	State      TurnState  `json:"state" enum:"open,ended"`
+	Implicit   bool       `json:"implicit,omitempty" doc:"Opened by an exec that named no turn."`
+	Actor      string     `json:"actor,omitempty"`
+	Trigger    Trigger    `json:"trigger"`
+	Intent     string     `json:"intent,omitempty"`
+	CreatedAt  time.Time  `json:"createdAt"`
+	EndedAt    *time.Time `json:"endedAt,omitempty"`
+	EndReason  Code       `json:"endReason,omitempty"`
+}
+
+// SessionQuery selects sessions. They come newest first.
+type SessionQuery struct {
+	// Scope keeps the sessions of this scope and of those beneath it.
+	Scope string
+	// All includes sessions that have ended.
+	All bool
+	// Cursor is the Next of the page before.
+	Cursor string
+}
+
+// SessionPage is one page of sessions.
+type SessionPage struct {
+	Sessions []Session `json:"sessions"`
+	Next     string    `json:"next,omitempty" doc:"The cursor of the next page."`
+}
+
+// OpenSession opens a session, or returns the live one of the request's conversation.
+func (c *Client) OpenSession(ctx context.Context, req SessionRequest) (*Session, error) {
+	return send[Session](ctx, c, "/v1/sessions", req)
+}
+
+// Session returns a session. While it is starting, the broker waits up to wait for that to end.
+func (c *Client) Session(ctx context.Context, id string, wait time.Duration) (*Session, error) {
+	return call[Session](ctx, c, request{method: http.MethodGet, path: pathOf("sessions", id), query: waitQuery(wait)})
+}
+
+// Sessions returns one page of sessions.
+func (c *Client) Sessions(ctx context.Context, q SessionQuery) (*SessionPage, error) {
+	query := url.Values{"scope": {q.Scope}, "all": {flag(q.All)}, "cursor": {q.Cursor}}
+	return call[SessionPage](ctx, c, request{method: http.MethodGet, path: "/v1/sessions", query: query})
+}
+
+// EndSession ends a session with all its processes, and removes its sandboxes.
+func (c *Client) EndSession(ctx context.Context, id string) (*Session, error) {
+	return call[Session](ctx, c, request{method: http.MethodDelete, path: pathOf("sessions", id)})
+}
+
+// RestartSession ends a session, so that its conversation's next turn opens a new one under the
+// profile then in force.
+func (c *Client) RestartSession(ctx context.Context, id string) (*Session, error) {
+	return call[Session](ctx, c, request{method: http.MethodPost, path: pathOf("sessions", id, "restart")})
+}
+
+// BeginTurn begins a turn.
+func (c *Client) BeginTurn(ctx context.Context, req TurnRequest) (*Turn, error) {
+	return send[Turn](ctx, c, "/v1/turns", req)
+}
+
+// Turn returns a turn.
+func (c *Client) Turn(ctx context.Context, id string) (*Turn, error) {
+	return call[Turn](ctx, c, request{method: http.MethodGet, path: pathOf("turns", id)})
+}
+
+// EndTurn ends a turn. Its commands that still run go on.
+func (c *Client) EndTurn(ctx context.Context, id string) (*Turn, error) {
+	return call[Turn](ctx, c, request{method: http.MethodPost, path: pathOf("turns", id, "end")})
+}
+
+// CancelTurn ends a turn and kills its commands.
+func (c *Client) CancelTurn(ctx context.Context, id string) (*Turn, error) {
+	return call[Turn](ctx, c, request{method: http.MethodPost, path: pathOf("turns", id, "cancel")})
+}

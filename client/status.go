@@ -1,0 +1,50 @@
+package client
+
+import (
+	"context"
+	"net/http"
+	"time"
+)
+
+// Status describes a broker and the caller.
+type Status struct {
+	Version  string        `json:"version"`
+	Caller   Caller        `json:"caller"`
+	RunModes bool          `json:"runModes"`
+	Runtime  RuntimeStatus `json:"runtime"`
+	Policy   PolicyStatus  `json:"policy"`
+}
+
+// Caller is who a token stands for.
+type Caller struct {
+	Kind   PrincipalKind `json:"kind"`
+	Org    string        `json:"org,omitempty"`
+	Member string        `json:"member,omitempty"`
+	Role   Role          `json:"role,omitempty"`
+	Scope  string        `json:"scope" doc:"The scope that the CLI uses when none is given."`
+}
+
+// RuntimeStatus describes what runs a broker's sandboxes.
+type RuntimeStatus struct {
+	Name         string    `json:"name"`
+	Version      string    `json:"version"`
+	DefaultImage string    `json:"defaultImage"`
+	Warnings     []Warning `json:"warnings,omitempty"`
+}
+
+// PolicyStatus describes the policy in force.
+type PolicyStatus struct {
+	Revision string    `json:"revision"`
+	LoadedAt time.Time `json:"loadedAt"`
+	Error    string    `json:"error,omitempty" doc:"Why the files on disk are not in force. Shown to the service administrator."`
+}
+
+// Status describes the broker and the caller.
+func (c *Client) Status(ctx context.Context) (*Status, error) {
+	return call[Status](ctx, c, request{method: http.MethodGet, path: "/v1/status"})
+}
+
+// ReloadPolicy loads the policy folder now. If it is broken, the last good policy stays.
+func (c *Client) ReloadPolicy(ctx context.Context) (*PolicyStatus, error) {
+	return call[PolicyStatus](ctx, c, request{method: http.MethodPost, path: "/v1/policy/reload"})
+}

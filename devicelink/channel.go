@@ -1,0 +1,180 @@
+package devicelink
+
+import (
+	"encoding/binary"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"sync"
+
+	"golang.org/x/crypto/ssh"
+)
+
+// A frame is a kind (1 byte), a length (4), an offset (8) and a body. The kind is a Stream for raw
+// data, or kindJSON.
+const (
+	headerSize = 13
+	kindJSON   = 0xff
+	maxJSON    = 8 << 20
+)
+
+// ErrBroken wraps the failure of a channel or its link. The same call may work on the next link.
+var ErrBroken = errors.New("the link to the runner broke")
+
+// Channel carries the messages of one call. Any goroutine may send; one receives.
+type Channel struct {
+	stream io.ReadWriteCloser
+	in     []byte
+
+	sending sync.Mutex
+	out     []byte
+}
+
+func newChannel(stream ssh.Channel, requests <-chan *ssh.Request) *Channel {
+	go ssh.DiscardRequests(requests) // an unread queue would stall the whole connection
+	return &Channel{stream: stream}
+}
+
+// Close ends the call.
+func (c *Channel) Close() error { return c.stream.Close() }
+
+// Send sends one message.
+func (c *Channel) Send(m Message) error {
+	if m.Data != nil {
+		return c.send(byte(m.Data.Stream), m.Data.Offset, m.Data.Bytes)
+	}
+	body, err := json.Marshal(m)
+	if err != nil {
+		return err
+	}
+	return c.send(kindJSON, 0, body)
+}
+
+func (c *Channel) send(kind byte, offset int64, body []byte) error {
+	c.sending.Lock()
+	defer c.sending.Unlock()
+	c.out = append(c.out[:0], kind)
+	c.out = binary.BigEndian.AppendUint32(c.out, uint32(len(body)))
+	c.out = binary.BigEndian.AppendUint64(c.out, uint64(offset))
+	c.out = append(c.out, body...)
+	if _, err := c.stream.Write(c.out); err != nil {
+		return broken(err)
+	}
+	return nil
+}
+
+// Receive returns the next message. The bytes of a [Data] are valid until the next call.
+func (c *Channel) Receive() (Message, error) {
+	var header [headerSize]byte
+	if _, err := io.ReadFull(c.stream, header[:]); err != nil {
+		return Message{}, broken(err)
+	}
+	kind, size, offset := header[0], binary.BigEndian.Uint32(header[1:]), int64(binary.BigEndian.Uint64(header[5:]))
+	isData := Stream(kind) <= Stderr && size <= MaxData && offset >= 0
+	if !isData && (kind != kindJSON || size > maxJSON) {
+		return Message{}, fmt.Errorf("malformed frame of kind %d and %d bytes", kind, size)
+	}
+	c.in = slices.Grow(c.in[:0], int(size))[:size]
+	if _, err := io.ReadFull(c.stream, c.in); err != nil {
+		return Message{}, broken(err)
+	}
+	if isData {
+		return Message{Data: &Data{Stream: Stream(kind), Offset: offset, Bytes: c.in}}, nil
+	}
+	var m Message
+	if err := json.Unmarshal(c.in, &m); err != nil {
+		return Message{}, fmt.Errorf("malformed message: %w", err)
+	}
+	return m, nil
+}
+
+// broken hides the cause from errors.Is, so that a cut channel is never taken for end of file.
+func broken(cause error) error { return fmt.Errorf("%w: %s", ErrBroken, cause.Error()) }
+
+// Write sends p as [Data].
+func (c *Channel) Write(p []byte) (int, error) {
+	sent := 0
+	for chunk := range slices.Chunk(p, MaxData) {
+		if err := c.send(0, 0, chunk); err != nil {
+			return sent, err
+		}
+		sent += len(chunk)
+	}
+	return sent, nil
+}
+
+// Body reads a run of [Data] up to its [End].
+type Body struct {
+	channel *Channel
+	rest    []byte
+	end     *End
+}
+
+// Body returns a reader of the data that comes next.
+func (c *Channel) Body() *Body { return &Body{channel: c} }
+
+// Read returns [io.EOF] only after an End without an error.
+func (b *Body) Read(p []byte) (int, error) {
+	for len(b.rest) == 0 {
+		if b.end != nil && b.end.Error != nil {
+			return 0, b.end.Error
+		}
+		if b.end != nil {
+			return 0, io.EOF
+		}
+		m, err := b.channel.Receive()
+		switch {
+		case err != nil:
+			return 0, err
+		case m.Data != nil:
+			b.rest = m.Data.Bytes
+		case m.End == nil:
+			return 0, errors.New("unexpected message in a run of data")
+		}
+		b.end = m.End
+	}
+	n := copy(p, b.rest)
+	b.rest = b.rest[n:]
+	return n, nil
+}
+
+// Answer waits for the End that answers a call, and returns its Error if it has one.
+func (c *Channel) Answer() (*End, error) {
+	m, err := c.Receive()
+	switch {
+	case err != nil:
+		return nil, err
+	case m.End == nil:
+		return nil, errors.New("unexpected message in place of an answer")
+	case m.End.Error != nil:
+		return nil, m.End.Error
+	}
+	return m.End, nil
+}
+
+// Upload sends r as data and returns the answer, which may come early if it is a refusal. If r
+// fails, no End is sent, so the other end discards what it got.
+func (c *Channel) Upload(r io.Reader) (*End, error) {
+	type answer struct {
+		end *End
+		err error
+	}
+	answered := make(chan answer, 1)
+	go func() {
+		end, err := c.Answer()
+		answered <- answer{end, err}
+		_ = c.Close() // stops the copy below
+	}()
+	_, err := io.Copy(c, r)
+	if err == nil {
+		err = c.Send(Message{End: &End{}})
+	}
+	if err != nil && !errors.Is(err, ErrBroken) {
+		_ = c.Close()
+		return nil, err
+	}
+	a := <-answered
+	return a.end, a.err
+}

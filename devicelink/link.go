@@ -1,0 +1,182 @@
+package devicelink
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"time"
+
+	gliderssh "github.com/gliderlabs/ssh"
+	"golang.org/x/crypto/ssh"
+)
+
+// maxAgentConns bounds the connections that one runner may have open to the broker.
+const maxAgentConns = 256
+
+// AcceptConfig configures the broker's end of one link.
+type AcceptConfig struct {
+	HostKey ssh.Signer
+	// RunnerKey is the SHA-256 fingerprint of the only key to accept. If it is empty any key is
+	// accepted, which is safe only on a stream that nothing but the runner can reach yet.
+	RunnerKey string
+	// PingEvery is the time between pings, which renew the runner's lease and find a dead one.
+	PingEvery time.Duration
+	// ServeAgent serves one connection from the agent side. If it is nil they are refused.
+	ServeAgent func(io.ReadWriteCloser)
+}
+
+// Link is the broker's end of a link.
+type Link struct {
+	// Hello is what the runner says of itself.
+	Hello Hello
+	// RunnerKey is the fingerprint of the key that the runner proved.
+	RunnerKey string
+
+	stream net.Conn
+	conn   ssh.Conn
+	done   chan struct{}
+}
+
+// Accept runs the broker's side of the handshake on stream, and closes stream if that fails.
+func Accept(ctx context.Context, stream net.Conn, cfg AcceptConfig) (*Link, error) {
+	if cfg.HostKey == nil || cfg.PingEvery <= 0 {
+		return nil, errors.Join(errors.New("devicelink: HostKey and PingEvery are required"), stream.Close())
+	}
+	h := &handshake{
+		link:    &Link{RunnerKey: cfg.RunnerKey, stream: stream, done: make(chan struct{})},
+		outcome: make(chan error, 1),
+	}
+	server := &gliderssh.Server{
+		HostSigners:              []gliderssh.Signer{cfg.HostKey},
+		PublicKeyHandler:         h.offerKey,
+		ConnectionFailedCallback: func(_ net.Conn, err error) { h.settle(err) },
+		RequestHandlers:          map[string]gliderssh.RequestHandler{helloRequest: h.hello},
+		ChannelHandlers:          map[string]gliderssh.ChannelHandler{},
+	}
+	if cfg.ServeAgent != nil {
+		server.ChannelHandlers[agentChannel] = agentHandler(cfg.ServeAgent)
+	}
+	go func() {
+		server.HandleConn(stream)
+		h.settle(io.ErrUnexpectedEOF)
+		close(h.link.done)
+	}()
+
+	var err error
+	select {
+	case err = <-h.outcome:
+	case <-ctx.Done():
+		err = context.Cause(ctx)
+	case <-time.After(answerWithin):
+		err = errors.New("no answer")
+	}
+	if err != nil {
+		_ = stream.Close()
+		return nil, fmt.Errorf("handshake with the runner: %w", err)
+	}
+	go h.link.ping(cfg.PingEvery)
+	return h.link, nil
+}
+
+type handshake struct {
+	link    *Link
+	greeted bool
+	outcome chan error
+}
+
+func (h *handshake) settle(err error) {
+	select {
+	case h.outcome <- err:
+	default:
+	}
+}
+
+// offerKey is also asked about keys that are not proven yet. It only ever accepts one, so that one
+// is the key that ends up proven.
+func (h *handshake) offerKey(_ gliderssh.Context, key gliderssh.PublicKey) bool {
+	if h.link.RunnerKey == "" {
+		h.link.RunnerKey = ssh.FingerprintSHA256(key)
+	}
+	return h.link.RunnerKey == ssh.FingerprintSHA256(key)
+}
+
+func (h *handshake) hello(ctx gliderssh.Context, _ *gliderssh.Server, req *ssh.Request) (bool, []byte) {
+	if h.greeted {
+		return false, nil
+	}
+	h.greeted = true
+	h.link.conn, _ = ctx.Value(gliderssh.ContextKeyConn).(ssh.Conn)
+	hello := &h.link.Hello
+	err := json.Unmarshal(req.Payload, hello)
+	switch {
+	case err != nil:
+	case hello.Version != Version:
+		err = fmt.Errorf("the runner speaks version %d of the link, and this broker version %d", hello.Version, Version)
+	case hello.BootID == "" || len(hello.BootID) > 64:
+		err = errors.New("the runner sent no usable boot id")
+	}
+	h.settle(err)
+	return err == nil, nil
+}
+
+func agentHandler(serve func(io.ReadWriteCloser)) gliderssh.ChannelHandler {
+	slots := make(chan struct{}, maxAgentConns)
+	return func(_ *gliderssh.Server, _ *ssh.ServerConn, offer ssh.NewChannel, _ gliderssh.Context) {
+		select {
+		case slots <- struct{}{}:
+			defer func() { <-slots }()
+		default:
+			_ = offer.Reject(ssh.ResourceShortage, "too many connections from this sandbox")
+			return
+		}
+		stream, requests, err := offer.Accept()
+		if err != nil {
+			return
+		}
+		defer stream.Close()
+		go ssh.DiscardRequests(requests)
+		serve(stream)
+	}
+}
+
+// Open starts a call for a session, with first as its first message.
+func (l *Link) Open(sessionID string, first Message) (*Channel, error) {
+	defer l.expectAnswer()()
+	stream, requests, err := l.conn.OpenChannel(callChannel, []byte(sessionID))
+	if err != nil {
+		return nil, broken(err)
+	}
+	c := newChannel(stream, requests)
+	if err := c.Send(first); err != nil {
+		_ = c.Close()
+		return nil, err
+	}
+	return c, nil
+}
+
+// expectAnswer closes the link unless the returned function is called in time.
+func (l *Link) expectAnswer() (answered func() bool) {
+	return time.AfterFunc(answerWithin, func() { _ = l.Close() }).Stop
+}
+
+func (l *Link) ping(every time.Duration) {
+	for {
+		select {
+		case <-l.done:
+			return
+		case <-time.After(every):
+		}
+		answered := l.expectAnswer()
+		_, _, _ = l.conn.SendRequest(pingRequest, true, nil) // a failure closes done
+		answered()
+	}
+}
+
+// Done is closed when the link has ended.
+func (l *Link) Done() <-chan struct{} { return l.done }
+
+// Close ends the link. The runner and its processes go on.
+func (l *Link) Close() error { return l.stream.Close() }

@@ -1,0 +1,196 @@
+// Package devicelink is the link between a broker and a runner: one SSH connection, over any byte
+// stream, in which the runner is always the client.
+//
+// The runner proves its key, checks the broker's, and sends a [Hello]. From then on the broker
+// opens a [Channel] for each call, and its first [Message] says which call it is:
+//
+//	Attach   runner: Started, output Data..., Exit      broker: Ack, Signal, Resize..., Release
+//	Stdin    broker: Data..., End                       runner: End
+//	File     the sender: Data..., End; after a write    runner: End
+//	KillAll                                             runner: End
+//
+// Output is addressed by offset, and the runner keeps it until it is acknowledged, so after a
+// broken link an Attach goes on where the last one stopped. A runner remembers an exec until it is
+// released, so an Attach that repeats its command starts nothing.
+//
+// The runner opens only one kind of channel, for a connection from the agent side to the broker.
+// The broker trusts nothing that a runner sends: who it is follows from the stream and the key.
+package devicelink
+
+import (
+	"io/fs"
+	"time"
+)
+
+// Version is the version of the protocol. Adding a field to a message does not change it.
+const Version = 1
+
+const (
+	helloRequest = "hello@remit"
+	pingRequest  = "ping@remit"
+	callChannel  = "call@remit"
+	agentChannel = "agent@remit"
+
+	// answerWithin bounds the handshake, a ping, and the opening of a channel.
+	answerWithin = 20 * time.Second
+)
+
+const (
+	// MaxData is the most that one [Data] message carries.
+	MaxData = 256 << 10
+	// OutputWindow is the most unacknowledged output that a runner may send on one stream.
+	OutputWindow = 1 << 20
+)
+
+// Hello introduces a runner.
+type Hello struct {
+	Version int `json:"version"`
+	// BootID is new each time the runner starts. A command is only ever sent to one boot.
+	BootID string `json:"bootId"`
+}
+
+// Message is one message on a channel. One field is set.
+type Message struct {
+	Attach *Attach      `json:"attach,omitempty"`
+	Stdin  *Stdin       `json:"stdin,omitempty"`
+	File   *FileRequest `json:"file,omitempty"`
+	// KillAll ends every process of the session.
+	KillAll bool `json:"killAll,omitempty"`
+
+	Data *Data `json:"-"`
+	End  *End  `json:"end,omitempty"`
+
+	// Started says that the runner knows the exec, so that it may be sent stdin.
+	Started bool  `json:"started,omitempty"`
+	Exit    *Exit `json:"exit,omitempty"`
+	// Ack says up to where the runner may forget each output stream.
+	Ack *Offsets `json:"ack,omitempty"`
+	// Signal is a name without SIG. KILL ends the exec's whole process tree.
+	Signal string        `json:"signal,omitempty"`
+	Resize *TerminalSize `json:"resize,omitempty"`
+	// Release says that the exit is stored, and that the exec will never be asked for again.
+	Release bool `json:"release,omitempty"`
+}
+
+// Stream numbers an exec's outputs.
+type Stream uint8
+
+// The output streams.
+const (
+	Stdout Stream = iota
+	Stderr
+)
+
+// Offsets holds an offset for each [Stream].
+type Offsets [2]int64
+
+// Data is a run of bytes. Stream and Offset have meaning only for output.
+type Data struct {
+	Stream Stream
+	Offset int64
+	Bytes  []byte
+}
+
+// Attach starts an exec if the runner does not know it, and follows its output.
+type Attach struct {
+	ExecID string `json:"execId"`
+	// Command is nil when the exec must not be started any more.
+	Command *Command `json:"command,omitempty"`
+	From    Offsets  `json:"from"`
+}
+
+// Command is what to run: shell text, or a program and its arguments.
+type Command struct {
+	Shell     string        `json:"shell,omitempty"`
+	Argv      []string      `json:"argv,omitempty"`
+	Dir       string        `json:"dir,omitempty"`
+	Env       []string      `json:"env,omitempty"`
+	Stdin     []byte        `json:"stdin,omitempty"`
+	OpenStdin bool          `json:"openStdin,omitempty"`
+	Terminal  *TerminalSize `json:"terminal,omitempty"`
+	Timeout   time.Duration `json:"timeout,omitempty"`
+}
+
+// TerminalSize is the size of a PTY.
+type TerminalSize struct {
+	Rows uint16 `json:"rows"`
+	Cols uint16 `json:"cols"`
+}
+
+// Exit is how an exec ended. It follows the last of its output.
+type Exit struct {
+	// Code is the status, or 128+N for signal N.
+	Code     int    `json:"code"`
+	Signal   string `json:"signal,omitempty"`
+	TimedOut bool   `json:"timedOut,omitempty"`
+	// Error says why it never started.
+	Error *Error `json:"error,omitempty"`
+}
+
+// Stdin gives an exec input from an offset on, or at the end if the offset is negative. The runner
+// skips what the exec has already.
+type Stdin struct {
+	ExecID string `json:"execId"`
+	Offset int64  `json:"offset"`
+	// EOF closes the exec's stdin after this input.
+	EOF bool `json:"eof,omitempty"`
+}
+
+// FileOp is an operation on a path.
+type FileOp string
+
+// The file operations. Archives are tar.
+const (
+	OpStat         FileOp = "stat"
+	OpList         FileOp = "list"
+	OpRead         FileOp = "read"
+	OpWrite        FileOp = "write"
+	OpReadArchive  FileOp = "readArchive"
+	OpWriteArchive FileOp = "writeArchive"
+	OpRemove       FileOp = "remove"
+	OpRemoveAll    FileOp = "removeAll"
+)
+
+// FileRequest asks for one operation. A write takes effect only once its End has arrived.
+type FileRequest struct {
+	Op   FileOp      `json:"op"`
+	Path string      `json:"path"`
+	Mode fs.FileMode `json:"mode,omitempty"`
+}
+
+// FileInfo describes a file.
+type FileInfo struct {
+	Name    string      `json:"name"`
+	Size    int64       `json:"size"`
+	Mode    fs.FileMode `json:"mode"`
+	ModTime time.Time   `json:"modTime"`
+}
+
+// End ends a run of data, or answers a call.
+type End struct {
+	Error *Error `json:"error,omitempty"`
+	// Offset is how much stdin the exec has been given.
+	Offset int64      `json:"offset,omitempty"`
+	Files  []FileInfo `json:"files,omitempty"`
+}
+
+// Error is a failure at the runner.
+type Error struct {
+	Kind    ErrorKind `json:"kind"`
+	Message string    `json:"message"`
+}
+
+func (e *Error) Error() string { return e.Message }
+
+// ErrorKind classifies an [Error].
+type ErrorKind string
+
+// The kinds of error.
+const (
+	KindFailed        ErrorKind = "failed"
+	KindNotFound      ErrorKind = "notFound"
+	KindNotExecutable ErrorKind = "notExecutable"
+	KindNoSpace       ErrorKind = "noSpace"
+	KindClosed        ErrorKind = "closed"
+	KindUnknownExec   ErrorKind = "unknownExec"
+)

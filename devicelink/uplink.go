@@ -1,0 +1,96 @@
+package devicelink
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"time"
+
+	"golang.org/x/crypto/ssh"
+)
+
+// ConnectConfig configures the runner's end of a link.
+type ConnectConfig struct {
+	Key ssh.Signer
+	// BrokerKey is the SHA-256 fingerprint of the only host key to accept.
+	BrokerKey string
+	BootID    string
+}
+
+// Uplink is the runner's end of a link.
+type Uplink struct {
+	conn     ssh.Conn
+	channels <-chan ssh.NewChannel
+	requests <-chan *ssh.Request
+}
+
+// Connect runs the runner's side of the handshake on stream, and closes stream if that fails.
+// The caller must then call Serve.
+func Connect(stream net.Conn, cfg ConnectConfig) (*Uplink, error) {
+	defer time.AfterFunc(answerWithin, func() { _ = stream.Close() }).Stop()
+	conn, channels, requests, err := ssh.NewClientConn(stream, "broker", &ssh.ClientConfig{
+		User: "runner",
+		Auth: []ssh.AuthMethod{ssh.PublicKeys(cfg.Key)},
+		HostKeyCallback: func(_ string, _ net.Addr, key ssh.PublicKey) error {
+			if got := ssh.FingerprintSHA256(key); got != cfg.BrokerKey {
+				return fmt.Errorf("the broker's key is %s, not %s", got, cfg.BrokerKey)
+			}
+			return nil
+		},
+	})
+	if err != nil {
+		return nil, err
+	}
+	hello, err := json.Marshal(Hello{Version: Version, BootID: cfg.BootID})
+	if err == nil {
+		// No reply is asked for: a broker that refuses closes the link.
+		_, _, err = conn.SendRequest(helloRequest, false, hello)
+	}
+	if err != nil {
+		return nil, errors.Join(err, conn.Close())
+	}
+	return &Uplink{conn, channels, requests}, nil
+}
+
+// Serve runs handle in a goroutine for each call, and pinged for each ping, until the link ends.
+// A channel is closed when its handler returns.
+func (u *Uplink) Serve(handle func(sessionID string, first Message, c *Channel), pinged func()) {
+	go func() {
+		for req := range u.requests {
+			pinged()
+			_ = req.Reply(req.Type == pingRequest, nil)
+		}
+	}()
+	for offer := range u.channels {
+		if offer.ChannelType() != callChannel {
+			_ = offer.Reject(ssh.UnknownChannelType, "unknown channel type")
+			continue
+		}
+		go func() {
+			stream, requests, err := offer.Accept()
+			if err != nil {
+				return
+			}
+			c := newChannel(stream, requests)
+			defer c.Close()
+			if first, err := c.Receive(); err == nil {
+				handle(string(offer.ExtraData()), first, c)
+			}
+		}()
+	}
+}
+
+// DialAgent opens a connection from the agent side to the broker.
+func (u *Uplink) DialAgent() (io.ReadWriteCloser, error) {
+	stream, requests, err := u.conn.OpenChannel(agentChannel, nil)
+	if err != nil {
+		return nil, err
+	}
+	go ssh.DiscardRequests(requests)
+	return stream, nil
+}
+
+// Close ends the link.
+func (u *Uplink) Close() error { return u.conn.Close() }

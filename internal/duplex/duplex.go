@@ -1,0 +1,80 @@
+// Package duplex joins and adapts two-way byte streams.
+package duplex
+
+import (
+	"io"
+	"net"
+	"sync"
+)
+
+// Join copies between a and b until either ends, and then closes both.
+func Join(a, b io.ReadWriteCloser) {
+	var copies sync.WaitGroup
+	for _, pair := range [][2]io.ReadWriteCloser{{a, b}, {b, a}} {
+		copies.Go(func() {
+			_, _ = io.Copy(pair[0], pair[1])
+			_, _ = a.Close(), b.Close()
+		})
+	}
+	copies.Wait()
+}
+
+// Conn turns a stream into a connection with working deadlines.
+func Conn(stream io.ReadWriteCloser) net.Conn {
+	near, far := net.Pipe()
+	go Join(far, stream)
+	return near
+}
+
+// Stream is made of a reader, a writer and a way to close them.
+type Stream struct {
+	io.Reader
+	io.Writer
+	OnClose func()
+}
+
+// Close calls OnClose, which must be safe to call twice.
+func (s Stream) Close() error {
+	s.OnClose()
+	return nil
+}
+
+// Listener yields the connections that are handed to it.
+type Listener struct {
+	conns  chan net.Conn
+	closed chan struct{}
+	once   sync.Once
+}
+
+// NewListener returns an open Listener.
+func NewListener() *Listener {
+	return &Listener{conns: make(chan net.Conn), closed: make(chan struct{})}
+}
+
+// Offer waits until conn is accepted, or closes it if the listener is closed.
+func (l *Listener) Offer(conn net.Conn) {
+	select {
+	case l.conns <- conn:
+	case <-l.closed:
+		_ = conn.Close()
+	}
+}
+
+// Accept implements [net.Listener].
+func (l *Listener) Accept() (net.Conn, error) {
+	select {
+	case conn := <-l.conns:
+		return conn, nil
+	case <-l.closed:
+		return nil, net.ErrClosed
+	}
+}
+
+// Close implements [net.Listener].
+func (l *Listener) Close() error {
+	l.once.Do(func() { close(l.closed) })
+	return nil
+}
+
+// Addr implements [net.Listener].
+func (*Listener) Addr() net.Addr { return &net.UnixAddr{Net: "pipe", Name: "pipe"} }

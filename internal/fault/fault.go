@@ -1,0 +1,97 @@
+// Package fault makes the problems that Remit reports. One table says what each code means for a
+// caller: its HTTP status, whether to retry, and what to do.
+package fault
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+
+	"github.com/remit-exec/remit/client"
+)
+
+type class struct {
+	status    int
+	retryable bool
+	hint      string
+}
+
+var classes = map[client.Code]class{
+	client.CodeInvalidRequest:      {http.StatusBadRequest, false, "Correct the request; /openapi.json describes it."},
+	client.CodeInvalidResource:     {http.StatusBadRequest, false, "Nothing was changed. Correct the file and apply it again."},
+	client.CodeUnauthenticated:     {http.StatusUnauthorized, false, "Send a token as `Authorization: Bearer TOKEN` (REMIT_TOKEN for the CLI). A new broker writes admin.token into its data directory."},
+	client.CodeForbidden:           {http.StatusForbidden, false, "Ask the org's Owner or the service administrator."},
+	client.CodeNotFound:            {http.StatusNotFound, false, "Check the name or id, and that the token belongs to the same org."},
+	client.CodeUnknownOrg:          {http.StatusNotFound, false, "A scope starts with an org that exists and that the token belongs to."},
+	client.CodeInUse:               {http.StatusConflict, false, "Choose another profile for those scopes first."},
+	client.CodeIdempotencyConflict: {http.StatusConflict, false, "Use a new idempotency key for a new request."},
+	client.CodeTooLarge:            {http.StatusRequestEntityTooLarge, false, "Send large data as a file or through the stdin route."},
+	client.CodeTooManyExecs:        {http.StatusTooManyRequests, true, "Wait for a command to end, or kill one."},
+	client.CodeTooManySessions:     {http.StatusTooManyRequests, true, "End a session, or raise maxSessions in the broker's configuration."},
+	client.CodeTurnInProgress:      {http.StatusConflict, true, "End or cancel that turn first."},
+	client.CodeTurnEnded:           {http.StatusConflict, false, "Begin a new turn."},
+	client.CodeSessionEnded:        {http.StatusConflict, false, "Begin a new turn or open a new session."},
+	client.CodeExecEnded:           {http.StatusConflict, false, "Read the exec for its result."},
+	client.CodeStdinClosed:         {http.StatusConflict, false, "Start the command with openStdin to write to it later."},
+	client.CodeFileNotFound:        {http.StatusNotFound, false, "Relative paths start at the session's work directory."},
+	client.CodeFileError:           {http.StatusBadRequest, false, "A sandbox can write only to /workspace, its home and /tmp."},
+	client.CodeDiskFull:            {http.StatusInsufficientStorage, false, "Nothing was replaced. Remove files, or raise limits.disk in the profile."},
+	client.CodeRunModeDisabled:     {http.StatusConflict, false, "The session has ended. A retry opens a new one in sandbox mode, with an empty work directory."},
+	client.CodePolicyError:         {http.StatusForbidden, false, "Policy that cannot decide refuses. Its author can find the input under the decision id in the audit log."},
+	client.CodePolicyInvalid:       {http.StatusBadRequest, false, "The last good policy is still in force."},
+	client.CodeRuntimeUnavailable:  {http.StatusServiceUnavailable, true, "Run `remit doctor` on the broker's host."},
+	client.CodeSandboxStarting:     {http.StatusServiceUnavailable, true, "Try again shortly."},
+	client.CodeSandboxStartFailed:  {http.StatusBadGateway, false, "Check the profile's image and mounts; `remit doctor` on the broker's host tests the runtime."},
+	client.CodeSandboxInterrupted:  {http.StatusConflict, false, "The session has ended and its work directory is gone. The next turn opens a new one."},
+	client.CodeStorageFull:         {http.StatusInsufficientStorage, true, "Free space on the broker's disk. Ending, killing and revoking still work."},
+	client.CodeUnavailable:         {http.StatusServiceUnavailable, true, "Try again shortly."},
+	client.CodeInternal:            {http.StatusInternalServerError, true, "The broker's log has the cause."},
+	client.EndTimeout:              {http.StatusConflict, false, "Give the command a longer timeout."},
+	client.EndProgramNotFound:      {http.StatusBadRequest, false, "Check the name, or use an image that has the program."},
+	client.EndNotExecutable:        {http.StatusBadRequest, false, "Check the file's mode and its #! line."},
+	client.EndStartFailed:          {http.StatusBadRequest, false, "The command did not run."},
+	client.EndCallerGone:           {http.StatusConflict, false, "Detach a command that should outlive its caller."},
+	client.EndCancelled:            {http.StatusConflict, false, "Begin a new turn."},
+}
+
+// New returns a problem with the status and hint of its code. A code that the table lacks is a
+// policy rule's, and so a refusal.
+func New(code client.Code, format string, args ...any) *client.Problem {
+	c, known := classes[code]
+	if !known {
+		c = class{http.StatusForbidden, false, "Policy refused this. Work within it, or ask whoever keeps the policy and quote the decision id."}
+	}
+	return &client.Problem{
+		Title: http.StatusText(c.status), Status: c.status, Code: code, Retryable: c.retryable,
+		Detail: fmt.Sprintf(format, args...), Hint: c.hint,
+	}
+}
+
+// WithHint replaces p's hint, and returns p.
+func WithHint(p *client.Problem, hint string) *client.Problem {
+	p.Hint = hint
+	return p
+}
+
+// Invalid returns the problem of a malformed request.
+func Invalid(format string, args ...any) *client.Problem {
+	return New(client.CodeInvalidRequest, format, args...)
+}
+
+// NotFound returns the problem of an id that does not exist, or that another org owns: a caller
+// cannot tell the two apart.
+func NotFound(what, id string) *client.Problem {
+	return New(client.CodeNotFound, "there is no %s %q", what, id)
+}
+
+// From returns the problem to show for err. The text of an unexpected error stays in the broker.
+func From(err error) *client.Problem {
+	if p, ok := errors.AsType[*client.Problem](err); ok {
+		return p
+	}
+	if errors.Is(err, context.Canceled) || errors.Is(err, context.DeadlineExceeded) {
+		return New(client.CodeUnavailable, "the request was cut short")
+	}
+	return New(client.CodeInternal, "the broker failed")
+}

@@ -1,0 +1,34 @@
+// Package ids makes identifiers that say what they name and sort by age.
+package ids
+
+import (
+	"crypto/rand"
+	"encoding/base32"
+	"encoding/binary"
+	"time"
+)
+
+// Prefix says what an id names.
+type Prefix string
+
+// The prefixes.
+const (
+	Installation Prefix = "ins"
+	Session      Prefix = "ses"
+	Turn         Prefix = "trn"
+	Exec         Prefix = "exe"
+	Sandbox      Prefix = "sbx"
+	Token        Prefix = "tok"
+	Decision     Prefix = "dec"
+	Event        Prefix = "evt"
+)
+
+var encoding = base32.NewEncoding("0123456789abcdefghjkmnpqrstvwxyz").WithPadding(base32.NoPadding)
+
+// New returns an id of 56 bits of time, in microseconds, and 64 random bits.
+func New(prefix Prefix) string {
+	var raw [16]byte
+	binary.BigEndian.PutUint64(raw[:8], uint64(time.Now().UnixMicro()))
+	rand.Read(raw[8:])
+	return string(prefix) + "_" + encoding.EncodeToString(raw[1:])
+}

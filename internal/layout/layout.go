@@ -1,0 +1,41 @@
+// Package layout names the paths inside every sandbox, on which the drivers, the runner and the
+// broker must agree.
+package layout
+
+const (
+	// WorkDir is where commands run.
+	WorkDir = "/workspace"
+	// User is the name of the user that commands run as.
+	User = "agent"
+	// Home is that user's home.
+	Home = "/home/" + User
+	// Temp is the third and last place that the user can write to.
+	Temp = "/tmp"
+
+	// Dir holds what Remit brings into a sandbox.
+	Dir = "/.remit"
+	// Bin is on every command's PATH.
+	Bin = Dir + "/bin"
+	// Runner is the first process.
+	Runner = Bin + "/remit-runner"
+	// Shim is a link to the runner, which under this name runs its commands on the exec side.
+	// Agents choose their shell's syntax by its name.
+	Shim = Dir + "/shim/bash"
+	// LinkSocket is where the broker listens, if it shares the sandbox's kernel.
+	LinkSocket = Dir + "/link.sock"
+
+	// RelaySocket is where the runner listens otherwise. Abstract sockets belong to a network
+	// namespace, so this one and the next are private to the sandbox.
+	RelaySocket = "@remit-relay"
+	// AgentSocket is where processes on the agent side reach the broker.
+	AgentSocket = "@remit-agent"
+
+	// Ready is the line that the runner prints once it has given up its privileges.
+	Ready = "ready"
+)
+
+// Variables that the broker gives to commands.
+const (
+	EnvSession = "REMIT_SESSION"
+	EnvSide    = "REMIT_SIDE"
+)

@@ -1,0 +1,53 @@
+// Package plain keeps other people's text from acting on a terminal or passing for more than it is.
+package plain
+
+import (
+	"regexp"
+	"strconv"
+	"strings"
+	"unicode"
+)
+
+// Line escapes what is not printable: line breaks, terminal escapes, and marks that reorder text.
+func Line(s string) string {
+	var out strings.Builder
+	for _, r := range s {
+		if unicode.IsGraphic(r) {
+			out.WriteRune(r)
+		} else {
+			out.WriteString(strings.Trim(strconv.QuoteRune(r), "'"))
+		}
+	}
+	return out.String()
+}
+
+// Lines is like [Line], but keeps line breaks, and indents every line after the first.
+func Lines(s, indent string) string {
+	lines := strings.Split(strings.TrimRight(s, "\n"), "\n")
+	for i := range lines {
+		lines[i] = Line(lines[i])
+	}
+	return strings.Join(lines, "\n"+indent)
+}
+
+// Cut shortens s to at most n bytes and an ellipsis, as valid UTF-8.
+func Cut(s string, n int) string {
+	if len(s) <= n {
+		return s
+	}
+	return strings.ToValidUTF8(s[:n], "") + "…"
+}
+
+var bareWord = regexp.MustCompile(`^[\w@%+:,./-]+$`)
+
+// Shell writes words as a shell would read them back.
+func Shell(words []string) string {
+	quoted := make([]string, len(words))
+	for i, word := range words {
+		quoted[i] = word
+		if !bareWord.MatchString(word) {
+			quoted[i] = "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"
+		}
+	}
+	return strings.Join(quoted, " ")
+}

@@ -1,0 +1,79 @@
+//go:build linux
+
+package runner
+
+import (
+	"fmt"
+	"os"
+	"os/signal"
+	"runtime"
+	"sync"
+	"syscall"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+)
+
+// spareThreads are made before any command can use up the sandbox's pids, because the Go runtime
+// dies when it cannot make a thread. It never gives one back.
+const spareThreads = 10
+
+// confine gives up what privileges the runner was started with, and shields it from the commands,
+// which run as the same user. With uid 0 it stays the user that it is.
+func confine(uid int) error {
+	if uid != 0 {
+		if err := becomeUser(uid); err != nil {
+			return fmt.Errorf("becoming user %d: %w", uid, err)
+		}
+	}
+	// No command may read the runner's memory or take its descriptors.
+	if err := unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0); err != nil {
+		return fmt.Errorf("hiding the runner's memory: %w", err)
+	}
+	// Caught, not ignored: commands would inherit an ignored signal.
+	signal.Notify(make(chan os.Signal, 1))
+	syscall.Umask(0o022)
+
+	runtime.GOMAXPROCS(2)
+	var locked, release sync.WaitGroup
+	locked.Add(spareThreads)
+	release.Add(1)
+	for range spareThreads {
+		go func() {
+			runtime.LockOSThread()
+			defer runtime.UnlockOSThread()
+			locked.Done()
+			release.Wait()
+		}()
+	}
+	locked.Wait()
+	release.Done()
+	return nil
+}
+
+func becomeUser(uid int) error {
+	for capability := uintptr(0); ; capability++ {
+		_, _, errno := syscall.AllThreadsSyscall(syscall.SYS_PRCTL, unix.PR_CAPBSET_DROP, capability, 0)
+		if errno == syscall.EINVAL { // past the kernel's last capability
+			break
+		}
+		if errno != 0 {
+			return errno
+		}
+	}
+	if err := syscall.Setgroups(nil); err != nil {
+		return err
+	}
+	if err := syscall.Setgid(uid); err != nil {
+		return err
+	}
+	if err := syscall.Setuid(uid); err != nil {
+		return err
+	}
+	// Changing user leaves the inheritable set as it was.
+	header, none := unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, [2]unix.CapUserData{}
+	if _, _, errno := syscall.AllThreadsSyscall(syscall.SYS_CAPSET, uintptr(unsafe.Pointer(&header)), uintptr(unsafe.Pointer(&none)), 0); errno != 0 {
+		return errno
+	}
+	return nil
+}

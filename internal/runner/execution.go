@@ -1,0 +1,195 @@
+//go:build linux
+
+package runner
+
+import (
+	"errors"
+	"os"
+	"strings"
+	"sync"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/remit-exec/remit/devicelink"
+	"github.com/remit-exec/remit/internal/window"
+)
+
+const (
+	readSize = 64 << 10
+	// maxPipe is the most that a pipe can hold, and so the most that a command can have written
+	// and left unread when it exits.
+	maxPipe = 1 << 20
+)
+
+var readBuffers = sync.Pool{New: func() any { return new([readSize]byte) }}
+
+// execution is one command, from its start until the broker releases it.
+type execution struct {
+	pid   int
+	input *input
+
+	mu       sync.Mutex
+	changed  *sync.Cond
+	output   [2]window.Window
+	reading  int // streams that may still yield output
+	exit     *devicelink.Exit
+	timedOut bool
+}
+
+func (e *execution) update(change func()) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	change()
+	e.changed.Broadcast()
+}
+
+// start always returns an execution. One that could not start has ended already.
+func (r *runner) start(command *devicelink.Command) *execution {
+	e := &execution{input: &input{}}
+	e.changed = sync.NewCond(&e.mu)
+	p, failure := r.spawn(command)
+	if failure != nil {
+		e.exit = failure
+		return e
+	}
+	e.pid, e.reading = p.pid, len(p.outputs)
+	e.input = newInput(p.stdin, command)
+	for stream, f := range p.outputs {
+		go e.collect(devicelink.Stream(stream), f)
+	}
+	go e.await(p, command.Timeout)
+	return e
+}
+
+func (e *execution) await(p *process, timeout time.Duration) {
+	if timeout > 0 {
+		defer time.AfterFunc(timeout, func() {
+			e.update(func() { e.timedOut = true })
+			e.signal("KILL")
+		}).Stop()
+	}
+	status := <-p.exited
+	exit := &devicelink.Exit{Code: status.ExitStatus()}
+	if status.Signaled() {
+		exit.Code = 128 + int(status.Signal())
+		exit.Signal = strings.TrimPrefix(unix.SignalName(status.Signal()), "SIG")
+	}
+	e.update(func() {
+		exit.TimedOut = e.timedOut && status.Signaled()
+		e.exit = exit
+	})
+	e.input.abort()
+	// A background child may hold the pipes open for ever, so tell the collectors not to wait.
+	for _, f := range p.outputs {
+		_ = f.SetReadDeadline(time.Unix(1, 0))
+	}
+}
+
+// collect moves one stream into its window, as fast as the broker takes it out.
+func (e *execution) collect(stream devicelink.Stream, f *os.File) {
+	defer f.Close()
+	array := readBuffers.Get().(*[readSize]byte) //nolint:errcheck,forcetypeassert // The pool holds nothing else.
+	defer readBuffers.Put(array)
+	buf := array[:]
+	keep := func(p []byte) {
+		e.update(func() {
+			for e.output[stream].Len()+len(p) > devicelink.OutputWindow {
+				e.changed.Wait()
+			}
+			e.output[stream].Append(p)
+		})
+	}
+
+	n, err := f.Read(buf)
+	for ; err == nil; n, err = f.Read(buf) {
+		keep(buf[:n])
+	}
+	if errors.Is(err, os.ErrDeadlineExceeded) {
+		_ = f.SetReadDeadline(time.Time{})
+		for budget := maxPipe; budget > 0; budget -= n {
+			if n = readNow(f, buf); n <= 0 {
+				break
+			}
+			keep(buf[:n])
+		}
+	}
+	e.update(func() { e.reading-- })
+
+	// What background children write later is dropped, so that they do not die of SIGPIPE.
+	for err = nil; err == nil; {
+		_, err = f.Read(buf)
+	}
+}
+
+// readNow reads what is there, without waiting for more.
+func readNow(f *os.File, buf []byte) (n int) {
+	if raw, err := f.SyscallConn(); err == nil {
+		_ = raw.Control(func(fd uintptr) { n, _ = syscall.Read(int(fd), buf) })
+	}
+	return n
+}
+
+func (e *execution) acknowledge(offsets devicelink.Offsets) {
+	e.update(func() {
+		for stream := range e.output {
+			e.output[stream].Drop(min(offsets[stream], e.output[stream].End()))
+		}
+	})
+}
+
+// follow sends output from the offsets on, and then the exit, until stop is called.
+func (e *execution) follow(c *devicelink.Channel, from devicelink.Offsets) (stop func()) {
+	e.acknowledge(from)
+	f := &follower{execution: e, sent: from}
+	go func() {
+		for m := (devicelink.Message{Started: true}); c.Send(m) == nil && m.Exit == nil; {
+			var ok bool
+			if m, ok = f.next(); !ok {
+				return
+			}
+		}
+	}()
+	return func() { e.update(func() { f.stopped = true }) }
+}
+
+type follower struct {
+	*execution
+	sent    devicelink.Offsets
+	last    devicelink.Stream
+	stopped bool
+}
+
+func (f *follower) next() (devicelink.Message, bool) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	for ; !f.stopped; f.changed.Wait() {
+		for range f.output {
+			f.last ^= 1 // take turns, so that neither stream starves the other
+			held := &f.output[f.last]
+			offset := max(f.sent[f.last], held.Start())
+			if data := held.From(offset, devicelink.MaxData); len(data) > 0 {
+				f.sent[f.last] = offset + int64(len(data))
+				return devicelink.Message{Data: &devicelink.Data{Stream: f.last, Offset: offset, Bytes: data}}, true
+			}
+		}
+		if f.exit != nil && f.reading == 0 {
+			return devicelink.Message{Exit: f.exit}, true
+		}
+	}
+	return devicelink.Message{}, false
+}
+
+// signal holds the lock throughout, so the exit is not reported before a killed tree is dead.
+func (e *execution) signal(name string) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	switch sig := unix.SignalNum("SIG" + name); {
+	case e.exit != nil || sig == 0:
+	case sig == syscall.SIGKILL:
+		killTree(e.pid)
+	default:
+		_ = syscall.Kill(-e.pid, sig)
+	}
+}

@@ -1,0 +1,134 @@
+//go:build linux
+
+package runner
+
+import (
+	"bufio"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/remit-exec/remit/devicelink"
+	"github.com/remit-exec/remit/internal/tree"
+)
+
+// maxListing keeps the answer within one message, even with the longest names.
+const maxListing = 20_000
+
+func (r *runner) file(req *devicelink.FileRequest, c *devicelink.Channel) devicelink.End {
+	path := r.resolve(req.Path)
+	var files []devicelink.FileInfo
+	var err error
+	switch req.Op {
+	case devicelink.OpStat:
+		files, err = stat(path)
+	case devicelink.OpList:
+		files, err = list(path)
+	case devicelink.OpRead:
+		err = read(c, path)
+	case devicelink.OpReadArchive:
+		w := bufio.NewWriterSize(c, devicelink.MaxData)
+		if err = tree.Pack(w, path, openRegular); err == nil {
+			err = w.Flush()
+		}
+	case devicelink.OpWrite:
+		if err = tree.WriteFile(path, req.Mode, c.Body()); err == nil {
+			files, err = stat(path)
+		}
+	case devicelink.OpWriteArchive:
+		if err = tree.Unpack(c.Body(), path); err == nil {
+			files, err = stat(path)
+		}
+	case devicelink.OpRemove:
+		err = os.Remove(path)
+	case devicelink.OpRemoveAll:
+		if _, err = os.Lstat(path); err == nil {
+			err = tree.Remove(path)
+		}
+	default:
+		err = fmt.Errorf("this runner does not know the operation %q", req.Op)
+	}
+	return devicelink.End{Files: files, Error: describe(err)}
+}
+
+func describe(err error) *devicelink.Error {
+	if known, ok := errors.AsType[*devicelink.Error](err); ok || err == nil {
+		return known
+	}
+	kind := devicelink.KindFailed
+	switch {
+	case errors.Is(err, fs.ErrNotExist):
+		kind = devicelink.KindNotFound
+	case errors.Is(err, syscall.ENOSPC), errors.Is(err, syscall.EDQUOT):
+		kind = devicelink.KindNoSpace
+	}
+	return &devicelink.Error{Kind: kind, Message: err.Error()}
+}
+
+func infoOf(info fs.FileInfo) devicelink.FileInfo {
+	return devicelink.FileInfo{Name: info.Name(), Size: info.Size(), Mode: info.Mode(), ModTime: info.ModTime().UTC()}
+}
+
+func stat(path string) ([]devicelink.FileInfo, error) {
+	info, err := os.Stat(path)
+	if err != nil {
+		return nil, err
+	}
+	return []devicelink.FileInfo{infoOf(info)}, nil
+}
+
+func list(path string) ([]devicelink.FileInfo, error) {
+	dir, err := os.OpenFile(path, os.O_RDONLY|syscall.O_DIRECTORY, 0)
+	if err != nil {
+		return nil, err
+	}
+	defer dir.Close()
+	entries, err := dir.Readdir(maxListing + 1)
+	if err != nil && !errors.Is(err, io.EOF) {
+		return nil, err
+	}
+	if len(entries) > maxListing {
+		return nil, fmt.Errorf("%s has more than %d entries; list it with a command", path, maxListing)
+	}
+	files := make([]devicelink.FileInfo, len(entries))
+	for i, entry := range entries {
+		files[i] = infoOf(entry)
+	}
+	return files, nil
+}
+
+func read(w io.Writer, path string) error {
+	f, err := openRegular(path)
+	if err != nil {
+		return err
+	}
+	defer f.Close()
+	_, err = bufio.NewReaderSize(struct{ io.Reader }{f}, devicelink.MaxData).WriteTo(w)
+	return err
+}
+
+// openRegular refuses what could block or never end, and /proc, where the runner would be reading
+// its own memory on someone's behalf.
+func openRegular(path string) (*os.File, error) {
+	f, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK|syscall.O_NOCTTY, 0)
+	if err != nil {
+		return nil, err
+	}
+	var mount unix.Statfs_t
+	info, err := f.Stat()
+	switch {
+	case err != nil:
+	case info.IsDir():
+		err = fmt.Errorf("%s is a folder", path)
+	case !info.Mode().IsRegular() || unix.Fstatfs(int(f.Fd()), &mount) != nil || mount.Type == unix.PROC_SUPER_MAGIC:
+		err = fmt.Errorf("%s is not a regular file", path)
+	default:
+		return f, nil
+	}
+	return nil, errors.Join(err, f.Close())
+}

@@ -1,0 +1,196 @@
+//go:build linux
+
+package runner
+
+import (
+	"cmp"
+	"crypto/ed25519"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"net"
+	"io"
+	"os"
+	"sync"
+	"time"
+
+	"golang.org/x/crypto/ssh"
+
+	"github.com/remit-exec/remit/devicelink"
+	"github.com/remit-exec/remit/internal/duplex"
+	"github.com/remit-exec/remit/internal/layout"
+)
+
+const (
+	systemPath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+	// maxLocalConns bounds what commands can make the runner hold, on each of its sockets.
+	maxLocalConns = 256
+)
+
+// SandboxConfig configures the runner of a sandbox.
+type SandboxConfig struct {
+	// BrokerKey is the fingerprint of the broker's host key.
+	BrokerKey string
+	// Lease is how long the sandbox lives without its broker.
+	Lease time.Duration
+	// Relay makes the runner wait for [Relay], instead of dialling the broker's socket.
+	Relay bool
+	// UID, unless it is 0, is the user to become.
+	UID int
+}
+
+// sandbox keeps a runner linked to its broker.
+type sandbox struct {
+	SandboxConfig
+	runner   *runner
+	identity devicelink.ConnectConfig
+	lease    *time.Timer
+
+	mu     sync.Mutex
+	uplink *devicelink.Uplink
+}
+
+// ServeSandbox is the first process of a sandbox. It returns when its lease runs out, and the
+// kernel then ends every other process in there.
+func ServeSandbox(cfg SandboxConfig) error {
+	if os.Getpid() != 1 {
+		return errors.New("this command is only for the first process of a sandbox")
+	}
+	if err := confine(cfg.UID); err != nil {
+		return err
+	}
+	// The key exists only in this process, so no command can pose as the runner.
+	_, private, err := ed25519.GenerateKey(nil)
+	if err != nil {
+		return err
+	}
+	key, err := ssh.NewSignerFromKey(private)
+	if err != nil {
+		return err
+	}
+	s := &sandbox{
+		SandboxConfig: cfg,
+		runner:        newSandboxRunner(),
+		identity:      devicelink.ConnectConfig{Key: key, BrokerKey: cfg.BrokerKey, BootID: rand.Text()},
+		lease:         time.NewTimer(cfg.Lease),
+	}
+	if err := listen(layout.AgentSocket, s.forwardAgent); err != nil {
+		return err
+	}
+	if !cfg.Relay {
+		go s.dialBroker()
+	} else if err := listen(layout.RelaySocket, s.serve); err != nil {
+		return err
+	}
+	fmt.Println(layout.Ready)
+	<-s.lease.C
+	return fmt.Errorf("no broker for %s, so the lease has run out", cfg.Lease)
+}
+
+func newSandboxRunner() *runner {
+	path := cmp.Or(os.Getenv("PATH"), systemPath)
+	return &runner{
+		workDir: layout.WorkDir,
+		env: mergeEnv([]string{"LANG=C.UTF-8"}, os.Environ(), []string{
+			"PATH=" + path + ":" + layout.Bin, "HOME=" + layout.Home, "USER=" + layout.User, "LOGNAME=" + layout.User,
+		}),
+		shell:  cmp.Or(lookPath("bash", "/", path), lookPath("sh", "/", path+":"+systemPath)),
+		reaper: newReaper(),
+		execs:  map[string]*execution{},
+	}
+}
+
+func listen(address string, serve func(net.Conn)) error {
+	listener, err := net.Listen("unix", address)
+	if err != nil {
+		return err
+	}
+	go func() {
+		slots := make(chan struct{}, maxLocalConns)
+		for {
+			conn, err := listener.Accept()
+			if err != nil {
+				time.Sleep(100 * time.Millisecond) // out of descriptors, for now
+				continue
+			}
+			slots <- struct{}{}
+			go func() {
+				defer func() { <-slots }()
+				defer conn.Close()
+				serve(conn)
+			}()
+		}
+	}()
+	return nil
+}
+
+func (s *sandbox) dialBroker() {
+	const shortest, longest = 5 * time.Millisecond, 250 * time.Millisecond
+	for pause := shortest; ; pause = min(2*pause, longest) {
+		if conn, err := net.Dial("unix", layout.LinkSocket); err == nil {
+			s.serve(conn)
+			pause = shortest
+		}
+		time.Sleep(pause)
+	}
+}
+
+// serve runs one link, in place of any earlier one.
+func (s *sandbox) serve(conn net.Conn) {
+	uplink, err := devicelink.Connect(conn, s.identity)
+	if err != nil {
+		return
+	}
+	defer uplink.Close()
+	s.mu.Lock()
+	if s.uplink != nil {
+		_ = s.uplink.Close()
+	}
+	s.uplink = uplink
+	s.mu.Unlock()
+
+	renew := func() { s.lease.Reset(s.Lease) }
+	if s.Relay {
+		// A relay can outlive its broker, so only pings count.
+		renew()
+		uplink.Serve(s.runner.handle, renew)
+		return
+	}
+	// The kernel closes the socket when the broker dies, and one that is only suspended keeps it.
+	s.lease.Stop()
+	defer renew()
+	uplink.Serve(s.runner.handle, func() {})
+}
+
+func (s *sandbox) forwardAgent(conn net.Conn) {
+	s.mu.Lock()
+	uplink := s.uplink
+	s.mu.Unlock()
+	if uplink == nil {
+		return
+	}
+	if stream, err := uplink.DialAgent(); err == nil {
+		duplex.Join(conn, stream)
+	}
+}
+
+// Relay joins this process's stdin and stdout to the runner of the sandbox that it runs in.
+func Relay() error {
+	deadline := time.Now().Add(10 * time.Second)
+	for {
+		conn, err := net.Dial("unix", layout.RelaySocket)
+		if err == nil {
+			// Reading stdin cannot be interrupted, so the runner's end is what ends the relay.
+			go func() {
+				_, _ = io.Copy(conn, os.Stdin)
+				_ = conn.Close()
+			}()
+			_, _ = io.Copy(os.Stdout, conn)
+			return nil
+		}
+		if time.Now().After(deadline) {
+			return err
+		}
+		time.Sleep(5 * time.Millisecond) // the runner is still starting
+	}
+}

@@ -1,0 +1,187 @@
+//go:build linux
+
+package runner
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+
+	"github.com/creack/pty"
+	"golang.org/x/sys/unix"
+
+	"github.com/remit-exec/remit/devicelink"
+)
+
+// process is a started command, with the runner's ends of its streams.
+type process struct {
+	pid     int
+	exited  <-chan syscall.WaitStatus
+	stdin   *os.File
+	outputs []*os.File
+}
+
+func notStarted(kind devicelink.ErrorKind, format string, args ...any) *devicelink.Exit {
+	code := map[devicelink.ErrorKind]int{devicelink.KindFailed: 125, devicelink.KindNotExecutable: 126, devicelink.KindNotFound: 127}[kind]
+	return &devicelink.Exit{Code: code, Error: &devicelink.Error{Kind: kind, Message: fmt.Sprintf(format, args...)}}
+}
+
+// spawn starts a command in a POSIX session of its own, or returns the exit that says why not.
+func (r *runner) spawn(command *devicelink.Command) (*process, *devicelink.Exit) {
+	dir := r.resolve(command.Dir)
+	if err := unix.Access(dir+"/.", unix.X_OK); err != nil {
+		return nil, notStarted(devicelink.KindFailed, "cannot work in %s: %v", dir, err)
+	}
+	defaults := []string{"PWD=" + dir}
+	if command.Terminal != nil {
+		defaults = append(defaults, "TERM=xterm-256color")
+	}
+	env := mergeEnv(r.env, defaults, command.Env)
+
+	argv := command.Argv
+	if len(argv) == 0 {
+		if r.shell == "" {
+			return nil, notStarted(devicelink.KindNotFound, "this image has no shell; give the command as argv")
+		}
+		argv = []string{r.shell, "-c", command.Shell}
+		if strings.HasPrefix(command.Shell, "-") || strings.HasPrefix(command.Shell, "+") {
+			argv[2] = " " + command.Shell // or the shell would read it as an option
+		}
+	}
+	program := lookPath(argv[0], dir, getenv(env, "PATH"))
+	if program == "" {
+		return nil, notStarted(devicelink.KindNotFound, "%s: program not found", argv[0])
+	}
+
+	p := &process{}
+	child, err := p.connect(command)
+	defer closeAll(child)
+	if err == nil {
+		p.pid, p.exited, err = r.reaper.start(program, argv, &syscall.ProcAttr{
+			Dir: dir, Env: env,
+			Files: []uintptr{child[0].Fd(), child[1].Fd(), child[2].Fd()},
+			Sys:   &syscall.SysProcAttr{Setsid: true, Setctty: command.Terminal != nil},
+		})
+	}
+	if err == nil {
+		return p, nil
+	}
+	closeAll(append(p.outputs, p.stdin))
+	switch {
+	case errors.Is(err, fs.ErrNotExist):
+		return nil, notStarted(devicelink.KindNotFound, "%s: program, or its interpreter, not found", argv[0])
+	case errors.Is(err, fs.ErrPermission), errors.Is(err, syscall.ENOEXEC):
+		return nil, notStarted(devicelink.KindNotExecutable, "%s: %v", argv[0], err)
+	case errors.Is(err, syscall.EAGAIN):
+		return nil, notStarted(devicelink.KindFailed, "%s: the sandbox is at its limit of processes", argv[0])
+	default:
+		return nil, notStarted(devicelink.KindFailed, "%s: %v", argv[0], err)
+	}
+}
+
+// connect makes the command's streams, and returns the child's ends.
+func (p *process) connect(command *devicelink.Command) ([]*os.File, error) {
+	if command.Terminal != nil {
+		return p.connectTerminal(*command.Terminal)
+	}
+	child := make([]*os.File, 3)
+	var err error
+	if command.OpenStdin || len(command.Stdin) > 0 {
+		child[0], p.stdin, err = os.Pipe()
+	} else {
+		child[0], err = os.Open(os.DevNull)
+	}
+	p.outputs = make([]*os.File, 2)
+	for i := 0; i < len(p.outputs) && err == nil; i++ {
+		p.outputs[i], child[i+1], err = os.Pipe()
+	}
+	return child, err
+}
+
+func (p *process) connectTerminal(size devicelink.TerminalSize) ([]*os.File, error) {
+	master, tty, err := pty.Open()
+	if err != nil {
+		return nil, fmt.Errorf("opening a terminal: %s", err.Error()) // not to be taken for a missing program
+	}
+	defer master.Close()
+	child := []*os.File{tty, tty, tty}
+	if err := pty.Setsize(master, &pty.Winsize{Rows: size.Rows, Cols: size.Cols}); err != nil {
+		return child, err
+	}
+	p.outputs = make([]*os.File, 1)
+	if p.outputs[0], err = pollable(master); err == nil {
+		p.stdin, err = pollable(master)
+	}
+	return child, err
+}
+
+// pollable returns a duplicate of f that honours deadlines.
+func pollable(f *os.File) (*os.File, error) {
+	fd, err := unix.FcntlInt(f.Fd(), unix.F_DUPFD_CLOEXEC, 0)
+	if err != nil {
+		return nil, err
+	}
+	err = unix.SetNonblock(fd, true)
+	return os.NewFile(uintptr(fd), f.Name()), err
+}
+
+func closeAll(files []*os.File) {
+	for _, f := range files {
+		_ = f.Close() // nil and closed files only return an error
+	}
+}
+
+// resolve makes a path absolute.
+func (r *runner) resolve(path string) string {
+	if filepath.IsAbs(path) {
+		return filepath.Clean(path)
+	}
+	return filepath.Join(r.workDir, path)
+}
+
+// lookPath finds a program as a shell in dir would, or returns "".
+func lookPath(name, dir, path string) string {
+	if strings.Contains(name, "/") {
+		return name
+	}
+	for _, entry := range filepath.SplitList(path) {
+		if !filepath.IsAbs(entry) {
+			entry = filepath.Join(dir, entry)
+		}
+		candidate := filepath.Join(entry, name)
+		if info, err := os.Stat(candidate); err == nil && info.Mode().IsRegular() && info.Mode()&0o111 != 0 {
+			return candidate
+		}
+	}
+	return ""
+}
+
+// mergeEnv joins lists of NAME=value, keeping the last of each name.
+func mergeEnv(lists ...[]string) []string {
+	var merged []string
+	index := map[string]int{}
+	for _, entry := range slices.Concat(lists...) {
+		name, _, _ := strings.Cut(entry, "=")
+		if i, ok := index[name]; ok {
+			merged[i] = entry
+			continue
+		}
+		index[name] = len(merged)
+		merged = append(merged, entry)
+	}
+	return merged
+}
+
+func getenv(env []string, name string) string {
+	for _, entry := range env {
+		if value, ok := strings.CutPrefix(entry, name+"="); ok {
+			return value
+		}
+	}
+	return ""
+}

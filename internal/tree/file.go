@@ -1,0 +1,88 @@
+// Package tree writes files and folders so that a failure leaves the old ones whole, and moves
+// folders as tar archives. An archive is never trusted: nothing in one can reach outside its folder.
+package tree
+
+import (
+	"crypto/rand"
+	"errors"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"syscall"
+)
+
+func tempName() string { return ".remit-" + rand.Text()[:12] }
+
+// WriteFile replaces the file at path with all of r, or leaves it as it was. It writes through a
+// symlink at path, and makes missing folders. With mode 0 a file keeps its mode, and a new one
+// gets 0644.
+func WriteFile(path string, mode fs.FileMode, r io.Reader) error {
+	if target, err := filepath.EvalSymlinks(path); err == nil {
+		path = target
+	}
+	old, err := os.Stat(path)
+	switch {
+	case err == nil && old.IsDir():
+		return &fs.PathError{Op: "write", Path: path, Err: syscall.EISDIR}
+	case err == nil && !old.Mode().IsRegular():
+		return &fs.PathError{Op: "write", Path: path, Err: errors.New("not a regular file")}
+	case mode == 0 && err == nil:
+		mode = old.Mode()
+	case mode == 0:
+		mode = 0o644
+	}
+	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
+		return err
+	}
+	temp := filepath.Join(filepath.Dir(path), tempName())
+	f, err := os.OpenFile(temp, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+	if err != nil {
+		return about(path, err)
+	}
+	defer os.Remove(temp)
+	if err = fill(f, mode, r); err == nil {
+		// Some file systems report a full disk only now.
+		err = f.Sync()
+	}
+	if err := errors.Join(err, f.Close()); err != nil {
+		return about(path, err)
+	}
+	return os.Rename(temp, path)
+}
+
+// fill drops the set-id bits, which would let the sender act as the receiver.
+func fill(f *os.File, mode fs.FileMode, r io.Reader) error {
+	if _, err := io.Copy(f, r); err != nil {
+		return err
+	}
+	return f.Chmod(mode.Perm())
+}
+
+// about rewords an error about a temporary file to name the path that the caller knows.
+func about(path string, err error) error {
+	if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
+		return &fs.PathError{Op: "write", Path: path, Err: pathErr.Err}
+	}
+	return err
+}
+
+// Remove removes dir with all in it, even folders whose modes forbid that. It follows no symlink.
+func Remove(dir string) error {
+	if os.RemoveAll(dir) == nil {
+		return nil
+	}
+	root, err := os.OpenRoot(filepath.Dir(dir))
+	if err != nil {
+		return err
+	}
+	defer root.Close()
+	// WalkDir visits a folder before it reads it. What stays locked shows in the second removal.
+	_ = fs.WalkDir(root.FS(), filepath.Base(dir), func(name string, d fs.DirEntry, err error) error {
+		if err == nil && d.IsDir() {
+			_ = root.Chmod(name, 0o700)
+		}
+		return nil
+	})
+	return os.RemoveAll(dir)
+}

@@ -1,0 +1,75 @@
+package tree
+
+import (
+	"archive/tar"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"syscall"
+)
+
+// Pack writes dir to w as a tar archive, with modes, times and symlinks. Sockets, pipes and devices
+// are left out. Each file is opened by open, which may refuse it.
+func Pack(w io.Writer, dir string, open func(path string) (*os.File, error)) error {
+	dir, err := filepath.EvalSymlinks(dir)
+	if err != nil {
+		return err
+	}
+	archive := tar.NewWriter(w)
+	err = filepath.WalkDir(dir, func(path string, d fs.DirEntry, err error) error {
+		if err != nil {
+			return err
+		}
+		if path == dir && !d.IsDir() {
+			return &fs.PathError{Op: "read", Path: dir, Err: syscall.ENOTDIR}
+		}
+		header, err := headerOf(dir, path, d)
+		if header == nil {
+			return err
+		}
+		if err := archive.WriteHeader(header); err != nil || header.Typeflag != tar.TypeReg {
+			return err
+		}
+		f, err := open(path)
+		if err != nil {
+			return err
+		}
+		defer f.Close()
+		if n, err := io.Copy(archive, io.LimitReader(f, header.Size)); err != nil || n == header.Size {
+			return err
+		}
+		return fmt.Errorf("%s shrank while it was read", path)
+	})
+	if err != nil {
+		return err
+	}
+	return archive.Close()
+}
+
+func headerOf(dir, path string, d fs.DirEntry) (*tar.Header, error) {
+	info, err := d.Info()
+	if err != nil {
+		return nil, err
+	}
+	name, err := filepath.Rel(dir, path)
+	if err != nil {
+		return nil, err
+	}
+	header := &tar.Header{Name: name, Mode: int64(info.Mode().Perm()), ModTime: info.ModTime()}
+	switch info.Mode().Type() {
+	case 0:
+		header.Typeflag, header.Size = tar.TypeReg, info.Size()
+	case fs.ModeDir:
+		header.Typeflag, header.Name = tar.TypeDir, name+"/"
+	case fs.ModeSymlink:
+		header.Typeflag = tar.TypeSymlink
+		if header.Linkname, err = os.Readlink(path); err != nil {
+			return nil, err
+		}
+	default:
+		return nil, nil
+	}
+	return header, nil
+}
