@@ -123,6 +123,8 @@ type Exit struct {
 	Code     int    `json:"code"`
 	Signal   string `json:"signal,omitempty"`
 	TimedOut bool   `json:"timedOut,omitempty"`
+	// Output is how many bytes each stream had in all.
+	Output Offsets `json:"output"`
 	// Error says why it never started.
 	Error *Error `json:"error,omitempty"`
 }

@@ -141,7 +141,6 @@ func (e *execution) acknowledge(offsets devicelink.Offsets) {
 
 // follow sends output from the offsets on, and then the exit, until stop is called.
 func (e *execution) follow(c *devicelink.Channel, from devicelink.Offsets) (stop func()) {
-	e.acknowledge(from)
 	f := &follower{execution: e, sent: from}
 	go func() {
 		for m := (devicelink.Message{Started: true}); c.Send(m) == nil && m.Exit == nil; {
@@ -175,7 +174,9 @@ func (f *follower) next() (devicelink.Message, bool) {
 			}
 		}
 		if f.exit != nil && f.reading == 0 {
-			return devicelink.Message{Exit: f.exit}, true
+			exit := *f.exit
+			exit.Output = devicelink.Offsets{f.output[0].End(), f.output[1].End()}
+			return devicelink.Message{Exit: &exit}, true
 		}
 	}
 	return devicelink.Message{}, false

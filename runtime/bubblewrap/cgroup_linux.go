@@ -1,0 +1,142 @@
+package bubblewrap
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/remit-exec/remit/runtime"
+	"github.com/remit-exec/remit/runtime/internal/hostdir"
+)
+
+// cgroupFile lists a sandbox's cgroups, as a later broker may live in another one.
+const cgroupFile = "cgroups"
+
+var controllers = map[runtime.Limit]string{runtime.LimitCPUs: "cpu", runtime.LimitMemory: "memory", runtime.LimitPids: "pids"}
+
+// cgroups says where this process may make a cgroup for each limit.
+type cgroups struct {
+	unified bool
+	parents map[runtime.Limit]string
+}
+
+func findCgroups(root, membership string) cgroups {
+	_, err := os.Stat(filepath.Join(root, "cgroup.controllers"))
+	c := cgroups{unified: err == nil, parents: map[runtime.Limit]string{}}
+	lines, _ := os.ReadFile(membership)
+	for line := range strings.Lines(string(lines)) {
+		fields := strings.SplitN(strings.TrimSpace(line), ":", 3)
+		if len(fields) != 3 {
+			continue
+		}
+		dir, offered := filepath.Join(root, fields[1], fields[2]), strings.Split(fields[1], ",")
+		if c.unified {
+			dir, offered = delegated(root, dir)
+		}
+		for limit, controller := range controllers {
+			if slices.Contains(offered, controller) && unix.Access(dir, unix.W_OK) == nil {
+				c.parents[limit] = dir
+			}
+		}
+	}
+	return c
+}
+
+// delegated climbs from dir to the writable cgroup that gives its children the most controllers.
+// In version 2, one that holds processes can give none.
+func delegated(root, dir string) (best string, offered []string) {
+	for ; strings.HasPrefix(dir, root); dir = filepath.Dir(dir) {
+		enabled, _ := os.ReadFile(filepath.Join(dir, "cgroup.subtree_control"))
+		useful := slices.DeleteFunc(slices.Collect(maps.Values(controllers)), func(controller string) bool {
+			return !slices.Contains(strings.Fields(string(enabled)), controller)
+		})
+		if len(useful) > len(offered) && unix.Access(dir, unix.W_OK) == nil {
+			best, offered = dir, useful
+		}
+	}
+	return best, offered
+}
+
+func (c cgroups) unenforced() []runtime.Unenforced {
+	var list []runtime.Unenforced
+	for _, limit := range slices.Sorted(maps.Keys(controllers)) {
+		if c.parents[limit] == "" {
+			list = append(list, runtime.Unenforced{Limit: limit, Reason: "this user has no cgroup for it; run as root or under `systemd-run --user --scope`"})
+		}
+	}
+	return list
+}
+
+type setting struct {
+	file     string
+	value    string
+	optional bool // absent where the kernel does not count swap
+}
+
+func (c cgroups) settings(limit runtime.Limit, limits runtime.Limits) []setting {
+	quota, memory := int64(limits.CPUs*hostdir.CPUPeriod), strconv.FormatInt(limits.MemoryBytes, 10)
+	switch {
+	case limit == runtime.LimitPids:
+		return []setting{{"pids.max", strconv.FormatInt(limits.Pids, 10), false}}
+	case limit == runtime.LimitCPUs && c.unified:
+		return []setting{{"cpu.max", fmt.Sprint(quota, hostdir.CPUPeriod), false}}
+	case limit == runtime.LimitCPUs:
+		return []setting{{"cpu.cfs_period_us", strconv.Itoa(hostdir.CPUPeriod), false}, {"cpu.cfs_quota_us", strconv.FormatInt(quota, 10), false}}
+	case c.unified:
+		return []setting{{"memory.max", memory, false}, {"memory.swap.max", "0", true}}
+	default:
+		return []setting{{"memory.limit_in_bytes", memory, false}, {"memory.memsw.limit_in_bytes", memory, true}}
+	}
+}
+
+// enter makes cgroups with the limits, lists them in record, and moves pid into them.
+func (c cgroups) enter(record, name string, pid int, limits runtime.Limits) error {
+	if pid <= 0 {
+		return errors.New("bwrap did not say which process it started")
+	}
+	settings := map[string][]setting{}
+	for limit, parent := range c.parents {
+		dir := filepath.Join(parent, name)
+		settings[dir] = append(settings[dir], c.settings(limit, limits)...)
+	}
+	if err := os.WriteFile(record, []byte(strings.Join(slices.Collect(maps.Keys(settings)), "\n")), 0o600); err != nil {
+		return err
+	}
+	for dir, list := range settings {
+		if err := os.Mkdir(dir, 0o755); err != nil {
+			return err
+		}
+		for _, s := range append(list, setting{"cgroup.procs", strconv.Itoa(pid), false}) {
+			if err := os.WriteFile(filepath.Join(dir, s.file), []byte(s.value), 0o644); err != nil && !s.optional {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func removeCgroups(record string) error {
+	dirs, _ := os.ReadFile(record)
+	for line := range strings.Lines(string(dirs)) {
+		dir := strings.TrimSuffix(line, "\n")
+		err := unix.Rmdir(dir)
+		// The kernel may take a moment to let go of the last process.
+		for tries := 0; errors.Is(err, unix.EBUSY) && tries < 500; tries++ {
+			time.Sleep(2 * time.Millisecond)
+			err = unix.Rmdir(dir)
+		}
+		if err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return fmt.Errorf("removing the cgroup %s: %w", dir, err)
+		}
+	}
+	return nil
+}

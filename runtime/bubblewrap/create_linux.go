@@ -1,0 +1,166 @@
+package bubblewrap
+
+import (
+	"bufio"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/remit-exec/remit/internal/layout"
+	"github.com/remit-exec/remit/runtime"
+	"github.com/remit-exec/remit/runtime/internal/hostdir"
+)
+
+func (d *driver) Create(ctx context.Context, spec runtime.Spec) ([]runtime.Warning, error) {
+	if spec.OCIRuntime != "" {
+		return nil, fmt.Errorf("bubblewrap cannot use the OCI runtime %q; Docker and containerd can", spec.OCIRuntime)
+	}
+	var image unpacked
+	var err error
+	if spec.Image != runtime.HostImage {
+		if image, err = d.images.get(ctx, spec); err != nil {
+			return nil, err
+		}
+	}
+	plan, err := d.dirs.Prepare(ctx, spec, false)
+	if err != nil {
+		return nil, err
+	}
+	if plan.UID == 0 {
+		// Its /dev holds the host's own device files, which their owner could change.
+		return nil, fmt.Errorf("bubblewrap will not run commands as root, so run Remit as another user or use Docker: otherwise %s", plan.Warnings[0].Message)
+	}
+	root, err := rootArgs(image.root, plan.Mounts)
+	if err != nil {
+		return nil, err
+	}
+	if err := d.start(ctx, spec.ID, image.env, slices.Concat(root, processArgs(spec, plan))); err != nil {
+		return nil, err
+	}
+	// The runner is still blank, so nothing has run outside the limits.
+	if err := d.cgroups.enter(d.dirs.Path(spec.ID, cgroupFile), "remit-"+spec.ID, d.firstProcess(spec.ID), spec.Limits); err != nil {
+		return nil, fmt.Errorf("setting the sandbox's limits: %w", err)
+	}
+	return plan.Warnings, d.dirs.Settle(spec.ID)
+}
+
+// rootArgs builds the root file system from an unpacked image, or from the host if there is none.
+func rootArgs(image string, mounts []runtime.Mount) ([]string, error) {
+	var args []string
+	if image == "" {
+		links, _ := hostdir.HostImage()
+		for path, target := range links {
+			args = append(args, "--symlink", target, path)
+		}
+	} else if err := showImage(&args, image, "/", mounts); err != nil {
+		return nil, err
+	}
+	args = append(args, "--proc", "/proc", "--dev", "/dev", "--perms", "1777", "--tmpfs", "/dev/shm")
+	for _, m := range mounts {
+		bind := "--bind"
+		if m.ReadOnly {
+			bind = "--ro-bind"
+		}
+		// bwrap would make a file's missing parents private.
+		args = append(args, "--dir", filepath.Dir(m.Target), bind, m.Source, m.Target)
+	}
+	return append(args, "--remount-ro", "/dev", "--remount-ro", "/"), nil
+}
+
+// showImage mounts what an image has in dir. A read-only folder can take no new mount point, so one
+// that has a mount beneath it is shown entry by entry.
+func showImage(args *[]string, image, dir string, mounts []runtime.Mount) error {
+	entries, err := os.ReadDir(filepath.Join(image, dir))
+	for _, entry := range entries {
+		path := filepath.Join(dir, entry.Name())
+		source := filepath.Join(image, path)
+		switch {
+		case path == "/proc" || path == "/dev" || slices.ContainsFunc(mounts, func(m runtime.Mount) bool { return m.Target == path }):
+		case entry.Type() == os.ModeSymlink:
+			target, linkErr := os.Readlink(source)
+			*args, err = append(*args, "--symlink", target, path), errors.Join(err, linkErr)
+		case entry.IsDir() && slices.ContainsFunc(mounts, func(m runtime.Mount) bool { return strings.HasPrefix(m.Target, path+"/") }):
+			*args = append(*args, "--dir", path)
+			err = errors.Join(err, showImage(args, image, path, mounts))
+		default:
+			*args = append(*args, "--ro-bind", source, path)
+		}
+	}
+	return err
+}
+
+func processArgs(spec runtime.Spec, plan *hostdir.Plan) []string {
+	args := []string{
+		"--unshare-pid", "--unshare-net", "--unshare-ipc", "--unshare-uts", "--unshare-cgroup-try",
+		"--hostname", hostdir.Hostname, "--as-pid-1", "--new-session", "--chdir", "/", "--cap-drop", "ALL",
+	}
+	runner := hostdir.RunnerArgs(spec, false)
+	if hostdir.Privileged() {
+		// A user namespace would only rename root, so the runner becomes a real other user.
+		args = append(args, "--cap-add", "CAP_SETUID", "--cap-add", "CAP_SETGID", "--cap-add", "CAP_SETPCAP")
+		runner = append(runner, "--uid", strconv.Itoa(plan.UID))
+	} else {
+		args = append(args, "--unshare-user", "--uid", strconv.Itoa(plan.UID), "--gid", strconv.Itoa(plan.GID))
+	}
+	return slices.Concat(args, []string{"--"}, runner)
+}
+
+// start runs bwrap apart from this process, and waits until the runner says that it is ready.
+func (d *driver) start(ctx context.Context, id string, env, args []string) error {
+	if err := os.WriteFile(d.dirs.Path(id, "seccomp"), d.filter, 0o600); err != nil {
+		return err
+	}
+	var files []*os.File
+	for _, name := range []string{lockFile, infoFile, "seccomp"} {
+		f, err := os.OpenFile(d.dirs.Path(id, name), os.O_RDWR|os.O_CREATE, 0o600)
+		if err != nil {
+			return err
+		}
+		defer f.Close()
+		files = append(files, f)
+	}
+	if err := unix.Flock(int(files[0].Fd()), unix.LOCK_EX); err != nil {
+		return err
+	}
+	said, says, err := os.Pipe()
+	if err != nil {
+		return err
+	}
+	defer said.Close()
+
+	// The lock is bwrap's stdin: it keeps that open, as the runner does, and commands get their own.
+	flags := []string{"--info-fd", "3", "--seccomp", "4"}
+	for _, entry := range env { // for the sandbox only: LD_PRELOAD must not act on bwrap
+		name, value, _ := strings.Cut(entry, "=")
+		flags = append(flags, "--setenv", name, value)
+	}
+	cmd := exec.CommandContext(context.WithoutCancel(ctx), d.bwrap, append(flags, args...)...)
+	cmd.Env, cmd.Dir = []string{}, "/"
+	cmd.Stdin, cmd.Stdout, cmd.Stderr, cmd.ExtraFiles = files[0], says, says, files[1:]
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
+	if err := errors.Join(cmd.Start(), says.Close()); err != nil {
+		return err
+	}
+	go func() { _ = cmd.Wait() }()
+
+	_ = said.SetReadDeadline(time.Now().Add(time.Minute))
+	var complaints []string
+	for lines := bufio.NewScanner(io.LimitReader(said, 16<<10)); lines.Scan(); {
+		if lines.Text() == layout.Ready {
+			return nil
+		}
+		complaints = append(complaints, lines.Text())
+	}
+	return fmt.Errorf("bwrap did not start the sandbox: %s", strings.Join(complaints, "; "))
+}

@@ -1,0 +1,85 @@
+package bubblewrap
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	goruntime "runtime"
+
+	"github.com/google/go-containerregistry/pkg/authn"
+	"github.com/google/go-containerregistry/pkg/name"
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+	"github.com/google/go-containerregistry/pkg/v1/mutate"
+	"github.com/google/go-containerregistry/pkg/v1/remote"
+
+	"github.com/remit-exec/remit/internal/tree"
+	"github.com/remit-exec/remit/runtime"
+	"github.com/remit-exec/remit/runtime/internal/registry"
+)
+
+// images keeps each pulled image in a folder of its own, which appears only when it is whole.
+type images struct{ dir string }
+
+type unpacked struct {
+	root string
+	env  []string
+}
+
+func (i images) get(ctx context.Context, spec runtime.Spec) (unpacked, error) {
+	ref, err := name.ParseReference(spec.Image)
+	if err != nil {
+		return unpacked{}, err
+	}
+	dir := filepath.Join(i.dir, fmt.Sprintf("%.16x", sha256.Sum256([]byte(ref.Name()))))
+	config, err := os.ReadFile(filepath.Join(dir, "config.json"))
+	if errors.Is(err, fs.ErrNotExist) {
+		if err := i.pull(ctx, spec, ref, dir); err != nil {
+			return unpacked{}, registry.PullError(spec.Image, err)
+		}
+		config, err = os.ReadFile(filepath.Join(dir, "config.json"))
+	}
+	if err != nil {
+		return unpacked{}, err
+	}
+	var file v1.ConfigFile
+	err = json.Unmarshal(config, &file)
+	return unpacked{root: filepath.Join(dir, "root"), env: file.Config.Env}, err
+}
+
+func (i images) pull(ctx context.Context, spec runtime.Spec, ref name.Reference, dir string) (err error) {
+	image, err := remote.Image(ref,
+		remote.WithContext(ctx), remote.WithAuthFromKeychain(authn.DefaultKeychain), remote.WithTransport(registry.NewMeter(spec)),
+		remote.WithPlatform(v1.Platform{OS: "linux", Architecture: goruntime.GOARCH}), remote.WithRetryBackoff(remote.Backoff{Steps: 1}))
+	if err != nil {
+		return err
+	}
+	config, err := image.RawConfigFile()
+	if err != nil {
+		return err
+	}
+	if err := os.MkdirAll(i.dir, 0o700); err != nil {
+		return err
+	}
+	partial, err := os.MkdirTemp(i.dir, "partial-")
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, tree.Remove(partial)) }()
+	flattened := mutate.Extract(image)
+	defer flattened.Close()
+	if err := tree.Unpack(flattened, filepath.Join(partial, "root")); err != nil {
+		return err
+	}
+	if err := os.WriteFile(filepath.Join(partial, "config.json"), config, 0o600); err != nil {
+		return err
+	}
+	if err := os.Rename(partial, dir); !errors.Is(err, fs.ErrExist) { // else another pull won
+		return err
+	}
+	return nil
+}

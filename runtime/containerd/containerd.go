@@ -1,0 +1,196 @@
+// Package containerd runs sandboxes on a containerd of this machine.
+package containerd
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"os"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/containerd/containerd/v2/client"
+	"github.com/containerd/containerd/v2/defaults"
+	"github.com/containerd/containerd/v2/pkg/cio"
+	"github.com/containerd/containerd/v2/pkg/namespaces"
+	"github.com/containerd/errdefs"
+
+	"github.com/remit-exec/remit/internal/duplex"
+	"github.com/remit-exec/remit/runtime"
+	"github.com/remit-exec/remit/runtime/internal/hostdir"
+)
+
+type driver struct {
+	engine    *client.Client
+	namespace string
+	version   string
+	opts      runtime.Options
+	dirs      *hostdir.Dirs
+}
+
+// Open connects to the containerd that the options or CONTAINERD_ADDRESS name. Containers and
+// images are in the namespace CONTAINERD_NAMESPACE, or "default", as they are for ctr.
+func Open(ctx context.Context, opts runtime.Options) (runtime.Driver, error) {
+	ctx, cancel := context.WithTimeout(ctx, 15*time.Second)
+	defer cancel()
+	address := strings.TrimPrefix(cmp.Or(opts.Address, os.Getenv("CONTAINERD_ADDRESS"), defaults.DefaultAddress), "unix://")
+	// The client would keep trying a dead socket until its time-out.
+	probe, err := new(net.Dialer).DialContext(ctx, "unix", address)
+	if err != nil {
+		return nil, fmt.Errorf("no engine answers at %s (%w)", address, errors.Unwrap(err))
+	}
+	_ = probe.Close()
+
+	d := &driver{opts: opts, namespace: cmp.Or(os.Getenv(namespaces.NamespaceEnvVar), namespaces.Default)}
+	if d.engine, err = client.New(address, client.WithDefaultNamespace(d.namespace)); err != nil {
+		return nil, err
+	}
+	version, err := d.engine.Version(ctx)
+	if err == nil {
+		d.version = version.Version
+		d.dirs, err = hostdir.Open(opts, hostdir.SeesMounts(ctx, address))
+	}
+	if err != nil {
+		return nil, errors.Join(err, d.engine.Close())
+	}
+	return d, nil
+}
+
+func (d *driver) Info() runtime.Info {
+	return runtime.Info{Name: "containerd", Version: d.version, DefaultImage: runtime.HostImage, Unenforced: d.dirs.Unenforced()}
+}
+
+func containerName(id string) string { return "remit-" + id }
+
+// container returns ErrGone for one that is missing or another installation's.
+func (d *driver) container(ctx context.Context, id string) (client.Container, error) {
+	c, err := d.engine.LoadContainer(ctx, containerName(id))
+	if err != nil {
+		return nil, gone(err)
+	}
+	info, err := c.Info(ctx, client.WithoutRefreshedMetadata)
+	if err == nil && info.Labels[hostdir.InstallationLabel] != d.opts.Installation {
+		return nil, runtime.ErrGone
+	}
+	return c, err
+}
+
+func gone(err error) error {
+	if errdefs.IsNotFound(err) {
+		return runtime.ErrGone
+	}
+	return err
+}
+
+func (d *driver) runningTask(ctx context.Context, id string) (client.Task, error) {
+	c, err := d.container(ctx, id)
+	if err != nil {
+		return nil, err
+	}
+	task, err := c.Task(ctx, nil)
+	if err != nil {
+		return nil, gone(err)
+	}
+	status, err := task.Status(ctx)
+	if err == nil && status.Status == client.Stopped {
+		return nil, runtime.ErrGone
+	}
+	return task, gone(err)
+}
+
+func (d *driver) Connect(ctx context.Context, id string) (net.Conn, error) {
+	ctx = namespaces.WithNamespace(ctx, d.namespace)
+	if !d.dirs.Direct(id) {
+		return d.relay(ctx, id)
+	}
+	return d.dirs.Accept(ctx, id, func() error {
+		_, err := d.runningTask(ctx, id)
+		return err
+	})
+}
+
+func (d *driver) relay(ctx context.Context, id string) (net.Conn, error) {
+	task, err := d.runningTask(ctx, id)
+	if err != nil {
+		return nil, err
+	}
+	spec, err := task.Spec(ctx)
+	if err != nil {
+		return nil, err
+	}
+	spec.Process.Args = hostdir.RelayArgs()
+	stdin, toRelay := io.Pipe()
+	fromRelay, stdout := io.Pipe()
+	// The wait for the relay's exit must outlive this call.
+	life, end := context.WithCancel(context.WithoutCancel(ctx))
+	process, err := task.Exec(ctx, "relay-"+rand.Text(), spec.Process,
+		cio.NewCreator(cio.WithStreams(stdin, stdout, io.Discard), cio.WithFIFODir(d.dirs.Path(id, "fifos"))))
+	if err != nil {
+		end()
+		return nil, err
+	}
+	stream := duplex.Stream{Reader: fromRelay, Writer: toRelay, OnClose: sync.OnceFunc(func() {
+		_, _ = toRelay.Close(), fromRelay.Close()
+		end()
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 10*time.Second)
+		defer cancel()
+		_, _ = process.Delete(ctx, client.WithProcessKill)
+	})}
+	exited, err := process.Wait(life)
+	if err == nil {
+		err = process.Start(ctx)
+	}
+	if err != nil {
+		return nil, errors.Join(err, stream.Close())
+	}
+	go func() {
+		<-exited
+		_ = stdout.Close()
+	}()
+	return duplex.Conn(stream), nil
+}
+
+func (d *driver) List(ctx context.Context) ([]string, error) {
+	containers, err := d.engine.ContainerService().List(ctx, fmt.Sprintf("labels.%q==%q", hostdir.InstallationLabel, d.opts.Installation))
+	if err != nil {
+		return nil, err
+	}
+	var ids []string
+	for _, c := range containers {
+		ids = append(ids, c.Labels[hostdir.SandboxLabel])
+	}
+	return d.dirs.List(ids)
+}
+
+func (d *driver) Destroy(ctx context.Context, id string) error {
+	ctx = namespaces.WithNamespace(ctx, d.namespace)
+	c, err := d.container(ctx, id)
+	if err == nil {
+		err = remove(ctx, c)
+	}
+	if err != nil && !errors.Is(err, runtime.ErrGone) {
+		return err
+	}
+	return d.dirs.Remove(id)
+}
+
+func remove(ctx context.Context, c client.Container) error {
+	task, err := c.Task(ctx, nil)
+	if err == nil {
+		_, err = task.Delete(ctx, client.WithProcessKill)
+	}
+	if err != nil && !errdefs.IsNotFound(err) {
+		return err
+	}
+	return gone(c.Delete(ctx, client.WithSnapshotCleanup))
+}
+
+func (d *driver) Close() error {
+	d.dirs.Close()
+	return d.engine.Close()
+}

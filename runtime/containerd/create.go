@@ -1,0 +1,170 @@
+package containerd
+
+import (
+	"context"
+	"net/http"
+	"os"
+	"strings"
+	"time"
+
+	"github.com/containerd/containerd/api/types/runc/options"
+	"github.com/containerd/containerd/v2/client"
+	"github.com/containerd/containerd/v2/contrib/seccomp"
+	"github.com/containerd/containerd/v2/core/containers"
+	"github.com/containerd/containerd/v2/core/remotes/docker"
+	"github.com/containerd/containerd/v2/defaults"
+	"github.com/containerd/containerd/v2/pkg/cio"
+	"github.com/containerd/containerd/v2/pkg/namespaces"
+	"github.com/containerd/containerd/v2/pkg/oci"
+	"github.com/containerd/errdefs"
+	"github.com/distribution/reference"
+	"github.com/opencontainers/runtime-spec/specs-go"
+
+	"github.com/remit-exec/remit/runtime"
+	"github.com/remit-exec/remit/runtime/internal/hostdir"
+	"github.com/remit-exec/remit/runtime/internal/registry"
+)
+
+func (d *driver) Create(ctx context.Context, spec runtime.Spec) ([]runtime.Warning, error) {
+	ctx = namespaces.WithNamespace(ctx, d.namespace)
+	var image client.Image
+	var err error
+	if spec.Image != runtime.HostImage {
+		if image, err = d.image(ctx, spec); err != nil {
+			return nil, err
+		}
+	}
+	// Another OCI runtime may bring its own kernel, which the host's sockets do not reach.
+	relay := d.opts.Relay || spec.OCIRuntime != ""
+	plan, err := d.dirs.Prepare(ctx, spec, relay)
+	if err != nil {
+		return nil, err
+	}
+
+	// The engine goes on with a request that was abandoned, and Destroy could then come too early.
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 2*time.Minute)
+	defer cancel()
+	opts, root, err := d.root(ctx, spec, image)
+	if err != nil {
+		return nil, err
+	}
+	c, err := d.engine.NewContainer(ctx, containerName(spec.ID), append(opts,
+		client.WithContainerLabels(map[string]string{hostdir.InstallationLabel: d.opts.Installation, hostdir.SandboxLabel: spec.ID}),
+		withRuntime(spec.OCIRuntime),
+		client.WithNewSpec(root, confine(spec, plan, relay)),
+	)...)
+	if err != nil {
+		return nil, err
+	}
+	task, err := c.NewTask(ctx, cio.NullIO)
+	if err == nil {
+		err = task.Start(ctx)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return plan.Warnings, d.dirs.Settle(spec.ID)
+}
+
+// root gives a container its root file system, and the environment that goes with it.
+func (d *driver) root(ctx context.Context, spec runtime.Spec, image client.Image) ([]client.NewContainerOpts, oci.SpecOpts, error) {
+	if image == nil {
+		path, err := d.dirs.HostRoot(spec.ID)
+		return nil, oci.WithRootFSPath(path), err
+	}
+	config, err := image.Spec(ctx)
+	return []client.NewContainerOpts{client.WithImage(image), client.WithNewSnapshot(containerName(spec.ID), image)}, oci.WithEnv(config.Config.Env), err
+}
+
+// withRuntime takes a shim's name, such as io.containerd.kata.v2, or a program that acts as runc.
+func withRuntime(name string) client.NewContainerOpts {
+	if strings.HasPrefix(name, "io.containerd.") {
+		return client.WithRuntime(name, nil)
+	}
+	return client.WithRuntime("io.containerd.runc.v2", &options.Options{BinaryName: name})
+}
+
+func confine(spec runtime.Spec, plan *hostdir.Plan, relay bool) oci.SpecOpts {
+	mounts := []specs.Mount{}
+	for _, m := range plan.Mounts {
+		flags := []string{"rbind", "rprivate", "nosuid", "nodev"}
+		if m.ReadOnly {
+			flags = append(flags, "ro")
+		}
+		mounts = append(mounts, specs.Mount{Type: "bind", Source: m.Source, Destination: m.Target, Options: flags})
+	}
+	return oci.Compose(
+		oci.WithProcessArgs(hostdir.RunnerArgs(spec, relay)...),
+		oci.WithHostname(hostdir.Hostname),
+		oci.WithUIDGID(uint32(plan.UID), uint32(plan.GID)),
+		oci.WithCapabilities(nil),
+		oci.WithNoNewPrivileges,
+		oci.WithRootFSReadonly(),
+		oci.WithoutRunMount,
+		oci.WithMounts(mounts),
+		seccomp.WithDefaultProfile(), // after the capabilities, on which it depends
+		func(_ context.Context, _ oci.Client, _ *containers.Container, s *specs.Spec) error {
+			s.Process.Rlimits = nil // the default of 1024 descriptors is too few for a build
+			limits, resources := spec.Limits, s.Linux.Resources
+			resources.CPU = &specs.LinuxCPU{Period: new(uint64(hostdir.CPUPeriod)), Quota: new(int64(limits.CPUs * hostdir.CPUPeriod))}
+			resources.Pids = &specs.LinuxPids{Limit: &limits.Pids}
+			resources.Memory = &specs.LinuxMemory{Limit: &limits.MemoryBytes}
+			if countsSwap() {
+				resources.Memory.Swap = &limits.MemoryBytes
+			}
+			return nil
+		},
+	)
+}
+
+// countsSwap reports whether a limit on swap can be set. Version 1 of cgroups may lack it.
+func countsSwap() bool {
+	_, v2 := os.Stat("/sys/fs/cgroup/cgroup.controllers")
+	_, v1 := os.Stat("/sys/fs/cgroup/memory/memory.memsw.limit_in_bytes")
+	return v2 == nil || v1 == nil
+}
+
+// image returns the spec's image, unpacked. It pulls it only if the engine lacks it.
+func (d *driver) image(ctx context.Context, spec runtime.Spec) (client.Image, error) {
+	ref, err := reference.ParseDockerRef(spec.Image)
+	if err != nil {
+		return nil, err
+	}
+	image, err := d.engine.GetImage(ctx, ref.String())
+	if errdefs.IsNotFound(err) {
+		if image, err = d.pull(ctx, spec, ref.String()); err != nil {
+			return nil, registry.PullError(spec.Image, err)
+		}
+	}
+	if err != nil {
+		return nil, err
+	}
+	if unpacked, err := image.IsUnpacked(ctx, defaults.DefaultSnapshotter); err != nil || unpacked {
+		return image, err
+	}
+	return image, image.Unpack(ctx, defaults.DefaultSnapshotter)
+}
+
+func (d *driver) pull(ctx context.Context, spec runtime.Spec, ref string) (client.Image, error) {
+	metered := &http.Client{Transport: registry.NewMeter(spec)}
+	login, err := registry.Login(ctx, spec.Image)
+	if err != nil {
+		return nil, err
+	}
+	registryHost, _, _ := strings.Cut(ref, "/")
+	if registryHost, err = docker.DefaultHost(registryHost); err != nil {
+		return nil, err
+	}
+	authorizer := docker.NewDockerAuthorizer(docker.WithAuthCreds(func(host string) (string, string, error) {
+		switch {
+		case host != registryHost: // a manifest can send the client elsewhere
+			return "", "", nil
+		case login.IdentityToken != "":
+			return "", login.IdentityToken, nil
+		}
+		return login.Username, login.Password, nil
+	}))
+	return d.engine.Pull(ctx, ref, client.WithResolver(docker.NewResolver(docker.ResolverOptions{
+		Hosts: docker.ConfigureDefaultRegistries(docker.WithAuthorizer(authorizer), docker.WithClient(metered), docker.WithPlainHTTP(docker.MatchLocalhost)),
+	})))
+}

@@ -1,0 +1,145 @@
+package docker
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path"
+	goruntime "runtime"
+	"slices"
+	"time"
+
+	"github.com/docker/docker/api/types/container"
+	"github.com/docker/docker/api/types/mount"
+
+	"github.com/remit-exec/remit/internal/layout"
+	"github.com/remit-exec/remit/runtime"
+	"github.com/remit-exec/remit/runtime/internal/hostdir"
+)
+
+func (d *driver) Create(ctx context.Context, spec runtime.Spec) ([]runtime.Warning, error) {
+	image, err := d.image(ctx, spec)
+	if err != nil {
+		return nil, err
+	}
+	// Another OCI runtime may bring its own kernel, which the host's sockets do not reach.
+	relay := d.dirs == nil || d.opts.Relay || spec.OCIRuntime != ""
+	plan, err := d.plan(ctx, spec, relay)
+	if err != nil {
+		return nil, err
+	}
+	if image.Config != nil {
+		for volume := range image.Config.Volumes {
+			if !mounted(plan, path.Clean(volume)) {
+				plan.Warnings = append(plan.Warnings, runtime.Warning{Code: "limit_not_enforced", Message: "the disk limit does not cover the image's volume " + volume})
+			}
+		}
+	}
+
+	// The engine goes on with a request that was abandoned, and Destroy could then come too early.
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 2*time.Minute)
+	defer cancel()
+	created, err := d.engine.ContainerCreate(ctx, &container.Config{
+		Image:       image.ID,
+		Entrypoint:  hostdir.RunnerArgs(spec, relay),
+		User:        fmt.Sprintf("%d:%d", plan.UID, plan.GID),
+		WorkingDir:  "/",
+		Hostname:    hostdir.Hostname,
+		Healthcheck: &container.HealthConfig{Test: []string{"NONE"}},
+		Labels:      map[string]string{hostdir.InstallationLabel: d.opts.Installation, hostdir.SandboxLabel: spec.ID},
+	}, d.hostConfig(spec, plan), nil, nil, containerName(spec.ID))
+	if err != nil {
+		return nil, err
+	}
+	if d.dirs == nil {
+		if err := d.copyIn(ctx, created.ID, plan); err != nil {
+			return nil, fmt.Errorf("copying the runner into the container: %w", err)
+		}
+	}
+	if err := d.engine.ContainerStart(ctx, created.ID, container.StartOptions{}); err != nil || d.dirs == nil {
+		return plan.Warnings, err
+	}
+	return plan.Warnings, d.dirs.Settle(spec.ID)
+}
+
+func (d *driver) plan(ctx context.Context, spec runtime.Spec, relay bool) (*hostdir.Plan, error) {
+	plan := &hostdir.Plan{UID: hostdir.Nobody, GID: hostdir.Nobody, Mounts: spec.Mounts}
+	switch {
+	case d.dirs != nil:
+		var err error
+		if plan, err = d.dirs.Prepare(ctx, spec, relay); err != nil {
+			return nil, err
+		}
+	case len(spec.Mounts) == 0:
+	case d.system.OperatingSystem != "Docker Desktop" && goruntime.GOOS != "darwin":
+		return nil, errors.New("the engine does not share this machine's files, so nothing can be mounted; copy them in with `remit cp`")
+	case os.Geteuid() != 0: // an engine in a VM shares the user's folders
+		plan.UID, plan.GID = os.Geteuid(), os.Getegid()
+	}
+	if d.dirs != nil && d.has("rootless") {
+		plan.UID, plan.GID = 0, 0
+		plan.Warnings = append(plan.Warnings, runtime.Warning{
+			Code: "runs_as_root", Message: "commands see themselves as root, without capabilities, because a rootless engine maps only root to your own user",
+		})
+	}
+	if !d.has("seccomp") {
+		plan.Warnings = append(plan.Warnings, runtime.Warning{Code: "no_seccomp", Message: "the engine applies no seccomp filter"})
+	}
+	return plan, nil
+}
+
+func (d *driver) hostConfig(spec runtime.Spec, plan *hostdir.Plan) *container.HostConfig {
+	config := &container.HostConfig{
+		NetworkMode:    "none",
+		CapDrop:        []string{"ALL"},
+		SecurityOpt:    []string{"no-new-privileges"},
+		ReadonlyRootfs: d.dirs != nil, // else the runner could not be copied in
+		Runtime:        spec.OCIRuntime,
+		Init:           new(false),
+		AutoRemove:     true, // so that nothing is left when a lease runs out
+		LogConfig:      container.LogConfig{Type: "none"},
+		Resources: container.Resources{
+			CPUPeriod:  hostdir.CPUPeriod,
+			CPUQuota:   int64(spec.Limits.CPUs * hostdir.CPUPeriod),
+			Memory:     spec.Limits.MemoryBytes,
+			MemorySwap: spec.Limits.MemoryBytes,
+			PidsLimit:  &spec.Limits.Pids,
+		},
+	}
+	for _, m := range plan.Mounts {
+		config.Mounts = append(config.Mounts, mount.Mount{Type: mount.TypeBind, Source: m.Source, Target: m.Target, ReadOnly: m.ReadOnly})
+	}
+	return config
+}
+
+// copyIn gives a container on another machine what a local one gets by mounts.
+func (d *driver) copyIn(ctx context.Context, id string, plan *hostdir.Plan) error {
+	runner, err := os.ReadFile(d.runner)
+	if err != nil {
+		return err
+	}
+	var a archive
+	a.file(layout.Runner, 0o755, runner)
+	a.symlink(layout.Shim, layout.Runner)
+	for name, content := range hostdir.Accounts(plan.UID, plan.GID) {
+		if name != "/etc/hosts" { // the engine's own is mounted there
+			a.file(name, 0o644, []byte(content))
+		}
+	}
+	for name, mode := range hostdir.Writable() {
+		if !mounted(plan, name) {
+			a.dir(name, mode, plan.UID, plan.GID)
+		}
+	}
+	content, err := a.bytes()
+	if err != nil {
+		return err
+	}
+	return d.engine.CopyToContainer(ctx, id, "/", bytes.NewReader(content), container.CopyToContainerOptions{})
+}
+
+func mounted(plan *hostdir.Plan, target string) bool {
+	return slices.ContainsFunc(plan.Mounts, func(m runtime.Mount) bool { return m.Target == target })
+}

@@ -1,0 +1,101 @@
+package hostdir
+
+import (
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	"github.com/remit-exec/remit/internal/layout"
+	"github.com/remit-exec/remit/runtime"
+)
+
+const (
+	// Nobody is the user and group of a sandbox that root starts. By convention no person has it.
+	Nobody = 65532
+	// Hostname is every sandbox's.
+	Hostname = "sandbox"
+	// CPUPeriod is the time, in microseconds, over which a CPU quota applies.
+	CPUPeriod = 100_000
+
+	// InstallationLabel and SandboxLabel mark an engine's containers.
+	InstallationLabel = "remit.installation"
+	SandboxLabel      = "remit.sandbox"
+)
+
+// RunnerArgs returns the command line of a sandbox's first process.
+func RunnerArgs(spec runtime.Spec, relay bool) []string {
+	args := []string{layout.Runner, "sandbox", "--broker-key", spec.BrokerKey, "--lease", spec.Lease.String()}
+	if relay {
+		args = append(args, "--relay")
+	}
+	return args
+}
+
+// RelayArgs returns the command line that joins its streams to a sandbox's runner.
+func RelayArgs() []string { return []string{layout.Runner, "relay"} }
+
+// Writable returns the places that a sandbox's user can write to, with their modes.
+func Writable() map[string]fs.FileMode {
+	return map[string]fs.FileMode{layout.WorkDir: 0o755, layout.Home: 0o700, layout.Temp: 0o777 | fs.ModeSticky}
+}
+
+// Accounts returns, by path, the files that name a sandbox's user and host. They replace the
+// image's, whose other users nobody in a sandbox can become.
+func Accounts(uid, gid int) map[string]string {
+	return map[string]string{
+		"/etc/passwd": fmt.Sprintf("%s:x:%d:%d::%s:/bin/sh\nroot:x:0:0::/root:/bin/sh\nnobody:x:65534:65534::/:/bin/false\n", layout.User, uid, gid, layout.Home),
+		"/etc/group":  fmt.Sprintf("%s:x:%d:\nroot:x:0:\ntty:x:5:\nnogroup:x:65534:\n", layout.User, gid),
+		"/etc/hosts":  "127.0.0.1 localhost " + Hostname + "\n::1 localhost\n",
+	}
+}
+
+// harmless lists what programs need from /etc, and what says nothing about the machine or its users.
+var harmless = []string{
+	"alternatives", "fonts", "ld.so.cache", "ld.so.conf", "ld.so.conf.d", "mime.types", "os-release",
+	"protocols", "services", "terminfo", "ssl/certs", "ssl/cert.pem", "ssl/openssl.cnf",
+	"pki/ca-trust/extracted", "pki/tls/certs", "ca-certificates/extracted", "crypto-policies",
+	"python3*", "java-*-openjdk",
+}
+
+// HostImage returns what the host image is made of: symlinks, by path, and read-only mounts.
+func HostImage() (links map[string]string, mounts []runtime.Mount) {
+	links = map[string]string{"/var/tmp": layout.Temp}
+	add := func(path string) {
+		if source, err := filepath.EvalSymlinks(path); err == nil {
+			mounts = append(mounts, runtime.Mount{Source: source, Target: path, ReadOnly: true})
+		}
+	}
+	add("/usr")
+	for _, path := range []string{"/bin", "/sbin", "/lib", "/lib32", "/lib64"} {
+		if target, err := os.Readlink(path); err == nil {
+			links[path] = target
+		} else {
+			add(path)
+		}
+	}
+	for _, pattern := range harmless {
+		paths, _ := filepath.Glob("/etc/" + pattern)
+		for _, path := range paths {
+			add(path)
+		}
+	}
+	return links, mounts
+}
+
+// HostRoot makes the host image's root, without its mounts, in a sandbox's folder.
+func (d *Dirs) HostRoot(id string) (string, error) {
+	root := d.Path(id, "root")
+	links, _ := HostImage()
+	for _, dir := range []string{"", "etc", "home", "var"} {
+		if err := makeDir(filepath.Join(root, dir), 0o755); err != nil {
+			return "", err
+		}
+	}
+	for path, target := range links {
+		if err := os.Symlink(target, filepath.Join(root, path)); err != nil {
+			return "", err
+		}
+	}
+	return root, nil
+}

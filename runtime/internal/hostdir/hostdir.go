@@ -1,0 +1,240 @@
+// Package hostdir keeps, for each sandbox on this machine, a folder with everything that an engine
+// mounts into it: the runner, the link's socket, the user's entry and the writable places.
+package hostdir
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net"
+	"os"
+	"path/filepath"
+	"regexp"
+	goruntime "runtime"
+	"slices"
+	"strings"
+	"sync"
+	"syscall"
+
+	"github.com/remit-exec/remit/internal/layout"
+	"github.com/remit-exec/remit/internal/tree"
+	"github.com/remit-exec/remit/runtime"
+)
+
+// Dirs holds the folders of one installation's sandboxes.
+type Dirs struct {
+	root     string
+	runner   string
+	canMount bool
+
+	mu        sync.Mutex
+	listeners map[string]*net.UnixListener
+}
+
+// Open returns the folders under the options' state folder. engineSeesMounts says whether what this
+// process mounts is visible to the engine.
+func Open(opts runtime.Options, engineSeesMounts bool) (*Dirs, error) {
+	if opts.Installation == "" || opts.StateDir == "" || opts.Runner == nil {
+		return nil, errors.New("runtime: Installation, StateDir and Runner are required")
+	}
+	root, err := filepath.Abs(filepath.Join(opts.StateDir, "sandboxes"))
+	if err != nil {
+		return nil, err
+	}
+	runner, err := opts.Runner(goruntime.GOARCH)
+	if err != nil {
+		return nil, err
+	}
+	d := &Dirs{root: root, runner: runner, canMount: engineSeesMounts && Privileged(), listeners: map[string]*net.UnixListener{}}
+	return d, os.MkdirAll(root, 0o700)
+}
+
+// Unenforced says so if the disk limit cannot be enforced.
+func (d *Dirs) Unenforced() []runtime.Unenforced {
+	if reason := d.whyNoDisk(); reason != "" {
+		return []runtime.Unenforced{{Limit: runtime.LimitDisk, Reason: reason}}
+	}
+	return nil
+}
+
+var validID = regexp.MustCompile(`^\w{1,64}$`)
+
+// Path returns the path of name in a sandbox's folder.
+func (d *Dirs) Path(id, name string) string { return filepath.Join(d.root, id, name) }
+
+// Plan is what an engine needs to start a sandbox.
+type Plan struct {
+	UID, GID int
+	// Mounts are in the order to apply them in.
+	Mounts   []runtime.Mount
+	Warnings []runtime.Warning
+}
+
+// Prepare makes a sandbox's folder. Once the engine has started the sandbox, call [Dirs.Settle].
+func (d *Dirs) Prepare(ctx context.Context, spec runtime.Spec, relay bool) (*Plan, error) {
+	if !validID.MatchString(spec.ID) {
+		return nil, fmt.Errorf("%q is not a sandbox id", spec.ID)
+	}
+	if err := os.Mkdir(d.Path(spec.ID, ""), 0o700); err != nil {
+		return nil, err
+	}
+	plan := &Plan{UID: os.Geteuid(), GID: os.Getegid()}
+	if plan.UID == 0 {
+		plan.UID, plan.GID = Nobody, Nobody
+	}
+	own, err := d.ownMounts(spec, plan)
+	if err != nil {
+		return nil, err
+	}
+	if err := d.addWritable(ctx, spec, plan); err != nil {
+		return nil, err
+	}
+	if err := d.addRemit(spec.ID, plan); err != nil {
+		return nil, err
+	}
+	if spec.Image == runtime.HostImage {
+		_, mounts := HostImage()
+		plan.Mounts = append(plan.Mounts, mounts...)
+	}
+	for _, mount := range own {
+		plan.Mounts = slices.DeleteFunc(plan.Mounts, func(m runtime.Mount) bool { return m.Target == mount.Target })
+		plan.Mounts = append(plan.Mounts, mount)
+	}
+	slices.SortStableFunc(plan.Mounts, func(a, b runtime.Mount) int {
+		return strings.Count(a.Target, "/") - strings.Count(b.Target, "/")
+	})
+	if relay {
+		return plan, nil
+	}
+	// Listening first spares the runner a failed dial and a pause.
+	_, err = d.listen(spec.ID)
+	return plan, err
+}
+
+// ownMounts returns the spec's mounts, such that the sandbox's user acts on them as their owner.
+func (d *Dirs) ownMounts(spec runtime.Spec, plan *Plan) ([]runtime.Mount, error) {
+	mounts := slices.Clone(spec.Mounts)
+	for i, mount := range spec.Mounts {
+		info, err := os.Stat(mount.Source)
+		if err != nil {
+			return nil, fmt.Errorf("cannot mount %s: %w", mount.Source, errors.Unwrap(err))
+		}
+		owner, ok := info.Sys().(*syscall.Stat_t)
+		if !ok || os.Geteuid() != 0 {
+			continue // the sandbox runs as the caller
+		}
+		mounts[i].Source, err = d.mapOwner(spec.ID, i, mount.Source, info.IsDir(), int(owner.Uid), int(owner.Gid))
+		if err == nil {
+			continue
+		}
+		plan.UID, plan.GID = int(owner.Uid), int(owner.Gid)
+		if plan.UID == 0 {
+			plan.Warnings = append(plan.Warnings, runtime.Warning{
+				Code:    "runs_as_root",
+				Message: fmt.Sprintf("commands run as root, without capabilities, because root's %s cannot be mapped to another user (%v)", mount.Source, err),
+			})
+		}
+		return spec.Mounts, nil
+	}
+	return mounts, nil
+}
+
+func (d *Dirs) addWritable(ctx context.Context, spec runtime.Spec, plan *Plan) error {
+	base := d.Path(spec.ID, "files")
+	if d.whyNoDisk() == "" {
+		var err error
+		if base, err = d.mountDisk(ctx, spec.ID, spec.Limits.DiskBytes); err != nil {
+			return fmt.Errorf("making the sandbox's disk: %w", err)
+		}
+	}
+	for target, mode := range Writable() {
+		source := filepath.Join(base, filepath.Base(target))
+		if err := makeDir(source, mode); err != nil {
+			return err
+		}
+		if err := os.Chown(source, plan.UID, plan.GID); err != nil {
+			return err
+		}
+		plan.Mounts = append(plan.Mounts, runtime.Mount{Source: source, Target: target})
+	}
+	return nil
+}
+
+func (d *Dirs) addRemit(id string, plan *Plan) error {
+	inside := func(target string) string { return d.Path(id, target) }
+	for _, dir := range []string{layout.Dir, layout.Bin, filepath.Dir(layout.Shim), "/etc"} {
+		if err := makeDir(inside(dir), 0o755); err != nil {
+			return err
+		}
+	}
+	if err := os.Symlink(layout.Runner, inside(layout.Shim)); err != nil {
+		return err
+	}
+	plan.Mounts = append(plan.Mounts, runtime.Mount{Source: inside(layout.Dir), Target: layout.Dir, ReadOnly: true})
+	for target, content := range Accounts(plan.UID, plan.GID) {
+		if err := writeFile(inside(target), []byte(content), 0o644); err != nil {
+			return err
+		}
+		plan.Mounts = append(plan.Mounts, runtime.Mount{Source: inside(target), Target: target, ReadOnly: true})
+	}
+
+	if info, err := os.Stat(d.runner); err == nil && info.Mode()&0o005 == 0o005 {
+		plan.Mounts = append(plan.Mounts, runtime.Mount{Source: d.runner, Target: layout.Runner, ReadOnly: true})
+		return writeFile(inside(layout.Runner), nil, 0o755)
+	}
+	// The sandbox's user may not run the installed file, so it gets a copy.
+	program, err := os.ReadFile(d.runner)
+	if err != nil {
+		return err
+	}
+	return writeFile(inside(layout.Runner), program, 0o755)
+}
+
+// makeDir and writeFile give exactly the mode asked for, whatever the umask.
+func makeDir(path string, mode fs.FileMode) error {
+	if err := os.MkdirAll(path, 0o755); err != nil {
+		return err
+	}
+	return os.Chmod(path, mode)
+}
+
+func writeFile(path string, content []byte, mode fs.FileMode) error {
+	if err := os.WriteFile(path, content, mode); err != nil {
+		return err
+	}
+	return os.Chmod(path, mode)
+}
+
+// List returns the ids that have a folder, merged with others.
+func (d *Dirs) List(others []string) ([]string, error) {
+	entries, err := os.ReadDir(d.root)
+	for _, entry := range entries {
+		others = append(others, entry.Name())
+	}
+	slices.Sort(others)
+	return slices.Compact(others), err
+}
+
+// Remove removes a sandbox's folder, if there is one.
+func (d *Dirs) Remove(id string) error {
+	if !validID.MatchString(id) {
+		return fmt.Errorf("%q is not a sandbox id", id)
+	}
+	d.stopListening(id)
+	// Removal must not begin while someone's own files are still mounted in there.
+	if err := d.Settle(id); err != nil {
+		return err
+	}
+	return tree.Remove(d.Path(id, ""))
+}
+
+// Close stops listening for runners.
+func (d *Dirs) Close() {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	for _, listener := range d.listeners {
+		_ = listener.Close()
+	}
+	clear(d.listeners)
+}

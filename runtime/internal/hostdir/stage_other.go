@@ -1,0 +1,27 @@
+//go:build !linux
+
+package hostdir
+
+import (
+	"context"
+	"errors"
+)
+
+// Privileged reports whether this process may mount.
+func Privileged() bool { return false }
+
+// SeesMounts reports whether the server at a Unix socket shares this process's mount namespace.
+func SeesMounts(context.Context, string) bool { return false }
+
+// Settle has nothing to do where nothing is mounted.
+func (*Dirs) Settle(string) error { return nil }
+
+func (*Dirs) whyNoDisk() string { return "a sandbox gets a disk of its own only on Linux" }
+
+func (*Dirs) mountDisk(context.Context, string, int64) (string, error) {
+	return "", errors.ErrUnsupported
+}
+
+func (*Dirs) mapOwner(string, int, string, bool, int, int) (string, error) {
+	return "", errors.ErrUnsupported
+}

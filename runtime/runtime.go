@@ -1,0 +1,126 @@
+// Package runtime says what a broker needs from whatever runs its sandboxes.
+//
+// A sandbox is a container whose first process is remit-runner. It is born blank: it knows its
+// image, limits and mounts, and learns everything else over the link. A [Driver] creates it, yields
+// byte streams to its runner, and destroys it. It never runs a command.
+//
+// A sandbox outlives the process that created it, and a new driver with the same [Options] finds it
+// again. One that has had no broker for its lease stops by itself.
+//
+// Every driver gives a sandbox no network interface but loopback, a user other than root, no
+// capabilities, no new privileges and a seccomp filter. What it cannot give, it says: in
+// [Info.Unenforced] or in a [Warning]. Package runtimetest checks all this.
+package runtime
+
+import (
+	"context"
+	"errors"
+	"net"
+	"time"
+)
+
+// HostImage names the image made of the machine's own /usr, which needs no download.
+const HostImage = "host"
+
+// ErrGone says that a sandbox has stopped or does not exist. It never comes back.
+var ErrGone = errors.New("the sandbox has stopped")
+
+// Driver creates and destroys the sandboxes of one installation. It is safe for concurrent use.
+type Driver interface {
+	// Info describes the runtime.
+	Info() Info
+
+	// Create starts a sandbox. If it fails, the caller must still call Destroy.
+	Create(ctx context.Context, spec Spec) ([]Warning, error)
+
+	// Connect waits for a byte stream to the sandbox's runner. It returns ErrGone only if it is sure:
+	// after any other error the sandbox may still be running.
+	Connect(ctx context.Context, id string) (net.Conn, error)
+
+	// List returns the ids of all of the installation's sandboxes of which anything is left.
+	List(ctx context.Context) ([]string, error)
+
+	// Destroy ends a sandbox's processes and removes all that is left of it. Destroying one that
+	// does not exist is no error.
+	Destroy(ctx context.Context, id string) error
+
+	// Close releases the driver, and leaves the sandboxes running.
+	Close() error
+}
+
+// Options are what every driver is opened with.
+type Options struct {
+	// Installation marks the sandboxes that the driver may touch.
+	Installation string
+	// StateDir is a folder of this installation's own.
+	StateDir string
+	// Runner returns the path of a static Linux runner for a GOARCH.
+	Runner func(arch string) (string, error)
+	// Address is the engine's. If it is empty the engine's usual settings apply.
+	Address string
+	// Relay reaches runners through the engine even where a socket would do.
+	Relay bool
+}
+
+// Info describes a runtime.
+type Info struct {
+	Name         string
+	Version      string
+	DefaultImage string
+	Unenforced   []Unenforced
+}
+
+// Limit names one of the [Limits].
+type Limit string
+
+// The limits.
+const (
+	LimitCPUs   Limit = "cpus"
+	LimitMemory Limit = "memory"
+	LimitPids   Limit = "pids"
+	LimitDisk   Limit = "disk"
+)
+
+// Unenforced is a limit that a runtime cannot enforce here.
+type Unenforced struct {
+	Limit  Limit
+	Reason string
+}
+
+// Warning is a protection that one sandbox lacks.
+type Warning struct {
+	Code    string
+	Message string
+}
+
+// Spec describes a sandbox.
+type Spec struct {
+	// ID is made of letters, digits and underscores.
+	ID     string
+	Image  string
+	Limits Limits
+	Mounts []Mount
+	// OCIRuntime, such as runsc, replaces the engine's default.
+	OCIRuntime string
+	// BrokerKey is the fingerprint of the only host key that the runner accepts.
+	BrokerKey string
+	Lease     time.Duration
+	// Progress, if set, is told what a slow start is doing.
+	Progress func(string)
+}
+
+// Limits bound a sandbox. Every one must be set.
+type Limits struct {
+	CPUs        float64
+	MemoryBytes int64
+	Pids        int64
+	DiskBytes   int64
+}
+
+// Mount shows a path of the host in a sandbox. What is written there belongs to the broker's user,
+// or, if that is root, to the owner of Source.
+type Mount struct {
+	Source   string
+	Target   string
+	ReadOnly bool
+}
