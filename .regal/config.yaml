@@ -1,0 +1,12 @@
+project:
+  roots: [rego]
+rules:
+  # The tests share helpers that ask for a decision.
+  performance:
+    with-outside-test-context:
+      ignore:
+        files: ["*_test.rego"]
+  style:
+    external-reference:
+      ignore:
+        files: ["*_test.rego"]

@@ -1,0 +1,195 @@
+// Package audit keeps the log of every decision and every exec.
+//
+// Records form a chain for each org and writer, so writers never wait for each other. A record's
+// hash covers its header, the hash before it, and a digest of its payload rather than the payload
+// itself. Now and then the writer signs a chain's head, with a key that is not in the database.
+package audit
+
+import (
+	"context"
+	"crypto/ed25519"
+	"crypto/sha256"
+	"encoding/hex"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"log/slog"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/remit-exec/remit/client"
+	"github.com/remit-exec/remit/internal/ids"
+	"github.com/remit-exec/remit/internal/scope"
+	"github.com/remit-exec/remit/internal/store"
+)
+
+// Broker is the principal of what the broker does by itself.
+const Broker = "broker"
+
+// Log appends to one writer's chains.
+type Log struct {
+	records *store.Store
+	state   *store.Store
+	key     ed25519.PrivateKey
+	writer  string
+	logger  *slog.Logger
+}
+
+// New returns a log kept in records, about changes to state. If the two are one store, a change and
+// its records are one transaction; otherwise the records are written first.
+func New(records, state *store.Store, key ed25519.PrivateKey, logger *slog.Logger) *Log {
+	return &Log{records: records, state: state, key: key, writer: hex.EncodeToString(key[ed25519.SeedSize:]), logger: logger}
+}
+
+// Entry is the header of a record.
+type Entry struct {
+	Kind      string
+	Principal string
+	Scope     scope.Scope
+	SessionID string
+	// Verdict is set for a decision.
+	Verdict client.Verdict
+	// Summary says in one line what happened.
+	Summary string
+}
+
+// Batch gathers one request's records, so that they cost one commit together with its change.
+type Batch struct {
+	log       *Log
+	decisions []client.AuditRecord
+	events    []client.AuditRecord
+	err       error
+}
+
+// Begin starts a batch. The caller must Close it.
+func (l *Log) Begin() *Batch { return &Batch{log: l} }
+
+// Add adds a record, and returns its id. A decision is written whatever happens; any other record
+// only if the batch's next Commit succeeds.
+func Add[T any](b *Batch, e Entry, details T) string {
+	payload, err := json.Marshal(struct {
+		Summary string `json:"summary"`
+		Details T      `json:"details,omitzero"`
+	}{e.Summary, details})
+	b.err = errors.Join(b.err, err)
+	record := client.AuditRecord{
+		Org: e.Scope.Org(), Writer: b.log.writer, Time: store.Now(), Kind: e.Kind, Principal: e.Principal,
+		Scope: string(e.Scope), SessionID: e.SessionID, Verdict: e.Verdict, Payload: payload, Digest: digest(payload),
+	}
+	if e.Verdict != "" {
+		record.ID = ids.New(ids.Decision)
+		b.decisions = append(b.decisions, record)
+	} else {
+		record.ID = ids.New(ids.Event)
+		b.events = append(b.events, record)
+	}
+	return record.ID
+}
+
+// Note adds a record with no details.
+func (b *Batch) Note(e Entry) { Add(b, e, struct{}{}) }
+
+// Commit writes the records so far together with change, which may be nil.
+func (b *Batch) Commit(ctx context.Context, change func(store.Tx) error) error {
+	records := slices.Concat(b.decisions, b.events)
+	b.events = nil
+	if b.err != nil {
+		return b.err
+	}
+	together := change != nil && b.log.state == b.log.records
+	if together || len(records) > 0 {
+		err := b.log.records.Write(ctx, func(tx store.Tx) error {
+			if together {
+				if err := change(tx); err != nil {
+					return err
+				}
+			}
+			return b.log.append(ctx, tx, records)
+		})
+		if err != nil {
+			return err
+		}
+		b.decisions = nil
+	}
+	if together || change == nil {
+		return nil
+	}
+	return b.log.state.Write(ctx, change)
+}
+
+// Close writes the decisions that no Commit did, as those of a refused request.
+func (b *Batch) Close(ctx context.Context) {
+	b.events = nil
+	if err := b.Commit(ctx, nil); err != nil {
+		b.log.logger.ErrorContext(ctx, "cannot audit the decisions of a failed request", "error", err)
+	}
+}
+
+// append reads each head in the transaction, as other processes may share the writer's key.
+func (l *Log) append(ctx context.Context, tx store.Tx, records []client.AuditRecord) error {
+	heads := map[string]store.AuditHead{}
+	for _, r := range records {
+		head, known := heads[r.Org]
+		if !known {
+			var err error
+			if head, err = tx.AuditHead(ctx, r.Org, l.writer); err != nil && !errors.Is(err, store.ErrNotFound) {
+				return err
+			}
+		}
+		r.Seq, r.Prev = head.Seq+1, head.Hash
+		r.Hash = hash(r)
+		if err := tx.InsertAuditRecord(ctx, r); err != nil {
+			return err
+		}
+		heads[r.Org] = store.AuditHead{Org: r.Org, Writer: r.Writer, Seq: r.Seq, Hash: r.Hash}
+	}
+	for _, head := range heads {
+		if err := tx.PutAuditHead(ctx, head); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Checkpoint signs the head of each chain that has grown.
+func (l *Log) Checkpoint(ctx context.Context) error {
+	heads, err := l.records.UnsignedAuditHeads(ctx, l.writer)
+	if err != nil || len(heads) == 0 {
+		return err
+	}
+	return l.sign(ctx, heads)
+}
+
+func (l *Log) sign(ctx context.Context, heads []store.AuditHead) error {
+	return l.records.Write(ctx, func(tx store.Tx) error {
+		for _, head := range heads {
+			c := client.AuditCheckpoint{Org: head.Org, Writer: head.Writer, Seq: head.Seq, Hash: head.Hash}
+			c.Signature = hex.EncodeToString(ed25519.Sign(l.key, signed(c)))
+			if err := tx.InsertAuditCheckpoint(ctx, c); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+}
+
+func digest(data []byte) string { return fmt.Sprintf("%x", sha256.Sum256(data)) }
+
+// join gives each field its length, so that no two lists of fields look alike.
+func join(fields ...string) []byte {
+	var out []byte
+	for _, field := range fields {
+		out = fmt.Appendf(out, "%d:%s,", len(field), field)
+	}
+	return out
+}
+
+func hash(r client.AuditRecord) string {
+	return digest(join("remit-audit-1", r.Prev, r.ID, r.Org, r.Writer, strconv.FormatInt(r.Seq, 10), r.Time.UTC().Format(time.RFC3339Nano),
+		r.Kind, r.Principal, r.Scope, r.SessionID, string(r.Verdict), r.Digest))
+}
+
+func signed(c client.AuditCheckpoint) []byte {
+	return join("remit-checkpoint-1", c.Org, c.Writer, strconv.FormatInt(c.Seq, 10), c.Hash)
+}

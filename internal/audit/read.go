@@ -1,0 +1,80 @@
+package audit
+
+import (
+	"context"
+	"slices"
+	"strconv"
+
+	"github.com/remit-exec/remit/client"
+	"github.com/remit-exec/remit/internal/fault"
+	"github.com/remit-exec/remit/internal/scope"
+	"github.com/remit-exec/remit/internal/store"
+)
+
+const walkPage = 500
+
+// List returns one page of the records within a scope that match q.
+func (l *Log) List(ctx context.Context, in scope.Scope, q client.AuditQuery) (*client.AuditPage, error) {
+	before, err := strconv.ParseInt(q.Cursor, 10, 64)
+	if q.Cursor != "" && err != nil {
+		return nil, fault.Invalid("%q is not a cursor", q.Cursor)
+	}
+	rows, err := l.records.AuditRecords(ctx, in, q, before)
+	page := &client.AuditPage{Records: make([]client.AuditRecord, len(rows))}
+	for i, row := range rows {
+		page.Records[i] = row.AuditRecord
+		if i == q.Limit-1 {
+			page.Next = strconv.FormatInt(row.Position, 10)
+		}
+	}
+	return page, err
+}
+
+// Export signs the chains of an org, or of all, and passes them to each in order.
+func (l *Log) Export(ctx context.Context, org string, each func(client.AuditLine) error) error {
+	// Signing the very heads that are exported leaves no record of the export unsigned.
+	chains, err := l.records.AuditChains(ctx, org)
+	if err == nil {
+		err = l.sign(ctx, slices.DeleteFunc(slices.Clone(chains), func(c store.AuditHead) bool { return c.Writer != l.writer || c.Hash == "" }))
+	}
+	for i := 0; i < len(chains) && err == nil; i++ {
+		err = l.walk(ctx, chains[i], each)
+	}
+	return err
+}
+
+// walk yields a chain's records, each followed by its checkpoint if it has one.
+func (l *Log) walk(ctx context.Context, chain store.AuditHead, each func(client.AuditLine) error) error {
+	for after := int64(0); after < chain.Seq && ctx.Err() == nil; {
+		records, err := l.records.AuditChain(ctx, chain, after, walkPage)
+		if err != nil {
+			return err
+		}
+		upTo := chain.Seq
+		if len(records) == walkPage {
+			upTo = records[walkPage-1].Seq
+		}
+		checkpoints, err := l.records.AuditCheckpoints(ctx, chain, after, upTo)
+		for err == nil && len(records)+len(checkpoints) > 0 {
+			if len(checkpoints) == 0 || (len(records) > 0 && records[0].Seq <= checkpoints[0].Seq) {
+				err, records = each(client.AuditLine{Record: &records[0].AuditRecord}), records[1:]
+			} else {
+				err, checkpoints = each(client.AuditLine{Checkpoint: &checkpoints[0].AuditCheckpoint}), checkpoints[1:]
+			}
+		}
+		if err != nil {
+			return err
+		}
+		after = upTo
+	}
+	return ctx.Err()
+}
+
+// Verify checks the chains of an org, or of all. See [NewVerifier] for expect.
+func (l *Log) Verify(ctx context.Context, org, expect string) (*client.AuditReport, error) {
+	v := NewVerifier(expect)
+	if err := l.Export(ctx, org, func(line client.AuditLine) error { v.Add(line); return nil }); err != nil {
+		return nil, err
+	}
+	return v.Report(), nil
+}

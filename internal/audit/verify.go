@@ -1,0 +1,133 @@
+package audit
+
+import (
+	"bufio"
+	"bytes"
+	"crypto/ed25519"
+	"encoding/hex"
+	"encoding/json"
+	"fmt"
+	"io"
+
+	"github.com/remit-exec/remit/client"
+)
+
+const (
+	maxFaults = 20
+	maxLine   = 16 << 20
+)
+
+// Verifier checks the lines of an export, one at a time.
+type Verifier struct {
+	expect string
+	chains map[[2]string]*client.AuditChain
+	order  []*client.AuditChain
+	faults []string
+}
+
+// NewVerifier returns a verifier. If expect is not empty, some record must have it as its hash: a
+// head kept elsewhere is the only way to notice that a chain's whole end was cut off.
+func NewVerifier(expect string) *Verifier {
+	return &Verifier{expect: expect, chains: map[[2]string]*client.AuditChain{}}
+}
+
+func (v *Verifier) fault(format string, args ...any) {
+	if len(v.faults) < maxFaults {
+		v.faults = append(v.faults, fmt.Sprintf(format, args...))
+	}
+}
+
+func (v *Verifier) chain(org, writer string) *client.AuditChain {
+	key := [2]string{org, writer}
+	if v.chains[key] == nil {
+		v.chains[key] = &client.AuditChain{Org: org, Writer: writer}
+		v.order = append(v.order, v.chains[key])
+	}
+	return v.chains[key]
+}
+
+// Add checks one line.
+func (v *Verifier) Add(line client.AuditLine) {
+	if line.Record != nil {
+		v.addRecord(*line.Record)
+	}
+	if line.Checkpoint != nil {
+		v.addCheckpoint(*line.Checkpoint)
+	}
+}
+
+func (v *Verifier) addRecord(r client.AuditRecord) {
+	chain := v.chain(r.Org, r.Writer)
+	switch {
+	case r.Seq != chain.Records+1:
+		v.fault("org %q: record %d follows record %d", r.Org, r.Seq, chain.Records)
+	case r.Prev != chain.Head:
+		v.fault("org %q: record %d (%s) does not follow from the record before it", r.Org, r.Seq, r.ID)
+	case r.Hash != hash(r) || r.Digest != digest(r.Payload):
+		v.fault("org %q: record %d (%s) was changed", r.Org, r.Seq, r.ID)
+	}
+	chain.Records, chain.Head = r.Seq, r.Hash
+	if r.Hash == v.expect {
+		v.expect = ""
+	}
+}
+
+func (v *Verifier) addCheckpoint(c client.AuditCheckpoint) {
+	chain := v.chain(c.Org, c.Writer)
+	key, _ := hex.DecodeString(c.Writer)
+	signature, _ := hex.DecodeString(c.Signature)
+	switch {
+	case len(key) != ed25519.PublicKeySize || !ed25519.Verify(key, signed(c), signature):
+		v.fault("org %q: the checkpoint at record %d has a false signature", c.Org, c.Seq)
+	case c.Seq != chain.Records:
+		v.fault("org %q: record %d was signed, and is missing", c.Org, c.Seq)
+	case c.Hash != chain.Head:
+		v.fault("org %q: the chain up to record %d is not the one that was signed", c.Org, c.Seq)
+	default:
+		chain.Signed = c.Seq
+	}
+}
+
+// Report returns what was found.
+func (v *Verifier) Report() *client.AuditReport {
+	report := &client.AuditReport{Chains: []client.AuditChain{}, Faults: v.faults}
+	for _, chain := range v.order {
+		report.Chains = append(report.Chains, *chain)
+	}
+	if v.expect != "" {
+		report.Faults = append(report.Faults, "no record has the expected hash "+v.expect)
+	}
+	report.OK = len(report.Faults) == 0
+	return report
+}
+
+// VerifyExport checks an export. See [NewVerifier] for expect.
+func VerifyExport(r io.Reader, expect string) (*client.AuditReport, error) {
+	v := NewVerifier(expect)
+	lines := bufio.NewScanner(r)
+	lines.Buffer(nil, maxLine)
+	for n := 1; lines.Scan(); n++ {
+		text := bytes.TrimSpace(bytes.TrimPrefix(lines.Bytes(), []byte("\ufeff")))
+		if len(text) == 0 {
+			continue
+		}
+		var line client.AuditLine
+		if err := json.Unmarshal(text, &line); err != nil || (line.Record == nil && line.Checkpoint == nil) {
+			return nil, fmt.Errorf("line %d is neither a record nor a checkpoint; give the file as `remit audit export` wrote it", n)
+		}
+		v.Add(line)
+	}
+	if err := lines.Err(); err != nil {
+		return nil, err
+	}
+	if len(v.order) == 0 {
+		v.fault("the export holds no records")
+	}
+	// An export signs each chain as far as it goes, so anything past a signature was cut or added.
+	for _, chain := range v.order {
+		if chain.Signed != chain.Records && len(v.faults) == 0 {
+			v.fault("org %q: the records after %d are not signed", chain.Org, chain.Signed)
+		}
+	}
+	return v.Report(), nil
+}

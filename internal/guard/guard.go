@@ -1,0 +1,130 @@
+// Package guard stands between the services and policy. It establishes who a caller is, asks for
+// each decision, records it, and turns a denial into a problem.
+package guard
+
+import (
+	"context"
+	"fmt"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/remit-exec/remit/client"
+	"github.com/remit-exec/remit/internal/audit"
+	"github.com/remit-exec/remit/internal/fault"
+	"github.com/remit-exec/remit/internal/scope"
+	"github.com/remit-exec/remit/internal/store"
+	"github.com/remit-exec/remit/policies"
+)
+
+// Guard asks policy on behalf of the services.
+type Guard struct {
+	engine *policies.Engine
+	store  *store.Store
+	audit  *audit.Log
+
+	mu      sync.Mutex
+	watches map[*watch]struct{}
+}
+
+// New returns a guard.
+func New(engine *policies.Engine, state *store.Store, log *audit.Log) *Guard {
+	return &Guard{engine: engine, store: state, audit: log, watches: map[*watch]struct{}{}}
+}
+
+// Request is something that a caller wants to do.
+type Request struct {
+	Action    policies.Action
+	Scope     scope.Scope
+	SessionID string
+	Side      client.Side
+	Resource  *policies.Resource
+	// Target names what it acts on, for the audit log only.
+	Target string
+}
+
+type decisionDetails[T any] struct {
+	policies.Evaluation
+	Result T `json:"result"`
+}
+
+// Check decides a request, and adds the decision to b.
+func (g *Guard) Check(ctx context.Context, b *audit.Batch, p Principal, r Request) error {
+	if r.Scope != "" && !p.Reaches(r.Scope) {
+		return UnknownOrg(r.Scope.Org())
+	}
+	decision, how := g.engine.Access(ctx, policies.AccessInput{
+		Time: minute(), Principal: p.Facts(), Action: r.Action, Scope: ScopeFacts(r.Scope), Side: string(r.Side), Resource: r.Resource,
+	})
+	entry := audit.Entry{
+		Kind: "decision.access", Principal: p.String(), Scope: r.Scope, SessionID: r.SessionID,
+		Summary: strings.TrimSpace(string(r.Action) + " " + r.Target),
+	}
+	if r.Scope == "" {
+		entry.Scope = scope.Scope(p.Org)
+	}
+	if problem := record(b, entry, decision, decisionDetails[policies.Decision]{how, decision}); problem != nil {
+		return problem
+	}
+	if r.Scope == "" && p.Kind != client.PrincipalAdministrator && r.Action != policies.StatusRead {
+		// What concerns the whole broker concerns other orgs.
+		return fault.New(client.CodeForbidden, "only the service administrator may %s for the whole broker", r.Action)
+	}
+	return nil
+}
+
+// Authorize decides a request, and returns once the decision is in the audit log.
+func (g *Guard) Authorize(ctx context.Context, p Principal, r Request) error {
+	b := g.audit.Begin()
+	defer b.Close(ctx)
+	if err := g.Check(ctx, b, p, r); err != nil {
+		return err
+	}
+	return b.Commit(ctx, nil)
+}
+
+// Place decides a placement, and adds the decision to b. by names the caller in the record.
+func (g *Guard) Place(ctx context.Context, b *audit.Batch, by, sessionID string, input policies.PlacementInput) (policies.Placement, *client.Problem) {
+	input.Time = minute()
+	placement, how := g.engine.Placement(ctx, input)
+	entry := audit.Entry{
+		Kind: "decision.placement", Principal: by, Scope: scope.Scope(input.Scope.Name), SessionID: sessionID,
+		Summary: fmt.Sprintf("%s with profile %s", input.Phase, input.Profile.Name),
+	}
+	if placement.Allow && input.Phase == policies.PhaseOpen {
+		entry.Summary += fmt.Sprintf(": %s mode, egress %s", placement.RunMode, placement.Egress.Level)
+	}
+	return placement, record(b, entry, placement.Decision, decisionDetails[policies.Placement]{how, placement})
+}
+
+// record adds a decision to b, and returns the problem if it is a refusal.
+func record[T any](b *audit.Batch, entry audit.Entry, d policies.Decision, details T) *client.Problem {
+	if d.Allow {
+		entry.Verdict = client.VerdictAllow
+		audit.Add(b, entry, details)
+		return nil
+	}
+	lead := d.Deny[0]
+	messages := make([]string, len(d.Deny))
+	for i, denial := range d.Deny {
+		messages[i] = denial.Message
+		// The broker acts on this one, and a caller who may do nothing here needs no other reason.
+		if code := client.Code(denial.Code); code == client.CodeRunModeDisabled || code == client.CodeForbidden {
+			lead = denial
+		}
+	}
+	if client.Code(lead.Code) == client.CodeForbidden {
+		messages = []string{lead.Message}
+	}
+	problem := fault.New(client.Code(lead.Code), "%s", strings.Join(messages, "; "))
+	if lead.Hint != "" {
+		problem.Hint = lead.Hint
+	}
+	entry.Verdict = client.VerdictDeny
+	entry.Summary += fmt.Sprintf(": %s [%s]", problem.Detail, problem.Code)
+	problem.DecisionID = audit.Add(b, entry, details)
+	return problem
+}
+
+// minute is the time as policy sees it. Anything finer would defeat the cache.
+func minute() string { return time.Now().UTC().Truncate(time.Minute).Format(time.RFC3339) }

@@ -1,0 +1,110 @@
+package store
+
+import (
+	"context"
+	"math"
+
+	"github.com/remit-exec/remit/client"
+	"github.com/remit-exec/remit/internal/scope"
+)
+
+// AuditRecord is an audit record, with its position among those of all chains.
+type AuditRecord struct {
+	Position int64
+	client.AuditRecord
+}
+
+const auditColumns = `id, org, writer, seq, time, kind, principal, scope, session_id, verdict, payload, digest, prev, hash`
+
+func (r *AuditRecord) fields() []any {
+	return []any{
+		&r.Position, &r.ID, &r.Org, &r.Writer, &r.Seq, micros{&r.Time}, &r.Kind, &r.Principal, &r.Scope, &r.SessionID,
+		&r.Verdict, text{(*[]byte)(&r.Payload)}, &r.Digest, &r.Prev, &r.Hash,
+	}
+}
+
+// AuditRecords returns the records within a scope that match q, newest first, from the one before a
+// position if that is not 0.
+func (q Queries) AuditRecords(ctx context.Context, in scope.Scope, match client.AuditQuery, before int64) ([]AuditRecord, error) {
+	if before == 0 {
+		before = math.MaxInt64
+	}
+	byID := `$2 = ''`
+	if match.ID != "" {
+		byID = `id = $2` // spelt out, so that the index is used
+	}
+	return many[AuditRecord](ctx, q, `SELECT position, `+auditColumns+` FROM audit
+		WHERE `+within+` AND `+byID+` AND $3 IN ('', session_id) AND $4 IN ('', verdict)
+		AND ($5 IN ('', kind) OR substr(kind, 1, length($5) + 1) = $5 || '.') AND position < $6
+		ORDER BY position DESC LIMIT $7`, in, match.ID, match.SessionID, match.Verdict, match.Kind, before, match.Limit)
+}
+
+// AuditChain returns a chain's records after a sequence number, in order.
+func (q Queries) AuditChain(ctx context.Context, chain AuditHead, after int64, limit int) ([]AuditRecord, error) {
+	return many[AuditRecord](ctx, q, `SELECT position, `+auditColumns+` FROM audit
+		WHERE org = $1 AND writer = $2 AND seq > $3 AND seq <= $4 ORDER BY seq LIMIT $5`, chain.Org, chain.Writer, after, chain.Seq, limit)
+}
+
+// InsertAuditRecord adds a record.
+func (tx Tx) InsertAuditRecord(ctx context.Context, r client.AuditRecord) error {
+	return tx.exec(ctx, `INSERT INTO audit (`+auditColumns+`) VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14)`,
+		(&AuditRecord{AuditRecord: r}).fields()[1:]...)
+}
+
+// AuditHead is the last record of a chain.
+type AuditHead struct {
+	Org, Writer string
+	Seq         int64
+	Hash        string
+}
+
+func (h *AuditHead) fields() []any { return []any{&h.Org, &h.Writer, &h.Seq, &h.Hash} }
+
+// AuditHead returns the head of a chain.
+func (q Queries) AuditHead(ctx context.Context, org, writer string) (AuditHead, error) {
+	return one[AuditHead](ctx, q, `SELECT org, writer, seq, hash FROM audit_heads WHERE org = $1 AND writer = $2`, org, writer)
+}
+
+// AuditChains returns the chains of an org, or of all, of which there is any trace. Seq is the
+// furthest that a record, a checkpoint or the head says that a chain goes. Hash is the head's, and is
+// empty if the head is not that far.
+func (q Queries) AuditChains(ctx context.Context, org string) ([]AuditHead, error) {
+	return many[AuditHead](ctx, q, `SELECT org, writer, seq, coalesce(hash, '') FROM (
+			SELECT org, writer, max(seq) AS seq FROM (
+				SELECT org, writer, seq FROM audit_heads
+				UNION ALL SELECT org, writer, seq FROM audit_checkpoints
+				UNION ALL SELECT org, writer, max(seq) FROM audit GROUP BY org, writer
+			) AS traces WHERE $1 IN ('', org) GROUP BY org, writer
+		) AS chains LEFT JOIN audit_heads USING (org, writer, seq) ORDER BY org, writer`, org)
+}
+
+// UnsignedAuditHeads returns the heads of a writer's chains that have no checkpoint.
+func (q Queries) UnsignedAuditHeads(ctx context.Context, writer string) ([]AuditHead, error) {
+	return many[AuditHead](ctx, q, `SELECT org, writer, seq, hash FROM audit_heads h WHERE writer = $1
+		AND NOT EXISTS (SELECT 1 FROM audit_checkpoints c WHERE (c.org, c.writer, c.seq) = (h.org, h.writer, h.seq))`, writer)
+}
+
+// PutAuditHead moves the head of a chain.
+func (tx Tx) PutAuditHead(ctx context.Context, h AuditHead) error {
+	return tx.exec(ctx, `INSERT INTO audit_heads (org, writer, seq, hash) VALUES ($1, $2, $3, $4)
+		ON CONFLICT (org, writer) DO UPDATE SET seq = excluded.seq, hash = excluded.hash`, h.fields()...)
+}
+
+// AuditCheckpoint is a checkpoint.
+type AuditCheckpoint struct{ client.AuditCheckpoint }
+
+func (c *AuditCheckpoint) fields() []any {
+	return []any{&c.Org, &c.Writer, &c.Seq, &c.Hash, &c.Signature}
+}
+
+// AuditCheckpoints returns a chain's checkpoints after one sequence number and up to another.
+func (q Queries) AuditCheckpoints(ctx context.Context, chain AuditHead, after, upTo int64) ([]AuditCheckpoint, error) {
+	return many[AuditCheckpoint](ctx, q, `SELECT org, writer, seq, hash, signature FROM audit_checkpoints
+		WHERE org = $1 AND writer = $2 AND seq > $3 AND seq <= $4 ORDER BY seq`, chain.Org, chain.Writer, after, upTo)
+}
+
+// InsertAuditCheckpoint adds a checkpoint, unless that record has one.
+func (tx Tx) InsertAuditCheckpoint(ctx context.Context, c client.AuditCheckpoint) error {
+	return tx.exec(ctx, `INSERT INTO audit_checkpoints (org, writer, seq, hash, signature) VALUES ($1, $2, $3, $4, $5)
+		ON CONFLICT DO NOTHING`, (&AuditCheckpoint{c}).fields()...)
+}

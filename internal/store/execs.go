@@ -1,0 +1,112 @@
+package store
+
+import (
+	"context"
+	"time"
+
+	"github.com/remit-exec/remit/client"
+	"github.com/remit-exec/remit/internal/scope"
+)
+
+// Exec is an exec.
+type Exec struct {
+	ID, Org           string
+	Scope             scope.Scope
+	SessionID, TurnID string
+	Principal         string
+	// Request keeps its environment and stdin only until the exec ends, for sending it again.
+	Request     client.ExecRequest
+	Idempotency Idempotency
+	CreatedAt   time.Time
+	// BootID is the only runner that the command may be sent to. It is empty while it is pending.
+	BootID  string
+	EndedAt time.Time
+	Outcome Outcome
+}
+
+// Outcome is how an exec ended.
+type Outcome struct {
+	Reason client.Code `json:"reason,omitempty"`
+	// ExitCode is nil if the exec was lost.
+	ExitCode *int            `json:"exitCode,omitempty"`
+	Signal   string          `json:"signal,omitempty"`
+	Problem  *client.Problem `json:"problem,omitempty"`
+	// Bytes is how much it wrote to stdout and to stderr.
+	Bytes [2]int64 `json:"bytes"`
+}
+
+const execColumns = `id, org, scope, session_id, turn_id, principal, request, idempotency_key, request_digest, created_at, boot_id, ended_at, outcome`
+
+func (e *Exec) fields() []any {
+	return []any{
+		&e.ID, &e.Org, &e.Scope, &e.SessionID, &e.TurnID, &e.Principal, asJSON(&e.Request),
+		&e.Idempotency.Key, &e.Idempotency.Digest, micros{&e.CreatedAt}, &e.BootID, micros{&e.EndedAt}, asJSON(&e.Outcome),
+	}
+}
+
+// Exec returns the exec with an id.
+func (q Queries) Exec(ctx context.Context, id string) (Exec, error) {
+	return one[Exec](ctx, q, `SELECT `+execColumns+` FROM execs WHERE id = $1`, id)
+}
+
+// ExecByKey returns the exec that was started with an idempotency key.
+func (q Queries) ExecByKey(ctx context.Context, org, key string) (Exec, error) {
+	return one[Exec](ctx, q, `SELECT `+execColumns+` FROM execs WHERE org = $1 AND idempotency_key = $2 AND idempotency_key <> ''`, org, key)
+}
+
+// UnfinishedExecs returns the execs that have not ended.
+func (q Queries) UnfinishedExecs(ctx context.Context) ([]Exec, error) {
+	return many[Exec](ctx, q, `SELECT `+execColumns+` FROM execs WHERE ended_at = 0 ORDER BY id`)
+}
+
+// InsertExec adds an exec.
+func (tx Tx) InsertExec(ctx context.Context, e Exec) error {
+	return tx.exec(ctx, `INSERT INTO execs (`+execColumns+`) VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13)`, e.fields()...)
+}
+
+// DispatchExec records which runner an exec is about to be sent to.
+func (tx Tx) DispatchExec(ctx context.Context, id, bootID string) error {
+	return tx.exec(ctx, `UPDATE execs SET boot_id = $2 WHERE id = $1`, id, bootID)
+}
+
+// EndExec records an exec's end, and its request as it is to be kept.
+func (tx Tx) EndExec(ctx context.Context, e Exec) error {
+	return tx.exec(ctx, `UPDATE execs SET request = $2, ended_at = $3, outcome = $4 WHERE id = $1`,
+		e.ID, asJSON(&e.Request), micros{&e.EndedAt}, asJSON(&e.Outcome))
+}
+
+// Output is a run of bytes from one of an exec's streams.
+type Output struct {
+	ExecID string
+	Stream int
+	Start  int64
+	Data   []byte
+}
+
+// End returns the offset after the last byte.
+func (o Output) End() int64 { return o.Start + int64(len(o.Data)) }
+
+func (o *Output) fields() []any { return []any{&o.ExecID, &o.Stream, &o.Start, &o.Data} }
+
+// OutputAt returns the last run of a stream that starts at or before offset.
+func (q Queries) OutputAt(ctx context.Context, execID string, stream int, offset int64) (Output, error) {
+	return one[Output](ctx, q, `SELECT exec_id, stream, start, data FROM outputs
+		WHERE exec_id = $1 AND stream = $2 AND start <= $3 ORDER BY start DESC LIMIT 1`, execID, stream, offset)
+}
+
+// InsertOutput adds runs of output.
+func (tx Tx) InsertOutput(ctx context.Context, runs []Output) error {
+	for _, run := range runs {
+		if err := tx.exec(ctx, `INSERT INTO outputs (exec_id, stream, start, data) VALUES ($1, $2, $3, $4)`, run.fields()...); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// PruneOutput deletes the output of up to limit execs that ended before a time, and returns how
+// many runs that was.
+func (tx Tx) PruneOutput(ctx context.Context, before time.Time, limit int) (int64, error) {
+	return tx.change(ctx, `DELETE FROM outputs WHERE exec_id IN (
+		SELECT exec_id FROM outputs JOIN execs ON id = exec_id WHERE start = 0 AND ended_at BETWEEN 1 AND $1 ORDER BY exec_id LIMIT $2)`, micros{&before}, limit)
+}

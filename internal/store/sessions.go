@@ -1,0 +1,162 @@
+package store
+
+import (
+	"context"
+	"time"
+
+	"github.com/remit-exec/remit/client"
+	"github.com/remit-exec/remit/internal/scope"
+	"github.com/remit-exec/remit/policies"
+)
+
+// Placement is what a session pins when it opens.
+type Placement struct {
+	// Profile has its defaults filled in, and policy's run mode and egress.
+	Profile client.Profile `json:"profile"`
+	// MemberChosen says that the ceiling for members applies.
+	MemberChosen bool             `json:"memberChosen,omitempty"`
+	Warnings     []client.Warning `json:"warnings,omitempty"`
+	OpenedBy     Asker            `json:"openedBy"`
+}
+
+// Asker is on whose behalf, and why, work was asked for.
+type Asker struct {
+	Principal policies.Principal `json:"principal"`
+	Actor     string             `json:"actor,omitempty"`
+	Trigger   client.Trigger     `json:"trigger"`
+}
+
+// Ending says when and why a session or a turn ended. It is zero until then.
+type Ending struct {
+	At     time.Time
+	Reason client.Code
+	// Problem is the failure or refusal that ended it, if one did.
+	Problem *client.Problem
+}
+
+// Ended reports whether there has been an end.
+func (e Ending) Ended() bool { return !e.At.IsZero() }
+
+func (e *Ending) fields() []any { return []any{micros{&e.At}, &e.Reason, asJSON(&e.Problem)} }
+
+// Session is a session.
+type Session struct {
+	ID                  string
+	Scope               scope.Scope
+	Conversation        string
+	Placement           Placement
+	CreatedAt, ActiveAt time.Time
+	End                 Ending
+}
+
+const sessionColumns = `id, scope, conversation, placement, created_at, active_at, ended_at, end_reason, problem`
+
+func (s *Session) fields() []any {
+	return append([]any{&s.ID, &s.Scope, &s.Conversation, asJSON(&s.Placement), micros{&s.CreatedAt}, micros{&s.ActiveAt}}, s.End.fields()...)
+}
+
+// Session returns the session with an id.
+func (q Queries) Session(ctx context.Context, id string) (Session, error) {
+	return one[Session](ctx, q, `SELECT `+sessionColumns+` FROM sessions WHERE id = $1`, id)
+}
+
+// LiveSessions returns the sessions that have not ended.
+func (q Queries) LiveSessions(ctx context.Context) ([]Session, error) {
+	return many[Session](ctx, q, `SELECT `+sessionColumns+` FROM sessions WHERE ended_at = 0`)
+}
+
+// Sessions returns sessions within a scope, newest first, from the one before an id if one is given.
+func (q Queries) Sessions(ctx context.Context, in scope.Scope, ended bool, before string, limit int) ([]Session, error) {
+	return many[Session](ctx, q, `SELECT `+sessionColumns+` FROM sessions
+		WHERE `+within+` AND ($2 OR ended_at = 0) AND ($3 = '' OR id < $3) ORDER BY id DESC LIMIT $4`, in, ended, before, limit)
+}
+
+// InsertSession adds a session.
+func (tx Tx) InsertSession(ctx context.Context, s Session) error {
+	return tx.exec(ctx, `INSERT INTO sessions (`+sessionColumns+`) VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9)`, s.fields()...)
+}
+
+// TouchSession records activity in a session.
+func (tx Tx) TouchSession(ctx context.Context, id string, at time.Time) error {
+	return tx.exec(ctx, `UPDATE sessions SET active_at = $2 WHERE id = $1`, id, micros{&at})
+}
+
+// EndSession records a session's end.
+func (tx Tx) EndSession(ctx context.Context, id string, end Ending) error {
+	return tx.exec(ctx, `UPDATE sessions SET ended_at = $1, end_reason = $2, problem = $3 WHERE id = $4`, append(end.fields(), id)...)
+}
+
+// PruneSessions deletes up to limit sessions that ended before a time, with all that belongs to
+// them, and returns how many.
+func (tx Tx) PruneSessions(ctx context.Context, before time.Time, limit int) (int64, error) {
+	return tx.change(ctx, `DELETE FROM sessions WHERE id IN (SELECT id FROM sessions WHERE ended_at BETWEEN 1 AND $1 LIMIT $2)`, micros{&before}, limit)
+}
+
+// Sandbox is a sandbox whose runner has been seen.
+type Sandbox struct {
+	ID, SessionID     string
+	Side              client.Side
+	RunnerKey, BootID string
+	Warnings          []client.Warning
+}
+
+const sandboxColumns = `id, session_id, side, runner_key, boot_id, warnings`
+
+func (s *Sandbox) fields() []any {
+	return []any{&s.ID, &s.SessionID, &s.Side, &s.RunnerKey, &s.BootID, asJSON(&s.Warnings)}
+}
+
+// Sandboxes returns the sandboxes of a session.
+func (q Queries) Sandboxes(ctx context.Context, sessionID string) ([]Sandbox, error) {
+	return many[Sandbox](ctx, q, `SELECT `+sandboxColumns+` FROM sandboxes WHERE session_id = $1`, sessionID)
+}
+
+// InsertSandbox adds a sandbox.
+func (tx Tx) InsertSandbox(ctx context.Context, s Sandbox) error {
+	return tx.exec(ctx, `INSERT INTO sandboxes (`+sandboxColumns+`) VALUES ($1, $2, $3, $4, $5, $6)`, s.fields()...)
+}
+
+// Turn is a turn.
+type Turn struct {
+	ID, Org, SessionID   string
+	NewSession, Implicit bool
+	Asker                Asker
+	Intent               string
+	Idempotency          Idempotency
+	CreatedAt            time.Time
+	End                  Ending
+}
+
+const turnColumns = `id, org, session_id, new_session, implicit, asker, intent, idempotency_key, request_digest, created_at, ended_at, end_reason, problem`
+
+func (t *Turn) fields() []any {
+	return append([]any{
+		&t.ID, &t.Org, &t.SessionID, &t.NewSession, &t.Implicit, asJSON(&t.Asker), &t.Intent,
+		&t.Idempotency.Key, &t.Idempotency.Digest, micros{&t.CreatedAt},
+	}, t.End.fields()...)
+}
+
+// Turn returns the turn with an id.
+func (q Queries) Turn(ctx context.Context, id string) (Turn, error) {
+	return one[Turn](ctx, q, `SELECT `+turnColumns+` FROM turns WHERE id = $1`, id)
+}
+
+// TurnByKey returns the turn that was begun with an idempotency key.
+func (q Queries) TurnByKey(ctx context.Context, org, key string) (Turn, error) {
+	return one[Turn](ctx, q, `SELECT `+turnColumns+` FROM turns WHERE org = $1 AND idempotency_key = $2 AND idempotency_key <> ''`, org, key)
+}
+
+// LastTurn returns a session's open turn, or else its latest.
+func (q Queries) LastTurn(ctx context.Context, sessionID string) (Turn, error) {
+	return one[Turn](ctx, q, `SELECT `+turnColumns+` FROM turns WHERE session_id = $1 ORDER BY ended_at = 0 DESC, id DESC LIMIT 1`, sessionID)
+}
+
+// InsertTurn adds a turn.
+func (tx Tx) InsertTurn(ctx context.Context, t Turn) error {
+	return tx.exec(ctx, `INSERT INTO turns (`+turnColumns+`) VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13)`, t.fields()...)
+}
+
+// EndTurn records a turn's end.
+func (tx Tx) EndTurn(ctx context.Context, id string, end Ending) error {
+	return tx.exec(ctx, `UPDATE turns SET ended_at = $1, end_reason = $2, problem = $3 WHERE id = $4`, append(end.fields(), id)...)
+}

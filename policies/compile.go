@@ -1,0 +1,165 @@
+package policies
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"path"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/open-policy-agent/opa/v1/ast"
+	"github.com/open-policy-agent/opa/v1/rego"
+	"github.com/open-policy-agent/opa/v1/storage/inmem"
+	"github.com/open-policy-agent/opa/v1/util"
+
+	"github.com/remit-exec/remit/internal/suggest"
+	defaults "github.com/remit-exec/remit/rego"
+)
+
+var decidingPackages = []string{accessPackage, placementPackage}
+
+// policy is one revision, ready to evaluate.
+type policy struct {
+	revision string
+	loadedAt time.Time
+	queries  map[string]rego.PreparedEvalQuery
+	// deterministic says that no rule uses a builtin, such as time.now_ns, that forbids caching.
+	deterministic bool
+}
+
+func compile(ctx context.Context, files *sources) (*policy, error) {
+	modules, err := parse(files.modules)
+	if err != nil {
+		return nil, err
+	}
+	data, err := mergeData(files.data)
+	if err != nil {
+		return nil, err
+	}
+	schemas, err := inputSchemas()
+	if err != nil {
+		return nil, err
+	}
+	// A decision must not depend on the network, nor send its input there.
+	capabilities := ast.CapabilitiesForThisVersion()
+	capabilities.AllowNet = []string{}
+	capabilities.Builtins = slices.DeleteFunc(capabilities.Builtins, func(b *ast.Builtin) bool {
+		return b.Name == ast.HTTPSend.Name || b.Name == ast.NetLookupIPAddr.Name
+	})
+	compiler := ast.NewCompiler().WithCapabilities(capabilities).WithSchemas(schemas).WithUseTypeCheckAnnotations(true)
+	if compiler.Compile(modules); compiler.Failed() {
+		return nil, compiler.Errors
+	}
+
+	p := &policy{revision: files.revision, loadedAt: time.Now().UTC(), queries: map[string]rego.PreparedEvalQuery{}, deterministic: true}
+	for _, module := range compiler.Modules {
+		ast.WalkRefs(module, func(ref ast.Ref) bool {
+			if builtin := ast.BuiltinMap[ref.String()]; builtin != nil && builtin.IsNondeterministic() {
+				p.deterministic = false
+			}
+			return false
+		})
+	}
+	store := inmem.NewFromObjectWithOpts(data, inmem.OptReturnASTValuesOnRead(true))
+	for _, pkg := range decidingPackages {
+		// Without strict errors, a builtin that fails would silently drop its deny rule.
+		query := rego.New(rego.Query("data."+pkg+".decision"), rego.Compiler(compiler), rego.Store(store), rego.StrictBuiltinErrors(true))
+		if p.queries[pkg], err = query.PrepareForEval(ctx); err != nil {
+			return nil, err
+		}
+	}
+	return p, nil
+}
+
+func parse(files []source) (map[string]*ast.Module, error) {
+	modules := map[string]*ast.Module{}
+	var errs []error
+	for _, file := range files {
+		module, err := ast.ParseModuleWithOpts(file.name, string(file.text), ast.ParserOptions{ProcessAnnotation: true})
+		if err == nil {
+			err = checkConsulted(module)
+		}
+		modules[file.name], errs = module, append(errs, err)
+	}
+	return modules, errors.Join(errs...)
+}
+
+// checkConsulted refuses denials that nothing would ever ask for, as in a misspelt package.
+func checkConsulted(module *ast.Module) error {
+	pkg := strings.TrimPrefix(module.Package.Path.String(), "data.")
+	if slices.Contains(decidingPackages, pkg) {
+		return nil
+	}
+	for _, rule := range module.Rules {
+		if name := rule.Head.Ref()[0].String(); name == "deny" || name == "ask" {
+			return fmt.Errorf("%s: %s would have no effect, as Remit does not consult package %s; %s",
+				rule.Location, name, pkg, suggest.For(pkg, decidingPackages))
+		}
+	}
+	return nil
+}
+
+func inputSchemas() (*ast.SchemaSet, error) {
+	schemas := ast.NewSchemaSet()
+	for _, pkg := range decidingPackages {
+		name := strings.TrimPrefix(pkg, "remit.")
+		text, err := fs.ReadFile(defaults.Files(), "schemas/"+name+".json")
+		if err != nil {
+			return nil, err
+		}
+		var schema any
+		if err := json.Unmarshal(text, &schema); err != nil {
+			return nil, err
+		}
+		schemas.Put(ast.MustParseRef("schema."+name), schema)
+	}
+	return schemas, nil
+}
+
+// mergeData puts each data file at the path of its folder, as a bundle does.
+func mergeData(files []source) (map[string]any, error) {
+	data := map[string]any{}
+	for _, file := range files {
+		var value any
+		if err := util.Unmarshal(file.text, &value); err != nil {
+			return nil, fmt.Errorf("%s: %w", file.name, err)
+		}
+		for dir := path.Dir(file.place); dir != "."; dir = path.Dir(dir) {
+			value = map[string]any{path.Base(dir): value}
+		}
+		object, ok := value.(map[string]any)
+		if !ok {
+			return nil, fmt.Errorf("%s: data at the top of the folder must be an object", file.name)
+		}
+		if _, taken := object["remit"]; taken {
+			return nil, fmt.Errorf("%s: data.remit is for rules; put data under another name", file.name)
+		}
+		if err := merge(data, object); err != nil {
+			return nil, fmt.Errorf("%s: %w", file.name, err)
+		}
+	}
+	return data, nil
+}
+
+func merge(into, from map[string]any) error {
+	for key, value := range from {
+		old, exists := into[key]
+		a, oldIsObject := old.(map[string]any)
+		b, newIsObject := value.(map[string]any)
+		switch {
+		case !exists:
+			into[key] = value
+		case !oldIsObject || !newIsObject:
+			return fmt.Errorf("another data file sets %q too", key)
+		default:
+			if err := merge(a, b); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}

@@ -1,0 +1,167 @@
+package policies
+
+// The types here are the inputs of the policies. rego/schemas is generated from them. Sizes are in
+// bytes and times in seconds; lists are never null.
+
+// Principal is who asks.
+type Principal struct {
+	Kind   string `json:"kind" enum:"administrator,platform,member,agent"`
+	Org    string `json:"org" doc:"Empty for the service administrator."`
+	Member string `json:"member" doc:"Empty unless kind is member."`
+	Role   string `json:"role" doc:"owner, admin or member; empty unless kind is member."`
+}
+
+// Scope is where a chat lives, or what an action concerns.
+type Scope struct {
+	Name      string `json:"name" doc:"Such as acme/eng/deploys."`
+	Kind      string `json:"kind" enum:"service,org,workspace,channel,direct,members" doc:"service is the whole broker, and members is ORG/@*."`
+	Org       string `json:"org"`
+	Workspace string `json:"workspace"`
+	Channel   string `json:"channel"`
+	Member    string `json:"member" doc:"Whose direct chat it is."`
+}
+
+// Profile is a profile with every default filled in.
+type Profile struct {
+	Name       string   `json:"name"`
+	Scope      string   `json:"scope" doc:"Who owns it."`
+	RunMode    string   `json:"runMode" enum:"sandbox,paired"`
+	Image      string   `json:"image"`
+	AgentImage string   `json:"agentImage"`
+	OCIRuntime string   `json:"ociRuntime"`
+	Egress     Egress   `json:"egress"`
+	Routes     []Route  `json:"routes" nullable:"false"`
+	Mounts     []Mount  `json:"mounts" nullable:"false"`
+	Limits     Limits   `json:"limits"`
+	Timeouts   Timeouts `json:"timeouts"`
+}
+
+// Egress is a sandbox's reach into the public network.
+type Egress struct {
+	Level string   `json:"level" enum:"none,allowlist,public"`
+	Hosts []string `json:"hosts" nullable:"false"`
+}
+
+// Route is a way to a private address.
+type Route struct {
+	CIDR    string `json:"cidr,omitempty"`
+	Host    string `json:"host,omitempty"`
+	Address string `json:"address,omitempty"`
+	Ports   []int  `json:"ports,omitempty" nullable:"false"`
+}
+
+// Mount shows a path of the broker's host in a sandbox.
+type Mount struct {
+	Source   string `json:"source"`
+	Target   string `json:"target"`
+	ReadOnly bool   `json:"readOnly"`
+}
+
+// Limits bound a sandbox.
+type Limits struct {
+	CPUs   float64 `json:"cpus"`
+	Memory int64   `json:"memory" doc:"Bytes."`
+	Pids   int64   `json:"pids"`
+	Disk   int64   `json:"disk" doc:"Bytes."`
+	Output int64   `json:"output" doc:"Bytes kept of each stream."`
+}
+
+// Timeouts bound a session's life.
+type Timeouts struct {
+	Idle     float64 `json:"idle" doc:"Seconds."`
+	MaxLife  float64 `json:"maxLife" doc:"Seconds."`
+	TurnIdle float64 `json:"turnIdle" doc:"Seconds."`
+}
+
+// Action is something that a caller can do.
+type Action string
+
+// The actions.
+const (
+	StatusRead     Action = "status.read"
+	PolicyReload   Action = "policy.reload"
+	ResourceRead   Action = "resource.read"
+	ResourceWrite  Action = "resource.write"
+	ResourceDelete Action = "resource.delete"
+	TokenCreate    Action = "token.create"
+	TokenList      Action = "token.list"
+	TokenRevoke    Action = "token.revoke"
+	SessionOpen    Action = "session.open"
+	SessionRead    Action = "session.read"
+	SessionEnd     Action = "session.end"
+	TurnBegin      Action = "turn.begin"
+	TurnRead       Action = "turn.read"
+	TurnEnd        Action = "turn.end"
+	ExecStart      Action = "exec.start"
+	ExecRead       Action = "exec.read"
+	ExecWrite      Action = "exec.write"
+	FileRead       Action = "file.read"
+	FileWrite      Action = "file.write"
+	AuditRead      Action = "audit.read"
+)
+
+// AccessInput is the input of remit.access.
+type AccessInput struct {
+	Time      string    `json:"time" doc:"RFC 3339, in UTC, to the minute."`
+	Principal Principal `json:"principal"`
+	Action    Action    `json:"action" enum:"status.read,policy.reload,resource.read,resource.write,resource.delete,token.create,token.list,token.revoke,session.open,session.read,session.end,turn.begin,turn.read,turn.end,exec.start,exec.read,exec.write,file.read,file.write,audit.read"`
+	Scope     Scope     `json:"scope"`
+	Side      string    `json:"side,omitempty" enum:"exec,agent" doc:"For exec and file actions."`
+	Resource  *Resource `json:"resource,omitempty" doc:"For resource actions."`
+}
+
+// Resource is the resource that an action concerns.
+type Resource struct {
+	Kind         string   `json:"kind" doc:"Empty in a listing of every kind."`
+	Name         string   `json:"name"`
+	Profile      *Profile `json:"profile,omitempty" doc:"The profile being written, or the one that a scope being written chooses."`
+	Previous     *Profile `json:"previous,omitempty" doc:"The profile that it replaces."`
+	Ceiling      *Profile `json:"ceiling,omitempty" doc:"In a direct chat: the Owner's ceiling, or else the org's default profile."`
+	Images       []string `json:"images,omitempty" nullable:"false" doc:"The images that the org may use."`
+	DefaultImage string   `json:"defaultImage,omitempty"`
+}
+
+// Phase says why placement is asked.
+type Phase string
+
+// The phases.
+const (
+	// PhaseOpen is for a new session.
+	PhaseOpen Phase = "open"
+	// PhaseTurn is for a turn in a session that is open already.
+	PhaseTurn Phase = "turn"
+	// PhaseRecheck is for each open session, after the policy has changed.
+	PhaseRecheck Phase = "recheck"
+)
+
+// PlacementInput is the input of remit.placement.
+type PlacementInput struct {
+	Time       string    `json:"time" doc:"RFC 3339, in UTC, to the minute."`
+	Phase      Phase     `json:"phase" enum:"open,turn,recheck"`
+	Principal  Principal `json:"principal"`
+	Scope      Scope     `json:"scope"`
+	Actor      string    `json:"actor" doc:"Who sent the message, as the platform names them."`
+	Trigger    string    `json:"trigger" enum:"message,webhook,event,schedule"`
+	Profile    Profile   `json:"profile" doc:"What the session runs with, or would."`
+	Configured Profile   `json:"configured" doc:"The same, before the request narrowed it."`
+	Ceiling    *Profile  `json:"ceiling,omitempty" doc:"The Owner's ceiling, if there is one and a member chose the profile."`
+	Org        Org       `json:"org"`
+	Settings   Settings  `json:"settings"`
+	Runtime    Runtime   `json:"runtime"`
+}
+
+// Org is what the service administrator has set for an org.
+type Org struct {
+	Images []string `json:"images" nullable:"false"`
+}
+
+// Settings are the switches for the whole broker.
+type Settings struct {
+	RunModes bool `json:"runModes"`
+}
+
+// Runtime is what runs the broker's sandboxes.
+type Runtime struct {
+	Name       string   `json:"name"`
+	Unenforced []string `json:"unenforced" nullable:"false" doc:"The limits that it cannot enforce here: cpus, memory, pids, disk."`
+}

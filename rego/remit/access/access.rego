@@ -1,0 +1,160 @@
+# METADATA
+# title: Who may do what
+# description: |
+#   Asked for every call to the API. A caller outside an org never gets this far: the broker
+#   keeps orgs apart whatever is written here.
+# schemas:
+#   - input: schema.access
+package remit.access
+
+import data.remit.reach
+import data.remit.verdict
+
+# METADATA
+# description: Teams add to deny, permitted and waive.
+# entrypoint: true
+decision := verdict.of(deny, waive)
+
+# METADATA
+# description: The codes of the denials to switch off. None, until a team adds one.
+waive contains code if some code in set()
+
+deny contains {
+	"code": "forbidden",
+	"message": $"{_caller} may not {input.action} {_target}",
+} if {
+	not permitted
+}
+
+# The other denials concern a profile that is being written or chosen.
+deny contains {
+	"code": "administrator_only",
+	"message": "only the service administrator changes a profile's mounts",
+} if {
+	_written.mounts != _previous.mounts
+}
+
+deny contains {
+	"code": "administrator_only",
+	"message": "only the service administrator changes a profile's OCI runtime",
+} if {
+	_written.ociRuntime != _previous.ociRuntime
+	not _written.ociRuntime == input.resource.ceiling.ociRuntime
+}
+
+deny contains {
+	"code": "image_not_allowed",
+	"message": $"{input.scope.org} may not use the image {image}",
+	"hint": "The service administrator lists an org's images in its Org resource.",
+} if {
+	some image in {_written.image, _written.agentImage}
+	not image in {input.resource.defaultImage, _previous.image, _previous.agentImage}
+	not reach.image_listed(image, input.resource.images)
+}
+
+deny contains {
+	"code": "above_ceiling",
+	"message": $"profile {_proposed.name} is above the ceiling for members: it has {what}",
+	"hint": $"The Owner sets the ceiling on the scope {input.scope.org}/@*. Without one, it is the org's default profile.",
+} if {
+	some what in reach.excess(_proposed, input.resource.ceiling)
+}
+
+# The work of a chat.
+_work := {
+	"session.open", "session.read", "session.end",
+	"turn.begin", "turn.read", "turn.end",
+	"exec.start", "exec.read", "exec.write",
+	"file.read", "file.write",
+}
+
+_edits := {"resource.write", "resource.delete"}
+
+_tokens := {"token.create", "token.list", "token.revoke"}
+
+_own_direct_chat if {
+	input.principal.kind == "member"
+	input.scope.kind == "direct"
+	input.scope.member == input.principal.member
+}
+
+_group_scope if input.scope.kind in {"org", "workspace", "channel", "members"}
+
+_in_org if input.scope.org == input.principal.org
+
+# METADATA
+# description: The service administrator runs the broker, and the others have what their part needs.
+# scope: document
+permitted if input.principal.kind == "administrator"
+
+permitted if input.action == "status.read"
+
+# A platform runs commands for one org, and changes no configuration.
+permitted if {
+	input.principal.kind == "platform"
+	input.action in _work
+}
+
+permitted if {
+	input.principal.kind == "platform"
+	input.action == "resource.read"
+	input.resource.kind in {"Profile", "Scope"}
+}
+
+# The agent side runs commands. The broker holds it to the exec side of its own session.
+permitted if {
+	input.principal.kind == "agent"
+	input.action in {"exec.start", "exec.read", "exec.write"}
+}
+
+# Every member manages their own direct chat.
+permitted if {
+	_own_direct_chat
+	input.action in (((_work | _edits) | _tokens) | {"resource.read", "audit.read"})
+}
+
+# Owners and Admins view their org.
+permitted if {
+	input.principal.role in {"owner", "admin"}
+	_in_org
+	input.action in {"resource.read", "session.read", "turn.read", "audit.read"}
+}
+
+# An Owner edits the org and works in its group chats.
+permitted if {
+	input.principal.role == "owner"
+	_group_scope
+	input.action in _work
+}
+
+permitted if {
+	input.principal.role == "owner"
+	_group_scope
+	input.action in _edits
+	input.resource.kind in {"Member", "Profile", "Scope"}
+}
+
+# An Owner hands out the org's tokens, and can stop anything in it.
+permitted if {
+	input.principal.role == "owner"
+	_in_org
+	input.action in (_tokens | {"session.end", "turn.end"})
+}
+
+# Undefined for the service administrator, whom no rule about profiles holds back.
+_proposed := input.resource.profile if {
+	input.action == "resource.write"
+	input.principal.kind != "administrator"
+}
+
+_written := _proposed if input.resource.kind == "Profile"
+
+_previous := object.get(input.resource, "previous", {"mounts": [], "ociRuntime": "", "image": "", "agentImage": ""})
+
+_caller := $"a member with the role {input.principal.role}" if {
+	input.principal.kind == "member"
+} else := $"the {input.principal.kind}"
+
+default _target := "for the whole broker"
+
+_target := $"in {input.scope.name}" if input.scope.kind != "service"

@@ -1,0 +1,95 @@
+# METADATA
+# title: Where a session runs, and with what reach
+# description: |
+#   Asked when a session opens, and again at each turn and whenever the policy changes. A session
+#   keeps the placement that it opened with; later, only the denials count.
+# schemas:
+#   - input: schema.placement
+package remit.placement
+
+import data.remit.reach
+import data.remit.verdict
+
+# METADATA
+# description: Teams add to deny, narrow and waive.
+# entrypoint: true
+decision := object.union(verdict.of(deny, waive), {"runMode": run_mode, "egress": egress})
+
+# METADATA
+# description: The codes of the denials to switch off. None, until a team adds one.
+waive contains code if some code in set()
+
+# METADATA
+# description: Objects with the runMode paired, or an egress level to stay within. None, until a team adds one.
+narrow contains narrowing if some narrowing in set()
+
+# METADATA
+# description: While run modes are off, every new session runs in a sandbox.
+run_mode := "sandbox" if {
+	not input.settings.runModes
+} else := "paired" if {
+	some narrowing in narrow
+	narrowing.runMode == "paired"
+} else := input.profile.runMode
+
+# METADATA
+# description: The profile's egress, unless a rule narrows it to a lower level.
+egress := {"level": level, "hosts": hosts} if {
+	ranks := {reach.levels[narrowing.egress] | some narrowing in narrow}
+	lowest := min(ranks | {reach.levels[input.profile.egress.level]})
+	some level, rank in reach.levels
+	rank == lowest
+	hosts := [host | level == "allowlist"; some host in input.profile.egress.hosts]
+}
+
+deny contains {
+	"code": "policy_error",
+	"message": $"the policy narrows to {narrowing}, which is neither run mode paired nor an egress level",
+} if {
+	some narrowing in narrow
+	not _understood(narrowing)
+}
+
+deny contains {
+	"code": "run_mode_disabled",
+	"message": $"this session runs in {input.profile.runMode} mode, and run modes have been turned off",
+} if {
+	input.phase == "turn"
+	not input.settings.runModes
+	input.profile.runMode != "sandbox"
+}
+
+deny contains {
+	"code": "wider_than_profile",
+	"message": $"the request asks for {what}, which profile {input.configured.name} does not give",
+	"hint": "A request can only narrow the profile in force. The profile's owner can widen it.",
+} if {
+	some what in (reach.excess(input.profile, input.configured) | _other_image)
+}
+
+deny contains {
+	"code": "above_ceiling",
+	"message": $"profile {input.profile.name} is above the ceiling for members: it has {what}",
+	"hint": "Choose a profile within the ceiling, and restart the session.",
+} if {
+	some what in reach.excess(input.profile, input.ceiling)
+}
+
+deny contains {
+	"code": "image_not_allowed",
+	"message": $"{input.scope.org} may not use the image {image}",
+	"hint": "The service administrator lists an org's images in its Org resource.",
+} if {
+	count(input.org.images) > 0
+	some image in {input.profile.image, input.profile.agentImage}
+	not reach.image_listed(image, input.org.images)
+}
+
+_understood(narrowing) if {
+	count(narrowing) > 0
+	every key, value in narrowing {
+		value in {"runMode": {"paired"}, "egress": object.keys(reach.levels)}[key]
+	}
+}
+
+_other_image contains $"image {input.profile.image}" if input.profile.image != input.configured.image

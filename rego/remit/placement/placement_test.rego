@@ -1,0 +1,76 @@
+package remit.placement_test
+
+import data.remit.placement
+import data.remit.reach_test
+
+request(change) := object.union(
+	{
+		"phase": "open",
+		"scope": {"name": "acme/eng", "org": "acme"},
+		"profile": reach_test.profile,
+		"configured": reach_test.profile,
+		"org": {"images": []},
+		"settings": {"runModes": true},
+	},
+	change,
+)
+
+decide(change) := decision if {
+	decision := placement.decision with input as request(change)
+}
+
+codes(change) := {denial.code | some denial in decide(change).deny}
+
+paired := {"profile": {"runMode": "paired"}, "configured": {"runMode": "paired"}}
+
+test_placement_follows_the_profile if {
+	decide(paired) == {"allow": true, "deny": set(), "runMode": "paired", "egress": reach_test.profile.egress}
+}
+
+test_new_sessions_are_sandboxes_while_run_modes_are_off if {
+	decision := decide(object.union(paired, {"settings": {"runModes": false}}))
+	decision.allow
+	decision.runMode == "sandbox"
+}
+
+test_a_paired_session_fails_its_next_turn_while_run_modes_are_off if {
+	off := {"phase": "turn", "settings": {"runModes": false}}
+	codes(object.union(paired, off)) == {"run_mode_disabled"}
+	codes(off) == set()
+}
+
+test_a_request_only_narrows if {
+	codes({"profile": {"runMode": "paired"}}) == set()
+	codes({"configured": {"runMode": "paired"}}) == {"wider_than_profile"}
+	codes({"profile": {"egress": {"level": "public"}}}) == {"wider_than_profile"}
+	codes({"profile": {"image": "other"}}) == {"wider_than_profile"}
+}
+
+test_the_ceiling_holds if {
+	codes({"ceiling": reach_test.profile}) == set()
+	codes({"ceiling": reach_test.changed({"limits": {"pids": 64}})}) == {"above_ceiling"}
+}
+
+test_an_orgs_list_of_images_holds if {
+	codes({"org": {"images": ["host"]}}) == set()
+	codes({"org": {"images": ["python:*"]}}) == {"image_not_allowed"}
+}
+
+test_a_team_waives_by_code if {
+	decide({"org": {"images": ["python:*"]}}).allow with placement.waive as {"image_not_allowed"}
+}
+
+test_a_team_narrows if {
+	decision := decide({}) with placement.narrow as {{"runMode": "paired"}, {"egress": "none"}}
+	decision == {"allow": true, "deny": set(), "runMode": "paired", "egress": {"level": "none", "hosts": []}}
+}
+
+test_narrow_never_widens if {
+	decision := decide({}) with placement.narrow as {{"egress": "public"}}
+	decision.egress == reach_test.profile.egress
+}
+
+test_a_misspelt_narrowing_denies[narrowing] if {
+	some narrowing in {{"egress": "nothing"}, {"mode": "paired"}, "paired"}
+	codes({}) == {"policy_error"} with placement.narrow as {narrowing}
+}
