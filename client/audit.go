@@ -57,7 +57,7 @@ type AuditQuery struct {
 	ID        string
 	Scope     string
 	SessionID string
-	// Kind is a kind such as exec.start, or its first part, such as exec.
+	// Kind is a kind such as exec.started, or its first part, such as exec.
 	Kind    string
 	Verdict Verdict
 	Limit   int

@@ -44,9 +44,10 @@ type Session struct {
 
 // Narrowing asks for less than the profile in force gives. Policy refuses anything wider.
 type Narrowing struct {
-	RunMode RunMode `json:"runMode,omitempty" enum:"sandbox,paired"`
-	Egress  *Egress `json:"egress,omitempty"`
-	Image   string  `json:"image,omitempty"`
+	RunMode RunMode  `json:"runMode,omitempty" enum:"sandbox,paired"`
+	Egress  *Egress  `json:"egress,omitempty"`
+	Image   string   `json:"image,omitempty"`
+	Idle    Duration `json:"idle,omitempty" doc:"Replaces the profile's idle time-out if it is shorter."`
 }
 
 // SessionRequest opens a session, or finds the live one of a conversation.

@@ -48,3 +48,12 @@ func (c *Client) Status(ctx context.Context) (*Status, error) {
 func (c *Client) ReloadPolicy(ctx context.Context) (*PolicyStatus, error) {
 	return call[PolicyStatus](ctx, c, request{method: http.MethodPost, path: "/v1/policy/reload"})
 }
+
+// Ready returns the problem that keeps the broker from taking new work, or nil.
+func (c *Client) Ready(ctx context.Context) error {
+	resp, err := c.do(ctx, request{method: http.MethodGet, path: "/readyz"})
+	if err != nil {
+		return err
+	}
+	return resp.Body.Close()
+}

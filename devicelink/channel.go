@@ -167,7 +167,7 @@ func (c *Channel) Upload(r io.Reader) (*End, error) {
 		answered <- answer{end, err}
 		_ = c.Close() // stops the copy below
 	}()
-	_, err := io.Copy(c, r)
+	_, err := io.CopyBuffer(c, r, make([]byte, 64<<10))
 	if err == nil {
 		err = c.Send(Message{End: &End{}})
 	}

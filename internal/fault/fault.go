@@ -95,3 +95,8 @@ func From(err error) *client.Problem {
 	}
 	return New(client.CodeInternal, "the broker failed")
 }
+
+// KeyReused returns the problem of an idempotency key that belongs to another request.
+func KeyReused(key string) *client.Problem {
+	return New(client.CodeIdempotencyConflict, "the idempotency key %q was used for a different request", key)
+}

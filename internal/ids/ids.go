@@ -13,14 +13,13 @@ type Prefix string
 
 // The prefixes.
 const (
-	Installation Prefix = "ins"
-	Session      Prefix = "ses"
-	Turn         Prefix = "trn"
-	Exec         Prefix = "exe"
-	Sandbox      Prefix = "sbx"
-	Token        Prefix = "tok"
-	Decision     Prefix = "dec"
-	Event        Prefix = "evt"
+	Session  Prefix = "ses"
+	Turn     Prefix = "trn"
+	Exec     Prefix = "exe"
+	Sandbox  Prefix = "sbx"
+	Token    Prefix = "tok"
+	Decision Prefix = "dec"
+	Event    Prefix = "evt"
 )
 
 var encoding = base32.NewEncoding("0123456789abcdefghjkmnpqrstvwxyz").WithPadding(base32.NoPadding)

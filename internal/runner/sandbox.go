@@ -8,8 +8,8 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
-	"net"
 	"io"
+	"net"
 	"os"
 	"sync"
 	"time"
@@ -89,12 +89,13 @@ func ServeSandbox(cfg SandboxConfig) error {
 
 func newSandboxRunner() *runner {
 	path := cmp.Or(os.Getenv("PATH"), systemPath)
+	shell := cmp.Or(lookPath("bash", "/", path), lookPath("sh", "/", path+":"+systemPath))
 	return &runner{
 		workDir: layout.WorkDir,
-		env: mergeEnv([]string{"LANG=C.UTF-8"}, os.Environ(), []string{
+		env: mergeEnv([]string{"LANG=C.UTF-8", "SHELL=" + shell}, os.Environ(), []string{
 			"PATH=" + path + ":" + layout.Bin, "HOME=" + layout.Home, "USER=" + layout.User, "LOGNAME=" + layout.User,
 		}),
-		shell:  cmp.Or(lookPath("bash", "/", path), lookPath("sh", "/", path+":"+systemPath)),
+		shell:  shell,
 		reaper: newReaper(),
 		execs:  map[string]*execution{},
 	}

@@ -49,7 +49,7 @@ deny contains {
 } if {
 	some image in {_written.image, _written.agentImage}
 	not image in {input.resource.defaultImage, _previous.image, _previous.agentImage}
-	not reach.image_listed(image, input.resource.images)
+	not reach.image_listed(image, object.get(input.resource, "images", []))
 }
 
 deny contains {

@@ -1,0 +1,227 @@
+// Package broker assembles Remit's parts into a running broker, for cmd/remit and for programs that
+// embed one.
+package broker
+
+import (
+	"context"
+	"crypto/ed25519"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"golang.org/x/crypto/ssh"
+
+	"github.com/remit-exec/remit/client"
+	"github.com/remit-exec/remit/internal/admin"
+	"github.com/remit-exec/remit/internal/api"
+	"github.com/remit-exec/remit/internal/audit"
+	"github.com/remit-exec/remit/internal/catalog"
+	"github.com/remit-exec/remit/internal/exec"
+	"github.com/remit-exec/remit/internal/files"
+	"github.com/remit-exec/remit/internal/guard"
+	"github.com/remit-exec/remit/internal/sandbox"
+	"github.com/remit-exec/remit/internal/scope"
+	"github.com/remit-exec/remit/internal/session"
+	"github.com/remit-exec/remit/internal/space"
+	"github.com/remit-exec/remit/internal/store"
+	"github.com/remit-exec/remit/internal/tree"
+	"github.com/remit-exec/remit/policies"
+	"github.com/remit-exec/remit/runtime"
+)
+
+// Broker is a running broker. It holds no logic of its own: it opens the parts and closes them.
+type Broker struct {
+	cfg Config
+	// dir is the installation's own folder.
+	dir            string
+	state, records *store.Store
+	auditKey       ed25519.PrivateKey
+	hostKey        ssh.Signer
+	driver         runtime.Driver
+	services       api.Services
+	url            string
+	client         *client.Client
+
+	closers []func() error
+	closing sync.Once
+}
+
+// Open starts a broker, which takes over the sessions and commands that an earlier one left in the
+// same folder. It is serving when Open returns. ctx bounds only the start.
+func Open(ctx context.Context, cfg Config) (*Broker, error) {
+	cfg, err := cfg.complete()
+	if err != nil {
+		return nil, err
+	}
+	b := &Broker{cfg: cfg}
+	if err := b.open(ctx); err != nil {
+		return nil, errors.Join(err, b.Close())
+	}
+	return b, nil
+}
+
+func (b *Broker) onClose(undo func() error) { b.closers = append(b.closers, undo) }
+
+func (b *Broker) afterClose(undo func()) {
+	b.onClose(func() error { undo(); return nil })
+}
+
+func (b *Broker) open(ctx context.Context) error {
+	engine, err := policies.New(ctx, policies.Options{Dir: b.cfg.PolicyDir})
+	if err != nil {
+		return fmt.Errorf("the policy cannot be loaded: %w", err)
+	}
+	if err := b.openState(ctx); err != nil {
+		return fmt.Errorf("the data folder %s: %w", b.cfg.DataDir, err)
+	}
+	if err := b.openDriver(ctx); err != nil {
+		return err
+	}
+	listener, err := b.listen(ctx)
+	if err != nil {
+		return err
+	}
+	agents := api.NewAgentDoor()
+	b.onClose(agents.Close)
+	if err := b.openServices(ctx, engine, agents); err != nil {
+		return err
+	}
+	if err := b.writeAdminToken(ctx); err != nil {
+		return err
+	}
+	b.startChores(engine)
+	return b.serve(listener, agents)
+}
+
+func (b *Broker) openState(ctx context.Context) (err error) {
+	if err := os.MkdirAll(b.cfg.DataDir, 0o700); err != nil {
+		return err
+	}
+	if b.cfg.Ephemeral {
+		abandoned, err := b.claimRun(ctx)
+		if err != nil {
+			return err
+		}
+		b.clearAbandoned(ctx, abandoned)
+		if b.state, err = store.Open(ctx, filepath.Join(b.dir, databaseFile), store.Scratch); err == nil {
+			b.onClose(b.state.Close)
+		}
+		return err
+	}
+	b.dir = b.cfg.DataDir
+	held, err := lock(ctx, b.dir, time.Second) // a broker that was just killed may still be dying
+	if err != nil {
+		return err
+	}
+	b.onClose(held.Close)
+	if b.auditKey, err = loadKey(filepath.Join(b.dir, auditKeyFile)); err != nil {
+		return err
+	}
+	if b.state, err = store.Open(ctx, filepath.Join(b.dir, databaseFile), store.Durable); err == nil {
+		b.records = b.state
+		b.onClose(b.state.Close)
+	}
+	return err
+}
+
+func (b *Broker) openDriver(ctx context.Context) error {
+	linkKey, err := loadKey(filepath.Join(b.dir, linkKeyFile))
+	if err != nil {
+		return err
+	}
+	if b.hostKey, err = ssh.NewSignerFromKey(linkKey); err != nil {
+		return err
+	}
+	installation := installationID(b.dir, linkKey)
+	if b.driver, err = openRuntime(ctx, b.cfg, installation, b.dir); err != nil {
+		return err
+	}
+	b.onClose(b.driver.Close)
+	if b.cfg.Ephemeral {
+		return runRecord{installation, Runtime(b.driver.Info().Name)}.write(b.dir)
+	}
+	return nil
+}
+
+func (b *Broker) openServices(ctx context.Context, engine *policies.Engine, agents api.AgentDoor) error {
+	logger, info := b.cfg.Logger, b.driver.Info()
+	log := audit.New(b.records, b.state, b.auditKey, logger)
+	b.onClose(func() error { return log.Checkpoint(context.WithoutCancel(ctx)) })
+	checks := guard.New(engine, b.state, log)
+	resources := &catalog.Catalog{Store: b.state, Audit: log, Guard: checks, DefaultImage: info.DefaultImage}
+	if err := resources.Seed(ctx); err != nil {
+		return err
+	}
+
+	disk := space.New(b.dir, !b.cfg.Ephemeral)
+	sandboxes := sandbox.NewManager(sandbox.Config{Driver: b.driver, Store: b.state, HostKey: b.hostKey, Lease: b.cfg.Runtime.Lease, Logger: logger})
+	b.afterClose(sandboxes.Close)
+	sessions, err := session.New(ctx, session.Config{
+		Store: b.state, Audit: log, Guard: checks, Catalog: resources, Sandboxes: sandboxes, Space: disk,
+		Runtime: info, ServeAgent: agents.ServeConn, MaxSessions: b.cfg.MaxSessions, Logger: logger,
+	})
+	if err != nil {
+		return err
+	}
+	resources.Removed = func(ctx context.Context, in scope.Scope) { sessions.EndWithin(ctx, in, client.EndScopeRemoved) }
+	execs := exec.New(exec.Config{Store: b.state, Audit: log, Guard: checks, Sessions: sessions, Space: disk, Logger: logger})
+	b.afterClose(func() {
+		if b.cfg.Ephemeral {
+			sessions.EndWithin(context.WithoutCancel(ctx), "", client.EndRequested)
+		}
+		sessions.Close()
+		sandboxes.Close() // frees any exec that is stuck writing to its link
+		execs.Close()
+	})
+	b.services = api.Services{
+		Guard: checks, Catalog: resources, Sessions: sessions, Execs: execs, Logger: logger, Ready: b.ready,
+		Files: &files.Service{Guard: checks, Sessions: sessions, Space: disk},
+		Admin: &admin.Service{Engine: engine, Guard: checks, Audit: log, Catalog: resources, Sessions: sessions, Logger: logger},
+	}
+	return execs.Resume(ctx)
+}
+
+// writeAdminToken writes a new token if the file is missing, which is also how to recover from
+// losing it.
+func (b *Broker) writeAdminToken(ctx context.Context) error {
+	path := filepath.Join(b.dir, adminTokenFile)
+	if _, err := os.Stat(path); err == nil || b.cfg.API.Listen == "" {
+		return nil
+	}
+	token, err := b.services.Catalog.IssueAdministratorToken(ctx, adminTokenFile)
+	if err != nil {
+		return err
+	}
+	return tree.WriteFile(path, 0o600, strings.NewReader(token.Secret+"\n"))
+}
+
+// URL returns where the API listens, or "" if it does not.
+func (b *Broker) URL() string { return b.url }
+
+// AdminTokenPath returns the file that a broker that listens writes the first token into.
+func (b *Broker) AdminTokenPath() string { return filepath.Join(b.dir, adminTokenFile) }
+
+// Runtime describes what runs the broker's sandboxes.
+func (b *Broker) Runtime() runtime.Info { return b.driver.Info() }
+
+// Client returns a client that reaches the broker within this process, as its service administrator.
+func (b *Broker) Client() *client.Client { return b.client }
+
+// ReloadPolicy loads the policy folder now. If it is broken, the last good policy stays.
+func (b *Broker) ReloadPolicy(ctx context.Context) error { return b.services.Admin.Reload(ctx) }
+
+// Close stops the broker. Unless it is ephemeral, its sandboxes and their commands run on until
+// their lease ends or another broker takes them over.
+func (b *Broker) Close() (err error) {
+	b.closing.Do(func() {
+		for _, undo := range slices.Backward(b.closers) {
+			err = errors.Join(err, undo())
+		}
+	})
+	return err
+}

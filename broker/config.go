@@ -1,0 +1,113 @@
+package broker
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net/url"
+	"os"
+	"path/filepath"
+	"time"
+)
+
+// DefaultListen is the address that `remit serve` listens on unless it is told otherwise.
+const DefaultListen = "127.0.0.1:7400"
+
+// Config configures a broker. Only DataDir is required.
+type Config struct {
+	// DataDir holds the database, the keys and the sandboxes' files. One broker uses it at a time.
+	DataDir string
+	// Ephemeral makes a broker that lives for one job. It is an installation of its own, keeps no
+	// catalog, and removes its sandboxes when it closes. Any number share a DataDir, and append to
+	// the one audit log in it.
+	Ephemeral bool
+	// PolicyDir holds a team's Rego files. It is watched for changes.
+	PolicyDir string
+	Runtime   RuntimeConfig
+	API       APIConfig
+	// MaxSessions bounds the live sessions. The default is 256.
+	MaxSessions int
+	// OutputRetention is how long an ended exec's output is kept. The default is 24 hours.
+	OutputRetention time.Duration
+	// Logger defaults to one that discards.
+	Logger *slog.Logger
+}
+
+// Runtime names what runs sandboxes.
+type Runtime string
+
+// The runtimes.
+const (
+	// RuntimeAuto takes the first of Docker, containerd and bubblewrap that answers.
+	RuntimeAuto       Runtime = "auto"
+	RuntimeDocker     Runtime = "docker"
+	RuntimeContainerd Runtime = "containerd"
+	RuntimeBubblewrap Runtime = "bubblewrap"
+	// RuntimeNone makes a broker that starts no sandbox, for reading its audit log.
+	RuntimeNone Runtime = "none"
+)
+
+// RuntimeConfig says how sandboxes are run.
+type RuntimeConfig struct {
+	// Name defaults to RuntimeAuto. Any other never falls back.
+	Name Runtime
+	// Address is the engine's. By default DOCKER_HOST, Docker contexts and CONTAINERD_ADDRESS apply.
+	Address string
+	// Runner is the path of a static Linux remit-runner. By default it is beside this program.
+	Runner string
+	// Relay reaches runners through the engine even where a socket would do.
+	Relay bool
+	// Lease is how long a sandbox lives without its broker. The default is 5 minutes, and 5 seconds
+	// for an ephemeral broker.
+	Lease time.Duration
+}
+
+// APIConfig says where the HTTP API is served.
+type APIConfig struct {
+	// Listen is a TCP address. If it is empty, only [Broker.Client] reaches the broker.
+	Listen string
+	// PublicURL is where callers reach the API, if that is not the address that it listens on.
+	PublicURL string
+	// TLSCert and TLSKey are PEM files, which are read again when they change.
+	TLSCert, TLSKey string
+}
+
+// DefaultDataDir returns a folder for name under the user's state folder.
+func DefaultDataDir(name string) (string, error) {
+	if state := os.Getenv("XDG_STATE_HOME"); filepath.IsAbs(state) {
+		return filepath.Join(state, "remit", name), nil
+	}
+	home, err := os.UserHomeDir()
+	if err != nil {
+		return "", fmt.Errorf("cannot choose a data folder, as %w; set XDG_STATE_HOME", err)
+	}
+	return filepath.Join(home, ".local", "state", "remit", name), nil
+}
+
+func (c Config) complete() (Config, error) {
+	lease := 5 * time.Minute
+	if c.Ephemeral {
+		lease = 5 * time.Second
+	}
+	c.Runtime.Name, c.Runtime.Lease = cmp.Or(c.Runtime.Name, RuntimeAuto), cmp.Or(c.Runtime.Lease, lease)
+	c.MaxSessions, c.OutputRetention = cmp.Or(c.MaxSessions, 256), cmp.Or(c.OutputRetention, 24*time.Hour)
+	c.Logger = cmp.Or(c.Logger, slog.New(slog.DiscardHandler))
+	public, err := url.Parse(c.API.PublicURL)
+	switch {
+	case c.DataDir == "":
+		return c, errors.New("no data folder is set")
+	case c.Runtime.Lease < time.Second:
+		return c, errors.New("the lease must be at least 1s")
+	case c.MaxSessions < 0 || c.OutputRetention < 0:
+		return c, errors.New("maxSessions and outputRetention cannot be negative")
+	case c.Runtime.Address != "" && c.Runtime.Name == RuntimeAuto:
+		return c, errors.New("an engine's address needs the name of its runtime")
+	case (c.API.TLSCert == "") != (c.API.TLSKey == ""):
+		return c, errors.New("TLS needs both a certificate and a key")
+	case c.API.PublicURL != "" && (err != nil || public.Host == "" || (public.Scheme != "http" && public.Scheme != "https")):
+		return c, fmt.Errorf("the public URL %q is not like https://remit.example.com", c.API.PublicURL)
+	}
+	c.DataDir, err = filepath.Abs(c.DataDir)
+	return c, err
+}

@@ -1,0 +1,93 @@
+package broker
+
+import (
+	"bytes"
+	"context"
+	"crypto/ed25519"
+	"crypto/sha256"
+	"crypto/x509"
+	"encoding/pem"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/remit-exec/remit/internal/tree"
+)
+
+// What a data folder holds. An ephemeral broker has a folder of its own under runsDir for all but
+// the audit log and its key.
+const (
+	lockFile       = "lock"
+	databaseFile   = "remit.db"
+	auditFile      = "audit.db"
+	auditKeyFile   = "audit.key"
+	linkKeyFile    = "link.key"
+	adminTokenFile = "admin.token"
+	runsDir        = "runs"
+	runtimeFile    = "runtime"
+)
+
+var errLocked = errors.New("another broker is using it")
+
+// lock takes a folder for this process, until the returned file is closed or the process dies. It
+// waits up to patience for another holder.
+func lock(ctx context.Context, dir string, patience time.Duration) (*os.File, error) {
+	f, err := os.OpenFile(filepath.Join(dir, lockFile), os.O_RDWR|os.O_CREATE, 0o600)
+	if err != nil {
+		return nil, err
+	}
+	for deadline := time.Now().Add(patience); ; time.Sleep(5 * time.Millisecond) {
+		err := unix.Flock(int(f.Fd()), unix.LOCK_EX|unix.LOCK_NB)
+		switch {
+		case err == nil:
+			return f, nil
+		case !errors.Is(err, unix.EWOULDBLOCK):
+			return nil, errors.Join(err, f.Close())
+		case time.Now().After(deadline) || ctx.Err() != nil:
+			return nil, errors.Join(errLocked, f.Close())
+		}
+	}
+}
+
+// loadKey reads a private key, which it makes if there is none. The folder is locked.
+func loadKey(path string) (ed25519.PrivateKey, error) {
+	text, err := os.ReadFile(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return makeKey(path)
+	} else if err != nil {
+		return nil, err
+	}
+	if block, _ := pem.Decode(text); block != nil {
+		parsed, _ := x509.ParsePKCS8PrivateKey(block.Bytes)
+		if key, ok := parsed.(ed25519.PrivateKey); ok {
+			return key, nil
+		}
+	}
+	return nil, fmt.Errorf("%s is not an Ed25519 key in PEM; restore it from a backup", path)
+}
+
+func makeKey(path string) (ed25519.PrivateKey, error) {
+	_, key, err := ed25519.GenerateKey(nil)
+	if err != nil {
+		return nil, err
+	}
+	der, err := x509.MarshalPKCS8PrivateKey(key)
+	if err != nil {
+		return nil, err
+	}
+	return key, tree.WriteFile(path, 0o600, bytes.NewReader(pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: der})))
+}
+
+// installationID marks the sandboxes of the broker with this key in this folder. A copy of the
+// folder is another installation, so its reaper leaves the original's sandboxes alone.
+func installationID(dir string, linkKey ed25519.PrivateKey) string {
+	if resolved, err := filepath.EvalSymlinks(dir); err == nil {
+		dir = resolved
+	}
+	return fmt.Sprintf("ins_%.12x", sha256.Sum256(append([]byte(dir), linkKey[ed25519.SeedSize:]...)))
+}

@@ -1,0 +1,116 @@
+package broker
+
+import (
+	"context"
+	"debug/elf"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"github.com/remit-exec/remit/internal/suggest"
+	"github.com/remit-exec/remit/runtime"
+	"github.com/remit-exec/remit/runtime/bubblewrap"
+	"github.com/remit-exec/remit/runtime/containerd"
+	"github.com/remit-exec/remit/runtime/docker"
+)
+
+// openRuntime opens the configured runtime for the installation in dir.
+func openRuntime(ctx context.Context, cfg Config, installation, dir string) (runtime.Driver, error) {
+	var noRunner error
+	opts := runtime.Options{
+		Installation: installation, StateDir: dir, Address: cfg.Runtime.Address, Relay: cfg.Runtime.Relay,
+		Runner: func(arch string) (path string, _ error) {
+			path, noRunner = findRunner(cfg.Runtime.Runner, arch)
+			return path, noRunner
+		},
+	}
+	names := []Runtime{cfg.Runtime.Name}
+	if cfg.Runtime.Name == RuntimeAuto {
+		names = []Runtime{RuntimeDocker, RuntimeContainerd, RuntimeBubblewrap}
+	}
+	var failures []error
+	for _, name := range names {
+		var driver runtime.Driver
+		var err error
+		switch name {
+		case RuntimeDocker:
+			driver, err = docker.Open(ctx, opts)
+		case RuntimeContainerd:
+			driver, err = containerd.Open(ctx, opts)
+		case RuntimeBubblewrap:
+			driver, err = bubblewrap.Open(ctx, opts, filepath.Join(cfg.DataDir, "images"))
+		case RuntimeNone:
+			driver = noRuntime{}
+		default:
+			return nil, fmt.Errorf("unknown runtime %q; %s", name, suggest.For(string(name), []string{"auto", "docker", "containerd", "bubblewrap"}))
+		}
+		if err == nil || noRunner != nil {
+			return driver, err
+		}
+		failures = append(failures, fmt.Errorf("%s: %w", name, err))
+	}
+	if len(names) == 1 {
+		return nil, failures[0]
+	}
+	return nil, fmt.Errorf("no runtime can be used; start Docker or containerd, or install bubblewrap\n%w", errors.Join(failures...))
+}
+
+// findRunner returns the configured runner, or the one beside this program, if it suits arch.
+func findRunner(configured, arch string) (string, error) {
+	path := configured
+	if path == "" {
+		self, err := os.Executable()
+		if err == nil {
+			self, err = filepath.EvalSymlinks(self)
+		}
+		if err != nil {
+			return "", err
+		}
+		path = filepath.Join(filepath.Dir(self), "remit-runner")
+		if _, err := os.Stat(path + "-linux-" + arch); err == nil {
+			path += "-linux-" + arch
+		}
+	}
+	if fault := checkRunner(path, arch); fault != "" {
+		return "", fmt.Errorf("the runner %s %s; in Remit's source folder, build it with\nCGO_ENABLED=0 GOOS=linux GOARCH=%s go build -o %[1]s ./cmd/remit-runner", path, fault, arch)
+	}
+	return filepath.Abs(path)
+}
+
+// checkRunner says what is wrong with a runner, or returns "".
+func checkRunner(path, arch string) string {
+	if _, err := os.Stat(path); err != nil {
+		return "is missing"
+	}
+	program, err := elf.Open(path)
+	if err != nil {
+		return "is not a Linux program"
+	}
+	defer program.Close()
+	if machine, known := map[string]elf.Machine{"amd64": elf.EM_X86_64, "arm64": elf.EM_AARCH64}[arch]; known && program.Machine != machine {
+		return "is not for " + arch
+	}
+	if slices.ContainsFunc(program.Progs, func(p *elf.Prog) bool { return p.Type == elf.PT_INTERP }) {
+		return "is not static, so it would not start in every image"
+	}
+	return ""
+}
+
+// noRuntime is the driver of [RuntimeNone].
+type noRuntime struct{}
+
+func (noRuntime) Info() runtime.Info {
+	return runtime.Info{Name: string(RuntimeNone), DefaultImage: runtime.HostImage}
+}
+
+func (noRuntime) Create(context.Context, runtime.Spec) ([]runtime.Warning, error) {
+	return nil, errors.New("this broker has no runtime")
+}
+
+func (noRuntime) Connect(context.Context, string) (net.Conn, error) { return nil, runtime.ErrGone }
+func (noRuntime) List(context.Context) ([]string, error)            { return nil, nil }
+func (noRuntime) Destroy(context.Context, string) error             { return nil }
+func (noRuntime) Close() error                                      { return nil }

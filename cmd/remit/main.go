@@ -1,0 +1,10 @@
+// Command remit is the broker and its command line.
+package main
+
+import (
+	"os"
+
+	"github.com/remit-exec/remit/internal/cli"
+)
+
+func main() { os.Exit(cli.Main(os.Args[1:])) }

@@ -1,0 +1,144 @@
+// Package admin is the service for what concerns the broker itself: its status, its policy and its
+// audit log.
+package admin
+
+import (
+	"cmp"
+	"context"
+	"log/slog"
+	"sync"
+
+	"github.com/remit-exec/remit/client"
+	"github.com/remit-exec/remit/internal/audit"
+	"github.com/remit-exec/remit/internal/catalog"
+	"github.com/remit-exec/remit/internal/fault"
+	"github.com/remit-exec/remit/internal/guard"
+	"github.com/remit-exec/remit/internal/scope"
+	"github.com/remit-exec/remit/internal/session"
+	"github.com/remit-exec/remit/internal/version"
+	"github.com/remit-exec/remit/policies"
+)
+
+// Service is the service. Set every exported field before use.
+type Service struct {
+	Engine   *policies.Engine
+	Guard    *guard.Guard
+	Audit    *audit.Log
+	Catalog  *catalog.Catalog
+	Sessions *session.Service
+	Logger   *slog.Logger
+
+	reloading sync.Mutex
+}
+
+// Status describes the broker and the caller.
+func (s *Service) Status(ctx context.Context, p guard.Principal) (*client.Status, error) {
+	if err := s.Guard.Authorize(ctx, p, guard.Request{Action: policies.StatusRead}); err != nil {
+		return nil, err
+	}
+	home := scope.Scope(cmp.Or(p.Org, catalog.DefaultName))
+	if p.Kind == client.PrincipalMember && p.Role != client.RoleOwner {
+		home = scope.DirectChat(p.Org, p.Member)
+	}
+	runModes, err := s.Catalog.RunModes(ctx)
+	info := s.Sessions.Runtime
+	return &client.Status{
+		Version: version.String(), RunModes: runModes, Policy: *s.policyStatus(p),
+		Caller:  client.Caller{Kind: p.Kind, Org: p.Org, Member: p.Member, Role: p.Role, Scope: string(home)},
+		Runtime: client.RuntimeStatus{Name: info.Name, Version: info.Version, DefaultImage: info.DefaultImage, Warnings: session.Warnings(info)},
+	}, err
+}
+
+func (s *Service) policyStatus(p guard.Principal) *client.PolicyStatus {
+	current := s.Engine.Status()
+	status := &client.PolicyStatus{Revision: current.Revision, LoadedAt: current.LoadedAt}
+	if current.Err != nil && p.Kind == client.PrincipalAdministrator {
+		status.Error = current.Err.Error()
+	}
+	return status
+}
+
+// RequestReload reloads the policy for a caller.
+func (s *Service) RequestReload(ctx context.Context, p guard.Principal) (*client.PolicyStatus, error) {
+	err := s.Guard.Authorize(ctx, p, guard.Request{Action: policies.PolicyReload})
+	if err == nil {
+		err = s.Reload(ctx)
+	}
+	return s.policyStatus(p), err
+}
+
+// Reload loads the policy folder, and stops at once whatever a new policy denies.
+func (s *Service) Reload(ctx context.Context) error {
+	s.reloading.Lock()
+	defer s.reloading.Unlock()
+	ctx = context.WithoutCancel(ctx)
+	changed, err := s.Engine.Reload(ctx)
+	revision := s.Engine.Status().Revision
+	if err != nil {
+		s.Logger.ErrorContext(ctx, "the policy is broken, so the last good one stays", "revision", revision, "error", err)
+		return fault.New(client.CodePolicyInvalid, "%v", err)
+	}
+	if !changed {
+		return nil
+	}
+	s.Logger.InfoContext(ctx, "policy reloaded", "revision", revision)
+	b := s.Audit.Begin()
+	b.Note(audit.Entry{Kind: "policy.loaded", Principal: audit.Broker, Summary: "revision " + revision})
+	err = b.Commit(ctx, nil)
+	s.Guard.Recheck(ctx)
+	s.Sessions.Recheck(ctx)()
+	return err
+}
+
+// readAudit authorizes reading the log of a scope, whose org may have been deleted.
+func (s *Service) readAudit(ctx context.Context, p guard.Principal, in string) (scope.Scope, error) {
+	resolved, err := p.Resolve(in)
+	if err != nil {
+		return "", err
+	}
+	if _, err := s.Catalog.Resolve(ctx, p, in); err != nil {
+		// Asking after a misspelt org must not start a chain for it.
+		if page, listErr := s.Audit.List(ctx, scope.Scope(resolved.Org()), client.AuditQuery{Limit: 1}); listErr != nil || len(page.Records) == 0 {
+			return "", err
+		}
+	}
+	return resolved, s.Guard.Authorize(ctx, p, guard.Request{Action: policies.AuditRead, Scope: resolved})
+}
+
+// readChains is readAudit for whole chains, which exist only for whole orgs.
+func (s *Service) readChains(ctx context.Context, p guard.Principal, org string) (string, error) {
+	if err := scope.CheckName(org); org != "" && err != nil {
+		return "", fault.Invalid("%v", err)
+	}
+	in, err := s.readAudit(ctx, p, cmp.Or(org, p.Org))
+	return in.Org(), err
+}
+
+// ListAudit returns one page of audit records.
+func (s *Service) ListAudit(ctx context.Context, p guard.Principal, q client.AuditQuery) (*client.AuditPage, error) {
+	in, err := s.readAudit(ctx, p, q.Scope)
+	if err != nil {
+		return nil, err
+	}
+	return s.Audit.List(ctx, in, q)
+}
+
+// ExportAudit passes the chains of an org, or of all that p may see, to each.
+func (s *Service) ExportAudit(ctx context.Context, p guard.Principal, org string, each func(client.AuditLine) error) error {
+	org, err := s.readChains(ctx, p, org)
+	if err != nil {
+		return err
+	}
+	ctx, stop := s.Guard.Watch(ctx, p, guard.Request{Action: policies.AuditRead, Scope: scope.Scope(org)})
+	defer stop()
+	return s.Audit.Export(ctx, org, each)
+}
+
+// VerifyAudit checks the chains of an org, or of all that p may see.
+func (s *Service) VerifyAudit(ctx context.Context, p guard.Principal, org, expect string) (*client.AuditReport, error) {
+	org, err := s.readChains(ctx, p, org)
+	if err != nil {
+		return nil, err
+	}
+	return s.Audit.Verify(ctx, org, expect)
+}

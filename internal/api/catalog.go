@@ -1,0 +1,83 @@
+package api
+
+import (
+	"context"
+	"io"
+
+	"github.com/remit-exec/remit/client"
+	"github.com/remit-exec/remit/internal/fault"
+)
+
+type applyInput struct {
+	Source string `query:"source" maxLength:"1024" doc:"What error messages call the file."`
+	DryRun bool   `query:"dryRun"`
+}
+
+type matchInput struct {
+	Kind  client.Kind `query:"kind" enum:"Settings,Org,Member,Profile,Scope"`
+	Name  string      `query:"name" maxLength:"256"`
+	Scope string      `query:"scope" maxLength:"256" doc:"This scope and those beneath it."`
+}
+
+type deleteInput struct {
+	Kind   client.Kind `query:"kind" required:"true" enum:"Org,Member,Profile,Scope"`
+	Name   string      `query:"name" required:"true" maxLength:"256"`
+	Scope  string      `query:"scope" maxLength:"256" doc:"The owner of a Member or Profile."`
+	DryRun bool        `query:"dryRun"`
+}
+
+type profileInput struct {
+	Name  string `path:"name" maxLength:"64"`
+	Scope string `query:"scope" maxLength:"256" doc:"Its owner."`
+}
+
+type scopeInput struct {
+	Name string `path:"name" maxLength:"256" doc:"With each slash as %2F."`
+}
+
+type withinInput struct {
+	Scope string `query:"scope" maxLength:"256"`
+}
+
+func (d *door) catalogRoutes() {
+	upload(d, d.operation("applyResources", "POST /v1/resources", "Apply a YAML or JSON file of resources, all or nothing"), "application/yaml", stallAfter,
+		func(ctx context.Context, c call, in *applyInput, body io.Reader) (*client.Changes, error) {
+			data, err := io.ReadAll(io.LimitReader(body, maxBody+1))
+			if err != nil {
+				return nil, err
+			}
+			if len(data) > maxBody {
+				return nil, fault.WithHint(tooLarge(), "Split the file.")
+			}
+			return d.Catalog.Apply(ctx, c.principal, data, client.ApplyOptions(*in))
+		})
+	route(d, d.operation("listResources", "GET /v1/resources", "List resources"),
+		func(ctx context.Context, c call, in *matchInput) (*client.Resources, error) {
+			return d.Catalog.List(ctx, c.principal, client.Ref(*in))
+		})
+	route(d, d.operation("deleteResource", "DELETE /v1/resources", "Delete a resource"),
+		func(ctx context.Context, c call, in *deleteInput) (*client.Changes, error) {
+			return d.Catalog.Delete(ctx, c.principal, client.Ref{Kind: in.Kind, Name: in.Name, Scope: in.Scope}, in.DryRun)
+		})
+	route(d, d.operation("describeProfile", "GET /v1/profiles/{name}", "Read a profile with its defaults, and who uses it"),
+		func(ctx context.Context, c call, in *profileInput) (*client.ProfileDetail, error) {
+			return d.Catalog.DescribeProfile(ctx, c.principal, in.Scope, in.Name)
+		})
+	route(d, d.operation("describeScope", "GET /v1/scopes/{name}", "Read the profile in force for a scope"),
+		func(ctx context.Context, c call, in *scopeInput) (*client.ScopeDetail, error) {
+			return d.Catalog.DescribeScope(ctx, c.principal, in.Name)
+		})
+
+	route(d, d.operation("createToken", "POST /v1/tokens", "Make a token"),
+		func(ctx context.Context, c call, in *jsonBody[client.TokenRequest]) (*client.Token, error) {
+			return d.Catalog.CreateToken(ctx, c.principal, in.Body)
+		})
+	route(d, d.operation("listTokens", "GET /v1/tokens", "List tokens"),
+		func(ctx context.Context, c call, in *withinInput) (*client.TokenList, error) {
+			return d.Catalog.Tokens(ctx, c.principal, in.Scope)
+		})
+	action(d, d.operation("revokeToken", "DELETE /v1/tokens/{id}", "Revoke a token"),
+		func(ctx context.Context, c call, in *idPath) error {
+			return d.Catalog.RevokeToken(ctx, c.principal, in.ID)
+		})
+}

@@ -1,0 +1,61 @@
+package api
+
+import (
+	"context"
+	"io"
+	"io/fs"
+	"strconv"
+
+	"github.com/remit-exec/remit/client"
+	"github.com/remit-exec/remit/internal/files"
+)
+
+// PathInput names a file. It is exported because huma reads no other embedded struct.
+type PathInput struct {
+	SessionID string      `path:"id" maxLength:"64"`
+	Side      client.Side `query:"side" enum:"exec,agent"`
+	Path      string      `query:"path" required:"true" maxLength:"4096" doc:"Absolute, or relative to the work directory."`
+}
+
+type writeInput struct {
+	PathInput
+	Mode string `query:"mode" pattern:"^0?[0-7]{1,3}$" patternDescription:"octal, such as 644" doc:"Without it a file keeps its mode, and a new one gets 644."`
+}
+
+type removeInput struct {
+	PathInput
+	Recursive bool `query:"recursive"`
+}
+
+func (d *door) fileRoutes() {
+	const base = " /v1/sessions/{id}/files"
+	route(d, d.operation("statFile", "GET"+base+"/stat", "Describe a file or folder"),
+		func(ctx context.Context, c call, in *PathInput) (*client.FileInfo, error) {
+			return d.Files.Stat(ctx, c.principal, files.Path(*in))
+		})
+	route(d, d.operation("listFiles", "GET"+base+"/list", "List a folder"),
+		func(ctx context.Context, c call, in *PathInput) (*client.FileList, error) {
+			return d.Files.List(ctx, c.principal, files.Path(*in))
+		})
+	download(d, d.operation("readFile", "GET"+base, "Download a file"), octetStream,
+		func(ctx context.Context, c call, in *PathInput, body *responseBody) error {
+			return d.Files.Read(ctx, c.principal, files.Path(*in), false, body)
+		})
+	download(d, d.operation("readArchive", "GET"+base+"/archive", "Download a folder as tar"), tarStream,
+		func(ctx context.Context, c call, in *PathInput, body *responseBody) error {
+			return d.Files.Read(ctx, c.principal, files.Path(*in), true, body)
+		})
+	upload(d, d.operation("writeFile", "PUT"+base, "Upload a file, all or nothing"), octetStream, stallAfter,
+		func(ctx context.Context, c call, in *writeInput, body io.Reader) (*client.FileInfo, error) {
+			mode, _ := strconv.ParseUint(in.Mode, 8, 32) // the pattern has passed it, or it is empty
+			return d.Files.Write(ctx, c.principal, files.Path(in.PathInput), fs.FileMode(mode), body)
+		})
+	upload(d, d.operation("writeArchive", "PUT"+base+"/archive", "Unpack a tar archive into a folder"), tarStream, stallAfter,
+		func(ctx context.Context, c call, in *PathInput, body io.Reader) (*client.FileInfo, error) {
+			return d.Files.WriteArchive(ctx, c.principal, files.Path(*in), body)
+		})
+	action(d, d.operation("removeFile", "DELETE"+base, "Remove a file or folder"),
+		func(ctx context.Context, c call, in *removeInput) error {
+			return d.Files.Remove(ctx, c.principal, files.Path(in.PathInput), in.Recursive)
+		})
+}

@@ -1,0 +1,64 @@
+package api
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"fmt"
+	"net/http"
+	"strings"
+
+	"github.com/danielgtaylor/huma/v2"
+
+	"github.com/remit-exec/remit/client"
+	"github.com/remit-exec/remit/internal/fault"
+	"github.com/remit-exec/remit/internal/plain"
+)
+
+const problemType = "application/problem+json"
+
+// statusProblem is a problem as huma wants it.
+type statusProblem struct{ *client.Problem }
+
+func (p statusProblem) GetStatus() int { return p.Status }
+
+func (statusProblem) ContentType(string) string { return problemType }
+
+// problem returns what the caller is told of err, and logs what it is not told.
+func (d *door) problem(ctx context.Context, err error) *client.Problem {
+	problem := fault.From(err)
+	if problem.Code == client.CodeInternal && ctx.Err() == nil {
+		d.Logger.ErrorContext(ctx, "a request failed", "error", err)
+	}
+	return problem
+}
+
+func (d *door) fail(w http.ResponseWriter, r *http.Request, err error) {
+	problem := d.problem(r.Context(), err)
+	w.Header().Set("Content-Type", problemType)
+	w.WriteHeader(problem.Status)
+	_ = json.NewEncoder(w).Encode(problem) //nolint:errchkjson // The caller has gone.
+}
+
+// problemFromHuma rewords huma's complaints about a request. It leaves out the values that they
+// quote, which may be secrets.
+func problemFromHuma(_ huma.Context, _ string, body any) (any, error) {
+	model, ok := body.(*huma.ErrorModel)
+	if !ok {
+		return body, nil
+	}
+	var complaints []string
+	for _, detail := range model.Errors[:min(len(model.Errors), 10)] {
+		complaints = append(complaints, fmt.Sprintf("%s: %s", plain.Cut(strings.TrimPrefix(detail.Location, "body."), 100), plain.Cut(detail.Message, 300)))
+	}
+	problem := fault.Invalid("%s", cmp.Or(strings.Join(complaints, "; "), model.Detail))
+	if model.Status == http.StatusRequestEntityTooLarge {
+		problem = tooLarge()
+	}
+	problem.Status, problem.Title = model.Status, model.Title
+	return problem, nil
+}
+
+func tooLarge() *client.Problem {
+	return fault.New(client.CodeTooLarge, "the request is larger than %d MiB", maxBody>>20)
+}

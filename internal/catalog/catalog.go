@@ -1,0 +1,207 @@
+// Package catalog keeps what is configured: orgs, members, profiles, scopes, settings and tokens.
+package catalog
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"sync"
+
+	"github.com/remit-exec/remit/client"
+	"github.com/remit-exec/remit/internal/audit"
+	"github.com/remit-exec/remit/internal/fault"
+	"github.com/remit-exec/remit/internal/guard"
+	"github.com/remit-exec/remit/internal/scope"
+	"github.com/remit-exec/remit/internal/store"
+	"github.com/remit-exec/remit/policies"
+)
+
+// Catalog is the service. Set every exported field before use.
+type Catalog struct {
+	Store *store.Store
+	Audit *audit.Log
+	Guard *guard.Guard
+	// DefaultImage is the image of a profile that names none.
+	DefaultImage string
+	// Removed is told of the scope of an org or a member that was deleted.
+	Removed func(context.Context, scope.Scope)
+
+	// changing is held for writing from the checks of a change to its commit, and for reading by
+	// whoever must see several resources agree.
+	changing sync.RWMutex
+}
+
+// Seed gives a new broker its settings and its first org. It does nothing the second time, even if
+// that org has been deleted.
+func (c *Catalog) Seed(ctx context.Context) error {
+	if v := c.view(ctx); v.row(settingsRef) != nil || v.err != nil {
+		return v.err
+	}
+	return c.Store.Write(ctx, func(tx store.Tx) error {
+		for _, row := range []store.Resource{
+			encode(settingsRef, client.Settings{Ref: settingsRef, RunModes: new(true)}),
+			encode(orgRef(DefaultName), client.Org{Ref: orgRef(DefaultName)}),
+			defaultProfile(DefaultName),
+		} {
+			if err := tx.PutResource(ctx, row); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+}
+
+func defaultProfile(org string) store.Resource {
+	ref := profileRef(scope.Scope(org), DefaultName)
+	return encode(ref, client.Profile{Ref: ref})
+}
+
+// Terms are what the catalog says about a chat.
+type Terms struct {
+	// Profile is the one in force, with its defaults filled in.
+	Profile  client.Profile
+	ChosenAt scope.Scope
+	// Ceiling is the one that the Owner has set for members, or nil.
+	Ceiling *client.Profile
+	// MemberChosen says that the profile is a member's choice, and not the org's default.
+	MemberChosen bool
+	Images       []string
+	RunModes     bool
+}
+
+// Terms returns the terms of a scope, declared or not.
+func (c *Catalog) Terms(ctx context.Context, s scope.Scope) (Terms, error) {
+	c.changing.RLock()
+	defer c.changing.RUnlock()
+	v := c.view(ctx)
+	terms := Terms{Images: append([]string{}, v.org(s.Org()).Images...), RunModes: v.runModes()}
+	profile, chosenAt := v.inForce(s)
+	if s.Kind() == scope.Direct {
+		ceiling, set := v.ceiling(s.Org())
+		if set {
+			terms.Ceiling = ceiling
+		}
+		terms.MemberChosen = profile != nil && ceiling != nil && profile.Ref != ceiling.Ref
+	}
+	switch {
+	case v.err != nil:
+		return Terms{}, v.err
+	case profile == nil:
+		return Terms{}, fmt.Errorf("the profile chosen for %s is missing from the store", chosenAt)
+	}
+	terms.Profile, terms.ChosenAt = *profile, chosenAt
+	return terms, nil
+}
+
+// RunModes reports whether run modes are on.
+func (c *Catalog) RunModes(ctx context.Context) (bool, error) {
+	v := c.view(ctx)
+	on := v.runModes()
+	return on, v.err
+}
+
+// Resolve parses a scope that p named, as [guard.Principal.Resolve] does, and checks that its org exists.
+func (c *Catalog) Resolve(ctx context.Context, p guard.Principal, text string) (scope.Scope, error) {
+	s, err := p.Resolve(text)
+	if err != nil || s == "" {
+		return s, err
+	}
+	v := c.view(ctx)
+	v.org(s.Org())
+	return s, v.err
+}
+
+func (c *Catalog) authorizeRead(ctx context.Context, p guard.Principal, in string, ref client.Ref) (scope.Scope, error) {
+	s, err := c.Resolve(ctx, p, in)
+	if err != nil {
+		return "", err
+	}
+	return s, c.Guard.Authorize(ctx, p, guard.Request{
+		Action: policies.ResourceRead, Scope: s, Target: label(ref), Resource: &policies.Resource{Kind: string(ref.Kind), Name: ref.Name},
+	})
+}
+
+// List returns the resources that match.
+func (c *Catalog) List(ctx context.Context, p guard.Principal, match client.Ref) (*client.Resources, error) {
+	in, err := c.authorizeRead(ctx, p, match.Scope, match)
+	if err != nil {
+		return nil, err
+	}
+	var rows []store.Resource
+	if in == "" {
+		rows, err = c.Store.AllResources(ctx)
+	} else {
+		rows, err = c.Store.Resources(ctx, in.Org())
+	}
+	v, list := c.view(ctx), &client.Resources{}
+	v.err = err
+	for _, row := range rows {
+		if !in.Contains(ownerOf(row.Ref)) || (match.Kind != "" && row.Kind != match.Kind) || (match.Name != "" && row.Name != match.Name) {
+			continue
+		}
+		switch row.Kind {
+		case client.KindSettings:
+			list.Settings = get[client.Settings](v, settingsRef)
+		case client.KindOrg:
+			collect(v, &list.Orgs, row)
+		case client.KindMember:
+			collect(v, &list.Members, row)
+		case client.KindProfile:
+			collect(v, &list.Profiles, row)
+		case client.KindScope:
+			collect(v, &list.Scopes, row)
+		}
+	}
+	if !v.runModes() {
+		for i := range list.Profiles {
+			list.Profiles[i].RunMode = ""
+		}
+	}
+	return list, v.err
+}
+
+func collect[T any](v *view, list *[]T, row store.Resource) {
+	if resource, err := decode[T](row); err != nil {
+		v.err = err
+	} else {
+		*list = append(*list, *resource)
+	}
+}
+
+// DescribeProfile returns the detail of a profile.
+func (c *Catalog) DescribeProfile(ctx context.Context, p guard.Principal, owner, name string) (*client.ProfileDetail, error) {
+	in, err := c.authorizeRead(ctx, p, owner, client.Ref{Kind: client.KindProfile, Name: name})
+	if err != nil {
+		return nil, err
+	}
+	c.changing.RLock()
+	defer c.changing.RUnlock()
+	v, ref := c.view(ctx), profileRef(cmp.Or(in, DefaultName), name)
+	profile := v.profile(ref)
+	if profile == nil {
+		return nil, cmp.Or(v.err, missing(ref))
+	}
+	if !v.runModes() {
+		profile.RunMode = ""
+	}
+	users := v.users(ref)
+	return &client.ProfileDetail{Profile: *profile, UsedBy: users, Default: slices.Contains(users, ownerOf(ref).Org())}, v.err
+}
+
+func missing(ref client.Ref) error {
+	return fault.New(client.CodeNotFound, "there is no %s", label(ref))
+}
+
+// DescribeScope returns the profile in force for a scope.
+func (c *Catalog) DescribeScope(ctx context.Context, p guard.Principal, name string) (*client.ScopeDetail, error) {
+	s, err := c.authorizeRead(ctx, p, name, scopeRef(scope.Scope(name)))
+	if err != nil {
+		return nil, err
+	}
+	terms, err := c.Terms(ctx, s)
+	if !terms.RunModes {
+		terms.Profile.RunMode = ""
+	}
+	return &client.ScopeDetail{Name: name, ChosenAt: string(terms.ChosenAt), Profile: terms.Profile}, err
+}

@@ -1,0 +1,159 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/signal"
+	"slices"
+	"strconv"
+	"strings"
+	"syscall"
+
+	"github.com/spf13/cobra"
+
+	"github.com/remit-exec/remit/broker"
+	"github.com/remit-exec/remit/client"
+	"github.com/remit-exec/remit/internal/audit"
+)
+
+func auditCommand() *cobra.Command {
+	return parent("audit", "Read and verify the audit log", auditListCommand(), auditExportCommand(), auditVerifyCommand())
+}
+
+// remoteOrLocal adapts a function that reads a named broker's log, or else that of this user's runs.
+func remoteOrLocal(run clientFunc) func(*cobra.Command, []string) error {
+	return func(cmd *cobra.Command, args []string) error {
+		if isRemote() {
+			return remote(run)(cmd, args)
+		}
+		// With SIGPIPE an error and not sudden death, `| head` still lets the broker close.
+		signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
+		b, err := openLocal(cmd.Context(), string(broker.RuntimeNone), "")
+		if err != nil {
+			return err
+		}
+		return cmp.Or(run(cmd.Context(), b.Client(), args), b.Close())
+	}
+}
+
+func auditListCommand() *cobra.Command {
+	var query client.AuditQuery
+	var limit int
+	var asJSON bool
+	cmd := &cobra.Command{
+		Use:     "list [ID]",
+		Short:   "List the latest records, oldest first",
+		Example: "  remit audit list --verdict deny\n  remit audit list --kind exec\n  remit audit list \"$decision\" --json",
+		Args:    takes(0, 1),
+		RunE: remoteOrLocal(func(ctx context.Context, c *client.Client, args []string) error {
+			if limit < 1 {
+				return errors.New("--limit must be at least 1; `remit audit export` prints everything")
+			}
+			query.ID = strings.Join(args, "")
+			records := []client.AuditRecord{}
+			for more := true; more; more = query.Cursor != "" && len(records) < limit {
+				query.Limit = min(limit-len(records), 200)
+				page, err := c.Audit(ctx, query)
+				if err != nil {
+					return err
+				}
+				records, query.Cursor = append(records, page.Records...), page.Next
+			}
+			if query.ID != "" && len(records) == 0 {
+				return fmt.Errorf("there is no record %q", query.ID)
+			}
+			if slices.Reverse(records); asJSON {
+				return printJSON(records)
+			}
+			t := newTable("TIME", "ID", "SCOPE", "BY", "KIND", "VERDICT", "WHAT")
+			for _, r := range records {
+				var payload struct{ Summary string }
+				_ = json.Unmarshal(r.Payload, &payload) // verify is what reports a damaged one
+				by, _, _ := strings.Cut(r.Principal, ":tok_")
+				t.row(timeText(&r.Time), r.ID, r.Scope, by, r.Kind, string(r.Verdict), payload.Summary)
+			}
+			return t.flush()
+		}),
+	}
+	set := cmd.Flags()
+	set.StringVar(&query.Scope, "scope", "", "only this scope and those beneath it")
+	set.StringVar(&query.SessionID, "session", "", "only this session")
+	set.StringVar(&query.Kind, "kind", "", "only this kind, such as decision, exec or exec.started")
+	set.Var(oneOf(&query.Verdict, "allow", "deny"), "verdict", "only decisions with this verdict")
+	set.IntVarP(&limit, "limit", "n", 50, "how many")
+	return jsonFlag(cmd, &asJSON)
+}
+
+func auditExportCommand() *cobra.Command {
+	var org string
+	cmd := &cobra.Command{
+		Use: "export", Short: "Print the whole log as JSON Lines, signed", Args: takes(0, 0),
+		RunE: remoteOrLocal(func(ctx context.Context, c *client.Client, _ []string) error {
+			lines, err := c.ExportAudit(ctx, org)
+			if err != nil {
+				return err
+			}
+			defer lines.Close()
+			_, err = io.Copy(os.Stdout, lines)
+			return err
+		}),
+	}
+	cmd.Flags().StringVar(&org, "scope", "", "only this org")
+	return cmd
+}
+
+func auditVerifyCommand() *cobra.Command {
+	var org, expect string
+	var asJSON bool
+	cmd := &cobra.Command{
+		Use:   "verify [EXPORT]",
+		Short: "Check that no record was changed, removed or added",
+		Long: `Check that no record was changed, removed or added, in the log or in an export.
+
+Keep a printed head somewhere else, and pass it to --expect later: that also
+catches a log that was cut short together with its signatures, or replaced.`,
+		Args: takes(0, 1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			if len(args) == 0 {
+				return remoteOrLocal(func(ctx context.Context, c *client.Client, _ []string) error {
+					report, err := c.VerifyAudit(ctx, org, expect)
+					return printReport(report, err, asJSON)
+				})(cmd, nil)
+			}
+			f := os.Stdin
+			if args[0] != "-" {
+				var err error
+				if f, err = os.Open(args[0]); err != nil {
+					return err
+				}
+				defer f.Close()
+			}
+			report, err := audit.VerifyExport(f, expect)
+			return printReport(report, err, asJSON)
+		},
+	}
+	cmd.Flags().StringVar(&org, "scope", "", "only this org")
+	cmd.Flags().StringVar(&expect, "expect", "", "a `HASH` from an earlier run, which must still be there")
+	return jsonFlag(cmd, &asJSON)
+}
+
+func printReport(report *client.AuditReport, err error, asJSON bool) error {
+	if err := show(report, err, asJSON, func(t table, report *client.AuditReport) {
+		t.row("ORG", "WRITER", "RECORDS", "HEAD")
+		for _, chain := range report.Chains {
+			t.row(cmp.Or(chain.Org, "(broker)"), fmt.Sprintf("%.12s", chain.Writer), strconv.FormatInt(chain.Records, 10), chain.Head)
+		}
+	}); err != nil {
+		return err
+	}
+	if !report.OK {
+		return errors.New("the audit log does not verify:\n" + strings.Join(report.Faults, "\n"))
+	}
+	say("the audit log verifies")
+	return nil
+}

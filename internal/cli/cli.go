@@ -1,0 +1,99 @@
+// Package cli is the remit command. It reaches a broker only through package client, even one in
+// its own process. What was asked for goes to stdout, and Remit's own words go to stderr.
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"strconv"
+
+	"github.com/spf13/cobra"
+
+	"github.com/remit-exec/remit/internal/fault"
+	"github.com/remit-exec/remit/internal/foreground"
+	"github.com/remit-exec/remit/internal/plain"
+	"github.com/remit-exec/remit/internal/version"
+)
+
+// exitStatus ends the program with a status, when all has been said.
+type exitStatus int
+
+func (e exitStatus) Error() string { return "exit status " + strconv.Itoa(int(e)) }
+
+// Main runs the command line args, and returns the status to exit with.
+func Main(args []string) int {
+	root := &cobra.Command{
+		Use:   "remit",
+		Short: "Run an AI agent's commands where policy says they may run",
+		Long: `Remit runs an AI agent's commands where policy says they may run.
+
+REMIT_URL and REMIT_TOKEN name a broker, and REMIT_CA_FILE a private CA for it.
+Without them, run starts a broker inside its own process, and audit reads what
+those runs recorded.`,
+		Example:       "  remit run -- uname -a\n  remit run -v \"$PWD:/workspace\" -- make test\n  remit audit list",
+		Version:       version.String(),
+		SilenceErrors: true,
+		SilenceUsage:  true,
+	}
+	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error { return usage(cmd, err) })
+	run, exec := runCommand(), execCommand()
+	addGroup(root, "Run commands:", run, sessionCommand(), exec, logsCommand(), killCommand(), cpCommand())
+	addGroup(root, "Configure:", applyCommand(), getCommand(), describeCommand(), deleteCommand(), tokenCommand(), policyCommand())
+	addGroup(root, "Operate:", serveCommand(), auditCommand(), doctorCommand(), versionCommand())
+	root.SetArgs(args)
+
+	cmd, err := root.ExecuteContextC(context.Background())
+	if status, ok := errors.AsType[exitStatus](err); ok || err == nil {
+		return int(status)
+	}
+	if status := foreground.Fail(err); cmd == run || cmd == exec || status > fault.ExitRefused {
+		return status
+	}
+	return 1
+}
+
+func addGroup(root *cobra.Command, title string, commands ...*cobra.Command) {
+	root.AddGroup(&cobra.Group{ID: title, Title: title})
+	for _, cmd := range commands {
+		cmd.GroupID = title
+		root.AddCommand(cmd)
+	}
+}
+
+// parent returns a command that only holds others. A misspelt one is an error.
+func parent(name, short string, children ...*cobra.Command) *cobra.Command {
+	cmd := &cobra.Command{Use: name, Short: short, Args: cobra.NoArgs, RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() }}
+	cmd.AddCommand(children...)
+	return cmd
+}
+
+func usage(cmd *cobra.Command, err error) error {
+	return fmt.Errorf("%w\nusage: %s (see --help)", err, cmd.UseLine())
+}
+
+// takes accepts from low to high arguments.
+func takes(low, high int) cobra.PositionalArgs {
+	return func(cmd *cobra.Command, args []string) error {
+		switch {
+		case len(args) < low:
+			return usage(cmd, errors.New("an argument is missing"))
+		case len(args) > high:
+			return usage(cmd, fmt.Errorf("unexpected argument %q", args[high]))
+		}
+		return nil
+	}
+}
+
+// say writes one line of Remit's own.
+func say(format string, args ...any) {
+	fmt.Fprintln(os.Stderr, "remit: "+plain.Line(fmt.Sprintf(format, args...)))
+}
+
+func versionCommand() *cobra.Command {
+	return &cobra.Command{
+		Use: "version", Short: "Print the version", Args: takes(0, 0),
+		Run: func(*cobra.Command, []string) { fmt.Println("remit", version.String()) },
+	}
+}

@@ -1,0 +1,87 @@
+package cli
+
+import (
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"net/http"
+	"os"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/remit-exec/remit/broker"
+	"github.com/remit-exec/remit/client"
+)
+
+const (
+	envURL    = "REMIT_URL"
+	envToken  = "REMIT_TOKEN"
+	envCAFile = "REMIT_CA_FILE"
+	envRunner = "REMIT_RUNNER"
+)
+
+// isRemote reports whether a broker is named. Half a name counts, so that a command meant for a
+// broker's policy never runs without it.
+func isRemote() bool { return os.Getenv(envURL) != "" || os.Getenv(envToken) != "" }
+
+func connect() (*client.Client, error) {
+	address, token := strings.TrimSpace(os.Getenv(envURL)), os.Getenv(envToken)
+	switch {
+	case address == "":
+		return nil, errors.New("REMIT_URL is not set; `remit serve` starts a broker, and prints the REMIT_URL and REMIT_TOKEN to use")
+	case token == "":
+		return nil, errors.New("REMIT_URL is set and REMIT_TOKEN is not; a broker writes admin.token into its data folder")
+	case os.Getenv(envCAFile) == "":
+		return client.New(address, token)
+	}
+	pem, err := os.ReadFile(os.Getenv(envCAFile))
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", envCAFile, err)
+	}
+	roots := x509.NewCertPool()
+	if !roots.AppendCertsFromPEM(pem) {
+		return nil, fmt.Errorf("%s: %s holds no certificate in PEM", envCAFile, os.Getenv(envCAFile))
+	}
+	transport := &http.Transport{Proxy: http.ProxyFromEnvironment, TLSClientConfig: &tls.Config{RootCAs: roots, MinVersion: tls.VersionTLS12}}
+	return client.New(address, token, client.WithHTTPClient(&http.Client{Transport: transport}))
+}
+
+type clientFunc func(ctx context.Context, c *client.Client, args []string) error
+
+// remote adapts a function that needs a named broker.
+func remote(run clientFunc) func(*cobra.Command, []string) error {
+	return func(cmd *cobra.Command, args []string) error {
+		c, err := connect()
+		if err != nil {
+			return err
+		}
+		return run(cmd.Context(), c, args)
+	}
+}
+
+// openLocal starts a broker in this process.
+func openLocal(ctx context.Context, runtime, policyDir string) (*broker.Broker, error) {
+	dir, err := broker.DefaultDataDir("local")
+	if err != nil {
+		return nil, err
+	}
+	return broker.Open(ctx, broker.Config{
+		DataDir: dir, Ephemeral: true, PolicyDir: policyDir, Logger: warningsLogger(),
+		Runtime: broker.RuntimeConfig{Name: broker.Runtime(strings.ToLower(runtime)), Runner: os.Getenv(envRunner)},
+	})
+}
+
+// scopeOr returns given, or else the scope in which the caller usually works.
+func scopeOr(ctx context.Context, c *client.Client, given string) (string, error) {
+	if given != "" {
+		return given, nil
+	}
+	status, err := c.Status(ctx)
+	if err != nil {
+		return "", err
+	}
+	return status.Caller.Scope, nil
+}

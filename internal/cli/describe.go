@@ -1,0 +1,151 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"strconv"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/remit-exec/remit/client"
+	"github.com/remit-exec/remit/internal/plain"
+)
+
+func describeCommand() *cobra.Command {
+	var owner string
+	var asJSON bool
+	cmd := &cobra.Command{
+		Use:     "describe KIND NAME",
+		Short:   "Show a profile, the profile in force for a scope, a session or an exec",
+		Example: "  remit describe profile builds --scope acme\n  remit describe scope acme/eng/deploys",
+		Args:    takes(2, 2),
+		RunE: remote(func(ctx context.Context, c *client.Client, args []string) error {
+			kind, err := parseKind(args[0], []string{"profile", "scope", "session", "exec", "org", "member"})
+			if err != nil {
+				return err
+			}
+			switch name := args[1]; kind {
+			case "profile":
+				detail, err := c.DescribeProfile(ctx, owner, name)
+				return show(detail, err, asJSON, showProfileDetail)
+			case "scope":
+				detail, err := c.DescribeScope(ctx, name)
+				return show(detail, err, asJSON, showScope)
+			case "session":
+				session, err := c.Session(ctx, name, 0)
+				return show(session, err, asJSON, showSession)
+			case "exec":
+				exec, err := c.ExecStatus(ctx, name, 0)
+				return show(exec, err, asJSON, showExec)
+			}
+			// An org or a member has no more to it than a listing shows.
+			return get(ctx, c, client.Ref{Scope: owner}, args, asJSON)
+		}),
+	}
+	cmd.Flags().StringVar(&owner, "scope", "", "the owner of a profile or member")
+	return jsonFlag(cmd, &asJSON)
+}
+
+func show[T any](value *T, err error, asJSON bool, fields func(table, *T)) error {
+	switch {
+	case err != nil:
+		return err
+	case asJSON:
+		return printJSON(value)
+	}
+	t := newTable()
+	fields(t, value)
+	return t.flush()
+}
+
+func showProfileDetail(t table, d *client.ProfileDetail) {
+	showProfile(t, d.Profile)
+	users := strings.Join(d.UsedBy, ", ")
+	if d.Default {
+		users += ", and every scope with no choice of its own"
+	}
+	t.field("Used by", cmp.Or(users, "no scope"))
+}
+
+func showScope(t table, d *client.ScopeDetail) {
+	t.field("Scope", d.Name)
+	t.field("Chosen at", d.ChosenAt)
+	showProfile(t, d.Profile)
+}
+
+func showProfile(t table, p client.Profile) {
+	t.field("Profile", p.Name+" in "+p.Scope)
+	t.field("Run mode", string(p.RunMode))
+	t.field("Egress", egressText(p.Egress))
+	for _, r := range p.Routes {
+		ports := "any port"
+		if len(r.Ports) > 0 {
+			ports = "ports " + strings.Trim(fmt.Sprint(r.Ports), "[]")
+		}
+		t.field("Route", joinSet(r.CIDR, r.Host, r.Address, ports))
+	}
+	t.field("Image", p.Image)
+	if p.AgentImage != p.Image {
+		t.field("Agent image", p.AgentImage)
+	}
+	t.field("OCI runtime", p.OCIRuntime)
+	for _, m := range p.Mounts {
+		t.field("Mount", joinSet(m.Source+" at "+m.Target, map[bool]string{true: "read-only"}[m.ReadOnly]))
+	}
+	t.field("Limits", limitsText(p.Limits))
+	t.field("Time-outs", fmt.Sprintf("idle %s, maxLife %s, turnIdle %s", p.Timeouts.Idle, p.Timeouts.MaxLife, p.Timeouts.TurnIdle))
+}
+
+func egressText(e client.Egress) string {
+	return strings.TrimSpace(string(e.Level) + " " + strings.Join(e.Hosts, " "))
+}
+
+func limitsText(l client.Limits) string {
+	return fmt.Sprintf("cpus %g, memory %s, pids %d, disk %s, output %s", l.CPUs, l.Memory, l.Pids, l.Disk, l.Output)
+}
+
+func showSession(t table, s *client.Session) {
+	t.field("Session", s.ID)
+	t.field("Scope", s.Scope)
+	t.field("Conversation", s.Conversation)
+	t.field("State", joinSet(sessionState(*s), s.Progress))
+	t.field("Open turn", s.TurnID)
+	t.field("Profile", s.Profile)
+	t.field("Run mode", string(s.RunMode))
+	t.field("Egress", egressText(s.Egress))
+	t.field("Image", s.Image)
+	t.field("Limits", limitsText(s.Limits))
+	t.field("Opened", timeText(&s.CreatedAt))
+	t.field("Expires", timeText(s.ExpiresAt))
+	t.field("Ended", timeText(s.EndedAt))
+	for _, warning := range s.Warnings {
+		t.field("Warning", warning.Message)
+	}
+	showProblem(t, s.Error)
+}
+
+func showExec(t table, e *client.Exec) {
+	t.field("Exec", e.ID)
+	t.field("Session", e.SessionID)
+	t.field("Turn", e.TurnID)
+	t.field("Side", string(e.Side))
+	t.field("Command", cmp.Or(e.Command, plain.Shell(e.Argv)))
+	t.field("State", string(e.State))
+	t.field("Waiting for", string(e.WaitingFor))
+	t.field("End reason", string(e.EndReason))
+	if e.ExitCode != nil {
+		t.field("Status", joinSet(strconv.Itoa(*e.ExitCode), labelled("signal", e.Signal)))
+	}
+	t.field("Output", fmt.Sprintf("%d bytes on stdout, %d on stderr", e.StdoutBytes, e.StderrBytes))
+	t.field("Started", timeText(&e.CreatedAt))
+	t.field("Ended", timeText(e.EndedAt))
+	showProblem(t, e.Error)
+}
+
+func showProblem(t table, p *client.Problem) {
+	if p != nil {
+		t.field("Error", p.Detail)
+	}
+}

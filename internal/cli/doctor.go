@@ -1,0 +1,154 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/remit-exec/remit/client"
+	"github.com/remit-exec/remit/internal/catalog"
+	"github.com/remit-exec/remit/internal/layout"
+	"github.com/remit-exec/remit/policies"
+)
+
+// health is how a check came out.
+type health string
+
+const (
+	healthy health = "ok"
+	warning health = "warning"
+	// absent is a runtime that cannot be used, which is no failure while another can.
+	absent health = "absent"
+	failed health = "failed"
+)
+
+type finding struct {
+	Check  string `json:"check"`
+	Status health `json:"status"`
+	Detail string `json:"detail"`
+}
+
+type findings []finding
+
+func (f *findings) add(check string, status health, detail string) {
+	*f = append(*f, finding{check, status, strings.Join(strings.Fields(detail), " ")})
+}
+
+// note adds a failure if there is an error, and else what is well.
+func (f *findings) note(check string, err error, well string) {
+	if err != nil {
+		f.add(check, failed, err.Error())
+	} else {
+		f.add(check, healthy, well)
+	}
+}
+
+func (f *findings) has(status health) bool {
+	return slices.ContainsFunc(*f, func(one finding) bool { return one.Status == status })
+}
+
+func doctorCommand() *cobra.Command {
+	var runtime, policy string
+	var asJSON bool
+	cmd := &cobra.Command{
+		Use:   "doctor",
+		Short: "Check this machine's runtimes, or the broker at REMIT_URL",
+		Long: `Start a sandbox on each of this machine's runtimes, and say which limits it cannot
+enforce. With REMIT_URL set, check that broker instead.`,
+		Args: takes(0, 0),
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			var found findings
+			if isRemote() && runtime == "" {
+				found.checkBroker(cmd.Context())
+			} else {
+				found.checkRuntimes(cmd.Context(), runtime)
+			}
+			if policy != "" {
+				_, err := policies.New(cmd.Context(), policies.Options{Dir: policy})
+				found.note("policy folder", err, policy+" loads")
+			}
+			if err := show(&found, nil, asJSON, func(t table, found *findings) {
+				for _, f := range *found {
+					t.row(string(f.Status), f.Check, f.Detail)
+				}
+			}); err != nil || !found.has(failed) {
+				return err
+			}
+			return exitStatus(1)
+		},
+	}
+	cmd.Flags().Var(oneOf(&runtime, "auto", "docker", "containerd", "bubblewrap"), "runtime", "check only this runtime")
+	cmd.Flags().StringVar(&policy, "policy", "", "also check that the Rego files in `DIR` load")
+	return jsonFlag(cmd, &asJSON)
+}
+
+func (f *findings) checkBroker(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, 20*time.Second)
+	defer cancel()
+	var status *client.Status
+	c, err := connect()
+	if err == nil {
+		status, err = c.Status(ctx)
+	}
+	if err != nil {
+		f.note("broker", err, "")
+		return
+	}
+	f.note("broker", c.Ready(ctx), "version "+status.Version+" is ready")
+	caller := status.Caller
+	f.add("token", healthy, joinSet(string(caller.Kind), caller.Member, labelled("role", caller.Role), labelled("org", caller.Org)))
+	f.add("runtime", healthy, status.Runtime.Name+" "+status.Runtime.Version)
+	for _, w := range status.Runtime.Warnings {
+		f.add("runtime", warning, w.Message)
+	}
+	f.add("policy", healthy, "revision "+status.Policy.Revision+" is in force")
+	if status.Policy.Error != "" {
+		f.add("policy", failed, "the files on disk are broken: "+status.Policy.Error)
+	}
+}
+
+func (f *findings) checkRuntimes(ctx context.Context, only string) {
+	names, missing := []string{"docker", "containerd", "bubblewrap"}, absent
+	if only != "" && only != "auto" {
+		names, missing = []string{only}, failed
+	}
+	for _, name := range names {
+		b, err := openLocal(ctx, name, "")
+		if err != nil {
+			f.add(name, missing, strings.TrimPrefix(err.Error(), name+": "))
+			continue
+		}
+		start := time.Now()
+		warnings, err := trySandbox(ctx, b.Client())
+		well := fmt.Sprintf("version %s ran a command in a new sandbox in %s", b.Runtime().Version, time.Since(start).Round(time.Millisecond))
+		f.note(name, cmp.Or(err, b.Close()), well)
+		for _, w := range warnings {
+			f.add(name, warning, w.Message)
+		}
+	}
+	if !f.has(healthy) && !f.has(failed) {
+		f.add("runtime", failed, "none can be used; start Docker or containerd, or install bubblewrap")
+	}
+}
+
+func trySandbox(ctx context.Context, c *client.Client) ([]client.Warning, error) {
+	session, err := c.OpenSession(ctx, client.SessionRequest{Scope: catalog.DefaultName})
+	if err != nil {
+		return nil, err
+	}
+	exec, err := c.Exec(ctx, session.ID, client.ExecRequest{Argv: []string{layout.Runner, "version"}, Timeout: client.Duration(time.Minute)})
+	switch {
+	case err != nil:
+	case exec.Error != nil:
+		err = exec.Error
+	case *exec.ExitCode != 0:
+		err = errors.New("the runner failed in the sandbox: " + exec.Stderr)
+	}
+	return session.Warnings, err
+}

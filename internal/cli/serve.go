@@ -1,0 +1,147 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"log/slog"
+	"os"
+	"os/signal"
+	"path/filepath"
+	"syscall"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/remit-exec/remit/broker"
+	"github.com/remit-exec/remit/client"
+	"github.com/remit-exec/remit/internal/document"
+	"github.com/remit-exec/remit/internal/plain"
+)
+
+// serveSettings is the configuration file. Flags override it.
+type serveSettings struct {
+	DataDir   string `json:"dataDir"`
+	Listen    string `json:"listen"`
+	PublicURL string `json:"publicUrl"`
+	Policy    string `json:"policy"`
+	TLS       struct {
+		Cert string `json:"cert"`
+		Key  string `json:"key"`
+	} `json:"tls"`
+	Runtime         broker.Runtime  `json:"runtime" enum:"auto,docker,containerd,bubblewrap"`
+	Runner          string          `json:"runner"`
+	Relay           bool            `json:"relay"`
+	Lease           client.Duration `json:"lease"`
+	MaxSessions     int             `json:"maxSessions"`
+	OutputRetention client.Duration `json:"outputRetention"`
+}
+
+// readSettings reads a configuration file, in which paths are relative to the file.
+func readSettings(name string) (serveSettings, error) {
+	var s serveSettings
+	if name == "" {
+		return s, nil
+	}
+	data, err := os.ReadFile(name)
+	if err != nil {
+		return s, err
+	}
+	file := document.Parse(name, data)
+	for i, doc := range file.Documents {
+		if document.Decode(doc, &s); i > 0 {
+			doc.Complain("", "a configuration is one document, and a second starts here")
+		}
+	}
+	for _, path := range []*string{&s.DataDir, &s.Policy, &s.TLS.Cert, &s.TLS.Key, &s.Runner} {
+		if *path != "" && !filepath.IsAbs(*path) {
+			*path = filepath.Join(filepath.Dir(name), *path)
+		}
+	}
+	return s, file.Err()
+}
+
+func (flags serveSettings) over(file serveSettings) (cfg broker.Config, err error) {
+	cfg = broker.Config{
+		DataDir:   cmp.Or(flags.DataDir, file.DataDir),
+		PolicyDir: cmp.Or(flags.Policy, file.Policy),
+		API: broker.APIConfig{
+			Listen: cmp.Or(flags.Listen, file.Listen, broker.DefaultListen), PublicURL: cmp.Or(flags.PublicURL, file.PublicURL),
+			TLSCert: cmp.Or(flags.TLS.Cert, file.TLS.Cert), TLSKey: cmp.Or(flags.TLS.Key, file.TLS.Key),
+		},
+		Runtime: broker.RuntimeConfig{
+			Name: cmp.Or(flags.Runtime, file.Runtime), Runner: cmp.Or(file.Runner, os.Getenv(envRunner)),
+			Relay: file.Relay, Lease: time.Duration(file.Lease),
+		},
+		MaxSessions: file.MaxSessions, OutputRetention: time.Duration(file.OutputRetention),
+		Logger: slog.New(slog.NewTextHandler(os.Stderr, nil)),
+	}
+	if cfg.DataDir == "" {
+		cfg.DataDir, err = broker.DefaultDataDir("broker")
+	}
+	return cfg, err
+}
+
+func serveCommand() *cobra.Command {
+	var flags serveSettings
+	var configFile, linkListen string
+	cmd := &cobra.Command{
+		Use:   "serve",
+		Short: "Run a broker",
+		Long: `Run a broker. Its sandboxes and their commands outlive it for their lease, and the
+next broker with the same data folder takes them over. SIGHUP reloads the policy.`,
+		Args: takes(0, 0),
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			file, err := readSettings(configFile)
+			if err != nil {
+				return err
+			}
+			cfg, err := flags.over(file)
+			if err != nil {
+				return err
+			}
+			if linkListen != "" {
+				say("warning: nothing listens on --link-listen, as this broker takes no devices")
+			}
+			return serve(cmd.Context(), cfg)
+		},
+	}
+	set := cmd.Flags()
+	set.StringVar(&configFile, "config", "", "a YAML or JSON `FILE` of settings, which flags override")
+	set.StringVar(&flags.DataDir, "data-dir", "", "keep the database and keys in `DIR` (default ~/.local/state/remit/broker)")
+	set.StringVar(&flags.Listen, "listen", "", "serve the API on `ADDR` (default "+broker.DefaultListen+")")
+	set.StringVar(&flags.PublicURL, "public-url", "", "the `URL` at which callers reach the API")
+	set.StringVar(&flags.TLS.Cert, "tls-cert", "", "serve HTTPS with the certificate in `FILE`")
+	set.StringVar(&flags.TLS.Key, "tls-key", "", "that certificate's key `FILE`")
+	set.StringVar(&flags.Policy, "policy", "", "load and watch the Rego files in `DIR`")
+	set.Var(oneOf(&flags.Runtime, "auto", "docker", "containerd", "bubblewrap"), "runtime", "what runs the sandboxes (default auto)")
+	set.StringVar(&linkListen, "link-listen", "", "reserved for devices")
+	set.Lookup("link-listen").Hidden = true
+	return cmd
+}
+
+func serve(ctx context.Context, cfg broker.Config) error {
+	ctx, stop := signal.NotifyContext(ctx, syscall.SIGINT, syscall.SIGTERM)
+	defer stop()
+	hangups := make(chan os.Signal, 1)
+	signal.Notify(hangups, syscall.SIGHUP)
+	b, err := broker.Open(ctx, cfg)
+	if err != nil {
+		return err
+	}
+	info := b.Runtime()
+	for _, u := range info.Unenforced {
+		say("warning: no limit on %s: %s", u.Limit, u.Reason)
+	}
+	say("listening on %s, using %s %s", b.URL(), info.Name, info.Version)
+	fmt.Fprintf(os.Stderr, "  export %s=%s %s=$(cat %s)\n", envURL, cmp.Or(cfg.API.PublicURL, b.URL()), envToken, plain.Shell([]string{b.AdminTokenPath()}))
+	for {
+		select {
+		case <-hangups:
+			_ = b.ReloadPolicy(ctx) // it logs its own failures
+		case <-ctx.Done():
+			stop() // a second signal ends the process at once
+			return b.Close()
+		}
+	}
+}

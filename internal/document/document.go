@@ -1,0 +1,201 @@
+// Package document reads YAML and JSON files into structs, strictly and as people save them. Every
+// complaint has a line.
+package document
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"regexp"
+	"strconv"
+	"strings"
+	"unicode/utf8"
+
+	"go.yaml.in/yaml/v3"
+	"golang.org/x/text/encoding"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+)
+
+// maxComplaints is as many as anyone reads.
+const maxComplaints = 20
+
+// File is a parsed file, and the complaints about it so far.
+type File struct {
+	name       string
+	complaints []string
+	// budget counts down the values visited, which aliases could otherwise multiply without end.
+	budget int
+
+	// Documents are the mappings in the file. Empty documents are left out, and a list counts as its items.
+	Documents []*Document
+}
+
+// Document is one mapping in a file.
+type Document struct {
+	file  *File
+	node  *yaml.Node
+	lines map[string]int
+}
+
+// Parse parses data, which complaints call name. Check [File.Err].
+func Parse(name string, data []byte) *File {
+	f := &File{name: name, budget: 10*len(data) + 1000}
+	// PowerShell writes UTF-16, and joining files leaves byte order marks at the starts of lines.
+	data, _, err := transform.Bytes(unicode.BOMOverride(encoding.Nop.NewDecoder()), data)
+	if err != nil {
+		f.complain(1, "%v", err)
+		return f
+	}
+	data = []byte(strings.NewReplacer("\r\n\ufeff", "\n", "\n\ufeff", "\n", "\r\n", "\n", "\r", "\n").Replace(string(data)))
+	for i, line := range bytes.Split(data, []byte("\n")) {
+		if !utf8.Valid(line) || bytes.IndexByte(line, 0) >= 0 {
+			f.complain(i+1, "this is not UTF-8 text; save the file as UTF-8")
+			return f
+		}
+	}
+	if !f.parseJSON(data) {
+		f.parseYAML(data)
+	}
+	return f
+}
+
+var yamlLine = regexp.MustCompile(`^line (\d+): `)
+
+func (f *File) parseYAML(data []byte) {
+	for decoder := yaml.NewDecoder(bytes.NewReader(data)); ; {
+		var root yaml.Node
+		err := decoder.Decode(&root)
+		if errors.Is(err, io.EOF) {
+			return
+		}
+		if err != nil {
+			line, message := 1, strings.TrimPrefix(err.Error(), "yaml: ")
+			if match := yamlLine.FindStringSubmatch(message); match != nil {
+				line, _ = strconv.Atoi(match[1])
+				message = message[len(match[0]):]
+			}
+			if strings.Contains(message, "cannot start any token") || strings.Contains(message, "alphabetic or numeric") {
+				message += "; indent with spaces, and quote a value that starts with * or @"
+			}
+			f.complain(line, "%s", message)
+			return
+		}
+		f.add(root.Content[0])
+	}
+}
+
+// parseJSON reads data if it is one or more JSON values, not all of which YAML would take.
+func (f *File) parseJSON(data []byte) bool {
+	for check := json.NewDecoder(bytes.NewReader(data)); ; {
+		if err := check.Decode(new(json.RawMessage)); errors.Is(err, io.EOF) {
+			break
+		} else if err != nil {
+			return false
+		}
+	}
+	r := &jsonReader{Decoder: json.NewDecoder(bytes.NewReader(data)), data: data, line: 1}
+	r.UseNumber()
+	for r.More() {
+		f.add(r.value())
+	}
+	return true
+}
+
+// jsonReader turns valid JSON into YAML nodes.
+type jsonReader struct {
+	*json.Decoder
+	data    []byte
+	counted int64
+	line    int
+}
+
+func (r *jsonReader) value() *yaml.Node {
+	token, _ := r.Token()
+	r.line += bytes.Count(r.data[r.counted:r.InputOffset()], []byte("\n"))
+	r.counted = r.InputOffset()
+	node := &yaml.Node{Kind: yaml.ScalarNode, Line: r.line, Tag: "!!str", Value: fmt.Sprint(token)}
+	switch token {
+	case nil:
+		node.Tag = "!!null"
+		return node
+	case json.Delim('{'):
+		node.Kind = yaml.MappingNode
+	case json.Delim('['):
+		node.Kind = yaml.SequenceNode
+	default:
+		return node
+	}
+	for r.More() {
+		node.Content = append(node.Content, r.value())
+	}
+	_, _ = r.Token()
+	return node
+}
+
+func (f *File) add(node *yaml.Node) {
+	items := []*yaml.Node{node}
+	if node.Kind == yaml.SequenceNode {
+		items = node.Content
+	}
+	for _, item := range items {
+		switch item = resolve(item); {
+		case item.Kind == yaml.MappingNode:
+			f.Documents = append(f.Documents, &Document{file: f, node: item, lines: map[string]int{}})
+		case !isNull(item):
+			f.complain(item.Line, "expected fields, as in `name: value`")
+		}
+	}
+}
+
+func (f *File) complain(line int, format string, args ...any) {
+	switch n := len(f.complaints); {
+	case n < maxComplaints:
+		f.complaints = append(f.complaints, fmt.Sprintf("%s:%d: %s", f.name, line, fmt.Sprintf(format, args...)))
+	case n == maxComplaints:
+		f.complaints = append(f.complaints, "and more")
+	}
+}
+
+// Err returns the complaints, one to a line, or nil.
+func (f *File) Err() error {
+	if len(f.complaints) == 0 {
+		return nil
+	}
+	return errors.New(strings.Join(f.complaints, "\n"))
+}
+
+// Complain records a complaint about a field such as "egress.hosts[1]", at its line or else at the
+// document's first.
+func (d *Document) Complain(field, format string, args ...any) {
+	line, ok := d.lines[field]
+	if !ok {
+		line = d.node.Line
+	}
+	d.file.complain(line, format, args...)
+}
+
+// Where returns the file and line at which the document starts.
+func (d *Document) Where() string { return fmt.Sprintf("%s:%d", d.file.name, d.node.Line) }
+
+// Text returns the value of a top-level field, whose name may be in any letter case, or "".
+func (d *Document) Text(field string) string {
+	for _, p := range d.pairs(d.node) {
+		if strings.EqualFold(p.key.Value, field) {
+			d.lines[field] = p.key.Line
+			return strings.TrimSpace(p.value.Value)
+		}
+	}
+	return ""
+}
+
+func resolve(node *yaml.Node) *yaml.Node {
+	if node.Kind == yaml.AliasNode {
+		return node.Alias
+	}
+	return node
+}
+
+func isNull(node *yaml.Node) bool { return node.Kind == yaml.ScalarNode && node.ShortTag() == "!!null" }

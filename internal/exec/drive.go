@@ -1,0 +1,248 @@
+package exec
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/remit-exec/remit/client"
+	"github.com/remit-exec/remit/devicelink"
+	"github.com/remit-exec/remit/internal/audit"
+	"github.com/remit-exec/remit/internal/fault"
+	"github.com/remit-exec/remit/internal/plain"
+	"github.com/remit-exec/remit/internal/sandbox"
+	"github.com/remit-exec/remit/internal/store"
+)
+
+const (
+	// flushAfter lets a short command's output share the commit of its exit.
+	flushAfter = 25 * time.Millisecond
+	retryAfter = 100 * time.Millisecond
+)
+
+// drive sees an exec through to its stored end, over as many links as it takes.
+func (r *run) drive(ctx context.Context) {
+	err := r.attach(ctx)
+	for errors.Is(err, devicelink.ErrBroken) {
+		time.Sleep(retryAfter)
+		err = r.attach(ctx)
+	}
+	if r.deserted != nil {
+		defer r.deserted.Stop()
+	}
+	if err != nil && ctx.Err() == nil && !errors.Is(err, sandbox.ErrClosed) {
+		_ = r.finish(ctx, lost(fault.From(err))) // it fails only when the broker stops
+	}
+}
+
+// attach follows the exec over one link. It returns nil once the end is stored.
+func (r *run) attach(ctx context.Context) error {
+	link, err := r.dispatch(ctx)
+	if err != nil {
+		return err
+	}
+	call := devicelink.Attach{ExecID: r.id}
+	if r.work.Stopped.Err() == nil {
+		call.Command = r.command()
+	}
+	r.mu.Lock()
+	for i := range r.streams {
+		call.From[i] = r.streams[i].held.End()
+	}
+	r.mu.Unlock()
+	c, err := link.Open(r.row.SessionID, devicelink.Message{Attach: &call})
+	if err != nil {
+		return err
+	}
+	defer c.Close()
+
+	exit, err := r.pump(ctx, c)
+	if err != nil {
+		return err
+	}
+	if err := r.finish(ctx, r.outcomeOf(exit)); err != nil {
+		return err
+	}
+	_ = c.Send(devicelink.Message{Release: true}) // if this is lost, the runner just remembers
+	return nil
+}
+
+// dispatch waits for the link, and makes sure that the exec is tied to the runner at its other end.
+func (r *run) dispatch(ctx context.Context) (*devicelink.Link, error) {
+	if r.row.BootID == "" { // not sent yet, so a stop needs no runner
+		var cancel context.CancelFunc
+		ctx, cancel = r.work.Bind(ctx)
+		defer cancel()
+	}
+	link, err := r.work.Sandbox.Link(ctx)
+	switch {
+	case err != nil || r.row.BootID == link.Hello.BootID:
+		return link, err
+	case r.row.BootID != "":
+		return nil, fault.New(client.CodeSandboxInterrupted, "the runner that had the command has restarted")
+	}
+	if err := r.service.Store.Write(ctx, func(tx store.Tx) error { return tx.DispatchExec(ctx, r.id, link.Hello.BootID) }); err != nil {
+		r.service.Logger.ErrorContext(ctx, "cannot record a dispatch", "exec", r.id, "error", err)
+		return nil, err
+	}
+	r.update(func() { r.row.BootID = link.Hello.BootID })
+	return link, nil
+}
+
+type received struct {
+	exit *devicelink.Exit
+	err  error
+}
+
+// pump stores and acknowledges output until the exit has come and the readers have what they need.
+func (r *run) pump(ctx context.Context, c *devicelink.Channel) (*devicelink.Exit, error) {
+	defer r.update(func() { r.channel = nil })
+	ended := make(chan received, 1)
+	go func() {
+		exit, err := r.receive(c)
+		ended <- received{exit, err}
+	}()
+
+	var exit *devicelink.Exit
+	var acked devicelink.Offsets
+	var tick <-chan time.Time
+	stopped := r.work.Stopped.Done()
+	for due := false; ; {
+		r.flush(ctx, due)
+		released, next := r.release()
+		if exit != nil && next.drained {
+			return exit, nil
+		}
+		if released != acked {
+			acked = released
+			_ = c.Send(devicelink.Message{Ack: &acked}) // receive sees the same failure
+		}
+		if tick == nil && next.timed {
+			tick = time.After(flushAfter)
+		}
+		due = false
+		select {
+		case <-r.wake:
+		case <-tick:
+			tick, due = nil, true
+		case <-stopped:
+			stopped = nil
+			_ = c.Send(devicelink.Message{Signal: "KILL"})
+		case end := <-ended:
+			if exit = end.exit; end.err != nil && !errors.Is(end.err, devicelink.ErrBroken) {
+				return nil, r.work.Distrust(end.err)
+			} else if end.err != nil {
+				return nil, end.err
+			}
+		case <-ctx.Done():
+			return nil, context.Cause(ctx)
+		}
+	}
+}
+
+// receive reads the channel up to the exit.
+func (r *run) receive(c *devicelink.Channel) (*devicelink.Exit, error) {
+	for {
+		m, err := c.Receive()
+		switch {
+		case err != nil:
+		case m.Started:
+			r.update(func() { r.channel = c })
+		case m.Data != nil:
+			r.update(func() { err = r.streams[m.Data.Stream].add(m.Data.Offset, m.Data.Bytes) })
+			r.nudge()
+		case m.Exit != nil:
+			r.update(func() {
+				for i, total := range m.Exit.Output {
+					if total > r.streams[i].held.End() {
+						err = errors.Join(err, r.streams[i].add(total, nil))
+					}
+				}
+			})
+			return m.Exit, err
+		default:
+			err = errors.New("unexpected message")
+		}
+		if err != nil {
+			return nil, err
+		}
+	}
+}
+
+func lost(why *client.Problem) store.Outcome { return store.Outcome{Reason: why.Code, Problem: why} }
+
+var startFailures = map[devicelink.ErrorKind]client.Code{
+	devicelink.KindNotFound:      client.EndProgramNotFound,
+	devicelink.KindNotExecutable: client.EndNotExecutable,
+}
+
+func (r *run) outcomeOf(exit *devicelink.Exit) store.Outcome {
+	stop, stopped := errors.AsType[*client.Problem](context.Cause(r.work.Stopped))
+	outcome := store.Outcome{Reason: client.EndExited, ExitCode: new(exit.Code & 0xff), Signal: plain.Cut(exit.Signal, 16)}
+	switch {
+	case exit.Error != nil && exit.Error.Kind == devicelink.KindUnknownExec && stopped:
+		return lost(stop)
+	case exit.Error != nil:
+		outcome.Problem = fault.New(cmp.Or(startFailures[exit.Error.Kind], client.EndStartFailed), "%s", plain.Cut(exit.Error.Message, 1000))
+	case exit.TimedOut:
+		outcome.Problem = fault.New(client.EndTimeout, "the command was killed after %s", r.row.Request.Timeout)
+	case exit.Signal != "" && stopped:
+		outcome.Problem = stop
+	case exit.Signal != "":
+		outcome.Reason = client.EndSignaled
+	}
+	if outcome.Problem != nil {
+		outcome.Reason = outcome.Problem.Code
+	}
+	return outcome
+}
+
+// finish records the exec's end, trying for as long as the broker runs, and then lets it go.
+func (r *run) finish(ctx context.Context, outcome store.Outcome) error {
+	for err := r.record(ctx, outcome); err != nil; err = r.record(ctx, outcome) {
+		r.service.Logger.ErrorContext(ctx, "cannot record the end of an exec yet", "exec", r.id, "error", err)
+		select {
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		case <-time.After(time.Second):
+		}
+	}
+	r.service.untrack(r)
+	return nil
+}
+
+type endDetails struct {
+	ExecID string `json:"execId"`
+	store.Outcome
+}
+
+// record stores the exec's end with the last of its output, and only then shows it.
+func (r *run) record(ctx context.Context, outcome store.Outcome) error {
+	row := r.row
+	row.EndedAt, row.Outcome = store.Now(), outcome
+	row.Request.Env, row.Request.Stdin = nil, ""
+	r.mu.Lock()
+	for i := range r.streams {
+		row.Outcome.Bytes[i] = r.streams[i].held.End()
+	}
+	r.mu.Unlock()
+	summary := string(outcome.Reason)
+	if outcome.ExitCode != nil {
+		summary += fmt.Sprintf(", status %d", *outcome.ExitCode)
+	}
+	b, output := r.service.Audit.Begin(), r.unstored(true)
+	audit.Add(b, r.entry("exec.ended", summary), endDetails{r.id, row.Outcome})
+	if err := b.Commit(ctx, func(tx store.Tx) error {
+		return errors.Join(tx.InsertOutput(ctx, output), tx.EndExec(ctx, row), tx.TouchSession(ctx, row.SessionID, row.EndedAt))
+	}); err != nil {
+		return err
+	}
+	// Before the end shows, so that a caller's next command finds this one's place free.
+	if r.work != nil {
+		r.work.Done()
+	}
+	r.update(func() { r.row, r.channel = row, nil })
+	return nil
+}

@@ -1,0 +1,252 @@
+// Package exec runs commands in sessions.
+//
+// An exec is stored, with the boot id of the runner that it is for, before it is sent. It is only
+// ever sent to that boot, which starts it at most once, so a broker can die at any moment and the
+// next one just attaches again.
+package exec
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"maps"
+	"slices"
+	"sync"
+
+	"github.com/remit-exec/remit/client"
+	"github.com/remit-exec/remit/internal/audit"
+	"github.com/remit-exec/remit/internal/fault"
+	"github.com/remit-exec/remit/internal/guard"
+	"github.com/remit-exec/remit/internal/ids"
+	"github.com/remit-exec/remit/internal/plain"
+	"github.com/remit-exec/remit/internal/redact"
+	"github.com/remit-exec/remit/internal/sandbox"
+	"github.com/remit-exec/remit/internal/session"
+	"github.com/remit-exec/remit/internal/space"
+	"github.com/remit-exec/remit/internal/store"
+	"github.com/remit-exec/remit/policies"
+)
+
+// Config is what a [Service] works with.
+type Config struct {
+	Store    *store.Store
+	Audit    *audit.Log
+	Guard    *guard.Guard
+	Sessions *session.Service
+	Space    *space.Monitor
+	Logger   *slog.Logger
+}
+
+// Service holds the execs that have not ended.
+type Service struct {
+	Config
+	life    context.Context //nolint:containedctx // Execs outlive the requests that start them.
+	stop    context.CancelCauseFunc
+	drivers sync.WaitGroup
+
+	mu   sync.Mutex
+	runs map[string]*run
+}
+
+// New returns a service with no execs. Call [Service.Resume] before anything else.
+func New(cfg Config) *Service {
+	s := &Service{Config: cfg, runs: map[string]*run{}}
+	s.life, s.stop = context.WithCancelCause(context.Background())
+	return s
+}
+
+// Resume takes up the execs that an earlier broker left unfinished. Policy may have changed since,
+// so it has the sessions rechecked before any exec is sent.
+func (s *Service) Resume(ctx context.Context) error {
+	rows, err := s.Store.UnfinishedExecs(ctx)
+	if err != nil {
+		return err
+	}
+	var runs []*run
+	for _, row := range rows {
+		work, err := s.Sessions.Resume(ctx, row)
+		r := s.newRun(row, work)
+		if err := r.recall(ctx); err != nil {
+			return err
+		}
+		if problem, ended := errors.AsType[*client.Problem](err); ended {
+			err = r.record(ctx, lost(problem))
+		} else if err == nil {
+			runs = append(runs, r)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	defer s.Sessions.Recheck(ctx)()
+	for _, r := range runs {
+		s.track(r)
+		s.launch(r, afterRestart)
+	}
+	return nil
+}
+
+// Close lets go of the execs, which go on under the next broker.
+func (s *Service) Close() {
+	s.mu.Lock()
+	s.stop(sandbox.ErrClosed)
+	s.mu.Unlock()
+	s.drivers.Wait()
+}
+
+// Start runs a command. Unless the request detaches or attaches, it waits for the end.
+func (s *Service) Start(ctx context.Context, p guard.Principal, sessionID string, req client.ExecRequest) (*client.Exec, error) {
+	req.Side = cmp.Or(req.Side, client.SideExec)
+	if err := check(req); err != nil {
+		return nil, err
+	}
+	ref, err := s.Sessions.Find(ctx, p, sessionID)
+	if err != nil {
+		return nil, err
+	}
+	if p.Kind == client.PrincipalAgent {
+		if req.Side != client.SideExec {
+			return nil, fault.Invalid("the agent side runs commands only on the exec side")
+		}
+		if req.IdempotencyKey != "" { // so that it can neither take nor probe the platform's keys
+			req.IdempotencyKey = "\x01" + ref.ID + req.IdempotencyKey
+		}
+	}
+	request := ref.Request(policies.ExecStart)
+	request.Side = req.Side
+	ctx, stop := s.Guard.Watch(ctx, p, request)
+	defer stop()
+	r, err := s.accept(ctx, p, ref, request, req)
+	if err != nil {
+		return nil, err
+	}
+	if !req.Detach && !req.Attach {
+		if err := r.await(ctx, r.hasEnded); err != nil {
+			return nil, err
+		}
+	}
+	return r.view(ctx, !req.Attach)
+}
+
+// accept stores a new exec and sets it going, or finds the one that the request started before.
+func (s *Service) accept(ctx context.Context, p guard.Principal, ref session.Ref, request guard.Request, req client.ExecRequest) (*run, error) {
+	b := s.Audit.Begin()
+	defer b.Close(ctx)
+	row := store.Exec{ID: ids.New(ids.Exec), Org: ref.Scope.Org(), Scope: ref.Scope, SessionID: ref.ID, Principal: p.String(), Request: req}
+	var err error
+	if row.Idempotency, err = store.Idempotent(req.IdempotencyKey, ref.ID, req); err != nil {
+		return nil, err
+	}
+	if err := s.Guard.Check(ctx, b, p, request); err != nil {
+		return nil, err
+	}
+	if r, err := s.earlier(ctx, b, row); r != nil || err != nil {
+		return r, err
+	}
+	if err := s.Space.Check(); err != nil {
+		return nil, err
+	}
+	work, err := ref.Join(ctx, b, p, req.TurnID, req.Side)
+	if err != nil {
+		return nil, err
+	}
+
+	row.TurnID, row.CreatedAt, row.BootID = work.TurnID, store.Now(), work.Sandbox.Status().BootID
+	r := s.newRun(row, work)
+	r.auditStart(b)
+	s.track(r) // first, or a retry could find it stored and not running
+	if err := b.Commit(ctx, func(tx store.Tx) error { return tx.InsertExec(ctx, row) }); err != nil {
+		s.untrack(r)
+		work.Done()
+		if errors.Is(err, store.ErrDuplicate) { // a retry overtook this request
+			return s.earlier(ctx, b, row)
+		}
+		return nil, err
+	}
+	if p.Kind == client.PrincipalAgent {
+		s.launch(r, forAgent)
+	} else {
+		s.launch(r, forCaller)
+	}
+	return r, nil
+}
+
+// earlier returns the exec that has row's idempotency key, or nil.
+func (s *Service) earlier(ctx context.Context, b *audit.Batch, row store.Exec) (*run, error) {
+	if row.Idempotency.Key == "" {
+		return nil, nil //nolint:nilnil // There is none.
+	}
+	found, err := s.Store.ExecByKey(ctx, row.Org, row.Idempotency.Key)
+	switch {
+	case errors.Is(err, store.ErrNotFound):
+		return nil, nil //nolint:nilnil // There is none.
+	case err != nil:
+		return nil, err
+	case found.Idempotency != row.Idempotency:
+		return nil, fault.KeyReused(row.Idempotency.Key)
+	}
+	if err := b.Commit(ctx, nil); err != nil {
+		return nil, err
+	}
+	return s.find(ctx, found.ID)
+}
+
+func (s *Service) track(r *run) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.runs[r.id] = r
+}
+
+func (s *Service) untrack(r *run) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	delete(s.runs, r.id)
+}
+
+// find returns a running exec, or a stand-in for one that has ended.
+func (s *Service) find(ctx context.Context, id string) (*run, error) {
+	s.mu.Lock()
+	r := s.runs[id]
+	s.mu.Unlock()
+	if r != nil {
+		return r, nil
+	}
+	row, err := s.Store.Exec(ctx, id)
+	if errors.Is(err, store.ErrNotFound) {
+		return nil, fault.NotFound("exec", id)
+	} else if err != nil {
+		return nil, err
+	}
+	r = s.newRun(row, nil)
+	for i := range r.streams {
+		r.streams[i].held.Drop(row.Outcome.Bytes[i])
+	}
+	return r, nil
+}
+
+type startDetails struct {
+	ExecID   string          `json:"execId"`
+	TurnID   string          `json:"turnId"`
+	Side     client.Side     `json:"side"`
+	Command  string          `json:"command"`
+	Shell    bool            `json:"shell"`
+	Cwd      string          `json:"cwd,omitempty"`
+	EnvNames []string        `json:"envNames,omitempty"`
+	Timeout  client.Duration `json:"timeout,omitempty"`
+	Terminal bool            `json:"terminal,omitempty"`
+}
+
+func (r *run) entry(kind, summary string) audit.Entry {
+	return audit.Entry{Kind: kind, Principal: r.row.Principal, Scope: r.row.Scope, SessionID: r.row.SessionID, Summary: fmt.Sprintf("%s: %s", r.id, summary)}
+}
+
+func (r *run) auditStart(b *audit.Batch) {
+	req := r.row.Request
+	command := redact.Command(cmp.Or(req.Command, plain.Shell(req.Argv)))
+	audit.Add(b, r.entry("exec.started", plain.Cut(command, 200)), startDetails{
+		ExecID: r.id, TurnID: r.row.TurnID, Side: req.Side, Command: command, Shell: req.Command != "", Cwd: req.Cwd,
+		EnvNames: slices.Sorted(maps.Keys(req.Env)), Timeout: req.Timeout, Terminal: req.Terminal != nil,
+	})
+}

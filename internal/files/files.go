@@ -1,0 +1,160 @@
+// Package files moves files and folders into and out of sessions. The runner does the work, as the
+// sandbox's own user, so the broker follows no path that a sandbox could write.
+package files
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"io"
+	"io/fs"
+	"slices"
+	"strconv"
+	"strings"
+	"unicode/utf8"
+
+	"github.com/remit-exec/remit/client"
+	"github.com/remit-exec/remit/devicelink"
+	"github.com/remit-exec/remit/internal/fault"
+	"github.com/remit-exec/remit/internal/guard"
+	"github.com/remit-exec/remit/internal/plain"
+	"github.com/remit-exec/remit/internal/sandbox"
+	"github.com/remit-exec/remit/internal/session"
+	"github.com/remit-exec/remit/internal/space"
+	"github.com/remit-exec/remit/policies"
+)
+
+// Service is the service. Set every field before use.
+type Service struct {
+	Guard    *guard.Guard
+	Sessions *session.Service
+	Space    *space.Monitor
+}
+
+// Path names a file in a session.
+type Path struct {
+	SessionID string
+	Side      client.Side
+	Path      string
+}
+
+// call authorizes an operation, and has use carry it out.
+func (s *Service) call(ctx context.Context, p guard.Principal, action policies.Action, at Path, req devicelink.FileRequest, use func(*devicelink.Channel) error) error {
+	if at.Path == "" || strings.ContainsRune(at.Path, 0) || !utf8.ValidString(at.Path) {
+		return fault.Invalid("a path must be UTF-8 text, and not empty")
+	}
+	ref, err := s.Sessions.Find(ctx, p, at.SessionID)
+	if err != nil {
+		return err
+	}
+	request := ref.Request(action)
+	request.Side, request.Target, req.Path = cmp.Or(at.Side, client.SideExec), string(req.Op)+" "+at.Path, at.Path
+	ctx, stop, err := s.Guard.Hold(ctx, p, request)
+	if err != nil {
+		return err
+	}
+	defer stop()
+	work, err := ref.Use(request.Side)
+	if err != nil {
+		return err
+	}
+	defer work.Done()
+	ctx, cancel := work.Bind(ctx)
+	defer cancel()
+
+	c, err := work.Sandbox.Call(ctx, devicelink.Message{File: &req})
+	if err == nil {
+		err = use(c)
+	}
+	if failure, ok := errors.AsType[*devicelink.Error](err); ok {
+		return fault.New(cmp.Or(codes[failure.Kind], client.CodeFileError), "%s", plain.Cut(failure.Message, 5000))
+	}
+	return sandbox.CallError(ctx, err)
+}
+
+var codes = map[devicelink.ErrorKind]client.Code{
+	devicelink.KindNotFound: client.CodeFileNotFound,
+	devicelink.KindNoSpace:  client.CodeDiskFull,
+}
+
+var types = map[fs.FileMode]client.FileType{0: client.TypeFile, fs.ModeDir: client.TypeDir, fs.ModeSymlink: client.TypeSymlink}
+
+// describe makes a call that is answered with files. If body is not nil, it is sent first.
+func (s *Service) describe(ctx context.Context, p guard.Principal, action policies.Action, at Path, req devicelink.FileRequest, body io.Reader) ([]client.FileInfo, error) {
+	files := []client.FileInfo{}
+	err := s.call(ctx, p, action, at, req, func(c *devicelink.Channel) (err error) {
+		var end *devicelink.End
+		if body != nil {
+			end, err = c.Upload(body)
+		} else {
+			end, err = c.Answer()
+		}
+		for i := 0; err == nil && i < len(end.Files); i++ {
+			f := end.Files[i]
+			files = append(files, client.FileInfo{
+				Name: f.Name, Type: cmp.Or(types[f.Mode.Type()], client.TypeOther), Size: f.Size,
+				Mode: strconv.FormatUint(uint64(f.Mode.Perm()), 8), ModTime: f.ModTime,
+			})
+		}
+		return err
+	})
+	return files, err
+}
+
+func single(files []client.FileInfo, err error) (*client.FileInfo, error) {
+	if err != nil || len(files) != 1 {
+		return nil, cmp.Or(err, errors.New("the runner did not describe the file"))
+	}
+	return &files[0], nil
+}
+
+// Stat describes a path.
+func (s *Service) Stat(ctx context.Context, p guard.Principal, at Path) (*client.FileInfo, error) {
+	return single(s.describe(ctx, p, policies.FileRead, at, devicelink.FileRequest{Op: devicelink.OpStat}, nil))
+}
+
+// List returns the content of a folder, by name.
+func (s *Service) List(ctx context.Context, p guard.Principal, at Path) (*client.FileList, error) {
+	files, err := s.describe(ctx, p, policies.FileRead, at, devicelink.FileRequest{Op: devicelink.OpList}, nil)
+	slices.SortFunc(files, func(a, b client.FileInfo) int { return cmp.Compare(a.Name, b.Name) })
+	return &client.FileList{Files: files}, err
+}
+
+// Read copies a file to w, or with archive a folder as tar.
+func (s *Service) Read(ctx context.Context, p guard.Principal, at Path, archive bool, w io.Writer) error {
+	req := devicelink.FileRequest{Op: devicelink.OpRead}
+	if archive {
+		req.Op = devicelink.OpReadArchive
+	}
+	return s.call(ctx, p, policies.FileRead, at, req, func(c *devicelink.Channel) error {
+		_, err := io.CopyBuffer(w, c.Body(), make([]byte, devicelink.MaxData))
+		return err
+	})
+}
+
+// Write replaces a file with all of body, or leaves it as it was.
+func (s *Service) Write(ctx context.Context, p guard.Principal, at Path, mode fs.FileMode, body io.Reader) (*client.FileInfo, error) {
+	return s.write(ctx, p, at, devicelink.FileRequest{Op: devicelink.OpWrite, Mode: mode}, body)
+}
+
+// WriteArchive unpacks a tar archive into a folder.
+func (s *Service) WriteArchive(ctx context.Context, p guard.Principal, at Path, body io.Reader) (*client.FileInfo, error) {
+	return s.write(ctx, p, at, devicelink.FileRequest{Op: devicelink.OpWriteArchive}, body)
+}
+
+func (s *Service) write(ctx context.Context, p guard.Principal, at Path, req devicelink.FileRequest, body io.Reader) (*client.FileInfo, error) {
+	if err := s.Space.Check(); err != nil {
+		return nil, err
+	}
+	return single(s.describe(ctx, p, policies.FileWrite, at, req, body))
+}
+
+// Remove removes a file or an empty folder, or with recursive any folder.
+func (s *Service) Remove(ctx context.Context, p guard.Principal, at Path, recursive bool) error {
+	req := devicelink.FileRequest{Op: devicelink.OpRemove}
+	if recursive {
+		req.Op = devicelink.OpRemoveAll
+	}
+	_, err := s.describe(ctx, p, policies.FileWrite, at, req, nil)
+	return err
+}

@@ -1,0 +1,99 @@
+// Package sandbox keeps each sandbox linked to the broker, from its start or adoption to its
+// removal, and reaps what belongs to no session.
+package sandbox
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"sync"
+	"time"
+
+	"golang.org/x/crypto/ssh"
+
+	"github.com/remit-exec/remit/client"
+	"github.com/remit-exec/remit/internal/ids"
+	"github.com/remit-exec/remit/internal/store"
+	"github.com/remit-exec/remit/runtime"
+)
+
+// Config is what a [Manager] works with.
+type Config struct {
+	Driver  runtime.Driver
+	Store   *store.Store
+	HostKey ssh.Signer
+	// Lease is how long a runner and its broker wait for each other.
+	Lease  time.Duration
+	Logger *slog.Logger
+}
+
+// Manager holds the sandboxes of one broker.
+type Manager struct {
+	Config
+	keepers sync.WaitGroup
+
+	mu    sync.Mutex
+	owned map[string]*Sandbox
+}
+
+// NewManager returns a manager with no sandboxes.
+func NewManager(cfg Config) *Manager { return &Manager{Config: cfg, owned: map[string]*Sandbox{}} }
+
+// Owner is the session's side of a sandbox.
+type Owner struct {
+	SessionID string
+	Side      client.Side
+	// ServeAgent serves a connection from the agent side. It is nil for any other sandbox.
+	ServeAgent func(io.ReadWriteCloser)
+	// Failed is called if the sandbox does not start or is interrupted. It must not wait for Destroy.
+	Failed func(*client.Problem)
+}
+
+// Start starts a sandbox in the background. It fills in the spec's id, key, lease and progress.
+func (m *Manager) Start(owner Owner, spec runtime.Spec) *Sandbox {
+	spec.ID, spec.BrokerKey, spec.Lease = ids.New(ids.Sandbox), ssh.FingerprintSHA256(m.HostKey.PublicKey()), m.Lease
+	return m.keep(owner, store.Sandbox{ID: spec.ID, SessionID: owner.SessionID, Side: owner.Side}, &spec)
+}
+
+// Adopt takes over a sandbox that an earlier broker started.
+func (m *Manager) Adopt(owner Owner, row store.Sandbox) *Sandbox { return m.keep(owner, row, nil) }
+
+func (m *Manager) keep(owner Owner, row store.Sandbox, spec *runtime.Spec) *Sandbox {
+	ctx, stop := context.WithCancelCause(context.Background())
+	s := &Sandbox{manager: m, owner: owner, id: row.ID, row: row, stop: stop, stopped: make(chan struct{}), changed: make(chan struct{})}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.owned[row.ID] = s
+	m.keepers.Go(func() { s.keep(ctx, spec) })
+	return s
+}
+
+// Reap destroys this installation's sandboxes that no session owns. Call it only after every
+// stored one has been adopted.
+func (m *Manager) Reap(ctx context.Context) error {
+	found, err := m.Driver.List(ctx)
+	for _, id := range found {
+		m.mu.Lock()
+		owned := m.owned[id] != nil
+		m.mu.Unlock()
+		if owned {
+			continue
+		}
+		if failure := m.Driver.Destroy(ctx, id); failure != nil {
+			err = errors.Join(err, fmt.Errorf("reaping %s: %w", id, failure))
+		}
+	}
+	return err
+}
+
+// Close lets go of every sandbox, and leaves it running for the next broker.
+func (m *Manager) Close() {
+	m.mu.Lock()
+	for _, s := range m.owned {
+		s.stop(ErrClosed)
+	}
+	m.mu.Unlock()
+	m.keepers.Wait()
+}

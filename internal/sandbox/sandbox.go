@@ -1,0 +1,222 @@
+package sandbox
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/remit-exec/remit/client"
+	"github.com/remit-exec/remit/devicelink"
+	"github.com/remit-exec/remit/internal/fault"
+	"github.com/remit-exec/remit/internal/store"
+	"github.com/remit-exec/remit/runtime"
+)
+
+const (
+	// createWithin leaves time to pull a large image.
+	createWithin  = 15 * time.Minute
+	firstLinkIn   = time.Minute
+	destroyWithin = time.Minute
+)
+
+// ErrClosed says that the broker is stopping, and that the sandbox goes on without it.
+var ErrClosed error = fault.New(client.CodeUnavailable, "the broker is stopping")
+
+// Sandbox is one sandbox.
+type Sandbox struct {
+	manager *Manager
+	owner   Owner
+	id      string
+	stop    context.CancelCauseFunc
+	stopped chan struct{}
+
+	mu       sync.Mutex
+	changed  chan struct{} // closed and replaced at each change
+	row      store.Sandbox
+	link     *devicelink.Link
+	progress string
+	err      error // final
+}
+
+// Status is what is known of a sandbox at one moment.
+type Status struct {
+	// BootID is empty until the sandbox has started.
+	BootID   string
+	Progress string
+	Warnings []client.Warning
+}
+
+// Status returns the sandbox's status.
+func (s *Sandbox) Status() Status {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return Status{BootID: s.row.BootID, Progress: s.progress, Warnings: s.row.Warnings}
+}
+
+func (s *Sandbox) update(change func()) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	change()
+	close(s.changed)
+	s.changed = make(chan struct{})
+}
+
+// Link waits until the runner is linked. Its errors are final, unless they are ctx's.
+func (s *Sandbox) Link(ctx context.Context) (*devicelink.Link, error) {
+	for {
+		s.mu.Lock()
+		link, err, changed := s.link, s.err, s.changed
+		s.mu.Unlock()
+		if err != nil {
+			return nil, err
+		}
+		if link != nil {
+			select {
+			case <-link.Done():
+			default:
+				return link, nil
+			}
+		}
+		select {
+		case <-changed:
+		case <-ctx.Done():
+			return nil, context.Cause(ctx)
+		}
+	}
+}
+
+// Call waits for the link, and opens a call to the runner. The channel is
+// closed when ctx ends; the caller must end ctx.
+func (s *Sandbox) Call(ctx context.Context, first devicelink.Message) (*devicelink.Channel, error) {
+	link, err := s.Link(ctx)
+	if err != nil {
+		return nil, err
+	}
+	c, err := link.Open(s.owner.SessionID, first)
+	if err != nil {
+		return nil, err
+	}
+	context.AfterFunc(ctx, func() { _ = c.Close() })
+	return c, nil
+}
+
+// CallError returns what a caller is told of a call that failed with err, which may be nil.
+func CallError(ctx context.Context, err error) error {
+	switch {
+	case err != nil && ctx.Err() != nil:
+		return context.Cause(ctx)
+	case errors.Is(err, devicelink.ErrBroken):
+		return fault.New(client.CodeUnavailable, "the link to the sandbox broke")
+	}
+	return err
+}
+
+// Destroy removes the sandbox with all its processes. Whoever waits for its link gets cause. If the
+// engine fails, the reaper tries again.
+func (s *Sandbox) Destroy(ctx context.Context, cause error) {
+	s.stop(cause)
+	<-s.stopped
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), destroyWithin)
+	defer cancel()
+	m := s.manager
+	if err := m.Driver.Destroy(ctx, s.id); err != nil {
+		m.Logger.WarnContext(ctx, "cannot remove a sandbox yet", "sandbox", s.id, "error", err)
+	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	delete(m.owned, s.id)
+}
+
+// keep creates the sandbox if there is a spec, and then keeps it linked until it fails or ctx ends.
+func (s *Sandbox) keep(ctx context.Context, spec *runtime.Spec) {
+	defer close(s.stopped)
+	var problem *client.Problem
+	if spec != nil {
+		if err := s.start(ctx, *spec); err != nil {
+			problem = fault.New(client.CodeSandboxStartFailed, "the %s side's sandbox did not start: %v", s.owner.Side, err)
+		}
+	}
+	if problem == nil {
+		problem = fault.New(client.CodeSandboxInterrupted, "the %s side's sandbox was interrupted: %v", s.owner.Side, s.stayLinked(ctx))
+	}
+	if ctx.Err() != nil {
+		s.update(func() { s.err = context.Cause(ctx) })
+		return
+	}
+	s.owner.Failed(problem) // first, so that whoever learns of it finds the session ended
+	s.update(func() { s.err = problem })
+}
+
+func (s *Sandbox) start(ctx context.Context, spec runtime.Spec) error {
+	creating, cancel := context.WithTimeout(ctx, createWithin)
+	defer cancel()
+	spec.Progress = func(text string) { s.update(func() { s.progress = text }) }
+	warnings, err := s.manager.Driver.Create(creating, spec)
+	if err != nil {
+		return err
+	}
+	// No command has run yet, so whoever answers first is the runner. Its key is then pinned.
+	link, err := s.connect(ctx, firstLinkIn)
+	if err != nil {
+		return err
+	}
+	row := s.row
+	row.RunnerKey, row.BootID = link.RunnerKey, link.Hello.BootID
+	for _, w := range warnings {
+		row.Warnings = append(row.Warnings, client.Warning(w))
+	}
+	if err := s.manager.Store.Write(ctx, func(tx store.Tx) error { return tx.InsertSandbox(ctx, row) }); err != nil {
+		return errors.Join(err, link.Close())
+	}
+	s.update(func() { s.row, s.link, s.progress = row, link, "" })
+	return nil
+}
+
+func (s *Sandbox) stayLinked(ctx context.Context) error {
+	for {
+		if link := s.link; link != nil {
+			select {
+			case <-link.Done():
+			case <-ctx.Done():
+			}
+			_ = link.Close()
+		}
+		link, err := s.connect(ctx, s.manager.Lease)
+		if err != nil {
+			return err
+		}
+		s.update(func() { s.link = link })
+	}
+}
+
+// connect tries until there is a link, the sandbox is known to be gone, or the time is up.
+func (s *Sandbox) connect(ctx context.Context, within time.Duration) (*devicelink.Link, error) {
+	ctx, cancel := context.WithTimeout(ctx, within)
+	defer cancel()
+	m, last := s.manager, errors.New("it did not answer")
+	for pause := 10 * time.Millisecond; ctx.Err() == nil; pause = min(2*pause, time.Second) {
+		stream, err := m.Driver.Connect(ctx, s.id)
+		if errors.Is(err, runtime.ErrGone) {
+			return nil, runtime.ErrGone
+		}
+		if err == nil {
+			var link *devicelink.Link
+			link, err = devicelink.Accept(ctx, stream, devicelink.AcceptConfig{
+				HostKey: m.HostKey, RunnerKey: s.row.RunnerKey, PingEvery: min(m.Lease/4, 30*time.Second), ServeAgent: s.owner.ServeAgent,
+			})
+			if err == nil {
+				return link, nil
+			}
+		}
+		if ctx.Err() == nil {
+			last = err
+		}
+		select {
+		case <-time.After(pause):
+		case <-ctx.Done():
+		}
+	}
+	return nil, fmt.Errorf("its runner could not be reached for %s: %w", within, last)
+}

@@ -1,0 +1,201 @@
+package session
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"hash/maphash"
+	"reflect"
+	"strings"
+	"time"
+
+	"github.com/remit-exec/remit/client"
+	"github.com/remit-exec/remit/internal/audit"
+	"github.com/remit-exec/remit/internal/catalog"
+	"github.com/remit-exec/remit/internal/fault"
+	"github.com/remit-exec/remit/internal/guard"
+	"github.com/remit-exec/remit/internal/ids"
+	"github.com/remit-exec/remit/internal/scope"
+	"github.com/remit-exec/remit/internal/store"
+	"github.com/remit-exec/remit/policies"
+	"github.com/remit-exec/remit/runtime"
+)
+
+const defaultWait, maxWait = 10 * time.Second, time.Minute
+
+// Open opens a session, or returns the live one of the request's conversation.
+func (s *Service) Open(ctx context.Context, p guard.Principal, req client.SessionRequest) (*client.Session, error) {
+	ses, err := s.open(ctx, p, req)
+	if err != nil {
+		return nil, err
+	}
+	wait := defaultWait
+	if req.Wait != nil {
+		wait = min(time.Duration(*req.Wait), maxWait)
+	}
+	view := ses.await(ctx, wait)
+	if view.Error != nil {
+		return nil, view.Error
+	}
+	return view, nil
+}
+
+func (s *Service) open(ctx context.Context, p guard.Principal, req client.SessionRequest) (*session, error) {
+	chat, err := s.chat(ctx, p, req.Scope, req.Conversation)
+	if err != nil {
+		return nil, err
+	}
+	if n := req.Narrow; n != nil {
+		if err := errors.Join(catalog.CheckImage(n.Image), catalog.CheckEgress(cmp.Or(n.Egress, &client.Egress{}))); err != nil {
+			return nil, fault.Invalid("%v", err)
+		}
+	}
+	defer s.lockConversation(chat)()
+	b := s.Audit.Begin()
+	defer b.Close(ctx)
+	if err := s.Guard.Check(ctx, b, p, guard.Request{Action: policies.SessionOpen, Scope: chat.scope}); err != nil {
+		return nil, err
+	}
+	if ses := s.sessionOf(chat); ses != nil {
+		if req.Narrow != nil && !reflect.DeepEqual(narrowed(ses.profile, req.Narrow), ses.profile) {
+			return nil, fault.WithHint(fault.Invalid("the conversation's session %s is open already, and not narrowed like this", ses.id), "Restart that session first.")
+		}
+		return ses, b.Commit(ctx, nil)
+	}
+	ses, err := s.place(ctx, b, p, chat, store.Asker{Principal: p.Facts(), Trigger: client.TriggerMessage}, req.Narrow)
+	if err != nil {
+		return nil, err
+	}
+	return ses, s.start(ctx, b, ses)
+}
+
+// chat checks where a request wants to work.
+func (s *Service) chat(ctx context.Context, p guard.Principal, in, name string) (conversation, error) {
+	if in == "" {
+		return conversation{}, fault.Invalid("the scope is empty")
+	}
+	resolved, err := s.Catalog.Resolve(ctx, p, in)
+	if err == nil && resolved.Kind() == scope.Members {
+		err = fault.Invalid("no chat lives in %s; name one member", resolved)
+	}
+	return conversation{resolved, name}, err
+}
+
+func (s *Service) lockConversation(chat conversation) (unlock func()) {
+	lock := &s.opening[maphash.Comparable(s.seed, chat)%uint64(len(s.opening))]
+	lock.Lock()
+	s.deciding.RLock()
+	return func() {
+		s.deciding.RUnlock()
+		lock.Unlock()
+	}
+}
+
+func (s *Service) sessionOf(chat conversation) *session {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.conversations[chat]
+}
+
+func narrowed(p client.Profile, n *client.Narrowing) client.Profile {
+	if n != nil {
+		p.RunMode, p.Image = cmp.Or(n.RunMode, p.RunMode), cmp.Or(n.Image, p.Image)
+		p.Timeouts.Idle = min(cmp.Or(n.Idle, p.Timeouts.Idle), p.Timeouts.Idle)
+		if n.Egress != nil {
+			p.Egress = client.Egress{Level: cmp.Or(n.Egress.Level, client.EgressNone), Hosts: append([]string(nil), n.Egress.Hosts...)}
+		}
+	}
+	return p
+}
+
+// place asks policy about a new session, and returns it, not yet stored.
+func (s *Service) place(ctx context.Context, b *audit.Batch, p guard.Principal, chat conversation, asker store.Asker, narrow *client.Narrowing) (*session, error) {
+	if err := s.Space.Check(); err != nil {
+		return nil, err
+	}
+	if n := len(s.all()); n >= s.MaxSessions {
+		return nil, fault.New(client.CodeTooManySessions, "the broker has %d live sessions, which is its limit", n)
+	}
+	terms, err := s.Catalog.Terms(ctx, chat.scope)
+	if err != nil {
+		return nil, err
+	}
+	placement := store.Placement{Profile: narrowed(terms.Profile, narrow), MemberChosen: terms.MemberChosen, OpenedBy: asker}
+	if !terms.RunModes { // policy sees what would take effect
+		placement.Profile.RunMode, terms.Profile.RunMode = client.ModeSandbox, client.ModeSandbox
+	}
+	id, input := ids.New(ids.Session), s.placementInput(policies.PhaseOpen, chat.scope, asker, placement, terms)
+	input.Configured = *guard.ProfileFacts(&terms.Profile)
+	decision, refusal := s.Guard.Place(ctx, b, p.String(), id, input)
+	if refusal != nil {
+		return nil, refusal
+	}
+	placement.Profile = narrowed(placement.Profile, &client.Narrowing{
+		RunMode: client.RunMode(decision.RunMode),
+		Egress:  &client.Egress{Level: client.EgressLevel(decision.Egress.Level), Hosts: decision.Egress.Hosts},
+	})
+	placement.Warnings = Warnings(s.Runtime)
+	if placement.Profile.Egress.Level != client.EgressNone || len(placement.Profile.Routes) > 0 {
+		placement.Warnings = append(placement.Warnings, client.Warning{
+			Code: "no_egress", Message: "this broker gives sandboxes no way out, so the egress level and routes reach nothing",
+		})
+	}
+	now := store.Now()
+	ses := s.newSession(store.Session{ID: id, Scope: chat.scope, Conversation: chat.name, Placement: placement, CreatedAt: now, ActiveAt: now})
+	audit.Add(b, ses.entry("session.opened", p.String(), fmt.Sprintf("%s mode, image %s", ses.profile.RunMode, ses.profile.Image)), placement)
+	return ses, nil
+}
+
+// Warnings words the limits that a runtime cannot enforce, one warning for each reason.
+func Warnings(info runtime.Info) []client.Warning {
+	var reasons []string
+	limits := map[string][]string{}
+	for _, u := range info.Unenforced {
+		if limits[u.Reason] == nil {
+			reasons = append(reasons, u.Reason)
+		}
+		limits[u.Reason] = append(limits[u.Reason], string(u.Limit))
+	}
+	var warnings []client.Warning
+	for _, reason := range reasons {
+		warnings = append(warnings, client.Warning{
+			Code: "limit_not_enforced", Message: fmt.Sprintf("no limit on %s: %s", strings.Join(limits[reason], ", "), reason),
+		})
+	}
+	return warnings
+}
+
+func (s *Service) placementInput(phase policies.Phase, in scope.Scope, asker store.Asker, placement store.Placement, terms catalog.Terms) policies.PlacementInput {
+	profile := guard.ProfileFacts(&placement.Profile)
+	input := policies.PlacementInput{
+		Phase: phase, Principal: asker.Principal, Scope: guard.ScopeFacts(in), Actor: asker.Actor, Trigger: string(asker.Trigger),
+		Profile: *profile, Configured: *profile,
+		Org: policies.Org{Images: terms.Images}, Settings: policies.Settings{RunModes: terms.RunModes},
+		Runtime: policies.Runtime{Name: s.Runtime.Name, Unenforced: []string{}},
+	}
+	if placement.MemberChosen {
+		input.Ceiling = guard.ProfileFacts(terms.Ceiling)
+	}
+	for _, u := range s.Runtime.Unenforced {
+		input.Runtime.Unenforced = append(input.Runtime.Unenforced, string(u.Limit))
+	}
+	return input
+}
+
+// start stores a new session, with its first turn if it has one, and starts its exec side.
+func (s *Service) start(ctx context.Context, b *audit.Batch, ses *session) error {
+	ses.mu.Lock()
+	defer ses.mu.Unlock()
+	err := b.Commit(ctx, func(tx store.Tx) error {
+		if err := tx.InsertSession(ctx, ses.row); err != nil || ses.turn == nil {
+			return err
+		}
+		return tx.InsertTurn(ctx, *ses.turn)
+	})
+	if err == nil {
+		s.register(ses)
+		ses.sandbox(client.SideExec)
+	}
+	return err
+}

@@ -1,0 +1,218 @@
+// Package session keeps sessions and their turns.
+//
+// A session pins a placement when it opens, and owns its sandboxes until it ends. It has at most one
+// open turn. Each command is a [Work] in a turn, which is how cancelling and ending reach it.
+package session
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"hash/maphash"
+	"io"
+	"log/slog"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/remit-exec/remit/client"
+	"github.com/remit-exec/remit/internal/audit"
+	"github.com/remit-exec/remit/internal/catalog"
+	"github.com/remit-exec/remit/internal/fault"
+	"github.com/remit-exec/remit/internal/guard"
+	"github.com/remit-exec/remit/internal/sandbox"
+	"github.com/remit-exec/remit/internal/scope"
+	"github.com/remit-exec/remit/internal/space"
+	"github.com/remit-exec/remit/internal/store"
+	"github.com/remit-exec/remit/policies"
+	"github.com/remit-exec/remit/runtime"
+)
+
+// Config is what a [Service] works with.
+type Config struct {
+	Store     *store.Store
+	Audit     *audit.Log
+	Guard     *guard.Guard
+	Catalog   *catalog.Catalog
+	Sandboxes *sandbox.Manager
+	Space     *space.Monitor
+	Runtime   runtime.Info
+	// ServeAgent serves a connection from an agent side, on behalf of its principal.
+	ServeAgent  func(guard.Principal, io.ReadWriteCloser)
+	MaxSessions int
+	Logger      *slog.Logger
+}
+
+// Service holds the live sessions.
+type Service struct {
+	Config
+
+	// opening keeps two requests from each opening a session for one conversation.
+	opening [64]sync.Mutex
+	seed    maphash.Seed
+	// deciding is held for reading from a placement decision until its work is registered, so that
+	// a recheck under a new policy misses nothing that the old one allowed.
+	deciding sync.RWMutex
+	removals sync.WaitGroup
+
+	mu            sync.Mutex
+	live          map[string]*session
+	conversations map[conversation]*session
+	closed        bool
+}
+
+type conversation struct {
+	scope scope.Scope
+	name  string
+}
+
+// New returns a service that has taken over the sessions in the store.
+func New(ctx context.Context, cfg Config) (*Service, error) {
+	s := &Service{Config: cfg, seed: maphash.MakeSeed(), live: map[string]*session{}, conversations: map[conversation]*session{}}
+	rows, err := s.Store.LiveSessions(ctx)
+	if err != nil {
+		return nil, err
+	}
+	for _, row := range rows {
+		if err := s.adopt(ctx, row); err != nil {
+			return nil, err
+		}
+	}
+	return s, nil
+}
+
+func (s *Service) adopt(ctx context.Context, row store.Session) error {
+	sandboxes, err := s.Store.Sandboxes(ctx, row.ID)
+	if err != nil {
+		return err
+	}
+	ses := s.newSession(row)
+	switch turn, err := s.Store.LastTurn(ctx, row.ID); {
+	case err == nil:
+		ses.turn = &turn
+	case !errors.Is(err, store.ErrNotFound):
+		return err
+	}
+	ses.mu.Lock()
+	defer ses.mu.Unlock()
+	s.register(ses)
+	for _, found := range sandboxes {
+		ses.sandboxes[found.Side] = s.Sandboxes.Adopt(ses.owner(found.Side), found)
+	}
+	ses.sandbox(client.SideExec) // if it was still starting, nothing ran in it
+	return nil
+}
+
+func (s *Service) register(ses *session) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.live[ses.id] = ses
+	if ses.row.Conversation != "" {
+		s.conversations[conversation{ses.scope, ses.row.Conversation}] = ses
+	}
+}
+
+func (s *Service) forget(ses *session) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	delete(s.live, ses.id)
+	delete(s.conversations, conversation{ses.scope, ses.row.Conversation})
+}
+
+func (s *Service) all() []*session {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return slices.Collect(maps.Values(s.live))
+}
+
+// lookup returns the live session with an id, or else a stand-in for the stored one.
+func (s *Service) lookup(ctx context.Context, id string) (*session, error) {
+	s.mu.Lock()
+	ses := s.live[id]
+	s.mu.Unlock()
+	if ses != nil {
+		return ses, nil
+	}
+	row, err := s.Store.Session(ctx, id)
+	if errors.Is(err, store.ErrNotFound) || (err == nil && !row.End.Ended()) { // not acknowledged yet
+		return nil, fault.NotFound("session", id)
+	} else if err != nil {
+		return nil, err
+	}
+	return s.newSession(row), nil
+}
+
+// Ref is a session that a caller may know of.
+type Ref struct {
+	ID    string
+	Scope scope.Scope
+	// Profile is the one that the session pinned.
+	Profile client.Profile
+	session *session
+}
+
+// Request returns a request about the session.
+func (r Ref) Request(action policies.Action) guard.Request {
+	return guard.Request{Action: action, Scope: r.Scope, SessionID: r.ID}
+}
+
+// Find returns a session, live or ended. It authorizes nothing.
+func (s *Service) Find(ctx context.Context, p guard.Principal, id string) (Ref, error) {
+	if id == client.OwnSession && p.SessionID != "" {
+		id = p.SessionID
+	}
+	ses, err := s.lookup(ctx, id)
+	if err != nil {
+		return Ref{}, err
+	}
+	if !p.ReachesSession(id, ses.scope) {
+		return Ref{}, fault.NotFound("session", id)
+	}
+	return ses.ref(), nil
+}
+
+// Get returns a session, after waiting up to wait for it to start.
+func (s *Service) Get(ctx context.Context, p guard.Principal, id string, wait time.Duration) (*client.Session, error) {
+	ref, err := s.Find(ctx, p, id)
+	if err == nil {
+		err = s.Guard.Authorize(ctx, p, ref.Request(policies.SessionRead))
+	}
+	if err != nil {
+		return nil, err
+	}
+	return ref.session.await(ctx, wait), nil
+}
+
+const pageSize = 200
+
+// List returns one page of sessions.
+func (s *Service) List(ctx context.Context, p guard.Principal, q client.SessionQuery) (*client.SessionPage, error) {
+	in, err := s.Catalog.Resolve(ctx, p, q.Scope)
+	if err == nil {
+		err = s.Guard.Authorize(ctx, p, guard.Request{Action: policies.SessionRead, Scope: in})
+	}
+	if err != nil {
+		return nil, err
+	}
+	rows, err := s.Store.Sessions(ctx, in, q.All, q.Cursor, pageSize)
+	page := &client.SessionPage{Sessions: []client.Session{}}
+	for i, row := range rows {
+		s.mu.Lock()
+		ses := cmp.Or(s.live[row.ID], s.newSession(row))
+		s.mu.Unlock()
+		page.Sessions = append(page.Sessions, *ses.view())
+		if i == pageSize-1 {
+			page.Next = row.ID
+		}
+	}
+	return page, err
+}
+
+// Close waits for the sandboxes that are being removed. Live sessions go on under the next broker.
+func (s *Service) Close() {
+	s.mu.Lock()
+	s.closed = true
+	s.mu.Unlock()
+	s.removals.Wait()
+}

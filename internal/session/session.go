@@ -1,0 +1,170 @@
+package session
+
+import (
+	"context"
+	"errors"
+	"io"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/remit-exec/remit/client"
+	"github.com/remit-exec/remit/internal/audit"
+	"github.com/remit-exec/remit/internal/fault"
+	"github.com/remit-exec/remit/internal/guard"
+	"github.com/remit-exec/remit/internal/sandbox"
+	"github.com/remit-exec/remit/internal/scope"
+	"github.com/remit-exec/remit/internal/store"
+	"github.com/remit-exec/remit/runtime"
+)
+
+// session is one session. Its lock is held from a decision about it until that is stored.
+type session struct {
+	service *Service
+	id      string
+	scope   scope.Scope
+	profile client.Profile
+	// removed is closed when a session that ended here has no sandboxes left.
+	removed chan struct{}
+
+	mu        sync.Mutex
+	row       store.Session
+	turn      *store.Turn     // the latest, open or not
+	failure   *client.Problem // of a sandbox, which ends the session
+	works     map[*Work]struct{}
+	sandboxes map[client.Side]*sandbox.Sandbox
+}
+
+func (s *Service) newSession(row store.Session) *session {
+	ses := &session{
+		service: s, id: row.ID, scope: row.Scope, profile: row.Placement.Profile, removed: make(chan struct{}),
+		row: row, works: map[*Work]struct{}{}, sandboxes: map[client.Side]*sandbox.Sandbox{},
+	}
+	if row.End.Ended() {
+		close(ses.removed)
+	}
+	return ses
+}
+
+func (ses *session) ref() Ref {
+	return Ref{ID: ses.id, Scope: ses.scope, Profile: ses.profile, session: ses}
+}
+
+func (ses *session) entry(kind, by, summary string) audit.Entry {
+	return audit.Entry{Kind: kind, Principal: by, Scope: ses.scope, SessionID: ses.id, Summary: summary}
+}
+
+// sandbox returns a side's sandbox, which it starts on first use. The lock is held.
+func (ses *session) sandbox(side client.Side) *sandbox.Sandbox {
+	p := ses.profile
+	if p.RunMode == client.ModeSandbox {
+		side = client.SideExec
+	}
+	if ses.sandboxes[side] == nil {
+		spec := runtime.Spec{
+			Image: p.AgentImage, OCIRuntime: p.OCIRuntime,
+			Limits: runtime.Limits{CPUs: p.Limits.CPUs, MemoryBytes: int64(p.Limits.Memory), Pids: p.Limits.Pids, DiskBytes: int64(p.Limits.Disk)},
+		}
+		if side == client.SideExec { // a folder on both sides would let one plant code in the other
+			spec.Image = p.Image
+			for _, mount := range p.Mounts {
+				spec.Mounts = append(spec.Mounts, runtime.Mount(mount))
+			}
+		}
+		ses.sandboxes[side] = ses.service.Sandboxes.Start(ses.owner(side), spec)
+	}
+	return ses.sandboxes[side]
+}
+
+func (ses *session) owner(side client.Side) sandbox.Owner {
+	owner := sandbox.Owner{SessionID: ses.id, Side: side, Failed: ses.fail}
+	if side == client.SideAgent || ses.profile.RunMode == client.ModeSandbox {
+		owner.ServeAgent = func(conn io.ReadWriteCloser) { ses.service.ServeAgent(guard.Agent(ses.id, ses.scope), conn) }
+	}
+	return owner
+}
+
+// endedProblem returns what a request to a session that has ended is told, or nil. The lock is held.
+func (ses *session) endedProblem() *client.Problem {
+	switch end := ses.row.End; {
+	case !end.Ended():
+		return nil
+	case end.Reason == client.CodeSandboxInterrupted || end.Reason == client.CodeSandboxStartFailed:
+		return end.Problem
+	default:
+		return fault.New(client.CodeSessionEnded, "session %s has ended (%s)", ses.id, end.Reason)
+	}
+}
+
+func (ses *session) openTurn() *store.Turn {
+	if ses.turn == nil || ses.turn.End.Ended() {
+		return nil
+	}
+	return ses.turn
+}
+
+// expiry returns when and why the session ends if nothing more happens. The lock is held.
+func (ses *session) expiry(now time.Time) (time.Time, client.Code) {
+	timeouts, active := ses.profile.Timeouts, ses.row.ActiveAt
+	if len(ses.works) > 0 {
+		active = now
+	}
+	idle, old := active.Add(time.Duration(timeouts.Idle)), ses.row.CreatedAt.Add(time.Duration(timeouts.MaxLife))
+	if idle.Before(old) {
+		return idle, client.EndIdle
+	}
+	return old, client.EndMaxLife
+}
+
+func (ses *session) view() *client.Session {
+	ses.mu.Lock()
+	defer ses.mu.Unlock()
+	row, p := ses.row, ses.profile
+	view := &client.Session{
+		ID: row.ID, Scope: string(row.Scope), Conversation: row.Conversation, State: client.SessionRunning,
+		Profile: p.Name, RunMode: p.RunMode, Image: p.Image, Egress: p.Egress, Limits: p.Limits,
+		Warnings: slices.Clone(row.Placement.Warnings), CreatedAt: row.CreatedAt,
+	}
+	if row.End.Ended() {
+		view.State, view.EndedAt, view.EndReason, view.Error = client.SessionEnded, &row.End.At, row.End.Reason, row.End.Problem
+		return view
+	}
+	expiry, _ := ses.expiry(store.Now())
+	view.ExpiresAt = &expiry
+	if turn := ses.openTurn(); turn != nil {
+		view.TurnID = turn.ID
+	}
+	for side, box := range ses.sandboxes {
+		status := box.Status()
+		for _, warning := range status.Warnings {
+			if !slices.Contains(view.Warnings, warning) {
+				view.Warnings = append(view.Warnings, warning)
+			}
+		}
+		if status.BootID == "" {
+			view.WaitingFor, view.Progress = client.CodeSandboxStarting, status.Progress
+			if side == client.SideExec {
+				view.State = client.SessionStarting
+			}
+		}
+	}
+	return view
+}
+
+// await returns the view once the exec side has started or failed, or after wait.
+func (ses *session) await(ctx context.Context, wait time.Duration) *client.Session {
+	ses.mu.Lock()
+	box := ses.sandboxes[client.SideExec]
+	ses.mu.Unlock()
+	if box != nil && wait > 0 {
+		ctx, cancel := context.WithTimeout(ctx, wait)
+		defer cancel()
+		if _, err := box.Link(ctx); err != nil && !errors.Is(err, sandbox.ErrClosed) {
+			select {
+			case <-ses.removed:
+			case <-ctx.Done():
+			}
+		}
+	}
+	return ses.view()
+}

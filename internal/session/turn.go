@@ -1,0 +1,216 @@
+package session
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/remit-exec/remit/client"
+	"github.com/remit-exec/remit/internal/audit"
+	"github.com/remit-exec/remit/internal/fault"
+	"github.com/remit-exec/remit/internal/guard"
+	"github.com/remit-exec/remit/internal/ids"
+	"github.com/remit-exec/remit/internal/store"
+	"github.com/remit-exec/remit/policies"
+)
+
+// BeginTurn begins a turn, in a new session if the conversation has no live one.
+func (s *Service) BeginTurn(ctx context.Context, p guard.Principal, req client.TurnRequest) (*client.Turn, error) {
+	chat, err := s.chat(ctx, p, req.Scope, req.Conversation)
+	if err != nil {
+		return nil, err
+	}
+	req.Trigger = cmp.Or(req.Trigger, client.TriggerMessage)
+	turn := store.Turn{Asker: store.Asker{Principal: p.Facts(), Actor: req.Actor, Trigger: req.Trigger}, Intent: req.Intent}
+	if turn.Idempotency, err = store.Idempotent(req.IdempotencyKey, "", req); err != nil {
+		return nil, err
+	}
+	defer s.lockConversation(chat)()
+	b := s.Audit.Begin()
+	defer b.Close(ctx)
+	if err := s.Guard.Check(ctx, b, p, guard.Request{Action: policies.TurnBegin, Scope: chat.scope}); err != nil {
+		return nil, err
+	}
+
+	switch earlier, err := s.Store.TurnByKey(ctx, chat.scope.Org(), req.IdempotencyKey); {
+	case err == nil && earlier.Idempotency == turn.Idempotency:
+		return turnView(earlier), b.Commit(ctx, nil)
+	case err == nil:
+		return nil, fault.KeyReused(req.IdempotencyKey)
+	case !errors.Is(err, store.ErrNotFound):
+		return nil, err
+	}
+	view, err := s.begin(ctx, b, p, chat, turn)
+	if errors.Is(err, store.ErrDuplicate) { // another conversation took the key just now
+		return nil, fault.KeyReused(req.IdempotencyKey)
+	}
+	return view, err
+}
+
+func (s *Service) begin(ctx context.Context, b *audit.Batch, p guard.Principal, chat conversation, turn store.Turn) (*client.Turn, error) {
+	if ses := s.sessionOf(chat); ses != nil {
+		ses.mu.Lock()
+		if !ses.row.End.Ended() {
+			defer ses.mu.Unlock()
+			if err := ses.nextTurn(ctx, b, p, turn); err != nil {
+				return nil, err
+			}
+			return turnView(*ses.turn), nil
+		}
+		ses.mu.Unlock()
+	}
+	ses, err := s.place(ctx, b, p, chat, turn.Asker, nil)
+	if err != nil {
+		return nil, err
+	}
+	turn.NewSession = true
+	ses.turn = ses.newTurn(b, p, turn)
+	return turnView(*ses.turn), s.start(ctx, b, ses)
+}
+
+func (ses *session) newTurn(b *audit.Batch, p guard.Principal, turn store.Turn) *store.Turn {
+	turn.ID, turn.Org, turn.SessionID, turn.CreatedAt = ids.New(ids.Turn), ses.scope.Org(), ses.id, store.Now()
+	audit.Add(b, ses.entry("turn.begun", p.String(), strings.TrimSpace(fmt.Sprintf("%s, by %s %s", turn.ID, turn.Asker.Trigger, turn.Asker.Actor))), turn.Asker)
+	return &turn
+}
+
+// nextTurn begins a turn in a live session, in place of an implicit one. The lock is held.
+func (ses *session) nextTurn(ctx context.Context, b *audit.Batch, p guard.Principal, turn store.Turn) error {
+	open := ses.openTurn()
+	if open != nil && !open.Implicit {
+		return fault.New(client.CodeTurnInProgress, "session %s has the open turn %s", ses.id, open.ID)
+	}
+	if err := ses.service.Space.Check(); err != nil {
+		return err
+	}
+	if err := ses.checkPlacement(ctx, b, policies.PhaseTurn, p.String(), turn.Asker); err != nil {
+		return err
+	}
+	if open != nil {
+		if err := ses.endTurn(ctx, b, p.String(), *open, store.Ending{Reason: client.EndRequested}); err != nil {
+			return err
+		}
+	}
+	next := ses.newTurn(b, p, turn)
+	err := b.Commit(ctx, func(tx store.Tx) error {
+		return errors.Join(tx.InsertTurn(ctx, *next), tx.TouchSession(ctx, ses.id, next.CreatedAt))
+	})
+	if err == nil {
+		ses.turn, ses.row.ActiveAt = next, next.CreatedAt
+	}
+	return err
+}
+
+// checkPlacement asks again whether the session's placement is allowed. The lock is held.
+func (ses *session) checkPlacement(ctx context.Context, b *audit.Batch, phase policies.Phase, by string, asker store.Asker) error {
+	s := ses.service
+	terms, err := s.Catalog.Terms(ctx, ses.scope)
+	if err != nil {
+		return err
+	}
+	_, refusal := s.Guard.Place(ctx, b, by, ses.id, s.placementInput(phase, ses.scope, asker, ses.row.Placement, terms))
+	if refusal == nil {
+		return nil
+	}
+	if refusal.Code == client.CodeRunModeDisabled { // so that a retry opens a new session
+		if err := ses.end(ctx, b, by, store.Ending{Reason: refusal.Code, Problem: refusal}); err != nil {
+			return err
+		}
+	}
+	return refusal
+}
+
+// endTurn records a turn's end. If that has a problem, the turn's commands are killed with it. The
+// lock is held.
+func (ses *session) endTurn(ctx context.Context, b *audit.Batch, by string, turn store.Turn, end store.Ending) error {
+	end.At = store.Now()
+	if end.Problem != nil { // first, so that it works whatever the state of the store
+		ses.stopWorks(turn.ID, end.Problem)
+	}
+	b.Note(ses.entry("turn.ended", by, fmt.Sprintf("%s: %s", turn.ID, end.Reason)))
+	if err := b.Commit(ctx, func(tx store.Tx) error { return tx.EndTurn(ctx, turn.ID, end) }); err != nil {
+		return err
+	}
+	if ses.turn != nil && ses.turn.ID == turn.ID {
+		ses.turn.End = end
+	}
+	return nil
+}
+
+// findTurn returns a turn that p may know of, with its session.
+func (s *Service) findTurn(ctx context.Context, p guard.Principal, id string) (Ref, error) {
+	turn, err := s.Store.Turn(ctx, id)
+	if err != nil && !errors.Is(err, store.ErrNotFound) {
+		return Ref{}, err
+	}
+	ref, err := s.Find(ctx, p, turn.SessionID)
+	if client.CodeOf(err) == client.CodeNotFound {
+		err = fault.NotFound("turn", id)
+	}
+	return ref, err
+}
+
+// Turn returns a turn.
+func (s *Service) Turn(ctx context.Context, p guard.Principal, id string) (*client.Turn, error) {
+	ref, err := s.findTurn(ctx, p, id)
+	if err == nil {
+		err = s.Guard.Authorize(ctx, p, ref.Request(policies.TurnRead))
+	}
+	if err != nil {
+		return nil, err
+	}
+	turn, err := s.Store.Turn(ctx, id)
+	return turnView(turn), err
+}
+
+// EndTurn ends a turn. With cancel it also kills the turn's commands, even if it had ended before.
+func (s *Service) EndTurn(ctx context.Context, p guard.Principal, id string, cancel bool) (*client.Turn, error) {
+	ref, err := s.findTurn(ctx, p, id)
+	if err != nil {
+		return nil, err
+	}
+	b := s.Audit.Begin()
+	defer b.Close(ctx)
+	if err := s.Guard.Check(ctx, b, p, ref.Request(policies.TurnEnd)); err != nil {
+		return nil, err
+	}
+	stopped, err := ref.session.finishTurn(ctx, b, p.String(), id, cancel)
+	if err != nil {
+		return nil, err
+	}
+	awaitWorks(stopped)
+	turn, err := s.Store.Turn(ctx, id)
+	return turnView(turn), err
+}
+
+func (ses *session) finishTurn(ctx context.Context, b *audit.Batch, by, id string, cancel bool) (stopped []*Work, _ error) {
+	ses.mu.Lock()
+	defer ses.mu.Unlock()
+	turn, err := ses.service.Store.Turn(ctx, id)
+	if err != nil {
+		return nil, err
+	}
+	end := store.Ending{Reason: client.EndRequested}
+	if cancel {
+		end = store.Ending{Reason: client.EndCancelled, Problem: fault.New(client.EndCancelled, "the turn was cancelled")}
+		stopped = ses.worksOf(id)
+	}
+	if turn.End.Ended() && len(stopped) == 0 {
+		return nil, b.Commit(ctx, nil)
+	}
+	ses.row.ActiveAt = store.Now()
+	return stopped, ses.endTurn(ctx, b, by, turn, end)
+}
+
+func turnView(t store.Turn) *client.Turn {
+	view := &client.Turn{
+		ID: t.ID, SessionID: t.SessionID, NewSession: t.NewSession, State: client.TurnOpen, Implicit: t.Implicit,
+		Actor: t.Asker.Actor, Trigger: t.Asker.Trigger, Intent: t.Intent, CreatedAt: t.CreatedAt,
+	}
+	if t.End.Ended() {
+		view.State, view.EndedAt, view.EndReason = client.TurnEnded, &t.End.At, t.End.Reason
+	}
+	return view
+}
