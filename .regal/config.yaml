@@ -10,3 +10,8 @@ rules:
     external-reference:
       ignore:
         files: ["*_test.rego"]
+  # A team's files add to Remit's packages from a folder of their own.
+  idiomatic:
+    directory-package-mismatch:
+      ignore:
+        files: ["examples/**"]

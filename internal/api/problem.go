@@ -37,7 +37,7 @@ func (d *door) fail(w http.ResponseWriter, r *http.Request, err error) {
 	problem := d.problem(r.Context(), err)
 	w.Header().Set("Content-Type", problemType)
 	w.WriteHeader(problem.Status)
-	_ = json.NewEncoder(w).Encode(problem) //nolint:errchkjson // The caller has gone.
+	_ = json.NewEncoder(w).Encode(problem)
 }
 
 // problemFromHuma rewords huma's complaints about a request. It leaves out the values that they

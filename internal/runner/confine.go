@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/signal"
 	"runtime"
+	"strconv"
 	"sync"
 	"syscall"
 	"unsafe"
@@ -21,6 +22,9 @@ const spareThreads = 10
 // confine gives up what privileges the runner was started with, and shields it from the commands,
 // which run as the same user. With uid 0 it stays the user that it is.
 func confine(uid int) error {
+	if err := closeInherited(); err != nil {
+		return err
+	}
 	if uid != 0 {
 		if err := becomeUser(uid); err != nil {
 			return fmt.Errorf("becoming user %d: %w", uid, err)
@@ -49,6 +53,19 @@ func confine(uid int) error {
 	locked.Wait()
 	release.Done()
 	return nil
+}
+
+// closeInherited closes the descriptors that leaked in from whatever started the broker. They may
+// lead out of the sandbox, and every command would get them.
+func closeInherited() error {
+	entries, err := os.ReadDir("/proc/self/fd")
+	for _, entry := range entries {
+		fd, _ := strconv.Atoi(entry.Name())
+		if flags, err := unix.FcntlInt(uintptr(fd), unix.F_GETFD, 0); err == nil && fd > 2 && flags&unix.FD_CLOEXEC == 0 {
+			_ = unix.Close(fd)
+		}
+	}
+	return err
 }
 
 func becomeUser(uid int) error {

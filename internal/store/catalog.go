@@ -57,7 +57,7 @@ type Token struct {
 	CreatedAt, ExpiresAt time.Time
 }
 
-const tokenColumns = `id, digest, kind, org, member, scope, name, created_at, expires_at` //nolint:gosec // No secret.
+const tokenColumns = `id, digest, kind, org, member, scope, name, created_at, expires_at`
 
 func (t *Token) fields() []any {
 	return []any{&t.ID, &t.Digest, &t.Kind, &t.Org, &t.Member, &t.Scope, &t.Name, micros{&t.CreatedAt}, micros{&t.ExpiresAt}}

@@ -1,0 +1,87 @@
+version: "2"
+formatters:
+  enable: [gofumpt, goimports]
+  settings:
+    goimports:
+      local-prefixes: [github.com/remit-exec/remit]
+issues:
+  max-issues-per-linter: 0
+  max-same-issues: 0
+linters:
+  default: standard
+  enable:
+    - bodyclose
+    - containedctx
+    - copyloopvar
+    - depguard
+    - errorlint
+    - forcetypeassert
+    - gocognit
+    - gocritic
+    - intrange
+    - modernize
+    - nilerr
+    - nilnil
+    - noctx
+    - nolintlint
+    - revive
+    - rowserrcheck
+    - sqlclosecheck
+    - unconvert
+    - unparam
+    - usestdlibvars
+    - wastedassign
+  exclusions:
+    presets: [std-error-handling]
+  settings:
+    gocognit:
+      min-complexity: 30
+    nolintlint:
+      require-explanation: true
+      require-specific: true
+    # Imports run one way: cmd, broker, front doors, services, parts, leaves.
+    depguard:
+      rules:
+        only-the-cli-assembles:
+          files: ["!$test", "!**/cmd/remit/**", "!**/internal/cli/**"]
+          deny:
+            - {pkg: github.com/remit-exec/remit/broker, desc: only the CLI opens a broker}
+            - {pkg: github.com/remit-exec/remit/internal/cli, desc: only cmd/remit runs the CLI}
+        only-the-broker-opens-doors:
+          files: ["!$test", "!${config-path}/broker/**"]
+          deny:
+            - {pkg: github.com/remit-exec/remit/internal/api, desc: services know nothing of front doors}
+            - {pkg: github.com/remit-exec/remit/runtime/docker, desc: use runtime.Driver}
+            - {pkg: github.com/remit-exec/remit/runtime/containerd, desc: use runtime.Driver}
+            - {pkg: github.com/remit-exec/remit/runtime/bubblewrap, desc: use runtime.Driver}
+        front-doors-only-translate:
+          files: ["**/internal/api/**"]
+          deny:
+            - {pkg: github.com/remit-exec/remit/internal/store, desc: go through a service}
+            - {pkg: github.com/remit-exec/remit/internal/sandbox, desc: go through a service}
+            - {pkg: github.com/remit-exec/remit/devicelink, desc: go through a service}
+        parts-know-no-services:
+          files: ["**/internal/store/**", "**/internal/audit/**", "**/internal/guard/**", "**/internal/sandbox/**"]
+          deny:
+            - {pkg: github.com/remit-exec/remit/internal/catalog}
+            - {pkg: github.com/remit-exec/remit/internal/session}
+            - {pkg: github.com/remit-exec/remit/internal/exec}
+            - {pkg: github.com/remit-exec/remit/internal/files}
+            - {pkg: github.com/remit-exec/remit/internal/admin}
+        policies:
+          files: ["!$test", "${config-path}/policies/**"]
+          list-mode: lax
+          allow: [github.com/remit-exec/remit/rego, github.com/remit-exec/remit/internal/suggest]
+          deny: [{pkg: github.com/remit-exec/remit/, desc: policies stands alone}]
+        runtime:
+          files: ["!$test", "!**/runtimetest/**", "${config-path}/runtime/**"]
+          list-mode: lax
+          allow:
+            - github.com/remit-exec/remit/runtime
+            - github.com/remit-exec/remit/internal/duplex
+            - github.com/remit-exec/remit/internal/layout
+            - github.com/remit-exec/remit/internal/tree
+          deny: [{pkg: github.com/remit-exec/remit/, desc: a driver knows nothing of the link or of policy}]
+        link-and-client:
+          files: ["!$test", "${config-path}/devicelink/**", "${config-path}/client/**"]
+          deny: [{pkg: github.com/remit-exec/remit/, desc: these stand alone}]

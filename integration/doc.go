@@ -1,0 +1,2 @@
+// Package integration tests the built programs from outside, on real engines.
+package integration

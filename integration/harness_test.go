@@ -1,0 +1,413 @@
+//go:build linux
+
+package integration
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"hash/crc32"
+	"io"
+	"math/rand/v2"
+	"net"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/remit-exec/remit/client"
+	"github.com/remit-exec/remit/internal/testengine"
+)
+
+func TestMain(m *testing.M) { testengine.Main(m) }
+
+// got fails the test on an error. Use it as got(call())(t).
+func got[T any](value T, err error) func(testing.TB) T {
+	return func(tb testing.TB) T {
+		tb.Helper()
+		ok(tb, err)
+		return value
+	}
+}
+
+func ok(tb testing.TB, err error) {
+	tb.Helper()
+	if err != nil {
+		tb.Fatal(err)
+	}
+}
+
+func equal[T comparable](tb testing.TB, what string, got, want T) {
+	tb.Helper()
+	if got != want {
+		tb.Errorf("%s: got %.500v, want %.500v", what, fmt.Sprintf("%#v", got), fmt.Sprintf("%#v", want))
+	}
+}
+
+func contains(tb testing.TB, text string, wants ...string) {
+	tb.Helper()
+	for _, want := range wants {
+		if !strings.Contains(text, want) {
+			tb.Errorf("%q is missing from:\n%.3000s", want, text)
+		}
+	}
+}
+
+// failure drops a call's value, and keeps its error.
+func failure[T any](_ T, err error) error { return err }
+
+// refused checks that err is a problem with the code, whose detail has the words.
+func refused(tb testing.TB, err error, code client.Code, words ...string) *client.Problem {
+	tb.Helper()
+	problem, isProblem := errors.AsType[*client.Problem](err)
+	if !isProblem || problem.Code != code {
+		tb.Fatalf("got %v [%s], want the problem %s", err, client.CodeOf(err), code)
+	}
+	contains(tb, problem.Detail, words...)
+	if problem.Hint == "" {
+		tb.Errorf("%s has no hint", code)
+	}
+	return problem
+}
+
+func write(tb testing.TB, path, text string) string {
+	tb.Helper()
+	ok(tb, os.MkdirAll(filepath.Dir(path), 0o755))
+	ok(tb, os.WriteFile(path, []byte(text), 0o644))
+	return path
+}
+
+// engine is a runtime, and how to point remit at it.
+type engine struct {
+	name string
+	env  []string
+	// list is the command that lists its containers, if it has one.
+	list []string
+}
+
+var runtimes = []string{"docker", "containerd", "bubblewrap"}
+
+func engineFor(tb testing.TB, name string) engine {
+	tb.Helper()
+	// Whatever engines the machine itself runs, these tests reach only their own.
+	e := engine{name: name, env: []string{"DOCKER_HOST=unix:///no/docker.sock", "CONTAINERD_ADDRESS=/no/containerd.sock"}}
+	switch name {
+	case "docker":
+		host := testengine.Docker(tb)
+		e.env, e.list = append(e.env, "DOCKER_HOST="+host), []string{"docker", "--host", host, "ps", "-aq"}
+	case "containerd":
+		socket := testengine.Containerd(tb)
+		e.env, e.list = append(e.env, "CONTAINERD_ADDRESS="+socket), []string{"ctr", "--address", socket, "containers", "ls", "-q"}
+	default:
+		testengine.Require(tb, "bwrap")
+	}
+	return e
+}
+
+func onEachRuntime(t *testing.T, test func(*testing.T, engine)) {
+	t.Helper()
+	for _, name := range runtimes {
+		t.Run(name, func(t *testing.T) { test(t, engineFor(t, name)) })
+	}
+}
+
+// leftovers lists the containers, folders, mounts and disks of sandboxes whose state is under dir.
+func (e engine) leftovers(tb testing.TB, dir string) []string {
+	tb.Helper()
+	var found []string
+	if e.list != nil {
+		found = strings.Fields(string(got(exec.CommandContext(context.Background(), e.list[0], e.list[1:]...).Output())(tb)))
+	}
+	for _, pattern := range []string{"sandboxes/*", "remit/local/runs/*"} {
+		found = append(found, got(filepath.Glob(filepath.Join(dir, pattern)))(tb)...)
+	}
+	for _, path := range append(got(filepath.Glob("/sys/block/loop*/loop/backing_file"))(tb), "/proc/self/mountinfo") {
+		if text, _ := os.ReadFile(path); bytes.Contains(text, []byte(dir)) {
+			found = append(found, path)
+		}
+	}
+	return found
+}
+
+// awaitClean waits until nothing is left, as the kernel frees a disk a moment after its last user.
+func (e engine) awaitClean(tb testing.TB, dir string) {
+	tb.Helper()
+	testengine.Eventually(tb, "nothing is left behind", func() bool { return len(e.leftovers(tb, dir)) == 0 })
+}
+
+// processes returns the pids on this machine whose command line has the text.
+func processes(text string) []int {
+	var pids []int
+	paths, _ := filepath.Glob("/proc/[0-9]*/cmdline")
+	for _, path := range paths {
+		if line, _ := os.ReadFile(path); bytes.Contains(bytes.ReplaceAll(line, []byte{0}, []byte(" ")), []byte(text)) {
+			var pid int
+			_, _ = fmt.Sscanf(path, "/proc/%d/", &pid)
+			pids = append(pids, pid)
+		}
+	}
+	return pids
+}
+
+// cli runs remit with an environment.
+type cli struct {
+	tb  testing.TB
+	env []string
+}
+
+func (c cli) command(args ...string) *exec.Cmd {
+	cmd := exec.CommandContext(c.tb.Context(), testengine.Remit(c.tb), args...)
+	cmd.Env = append(os.Environ(), c.env...)
+	return cmd
+}
+
+type result struct {
+	stdout, stderr string
+	status         int
+}
+
+func finish(tb testing.TB, cmd *exec.Cmd) result {
+	tb.Helper()
+	var stdout, stderr strings.Builder
+	cmd.Stdout, cmd.Stderr = &stdout, &stderr
+	if err := cmd.Run(); cmd.ProcessState == nil {
+		tb.Fatal(err)
+	}
+	return result{stdout.String(), stderr.String(), cmd.ProcessState.ExitCode()}
+}
+
+// run runs remit, which must exit with the status.
+func (c cli) run(status int, args ...string) result {
+	c.tb.Helper()
+	r := finish(c.tb, c.command(args...))
+	if r.status != status {
+		c.tb.Fatalf("remit %q exited with %d, not %d:\n%s%s", args, r.status, status, r.stdout, r.stderr)
+	}
+	return r
+}
+
+// local returns a CLI with no broker named, and the folder that it keeps its state in.
+func local(tb testing.TB, e engine) (cli, string) {
+	tb.Helper()
+	state := tb.TempDir()
+	return cli{tb, append(slices.Clone(e.env), "XDG_STATE_HOME="+state)}, state
+}
+
+// server is a `remit serve`, and a client with its administrator's token.
+type server struct {
+	*client.Client
+	tb              testing.TB
+	engine          engine
+	program         string
+	dir, url, token string
+	process         *exec.Cmd
+}
+
+// serve starts a broker with an empty policy folder, and with more lines for its configuration.
+func serve(tb testing.TB, e engine, config ...string) *server {
+	tb.Helper()
+	return serveWith(tb, testengine.RacedRemit(tb), e, config...)
+}
+
+func serveWith(tb testing.TB, program string, e engine, config ...string) *server {
+	tb.Helper()
+	address := freeAddress(tb)
+	s := &server{tb: tb, engine: e, program: program, dir: tb.TempDir(), url: "http://" + address}
+	ok(tb, os.Mkdir(s.path("policy"), 0o755))
+	write(tb, s.path("config.yaml"), strings.Join(append(config, "dataDir: data", "policy: policy", "runtime: "+e.name, "listen: "+address), "\n"))
+	tb.Cleanup(s.cleanUp)
+	s.start()
+	s.token = strings.TrimSpace(string(got(os.ReadFile(s.path("data/admin.token")))(tb)))
+	s.Client = s.as(s.token)
+	return s
+}
+
+func freeAddress(tb testing.TB) string {
+	tb.Helper()
+	listener := got(new(net.ListenConfig).Listen(tb.Context(), "tcp", "127.0.0.1:0"))(tb)
+	defer listener.Close()
+	return listener.Addr().String()
+}
+
+func (s *server) path(name string) string { return filepath.Join(s.dir, name) }
+
+func (s *server) log() string {
+	text, _ := os.ReadFile(s.path("log"))
+	return string(text)
+}
+
+func (s *server) start() {
+	s.tb.Helper()
+	before := len(s.log())
+	log := got(os.OpenFile(s.path("log"), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600))(s.tb)
+	defer log.Close()
+	s.process = exec.CommandContext(context.Background(), s.program, "serve", "--config", s.path("config.yaml"))
+	s.process.Env, s.process.Stderr = append(os.Environ(), s.engine.env...), log
+	s.process.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
+	ok(s.tb, s.process.Start())
+	testengine.Eventually(s.tb, "the broker speaks", func() bool { return strings.Contains(s.log()[before:], "remit: ") })
+	if !strings.Contains(s.log()[before:], "listening on") {
+		s.tb.Fatal("the broker did not start")
+	}
+}
+
+func (s *server) stop(signal syscall.Signal) {
+	s.tb.Helper()
+	ok(s.tb, s.process.Process.Signal(signal))
+	if err := s.process.Wait(); err != nil && signal != syscall.SIGKILL {
+		s.tb.Errorf("the broker did not stop cleanly: %v", err)
+	}
+}
+
+// cleanUp ends every session, and checks what every test is owed: an audit log that verifies, no
+// sandbox left, and no race.
+func (s *server) cleanUp() {
+	defer func() {
+		if s.process.ProcessState == nil {
+			s.stop(syscall.SIGTERM)
+		}
+		if log := s.log(); s.tb.Failed() || strings.Contains(log, "DATA RACE") || strings.Contains(log, "panic") {
+			s.tb.Errorf("the broker's log:\n%s", log)
+		}
+	}()
+	if s.Client == nil {
+		return
+	}
+	if s.process.ProcessState != nil {
+		s.start()
+	}
+	ctx := context.Background()
+	for _, session := range got(s.Sessions(ctx, client.SessionQuery{}))(s.tb).Sessions {
+		got(s.EndSession(ctx, session.ID))(s.tb)
+	}
+	if report := got(s.VerifyAudit(ctx, "", ""))(s.tb); !report.OK {
+		s.tb.Errorf("the audit log does not verify: %v", report.Faults)
+	}
+	s.engine.awaitClean(s.tb, s.path("data"))
+}
+
+func (s *server) as(token string) *client.Client {
+	s.tb.Helper()
+	return got(client.New(s.url, token))(s.tb)
+}
+
+func (s *server) cli() cli {
+	return cli{s.tb, []string{"REMIT_URL=" + s.url, "REMIT_TOKEN=" + s.token}}
+}
+
+func apply(tb testing.TB, c *client.Client, documents ...string) error {
+	return failure(c.Apply(tb.Context(), strings.NewReader(strings.Join(documents, "\n---\n")), client.ApplyOptions{Source: "file"}))
+}
+
+func (s *server) apply(documents ...string) {
+	s.tb.Helper()
+	ok(s.tb, apply(s.tb, s.Client, documents...))
+}
+
+// profile replaces the default org's profile by one with the fields.
+func (s *server) profile(fields string) {
+	s.tb.Helper()
+	s.apply("{kind: Profile, name: default, scope: default, " + fields + "}")
+}
+
+// policy puts rules in force, in package remit.NAME.
+func (s *server) policy(name, rules string) {
+	s.tb.Helper()
+	write(s.tb, s.path("policy/team.rego"), "package remit."+name+"\n"+rules)
+	got(s.ReloadPolicy(s.tb.Context()))(s.tb)
+}
+
+func (s *server) records(q client.AuditQuery) []client.AuditRecord {
+	s.tb.Helper()
+	q.Limit = 200
+	return got(s.Audit(s.tb.Context(), q))(s.tb).Records
+}
+
+// session is an open session.
+type session struct {
+	*testing.T
+	ID   string
+	view *client.Session
+	c    *client.Client
+}
+
+func open(t *testing.T, c *client.Client, scope string) session {
+	t.Helper()
+	opened := got(c.OpenSession(t.Context(), client.SessionRequest{Scope: scope}))(t)
+	t.Cleanup(func() { _, _ = c.EndSession(context.Background(), opened.ID) })
+	return session{t, opened.ID, opened, c}
+}
+
+func (s session) exec(req client.ExecRequest) *client.Exec {
+	s.Helper()
+	return got(s.c.Exec(s.Context(), s.ID, req))(s.T)
+}
+
+// sh runs shell text, which must succeed, and returns its output.
+func (s session) sh(command string) string {
+	s.Helper()
+	return s.shOn(client.SideExec, command)
+}
+
+func (s session) shOn(side client.Side, command string) string {
+	s.Helper()
+	e := s.exec(client.ExecRequest{Command: command, Side: side, Timeout: client.Duration(2 * time.Minute)})
+	if e.ExitCode == nil || *e.ExitCode != 0 {
+		s.Fatalf("%s: %s %v\n%s%s", command, e.EndReason, e.Error, e.Stdout, e.Stderr)
+	}
+	return strings.TrimSpace(e.Stdout)
+}
+
+// started detaches a command, and waits until it has printed something.
+func (s session) started(req client.ExecRequest) string {
+	s.Helper()
+	req.Detach = true
+	id := s.exec(req).ID
+	testengine.Eventually(s, "the command prints", func() bool { return got(s.c.ExecStatus(s.Context(), id, 0))(s.T).StdoutBytes > 0 })
+	return id
+}
+
+func (s session) wait(id string) *client.Exec {
+	s.Helper()
+	return got(s.c.ExecStatus(s.Context(), id, 2*time.Minute))(s.T)
+}
+
+// ended checks how an exec ended. A status of -1 stands for lost.
+func ended(tb testing.TB, e *client.Exec, reason client.Code, status int) {
+	tb.Helper()
+	state, code := client.ExecExited, -1
+	if status < 0 {
+		state = client.ExecLost
+	}
+	if e.ExitCode != nil {
+		code = *e.ExitCode
+	}
+	if e.State != state || e.EndReason != reason || code != status {
+		tb.Errorf("got %s, %s, %d (%v, %.300q); want %s, %s, %d", e.State, e.EndReason, code, e.Error, e.Stderr, state, reason, status)
+	}
+}
+
+// noise returns n bytes that are the same every time, and that repeat nothing.
+func noise(n int64) io.Reader { return io.LimitReader(rand.NewChaCha8([32]byte{1}), n) }
+
+// checksum is a writer that sums what it gets.
+type checksum struct {
+	sum   uint32
+	bytes int64
+}
+
+func (c *checksum) Write(p []byte) (int, error) {
+	c.sum, c.bytes = crc32.Update(c.sum, crc32.IEEETable, p), c.bytes+int64(len(p))
+	return len(p), nil
+}
+
+func sumOf(tb testing.TB, r io.Reader) (c checksum) {
+	tb.Helper()
+	got(io.Copy(&c, r))(tb)
+	return c
+}

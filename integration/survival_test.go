@@ -1,0 +1,208 @@
+//go:build linux
+
+package integration
+
+import (
+	"bytes"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/remit-exec/remit/client"
+	"github.com/remit-exec/remit/internal/testengine"
+)
+
+func numbers(from, to int) string {
+	var text strings.Builder
+	for n := from; n <= to; n++ {
+		fmt.Fprintln(&text, n)
+	}
+	return text.String()
+}
+
+// gated gives a broker's sandboxes a folder of the test's, through which it can move a command on
+// while the broker is dead.
+func gated(t *testing.T, s *server, more string) (dir string) {
+	t.Helper()
+	dir = t.TempDir()
+	s.profile(fmt.Sprintf("mounts: [{source: %q, target: /workspace}], %s", dir, more))
+	return dir
+}
+
+func awaitFile(tb testing.TB, path string) {
+	tb.Helper()
+	testengine.Eventually(tb, path+" exists", func() bool { return failure(os.Stat(path)) == nil })
+}
+
+func TestKillingTheBrokerDuringACommand(t *testing.T) {
+	for _, name := range runtimes {
+		for _, relay := range []bool{false, true} {
+			if relay && name == "bubblewrap" {
+				continue
+			}
+			t.Run(fmt.Sprintf("%s relay=%v", name, relay), func(t *testing.T) {
+				s := serve(t, engineFor(t, name), fmt.Sprint("relay: ", relay))
+				dir := gated(t, s, "")
+				ses := open(t, s.Client, "default")
+				const wait = "; until test -e go; do sleep 0.02; done; "
+				// One ends while the broker is dead. The other writes more than its runner holds.
+				short := client.ExecRequest{Command: "echo ran >>log; seq 1 1000" + wait + "seq 1001 2000; echo last >&2; touch ended; exit 7", IdempotencyKey: "short"}
+				shortID, longID := ses.started(short), ses.started(client.ExecRequest{Command: "echo ran >>log; echo 1" + wait + "seq 2 900000"})
+
+				s.stop(syscall.SIGKILL)
+				write(t, filepath.Join(dir, "go"), "")
+				awaitFile(t, filepath.Join(dir, "ended"))
+				s.start()
+
+				short.Detach = true
+				equal(t, "a retry", ses.exec(short).ID, shortID)
+				e := ses.wait(shortID)
+				ended(t, e, client.EndExited, 7)
+				equal(t, "output", e.Stdout+e.Stderr, numbers(1, 2000)+"last\n")
+				equal(t, "long output", got(ses.output(longID, client.Stdout, 0))(t), numbers(1, 900000))
+				equal(t, "runs", ses.sh("cat log"), "ran\nran")
+				equal(t, "ends in the audit log", len(s.records(client.AuditQuery{Kind: "exec.ended"})), 3)
+			})
+		}
+	}
+}
+
+func TestTheCLIRidesOutRestarts(t *testing.T) {
+	s := serve(t, engineFor(t, "bubblewrap"))
+	s.profile("limits: {output: 1Gi}")
+	cmd := s.cli().command("exec", open(t, s.Client, "default").ID, "--", "sh", "-c", "cat; exit 6")
+	const part, parts = 3 << 20, 6
+	var out checksum
+	var stderr bytes.Buffer
+	stdin, input := got(cmd.StdinPipe())(t), noise(part*parts)
+	cmd.Stdout, cmd.Stderr = &out, &stderr
+	ok(t, cmd.Start())
+	for i := range parts {
+		got(io.CopyN(stdin, input, part))(t) // so that data is in flight both ways
+		s.stop([]syscall.Signal{syscall.SIGKILL, syscall.SIGTERM}[i%2])
+		s.start()
+	}
+	ok(t, stdin.Close())
+	equal(t, "status and stderr", fmt.Sprint(exitOf(cmd), stderr.String()), "6")
+	equal(t, "output", out, sumOf(t, noise(part*parts)))
+}
+
+func TestACommandAcceptedBeforeItsSandboxRunsOnceAfterARestart(t *testing.T) {
+	onEachRuntime(t, func(t *testing.T, e engine) {
+		s := serve(t, e)
+		gated(t, s, "")
+		turn := got(s.BeginTurn(t.Context(), client.TurnRequest{Scope: "default", Conversation: "c"}))(t)
+		ses := session{T: t, ID: turn.SessionID, c: s.Client}
+		id := ses.exec(client.ExecRequest{Command: `echo "$A" >>log; cat`, Env: map[string]string{"A": "ran"}, Stdin: "input", Detach: true}).ID
+		s.stop(syscall.SIGKILL)
+		s.start()
+		equal(t, "output", ses.wait(id).Stdout, "input")
+		equal(t, "runs", ses.sh("cat log"), "ran")
+		equal(t, "the turn", got(s.Turn(t.Context(), turn.ID))(t).State, client.TurnOpen)
+	})
+}
+
+func TestALeaseEndsWhatTheBrokerLeft(t *testing.T) {
+	onEachRuntime(t, func(t *testing.T, e engine) {
+		s := serve(t, e, "lease: 2s")
+		ses, sleep := open(t, s.Client, "default"), sleeper()
+		id := ses.started(client.ExecRequest{Command: "setsid " + sleep + " & echo up; wait"})
+		s.stop(syscall.SIGKILL)
+		testengine.Eventually(t, "the lease runs out", func() bool { return len(processes(sleep)) == 0 })
+
+		s.start()
+		ended(t, ses.wait(id), client.CodeSandboxInterrupted, -1)
+		e.awaitClean(t, s.path("data"))
+	})
+}
+
+func TestTheReaperTouchesOnlyItsOwn(t *testing.T) {
+	onEachRuntime(t, func(t *testing.T, e engine) {
+		// The first to be cleaned up expects an empty engine, so every session here ends before that.
+		neighbour, s := serve(t, e), serve(t, e)
+		theirs, sleep := open(t, neighbour.Client, "default"), sleeper()
+
+		// A database from before the session makes its sandbox an orphan.
+		s.stop(syscall.SIGTERM)
+		before := got(os.ReadFile(s.path("data/remit.db")))(t)
+		s.start()
+		open(t, s.Client, "default").started(client.ExecRequest{Command: sleep + " & echo up; wait"})
+		s.stop(syscall.SIGTERM)
+
+		// A database that cannot be read is no reason to reap.
+		write(t, s.path("data/remit.db"), strings.Repeat("damaged ", 1000))
+		contains(t, cli{t, e.env}.run(1, "serve", "--config", s.path("config.yaml")).stderr, "remit.db")
+		if len(processes(sleep)) == 0 {
+			t.Error("the sandbox was reaped")
+		}
+
+		write(t, s.path("data/remit.db"), string(before))
+		s.start()
+		testengine.Eventually(t, "the orphan is reaped", func() bool { return len(processes(sleep)) == 0 })
+		equal(t, "the neighbour", theirs.sh("echo alive"), "alive")
+	})
+}
+
+func TestAKilledCallerTakesItsSandboxAlong(t *testing.T) {
+	e := engineFor(t, "bubblewrap")
+	s, sleep := serve(t, e), sleeper()
+	cmd := s.cli().command("run", "--", "sh", "-c", sleep+" & echo up; wait")
+	begin(t, cmd)
+	ok(t, cmd.Process.Kill())
+	exitOf(cmd)
+	testengine.Eventually(t, "the command is killed", func() bool { return len(processes(sleep)) == 0 })
+	e.awaitClean(t, s.path("data"))
+	contains(t, s.cli().run(0, "audit", "list").stdout, "caller_gone")
+}
+
+func TestAForkBombHurtsOnlyItsOwnCommand(t *testing.T) {
+	onEachRuntime(t, func(t *testing.T, e engine) {
+		s := serve(t, e)
+		s.profile("limits: {pids: 64, cpus: 0.5}")
+		ses := open(t, s.Client, "default")
+		bomb := ses.exec(client.ExecRequest{Timeout: client.Duration(2 * time.Second), Argv: []string{"python3", "-c", `
+import os, time
+while True:
+    try: os.fork()
+    except OSError: time.sleep(0.01)`}})
+		ended(t, bomb, client.EndTimeout, 137)
+		equal(t, "left", ses.sh(`cat /proc/[0-9]*/stat | grep -c '(python3) [^Z]'; true`), "0")
+	})
+}
+
+func TestANearlyFullDiskRefusesOnlyNewWork(t *testing.T) {
+	e := engineFor(t, "bubblewrap")
+	small := t.TempDir()
+	ok(t, syscall.Mount("tmpfs", small, "tmpfs", 0, "size=128m"))
+	t.Cleanup(func() { ok(t, syscall.Unmount(small, syscall.MNT_DETACH)) })
+	s := serve(t, e)
+	s.stop(syscall.SIGTERM)
+	ok(t, exec.CommandContext(t.Context(), "sh", "-c", `mv "$0" "$1" && ln -s "$1/data" "$0"`, s.path("data"), small).Run())
+	s.start()
+	ses := open(t, s.Client, "default")
+	id := ses.started(client.ExecRequest{Command: "echo up; sleep 99"})
+	token := got(s.CreateToken(t.Context(), client.TokenRequest{Kind: client.PrincipalPlatform, Org: "default"}))(t)
+
+	// Something else takes every last byte.
+	filler := filepath.Join(small, "filler")
+	if os.WriteFile(filler, make([]byte, 128<<20), 0o600) == nil {
+		t.Fatal("the disk is not full")
+	}
+	testengine.Eventually(t, "the reserve is given up", func() bool { return failure(os.Stat(s.path("data/reserve"))) != nil })
+	refused(t, failure(s.Exec(t.Context(), ses.ID, client.ExecRequest{Command: "true"})), client.CodeStorageFull)
+	refused(t, failure(s.OpenSession(t.Context(), client.SessionRequest{Scope: "default"})), client.CodeStorageFull)
+	refused(t, s.Ready(t.Context()), client.CodeStorageFull)
+	ok(t, s.Signal(t.Context(), id, "KILL"))
+	ended(t, ses.wait(id), client.EndSignaled, 137)
+	ok(t, s.RevokeToken(t.Context(), token.ID))
+	got(s.EndSession(t.Context(), ses.ID))(t)
+
+	ok(t, os.Remove(filler))
+	equal(t, "with room again", open(t, s.Client, "default").sh("echo works"), "works")
+}

@@ -1,0 +1,99 @@
+//go:build linux
+
+package testengine
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"net"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"sync"
+	"testing"
+)
+
+// engine is a containerd, whose network namespace the other daemons join.
+type engine struct {
+	socket string
+	pid    int
+}
+
+// beside returns a command that runs in the engine's network namespace.
+func (e engine) beside(args ...string) *exec.Cmd {
+	return command(append([]string{"nsenter", "--net=/proc/" + strconv.Itoa(e.pid) + "/ns/net"}, args...)...)
+}
+
+func answers(network, address string) bool {
+	conn, err := new(net.Dialer).DialContext(context.Background(), network, address)
+	return err == nil && conn.Close() == nil
+}
+
+var containerd = sync.OnceValues(func() (engine, error) {
+	dir := filepath.Join(root, "containerd")
+	e, config := engine{socket: dir + ".sock"}, dir+".toml"
+	text := fmt.Sprintf(`version = 2
+root = "%[1]s/root"
+state = "%[1]s/state"
+disabled_plugins = ["io.containerd.grpc.v1.cri", "io.containerd.internal.v1.opt"]
+grpc.address = %[2]q
+`, dir, e.socket)
+	if err := os.WriteFile(config, []byte(text), 0o600); err != nil {
+		return e, err
+	}
+	cmd := command("unshare", "--net", "sh", "-c", `busybox ip link set lo up && exec containerd --config "$0"`, config)
+	if err := daemon("containerd", cmd, func() bool { return answers("unix", e.socket) }); err != nil {
+		return e, err
+	}
+	e.pid = cmd.Process.Pid
+	return e, nil
+})
+
+// Containerd returns the socket of a containerd that has no way out of the machine.
+func Containerd(tb testing.TB) string {
+	tb.Helper()
+	Require(tb, "containerd", "runc", "unshare", "nsenter", "busybox")
+	return must(tb, containerd).socket
+}
+
+var docker = sync.OnceValues(func() (string, error) {
+	e, err := containerd()
+	if err != nil {
+		return "", err
+	}
+	dir := filepath.Join(root, "docker")
+	socket, config := dir+".sock", dir+".json"
+	// Version 20.10 would otherwise write a key into /etc/docker.
+	text := `{}`
+	if version, _ := command("dockerd", "--version").Output(); strings.Contains(string(version), "version 20.") {
+		text = fmt.Sprintf(`{"deprecated-key-path": "%s.key"}`, dir)
+	}
+	if err := os.WriteFile(config, []byte(text), 0o600); err != nil {
+		return "", err
+	}
+	cmd := e.beside("dockerd", "--config-file", config, "--containerd", e.socket, "--host", "unix://"+socket,
+		"--data-root", dir+"/data", "--exec-root", dir+"/exec", "--pidfile", dir+".pid",
+		"--bridge=none", "--iptables=false", "--ip-forward=false", "--add-runtime", GVisor+"="+gvisorPath())
+	return "unix://" + socket, daemon("dockerd", cmd, func() bool {
+		return answers("unix", socket) && command("docker", "--host", "unix://"+socket, "version").Run() == nil
+	})
+})
+
+// Docker returns the address of a Docker engine that has no way out of the machine.
+func Docker(tb testing.TB) string {
+	tb.Helper()
+	Containerd(tb)
+	Require(tb, "dockerd", "docker")
+	return must(tb, docker)
+}
+
+// GVisor is the name under which both engines know gVisor.
+const GVisor = "runsc"
+
+func gvisorPath() string {
+	path, _ := exec.LookPath(GVisor)
+	return cmp.Or(path, GVisor)
+}

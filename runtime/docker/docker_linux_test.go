@@ -1,0 +1,26 @@
+package docker_test
+
+import (
+	"context"
+	"testing"
+
+	"github.com/remit-exec/remit/internal/testengine"
+	"github.com/remit-exec/remit/runtime"
+	"github.com/remit-exec/remit/runtime/docker"
+	"github.com/remit-exec/remit/runtime/runtimetest"
+)
+
+func TestMain(m *testing.M) { testengine.Main(m) }
+
+func TestConformance(t *testing.T) {
+	address, images := testengine.Docker(t), testengine.Registry(t)
+	for name, relay := range map[string]bool{"socket": false, "relay": true} {
+		t.Run(name, runtimetest.Suite{
+			Runner: testengine.Runner(t), Image: images.Busybox, MissingImage: images.Missing,
+			Open: func(ctx context.Context, opts runtime.Options) (runtime.Driver, error) {
+				opts.Address, opts.Relay = address, relay
+				return docker.Open(ctx, opts)
+			},
+		}.Run)
+	}
+}

@@ -1,0 +1,209 @@
+// Package runtimetest is the conformance suite that every [runtime.Driver] passes.
+package runtimetest
+
+import (
+	"context"
+	"errors"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/remit-exec/remit/runtime"
+)
+
+// Suite says how to test one driver, on a machine whose /usr has bash, coreutils and python3.
+type Suite struct {
+	Open func(context.Context, runtime.Options) (runtime.Driver, error)
+	// Runner is the path of a static remit-runner.
+	Runner string
+	// Image is an OCI image with busybox and no C library, which sets IMAGE_SAYS=hello.
+	Image string
+	// MissingImage is one that its registry does not have.
+	MissingImage string
+}
+
+// Run runs the suite.
+func (s Suite) Run(t *testing.T) {
+	for name, test := range map[string]func(*installation){
+		"hardened": testHardened, "limits": testLimits, "mounts": testMounts, "image": testImage, "failed start": testFailedStart,
+		"adoption": testAdoption, "installations": testInstallations, "lease": testLease,
+	} {
+		t.Run(name, func(t *testing.T) { test(s.install(t)) })
+	}
+}
+
+func testHardened(t *installation) {
+	t.Setenv("BROKER_SECRET", "must not pass")
+	inheritable, err := syscall.Open("/", syscall.O_RDONLY, 0)
+	t.check(err)
+	defer syscall.Close(inheritable)
+	s := t.start(t.spec())
+	for _, process := range []string{"self", "1"} {
+		s.expect(`grep -E '^(Cap|NoNewPrivs|Seccomp:)' /proc/`+process+`/status | sed -E 's/\s+0*(.)/=\1/' | xargs`,
+			"CapInh:=0 CapPrm:=0 CapEff:=0 CapBnd:=0 CapAmb:=0 NoNewPrivs:=1 Seccomp:=2")
+	}
+	s.expect(`test "$(id -u)" != 0 && id -G | grep -qvw 0 && whoami && pwd`, "agent\n/workspace")
+	s.expect(`touch a ~/a /tmp/a && echo "$BROKER_SECRET"`, "")
+	s.expect(`python3 -c 'import socket; print(*(name for _, name in socket.if_nameindex()))'`, "lo")
+	s.expect(`ls -d /root /etc/shadow /etc/ssh /etc/ssl/private /var/lib 2>/dev/null; true`, "")
+	for _, path := range []string{"/a", "/usr/a", "/etc/passwd", "/.remit/a", "/.remit/bin/remit-runner"} {
+		s.refuse("touch "+path, "touch: ")
+	}
+	s.refuse(`unshare --user true`, "unshare failed")
+	s.expect(`python3 -c '
+from ctypes import *
+libc, stack, CLONE_NEWUSER = CDLL(None), create_string_buffer(9999), 0x10000000
+print(libc.clone(libc.getpid, byref(stack, 8192), CLONE_NEWUSER, 0))'`, "-1")
+
+	// The runner is out of its commands' reach, although they are the same user.
+	s.refuse(`cat /proc/1/environ`, "Permission denied")
+	s.refuse(`cat /proc/1/mem`, "Permission denied")
+	s.expect(`for signal in TERM INT QUIT HUP ABRT SEGV KILL STOP; do kill -$signal 1; done`, "")
+	s.expect(`grep SigIgn /proc/self/status | cut -f2; ls /proc/self/fd | xargs`, "0000000000000000\n0 1 2 3")
+}
+
+func testLimits(t *installation) {
+	if unenforced := t.driver.Info().Unenforced; len(unenforced) > 0 {
+		t.Fatalf("the suite needs a machine on which every limit can be enforced: %v", unenforced)
+	}
+	spec := t.spec()
+	spec.Limits.CPUs = 0.2
+	slow := t.start(spec)
+	// A quota is an upper bound, so a busy machine cannot make this fail.
+	slow.expect(`python3 -c '
+import time
+start, used = time.monotonic(), time.process_time()
+while time.monotonic() - start < 2: pass
+print((time.process_time() - used) / (time.monotonic() - start) < 0.4)'`, "True")
+
+	s := t.start(t.spec())
+	s.refuse(`head -c 40M /dev/zero >/tmp/a && head -c 40M /dev/zero >b`, "No space left")
+	s.expect(`rm /tmp/a b`, "")
+	if _, code := s.try(`python3 -c 'b"x" * (512 << 20)'`); code != 128+int(syscall.SIGKILL) {
+		t.Errorf("a process over the memory limit ended with status %d", code)
+	}
+	forked, _ := s.try(`python3 -c '
+import os, time
+for n in range(300):
+    try:
+        if not os.fork(): time.sleep(2); os._exit(0)
+    except OSError: break
+print(n, flush=True)
+for _ in range(n): os.wait()'`)
+	if n, _ := strconv.Atoi(forked); n < 64 || n >= 128 {
+		t.Errorf("forked %q processes under a limit of 128", forked)
+	}
+	s.expect(`echo the runner lives`, "the runner lives")
+}
+
+func testMounts(t *installation) {
+	work, readOnly := t.TempDir(), filepath.Join(t.TempDir(), "a file, with: marks")
+	t.check(os.Chmod(work, 0o700))
+	t.check(os.WriteFile(readOnly, []byte("private"), 0o600))
+	spec := t.spec()
+	spec.Mounts = []runtime.Mount{{Source: work, Target: "/workspace"}, {Source: readOnly, Target: "/data/deep/file", ReadOnly: true}}
+	s := t.start(spec)
+	s.expect(`test "$(id -u)" != 0 && mkdir made && cat /data/deep/file >made/copy && stat -c %U . made/copy`, "agent\nagent")
+	s.refuse(`echo x >/data/deep/file`, "Read-only")
+	if mounts, _ := os.ReadFile("/proc/self/mountinfo"); strings.Contains(string(mounts), t.opts.StateDir) {
+		t.Error("the sandbox's mounts are still on the host")
+	}
+
+	t.check(t.driver.Destroy(t.Context(), s.id))
+	info, err := os.Stat(filepath.Join(work, "made/copy"))
+	t.check(err)
+	if owner, ok := info.Sys().(*syscall.Stat_t); !ok || int(owner.Uid) != os.Geteuid() || int(owner.Gid) != os.Getegid() || info.Size() != 7 {
+		t.Errorf("the file that the sandbox made is not the caller's: %+v", info.Sys())
+	}
+}
+
+func testImage(t *installation) {
+	spec := t.spec()
+	spec.Image = t.suite.Image
+	s := t.start(spec)
+	s.expect(`test ! -e /lib && touch a ~/a /tmp/a && echo "$0 $IMAGE_SAYS $(whoami) $PWD"`, "/bin/sh hello agent /workspace")
+	s.refuse(`touch /bin/a`, "Read-only")
+}
+
+func testFailedStart(t *installation) {
+	for want, spoil := range map[string]func(*runtime.Spec){
+		t.suite.MissingImage: func(s *runtime.Spec) { s.Image = t.suite.MissingImage },
+		"/no/such/folder":    func(s *runtime.Spec) { s.Mounts = []runtime.Mount{{Source: "/no/such/folder", Target: "/a"}} },
+		"no-such-runtime":    func(s *runtime.Spec) { s.OCIRuntime = "no-such-runtime" },
+		"no-such-place":      func(s *runtime.Spec) { s.Mounts = []runtime.Mount{{Source: t.TempDir(), Target: "/usr/no-such-place"}} },
+	} {
+		spec := t.spec()
+		spoil(&spec)
+		if _, err := t.driver.Create(t.Context(), spec); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("got %v, want an error that names %s", err, want)
+		}
+		t.check(t.driver.Destroy(t.Context(), spec.ID))
+	}
+	if left := t.list(); len(left) > 0 {
+		t.Errorf("left behind: %v", left)
+	}
+}
+
+func testAdoption(t *installation) {
+	s := t.start(t.spec())
+	s.expect(`mkdir -p locked/deep && chmod 0 locked && { sleep 99 & echo $! >pid; }`, "")
+	first := s.link
+	t.check(errors.Join(first.Close(), t.driver.Close()))
+
+	t.open()
+	if ids := t.list(); !slices.Equal(ids, []string{s.id}) {
+		t.Fatalf("a new driver lists %v", ids)
+	}
+	s.connect(first.RunnerKey)
+	if s.link.Hello.BootID != first.Hello.BootID {
+		t.Error("the runner has restarted")
+	}
+	s.expect(`kill -0 "$(cat pid)"`, "")
+
+	for range 2 {
+		t.check(t.driver.Destroy(t.Context(), s.id))
+	}
+	<-s.link.Done()
+	if _, err := t.driver.Connect(t.Context(), s.id); !errors.Is(err, runtime.ErrGone) || len(t.list()) > 0 {
+		t.Errorf("after Destroy, Connect says %v and List %v", err, t.list())
+	}
+}
+
+func testInstallations(t *installation) {
+	s, other := t.start(t.spec()), t.suite.install(t.T)
+	if ids := other.list(); len(ids) > 0 {
+		t.Errorf("another installation lists %v", ids)
+	}
+	if _, err := other.driver.Connect(t.Context(), s.id); !errors.Is(err, runtime.ErrGone) {
+		t.Errorf("another installation's Connect says %v", err)
+	}
+	t.check(other.driver.Destroy(t.Context(), s.id))
+	s.expect(`echo alive`, "alive")
+}
+
+func testLease(t *installation) {
+	spec := t.spec()
+	spec.Lease = 3 * time.Second
+	s := t.start(spec)
+	s.expect(`sleep 4; echo renewed; sleep 99 &`, "renewed")
+	t.check(s.link.Close())
+
+	// Streams that are closed unanswered renew nothing.
+	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+	defer cancel()
+	for ctx.Err() == nil {
+		stream, err := t.driver.Connect(ctx, s.id)
+		if errors.Is(err, runtime.ErrGone) {
+			return
+		} else if err == nil {
+			_ = stream.Close()
+		}
+		time.Sleep(100 * time.Millisecond)
+	}
+	t.Error("the sandbox outlived its lease")
+}

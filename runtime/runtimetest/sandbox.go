@@ -1,0 +1,141 @@
+package runtimetest
+
+import (
+	"context"
+	"crypto/ed25519"
+	"crypto/rand"
+	"strings"
+	"testing"
+	"time"
+
+	"golang.org/x/crypto/ssh"
+
+	"github.com/remit-exec/remit/devicelink"
+	"github.com/remit-exec/remit/runtime"
+)
+
+// installation stands in for one broker.
+type installation struct {
+	*testing.T
+	suite  Suite
+	opts   runtime.Options
+	key    ssh.Signer
+	driver runtime.Driver
+}
+
+func (t *installation) check(err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func (s Suite) install(t *testing.T) *installation {
+	t.Helper()
+	in := &installation{T: t, suite: s, opts: runtime.Options{
+		Installation: rand.Text(), StateDir: t.TempDir(), Runner: func(string) (string, error) { return s.Runner, nil },
+	}}
+	_, private, err := ed25519.GenerateKey(nil)
+	in.check(err)
+	in.key, err = ssh.NewSignerFromKey(private)
+	in.check(err)
+	in.open()
+	t.Cleanup(func() {
+		ctx := context.WithoutCancel(t.Context())
+		left, err := in.driver.List(ctx)
+		in.check(err)
+		for _, id := range left {
+			in.check(in.driver.Destroy(ctx, id))
+		}
+		in.check(in.driver.Close())
+	})
+	return in
+}
+
+func (t *installation) open() {
+	t.Helper()
+	var err error
+	t.driver, err = t.suite.Open(t.Context(), t.opts)
+	t.check(err)
+}
+
+func (t *installation) spec() runtime.Spec {
+	return runtime.Spec{
+		ID: "test_" + rand.Text(), Image: runtime.HostImage, BrokerKey: ssh.FingerprintSHA256(t.key.PublicKey()), Lease: time.Minute,
+		Limits: runtime.Limits{CPUs: 1, MemoryBytes: 256 << 20, Pids: 128, DiskBytes: 64 << 20},
+	}
+}
+
+func (t *installation) list() []string {
+	t.Helper()
+	ids, err := t.driver.List(t.Context())
+	t.check(err)
+	return ids
+}
+
+type sandbox struct {
+	*installation
+	id   string
+	link *devicelink.Link
+}
+
+func (t *installation) start(spec runtime.Spec) *sandbox {
+	t.Helper()
+	warnings, err := t.driver.Create(t.Context(), spec)
+	t.check(err)
+	if len(warnings) > 0 {
+		t.Errorf("warnings: %v", warnings)
+	}
+	s := &sandbox{installation: t, id: spec.ID}
+	s.connect("")
+	return s
+}
+
+func (s *sandbox) connect(runnerKey string) {
+	s.Helper()
+	ctx, cancel := context.WithTimeout(s.Context(), time.Minute)
+	defer cancel()
+	stream, err := s.driver.Connect(ctx, s.id)
+	s.check(err)
+	link, err := devicelink.Accept(ctx, stream, devicelink.AcceptConfig{HostKey: s.key, RunnerKey: runnerKey, PingEvery: 250 * time.Millisecond})
+	s.check(err)
+	s.link = link
+	s.Cleanup(func() { _ = link.Close() })
+}
+
+// try runs shell text, and returns its output and status.
+func (s *sandbox) try(script string) (string, int) {
+	s.Helper()
+	c, err := s.link.Open("session", devicelink.Message{Attach: &devicelink.Attach{
+		ExecID: rand.Text(), Command: &devicelink.Command{Shell: script, Timeout: time.Minute},
+	}})
+	s.check(err)
+	defer c.Close()
+	var output strings.Builder
+	for {
+		m, err := c.Receive()
+		s.check(err)
+		if m.Data != nil {
+			output.Write(m.Data.Bytes)
+		}
+		if m.Exit != nil {
+			return strings.TrimSpace(output.String()), m.Exit.Code
+		}
+	}
+}
+
+// expect runs shell text, which must succeed and print want.
+func (s *sandbox) expect(script, want string) {
+	s.Helper()
+	if got, code := s.try(script); got != want || code != 0 {
+		s.Errorf("%s\ngot status %d and %q\nwant %q", script, code, got, want)
+	}
+}
+
+// refuse runs shell text, which must fail and print want among other things.
+func (s *sandbox) refuse(script, want string) {
+	s.Helper()
+	if got, code := s.try(script); !strings.Contains(got, want) || code == 0 {
+		s.Errorf("%s\ngot status %d and %q\nwant a failure with %q", script, code, got, want)
+	}
+}
