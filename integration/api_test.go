@@ -51,7 +51,7 @@ func TestBadRequestsNameTheirCauseAndChangeNothing(t *testing.T) {
 		`POST /v1/sessions {"scope": `:                                              "400 invalid_request body: unexpected end",
 		`POST /v1/sessions`:                                                         "400 invalid_request request body is required",
 		`POST /v1/turns {"scope": "default", "conversation": "c", "trigger": "me"}`: "422 invalid_request trigger: expected value to be one of",
-		execs + `{}`:                                                     "400 invalid_request give either command or argv",
+		execs + `{}`: "400 invalid_request give either command or argv",
 		execs + `{"command": "a", "argv": ["a"]}`:                        "400 invalid_request give either command or argv",
 		execs + `{"command": "a\u0000"}`:                                 "400 invalid_request a command, argument",
 		execs + `{"command": "a", "timeout": 90}`:                        "422 invalid_request timeout: expected string",
@@ -64,7 +64,7 @@ func TestBadRequestsNameTheirCauseAndChangeNothing(t *testing.T) {
 		"GET /v1/execs/exe_0/output?ofset=1":                             "422 invalid_request query.ofset: unknown query parameter",
 		"GET /v1/execs/exe_0?wait=soon":                                  "422 invalid_request query.wait",
 		"PUT /v1/sessions/" + ses.ID + "/files?path=a&mode=4755 content": "422 invalid_request query.mode",
-		"GET /v1/nothing":                                                "404 not_found there is no route",
+		"GET /v1/nothing": "404 not_found there is no route",
 	} {
 		status, contentType, body := s.send(s.token, request)
 		var p client.Problem

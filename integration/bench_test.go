@@ -40,7 +40,9 @@ func BenchmarkCommand(b *testing.B) {
 		b.Run(work.name, func(b *testing.B) {
 			var remit, peer, floor timings
 			for b.Loop() {
-				remit.time(func() { ended(b, got(platform.Exec(b.Context(), turn.SessionID, work.request))(b), client.EndExited, 0) })
+				remit.time(func() {
+					ended(b, got(platform.Exec(b.Context(), turn.SessionID, work.request))(b), client.EndExited, 0)
+				})
 				peer.time(func() { dockerExec(b.Context(), b, engine, sandbox, work.argv) })
 				floor.time(func() { ok(b, exec.CommandContext(b.Context(), "sh", "-c", "true").Run()) })
 			}

@@ -68,13 +68,13 @@ func TestTheAgentSideReachesOnlyItsOwnExecSide(t *testing.T) {
 	ownAgentExec := ses.exec(client.ExecRequest{Command: "true", Side: client.SideAgent}).ID
 	const run = `'{"command": "true"}'`
 	for request, want := range map[string]string{
-		"POST /v1/sessions/self/execs " + run:                                "200",
-		"POST /v1/sessions/" + other.ID + "/execs " + run:                    "404",
-		`POST /v1/sessions/self/execs '{"command": "true", "side":"agent"}'`: "400",
+		"POST /v1/sessions/self/execs " + run:                                         "200",
+		"POST /v1/sessions/" + other.ID + "/execs " + run:                             "404",
+		`POST /v1/sessions/self/execs '{"command": "true", "side":"agent"}'`:          "400",
 		"GET /v1/execs/" + other.exec(client.ExecRequest{Command: "true"}).ID + " ''": "404",
-		"GET /v1/execs/" + ownAgentExec + " ''":                              "404",
-		"GET /v1/audit ''":                                                   "404",
-		`POST /v1/tokens '{"kind": "platform"}'`:                             "404",
+		"GET /v1/execs/" + ownAgentExec + " ''":                                       "404",
+		"GET /v1/audit ''":                                                            "404",
+		`POST /v1/tokens '{"kind": "platform"}'`:                                      "404",
 	} {
 		equal(t, request, ses.shOn(client.SideAgent, ask+"ask "+request), want)
 	}

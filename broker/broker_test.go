@@ -1,0 +1,178 @@
+package broker_test
+
+import (
+	"encoding/json"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+	"unicode/utf16"
+
+	"go.uber.org/goleak"
+
+	"github.com/remit-exec/remit/broker"
+	"github.com/remit-exec/remit/client"
+)
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+
+func check(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func open(t *testing.T, dir string) *broker.Broker {
+	t.Helper()
+	b, err := broker.Open(t.Context(), broker.Config{DataDir: dir, Runtime: broker.RuntimeConfig{Name: broker.RuntimeNone}})
+	check(t, err)
+	t.Cleanup(func() { check(t, b.Close()) })
+	return b
+}
+
+func apply(t *testing.T, c *client.Client, text string) error {
+	t.Helper()
+	_, err := c.Apply(t.Context(), strings.NewReader(text), client.ApplyOptions{Source: "f"})
+	return err
+}
+
+func catalog(t *testing.T, c *client.Client) string {
+	t.Helper()
+	resources, err := c.Resources(t.Context(), client.Ref{})
+	check(t, err)
+	text, err := json.Marshal(resources)
+	check(t, err)
+	return string(text)
+}
+
+const plainFile = `kind: Org
+name: acme
+---
+kind: Profile
+name: builds
+scope: acme
+runMode: paired
+egress:
+  level: allowlist
+  hosts: [docs.example.com]
+limits: {memory: 1Gi}
+`
+
+func TestResourceFilesAsPeopleSaveThem(t *testing.T) {
+	const org = `{"kind": "Org", "name": "acme"}`
+	const profile = `{"kind": "Profile", "name": "builds", "scope": "acme", "runMode": "paired", "limits": {"memory": 1073741824},
+	"egress": {"level": "allowlist", "hosts": ["docs.example.com"]}, "image": null}`
+	wide := []byte{0xff, 0xfe}
+	for _, unit := range utf16.Encode([]rune(plainFile)) {
+		wide = append(wide, byte(unit), byte(unit>>8))
+	}
+	reference := open(t, t.TempDir()).Client()
+	check(t, apply(t, reference, plainFile))
+	want := catalog(t, reference)
+	for name, text := range map[string]string{
+		"CRLF and a BOM":  "\ufeff" + strings.ReplaceAll(plainFile, "\n", "\r\n"),
+		"joined files":    strings.ReplaceAll(plainFile, "---\n", "---\n\ufeff"),
+		"UTF-16":          string(wide),
+		"empty documents": "---\n# a comment\n---\n---\n" + strings.ReplaceAll(plainFile, "\n---\n", " # why\n...\n---\n\n---\n") + "---\n",
+		"letter case":     strings.NewReplacer("Org", "org", "Profile", "PROFILE", "paired", "Paired", "allowlist", "AllowList", "1Gi", "1 gib", "docs.", "Docs.").Replace(plainFile),
+		"another order":   profile + "\n---\n" + org,
+		"a JSON list":     "\ufeff[\r\n\t" + org + ",\r\n\t" + profile + "]",
+		"JSON Lines":      org + "\n" + profile,
+		"a merge":         strings.Replace(plainFile, "runMode: paired", "<<: {runMode: sandbox, limits: {}}\nrunMode: paired", 1),
+	} {
+		c := open(t, t.TempDir()).Client()
+		if err := apply(t, c, text); err != nil || catalog(t, c) != want {
+			t.Errorf("%s: %v\ngot  %s\nwant %s", name, err, catalog(t, c), want)
+		}
+	}
+}
+
+func TestABadFileNamesItsLineAndChangesNothing(t *testing.T) {
+	c := open(t, t.TempDir()).Client()
+	before := catalog(t, c)
+	const profile = "kind: Profile\nname: p\nscope: acme\n" // lines 13 to 15
+	for text, want := range map[string]string{
+		profile + "runmode: paired":                              `f:16: unknown field "runmode"; did you mean "runMode"?`,
+		profile + "runMode: pared":                               `f:16: runMode: unknown value "pared"; did you mean "paired"?`,
+		profile + "egress:\n  levl: none":                        `f:17: unknown field "egress.levl"; did you mean "level"?`,
+		profile + "egress: none":                                 "f:16: egress takes the fields hosts, level",
+		profile + "egress: {hosts: [a.example]}":                 "f:16: egress.hosts: hosts are for the level allowlist",
+		profile + "egress: {level: allowlist, hosts: a.example}": "f:16: egress.hosts takes a list",
+		profile + "egress: {level: allowlist, hosts: ['a://b']}": `f:16: egress.hosts: "a://b" is not a host`,
+		profile + "egress: {hosts: [*.example.org]}":             "quote a value that starts with *",
+		profile + "limits:\n  memory: 512":                       "f:17: limits.memory: 512 is not between 16Mi and 16Ti",
+		profile + "limits: {cpus: '1,5'}":                        `f:16: limits.cpus: "1,5" is not a number`,
+		profile + "limits: {pids: -1}":                           "f:16: limits.pids: -1 is not between",
+		profile + "timeouts: {idle: 30}":                         `f:16: timeouts.idle: "30" is not a duration`,
+		profile + "image: Not An Image":                          "f:16: image:",
+		profile + "mounts: [{source: /a, target: /.remit/bin}]":  "f:16: mounts[0]: nothing can be mounted at /.remit/bin",
+		profile + "routes:\n- {cidr: 10.0.0.0/8}":                "f:17: 10.0.0.0/8 is outside the privateRanges of acme",
+		profile + "routes:\n- {cidr: 10.0.0.1/8}":                "the range is 10.0.0.0/8",
+		profile + "kind: Org":                                    "f:16: kind is given twice, first on line 13",
+		profile + "\timage: a":                                   "tab character",
+		profile + "# caf\xe9":                                    "f:16: this is not UTF-8",
+		profile + "<<: &a {<<: *a}":                              "aliases make this file too large",
+		"kind: Profle":                                           `f:13: kind: unknown value "Profle"; did you mean "Profile"?`,
+		"name: p":                                                "f:13: this resource has no kind",
+		"just words":                                             "f:13: expected fields",
+		"kind: Profile\nname: p":                                 "f:13: scope: say who owns this Profile",
+		"kind: Profile\nname: p\nscope: acme/eng":                "f:15: scope: a Profile belongs to an org or a direct chat",
+		"kind: Profile\nname: p\nscope: nobody":                  `f:13: Profile p in nobody: there is no org "nobody"`,
+		"kind: Org\nname: acme":                                  "f:14: Org acme is declared twice, first at f:1",
+		"kind: Scope\nname: acme/eng\nprofile: bilds":            `f:15: acme has no profile "bilds"; did you mean "builds"?`,
+		"kind: Scope\nname: acme/a/b/c":                          "f:14: name:",
+		"kind: Scope\nname: acme\nconnectors: [tracker]":         "f:15: connectors: this broker has no connectors",
+		"kind: Settings":                                         "f:13: runModes: set it to true or false",
+	} {
+		if err := apply(t, c, plainFile+"---\n"+text); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("%s\ngot  %v\nwant %s", text, err, want)
+		}
+		if after := catalog(t, c); after != before {
+			t.Fatalf("%s\nchanged the catalog to %s", text, after)
+		}
+	}
+}
+
+func TestOneBrokerToAFolder(t *testing.T) {
+	dir := t.TempDir()
+	open(t, dir)
+	if _, err := broker.Open(t.Context(), broker.Config{DataDir: dir}); err == nil || !strings.Contains(err.Error(), "another broker is using it") {
+		t.Errorf("got %v", err)
+	}
+}
+
+// Each folder in testdata is the data of a broker of one database format, which had applied
+// examples/acme.yaml, run `echo kept` and ended that session. Every later release must open it.
+func TestEveryDatabaseFormatOpens(t *testing.T) {
+	formats, _ := filepath.Glob("testdata/format-*")
+	migrations, _ := filepath.Glob("../internal/store/migrations/*.sql")
+	if len(formats) != len(migrations) {
+		t.Fatalf("%d migrations, and samples of %d formats", len(migrations), len(formats))
+	}
+	for _, format := range formats {
+		dir := t.TempDir()
+		check(t, os.CopyFS(dir, os.DirFS(format)))
+		b, err := broker.Open(t.Context(), broker.Config{DataDir: dir, Runtime: broker.RuntimeConfig{Name: broker.RuntimeNone}, OutputRetention: 100 * 365 * 24 * time.Hour})
+		check(t, err)
+		defer b.Close()
+		c := b.Client()
+
+		scope, err := c.DescribeScope(t.Context(), "acme/prod/deploys")
+		check(t, err)
+		page, err := c.Audit(t.Context(), client.AuditQuery{Kind: "exec.started"})
+		check(t, err)
+		var started struct{ Details struct{ ExecID string } }
+		check(t, json.Unmarshal(page.Records[0].Payload, &started))
+		exec, err := c.ExecStatus(t.Context(), started.Details.ExecID, 0)
+		check(t, err)
+		session, err := c.Session(t.Context(), exec.SessionID, 0)
+		check(t, err)
+		report, err := c.VerifyAudit(t.Context(), "", "")
+		check(t, err)
+		if scope.Profile.Limits.Memory != client.GiB || exec.Stdout != "kept\n" || session.RunMode != client.ModePaired || !report.OK {
+			t.Errorf("%s: %+v\n%+v\n%+v\n%+v", format, scope, exec, session, report)
+		}
+	}
+}

@@ -1,0 +1,32 @@
+package redact_test
+
+import (
+	"cmp"
+	"strings"
+	"testing"
+
+	"github.com/remit-exec/remit/internal/redact"
+)
+
+func TestCommand(t *testing.T) {
+	for text, want := range map[string]string{
+		`curl -H "Authorization: Bearer abc.def" host`:                 `curl -H "Authorization: Bearer [redacted]" host`,
+		`curl -H 'X-Api-Key: abc' host`:                                `curl -H 'X-Api-Key: [redacted]' host`,
+		`DB_PASSWORD='abc' psql; ls`:                                   `DB_PASSWORD='[redacted]' psql; ls`,
+		`tool --token abc --verbose`:                                   `tool --token [redacted] --verbose`,
+		`git clone https://user:abc@example.com/r`:                     `git clone https://user:[redacted]@example.com/r`,
+		"echo remit_" + strings.Repeat("a", 52):                        "echo [redacted]",
+		"-----BEGIN PRIVATE KEY-----\nQUJD\n-----END PRIVATE KEY-----": "-----BEGIN PRIVATE KEY-----\n[redacted]-----END PRIVATE KEY-----",
+
+		// What runs must stay readable, so that nothing can hide behind a secret's name.
+		`TOKEN=$(cat key) make`:      "",
+		`TOKEN=a;rm -rf build`:       "TOKEN=[redacted];rm -rf build",
+		"echo bearer `reboot`":       "",
+		`tool --no-password --force`: "",
+		`grep -r token src`:          "",
+	} {
+		if got := redact.Command(text); got != cmp.Or(want, text) {
+			t.Errorf("%s\ngot  %s\nwant %s", text, got, cmp.Or(want, text))
+		}
+	}
+}
