@@ -102,7 +102,7 @@ func TestABadFileNamesItsLineAndChangesNothing(t *testing.T) {
 		profile + "egress: {level: allowlist, hosts: a.example}": "f:16: egress.hosts takes a list",
 		profile + "egress: {level: allowlist, hosts: ['a://b']}": `f:16: egress.hosts: "a://b" is not a host`,
 		profile + "egress: {hosts: [*.example.org]}":             "quote a value that starts with *",
-		profile + "limits:\n  memory: 512":                       "f:17: limits.memory: 512 is not between 16Mi and 16Ti",
+		profile + "limits:\n  memory: 512":                       "f:17: limits.memory: 512 is not between 32Mi and 16Ti",
 		profile + "limits: {cpus: '1,5'}":                        `f:16: limits.cpus: "1,5" is not a number`,
 		profile + "limits: {pids: -1}":                           "f:16: limits.pids: -1 is not between",
 		profile + "timeouts: {idle: 30}":                         `f:16: timeouts.idle: "30" is not a duration`,

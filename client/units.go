@@ -55,14 +55,15 @@ var sizeUnits = []struct {
 	{"T", 1e12}, {"G", 1e9}, {"M", 1e6}, {"K", 1e3},
 }
 
-// String formats s in the largest unit that divides it, preferring binary ones.
+// String formats s exactly, in whichever unit makes it shortest.
 func (s Size) String() string {
+	best := strconv.FormatInt(int64(s), 10)
 	for _, unit := range sizeUnits {
-		if s != 0 && s%unit.size == 0 {
-			return strconv.FormatInt(int64(s/unit.size), 10) + unit.name
+		if text := strconv.FormatInt(int64(s/unit.size), 10) + unit.name; s%unit.size == 0 && len(text) < len(best) {
+			best = text
 		}
 	}
-	return strconv.FormatInt(int64(s), 10)
+	return best
 }
 
 // MarshalText implements [encoding.TextMarshaler].

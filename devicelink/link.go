@@ -144,17 +144,24 @@ func agentHandler(serve func(io.ReadWriteCloser)) gliderssh.ChannelHandler {
 
 // Open starts a call for a session, with first as its first message.
 func (l *Link) Open(sessionID string, first Message) (*Channel, error) {
+	opening, err := json.Marshal(call{SessionID: sessionID, First: &first})
+	fits := len(opening) <= maxOpening
+	if !fits {
+		opening, err = json.Marshal(call{SessionID: sessionID})
+	}
+	if err != nil {
+		return nil, err
+	}
 	defer l.expectAnswer()()
-	stream, requests, err := l.conn.OpenChannel(callChannel, []byte(sessionID))
+	stream, requests, err := l.conn.OpenChannel(callChannel, opening)
 	if err != nil {
 		return nil, broken(err)
 	}
 	c := newChannel(stream, requests)
-	if err := c.Send(first); err != nil {
-		_ = c.Close()
-		return nil, err
+	if !fits {
+		err = c.Send(first)
 	}
-	return c, nil
+	return c, err
 }
 
 // expectAnswer closes the link unless the returned function is called in time.

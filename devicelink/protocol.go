@@ -49,6 +49,15 @@ type Hello struct {
 	BootID string `json:"bootId"`
 }
 
+// call opens a channel. It carries the first message if that is small, which saves a round trip.
+type call struct {
+	SessionID string   `json:"sessionId"`
+	First     *Message `json:"first,omitempty"`
+}
+
+// maxOpening is well within the packet that every SSH implementation takes.
+const maxOpening = 16 << 10
+
 // Message is one message on a channel. One field is set.
 type Message struct {
 	Attach *Attach      `json:"attach,omitempty"`

@@ -64,21 +64,26 @@ func (u *Uplink) Serve(handle func(sessionID string, first Message, c *Channel),
 		}
 	}()
 	for offer := range u.channels {
-		if offer.ChannelType() != callChannel {
-			_ = offer.Reject(ssh.UnknownChannelType, "unknown channel type")
-			continue
-		}
-		go func() {
-			stream, requests, err := offer.Accept()
-			if err != nil {
-				return
-			}
-			c := newChannel(stream, requests)
-			defer c.Close()
-			if first, err := c.Receive(); err == nil {
-				handle(string(offer.ExtraData()), first, c)
-			}
-		}()
+		go answer(offer, handle)
+	}
+}
+
+func answer(offer ssh.NewChannel, handle func(string, Message, *Channel)) {
+	var opening call
+	if offer.ChannelType() != callChannel || json.Unmarshal(offer.ExtraData(), &opening) != nil {
+		_ = offer.Reject(ssh.UnknownChannelType, "not a call")
+		return
+	}
+	stream, requests, err := offer.Accept()
+	if err != nil {
+		return
+	}
+	c := newChannel(stream, requests)
+	defer c.Close()
+	if opening.First != nil {
+		handle(opening.SessionID, *opening.First, c)
+	} else if first, err := c.Receive(); err == nil {
+		handle(opening.SessionID, first, c)
 	}
 }
 

@@ -235,7 +235,7 @@ func TestAnotherOCIRuntime(t *testing.T) {
 	for _, name := range []string{"docker", "containerd"} {
 		t.Run(name, func(t *testing.T) {
 			e := engineFor(t, name)
-			testengine.Require(t, testengine.GVisor)
+			testengine.Require(t, "runsc")
 			remit, state := local(t, e)
 			work := t.TempDir()
 			profile := write(t, filepath.Join(t.TempDir(), "gvisor.yaml"), "{kind: Profile, name: default, scope: default, ociRuntime: "+testengine.GVisor+"}")

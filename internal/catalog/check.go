@@ -127,7 +127,7 @@ func (c checker) bounds(prefix string, egress *client.Egress, routes []client.Ro
 		c.route(fmt.Sprintf("%sroutes[%d]", prefix, i), &routes[i])
 	}
 	between(c, prefix+"limits.cpus", limits.CPUs, 0.01, 1024)
-	between(c, prefix+"limits.memory", limits.Memory, 16*client.MiB, 16*client.TiB)
+	between(c, prefix+"limits.memory", limits.Memory, 32*client.MiB, 16*client.TiB)
 	between(c, prefix+"limits.pids", limits.Pids, 32, 1<<22)
 	between(c, prefix+"limits.disk", limits.Disk, client.MiB, 8*client.TiB)
 	between(c, prefix+"limits.output", limits.Output, client.KiB, client.GiB)

@@ -38,9 +38,8 @@ func (s *stream) add(offset int64, data []byte) error {
 	return nil
 }
 
-func (s *stream) unstored() []byte {
-	return s.held.From(s.stored, int(min(max(s.limit-s.stored, 0), devicelink.OutputWindow)))
-}
+// unstored returns how many bytes are waiting to be stored.
+func (s *stream) unstored() int { return int(max(min(s.limit, s.held.End())-s.stored, 0)) }
 
 // recall finds how far an earlier broker stored the output.
 func (r *run) recall(ctx context.Context) error {
@@ -63,13 +62,12 @@ func (r *run) unstored(all bool) []store.Output {
 	var runs []store.Output
 	for i := range r.streams {
 		s := &r.streams[i]
-		data := s.unstored()
-		switch {
-		case len(data) == 0 || (!all && len(data) < flushAt && s.held.End() < s.limit):
+		switch n := s.unstored(); {
+		case n == 0 || (!all && n < flushAt && s.held.End() < s.limit):
 		case r.service.Space.Check() != nil:
 			s.limit = s.stored
 		default:
-			runs = append(runs, store.Output{ExecID: r.id, Stream: i, Start: s.stored, Data: data})
+			runs = append(runs, store.Output{ExecID: r.id, Stream: i, Start: s.stored, Data: s.held.Copy(nil, s.stored, n)})
 		}
 	}
 	return runs
@@ -112,7 +110,7 @@ func (r *run) release() (devicelink.Offsets, outlook) {
 		if needed = max(needed, s.limit); needed < s.held.End() {
 			next.drained, next.timed = false, next.timed || awaited
 		}
-		if len(s.unstored()) > 0 {
+		if s.unstored() > 0 {
 			needed, next.timed = s.stored, true
 		}
 		s.held.Drop(min(needed, s.held.End()))

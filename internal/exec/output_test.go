@@ -17,7 +17,7 @@ func TestARunnerCannotRewriteOrOverfillAStream(t *testing.T) {
 			t.Errorf("output %s was taken", name)
 		}
 	}
-	if err := s.add(1<<30, []byte("later")); err != nil || len(s.unstored()) > 0 {
-		t.Errorf("after a gap: %v, and %d bytes to store as if there were none", err, len(s.unstored()))
+	if err := s.add(1<<30, []byte("later")); err != nil || s.unstored() > 0 {
+		t.Errorf("after a gap: %v, and %d bytes to store as if there were none", err, s.unstored())
 	}
 }

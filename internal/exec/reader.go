@@ -43,6 +43,7 @@ type Reader struct {
 	next   [2]int64
 	until  [2]int64
 	last   int
+	buf    []byte
 	// consumed is what the caller has finished with. The run's lock guards it.
 	consumed [2]int64
 }
@@ -95,7 +96,6 @@ func (rd *Reader) Close() {
 // Next returns the next chunk of either stream, or [io.EOF]. Calling it gives up the last one.
 func (rd *Reader) Next(ctx context.Context) (Chunk, error) {
 	r, stream := rd.run, -1
-	var data []byte
 	var heldFrom int64
 	if ctx.Err() != nil {
 		return Chunk{}, context.Cause(ctx)
@@ -108,7 +108,7 @@ func (rd *Reader) Next(ctx context.Context) (Chunk, error) {
 		for range r.streams {
 			rd.last ^= 1 // take turns, so that neither stream starves the other
 			if held := &r.streams[rd.last].held; rd.wants[rd.last] && rd.next[rd.last] < min(held.End(), rd.until[rd.last]) {
-				stream, heldFrom, data = rd.last, held.Start(), held.From(rd.next[rd.last], devicelink.MaxData)
+				stream, heldFrom, rd.buf = rd.last, held.Start(), held.Copy(rd.buf[:0], rd.next[rd.last], devicelink.MaxData)
 				return true
 			}
 		}
@@ -118,8 +118,8 @@ func (rd *Reader) Next(ctx context.Context) (Chunk, error) {
 		return Chunk{}, cmp.Or(err, io.EOF)
 	}
 
-	chunk := Chunk{Stream: streamNames[stream], Offset: rd.next[stream], Data: data}
-	if data == nil {
+	chunk := Chunk{Stream: streamNames[stream], Offset: rd.next[stream], Data: rd.buf}
+	if len(rd.buf) == 0 {
 		stored, err := r.service.Store.OutputAt(ctx, r.id, stream, chunk.Offset)
 		switch {
 		case err != nil && !errors.Is(err, store.ErrNotFound):

@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/signal"
 	"runtime"
+	"runtime/debug"
 	"strconv"
 	"sync"
 	"syscall"
@@ -39,6 +40,7 @@ func confine(uid int) error {
 	syscall.Umask(0o022)
 
 	runtime.GOMAXPROCS(2)
+	debug.SetGCPercent(200) // the heap is tiny, and every packet of the link is garbage
 	var locked, release sync.WaitGroup
 	locked.Add(spareThreads)
 	release.Add(1)

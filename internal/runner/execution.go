@@ -158,6 +158,7 @@ type follower struct {
 	sent    devicelink.Offsets
 	last    devicelink.Stream
 	stopped bool
+	buf     []byte
 }
 
 func (f *follower) next() (devicelink.Message, bool) {
@@ -168,9 +169,9 @@ func (f *follower) next() (devicelink.Message, bool) {
 			f.last ^= 1 // take turns, so that neither stream starves the other
 			held := &f.output[f.last]
 			offset := max(f.sent[f.last], held.Start())
-			if data := held.From(offset, devicelink.MaxData); len(data) > 0 {
-				f.sent[f.last] = offset + int64(len(data))
-				return devicelink.Message{Data: &devicelink.Data{Stream: f.last, Offset: offset, Bytes: data}}, true
+			if f.buf = held.Copy(f.buf[:0], offset, devicelink.MaxData); len(f.buf) > 0 {
+				f.sent[f.last] = offset + int64(len(f.buf))
+				return devicelink.Message{Data: &devicelink.Data{Stream: f.last, Offset: offset, Bytes: f.buf}}, true
 			}
 		}
 		if f.exit != nil && f.reading == 0 {

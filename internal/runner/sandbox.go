@@ -92,7 +92,8 @@ func newSandboxRunner() *runner {
 	shell := cmp.Or(lookPath("bash", "/", path), lookPath("sh", "/", path+":"+systemPath))
 	return &runner{
 		workDir: layout.WorkDir,
-		env: mergeEnv([]string{"LANG=C.UTF-8", "SHELL=" + shell}, os.Environ(), []string{
+		// LANG would do, but makes every program load a dozen files as it starts.
+		env: mergeEnv([]string{"LC_CTYPE=C.UTF-8", "SHELL=" + shell}, os.Environ(), []string{
 			"PATH=" + path + ":" + layout.Bin, "HOME=" + layout.Home, "USER=" + layout.User, "LOGNAME=" + layout.User,
 		}),
 		shell:  shell,

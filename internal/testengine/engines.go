@@ -3,8 +3,8 @@
 package testengine
 
 import (
-	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"net"
 	"os"
@@ -41,10 +41,11 @@ state = "%[1]s/state"
 disabled_plugins = ["io.containerd.grpc.v1.cri", "io.containerd.internal.v1.opt"]
 grpc.address = %[2]q
 `, dir, e.socket)
-	if err := os.WriteFile(config, []byte(text), 0o600); err != nil {
+	if err := errors.Join(os.WriteFile(config, []byte(text), 0o600), wrapGVisor()); err != nil {
 		return e, err
 	}
 	cmd := command("unshare", "--net", "sh", "-c", `busybox ip link set lo up && exec containerd --config "$0"`, config)
+	cmd.Env = append(os.Environ(), "PATH="+os.Getenv("PATH")+":"+filepath.Dir(gvisorPath()))
 	if err := daemon("containerd", cmd, func() bool { return answers("unix", e.socket) }); err != nil {
 		return e, err
 	}
@@ -91,9 +92,15 @@ func Docker(tb testing.TB) string {
 }
 
 // GVisor is the name under which both engines know gVisor.
-const GVisor = "runsc"
+const GVisor = "gvisor"
 
-func gvisorPath() string {
-	path, _ := exec.LookPath(GVisor)
-	return cmp.Or(path, GVisor)
+func gvisorPath() string { return filepath.Join(root, "runtimes", GVisor) }
+
+// wrapGVisor tells runsc that there is no network. Debian's would otherwise look for one, and on a
+// recent kernel take the sandbox's namespace for the host's.
+func wrapGVisor() error {
+	return errors.Join(
+		os.Mkdir(filepath.Dir(gvisorPath()), 0o755),
+		os.WriteFile(gvisorPath(), []byte("#!/bin/sh\nexec runsc --network=none \"$@\"\n"), 0o755),
+	)
 }

@@ -22,12 +22,12 @@ import (
 	"github.com/remit-exec/remit/runtime/internal/hostdir"
 )
 
-func (d *driver) Create(ctx context.Context, spec runtime.Spec) ([]runtime.Warning, error) {
+func (d *driver) Create(ctx context.Context, spec runtime.Spec) (_ []runtime.Warning, err error) {
+	defer func() { err = errors.Join(err, d.dirs.Settle(spec.ID)) }()
 	if spec.OCIRuntime != "" {
 		return nil, fmt.Errorf("bubblewrap cannot use the OCI runtime %q; Docker and containerd can", spec.OCIRuntime)
 	}
 	var image unpacked
-	var err error
 	if spec.Image != runtime.HostImage {
 		if image, err = d.images.get(ctx, spec); err != nil {
 			return nil, err
@@ -52,7 +52,7 @@ func (d *driver) Create(ctx context.Context, spec runtime.Spec) ([]runtime.Warni
 	if err := d.cgroups.enter(d.dirs.Path(spec.ID, cgroupFile), "remit-"+spec.ID, d.firstProcess(spec.ID), spec.Limits); err != nil {
 		return nil, fmt.Errorf("setting the sandbox's limits: %w", err)
 	}
-	return plan.Warnings, d.dirs.Settle(spec.ID)
+	return plan.Warnings, nil
 }
 
 // rootArgs builds the root file system from an unpacked image, or from the host if there is none.

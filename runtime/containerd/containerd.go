@@ -14,11 +14,13 @@ import (
 	"sync"
 	"time"
 
+	"github.com/containerd/containerd/api/services/tasks/v1"
 	"github.com/containerd/containerd/v2/client"
 	"github.com/containerd/containerd/v2/defaults"
 	"github.com/containerd/containerd/v2/pkg/cio"
 	"github.com/containerd/containerd/v2/pkg/namespaces"
 	"github.com/containerd/errdefs"
+	"github.com/containerd/errdefs/pkg/errgrpc"
 
 	"github.com/remit-exec/remit/internal/duplex"
 	"github.com/remit-exec/remit/runtime"
@@ -171,7 +173,7 @@ func (d *driver) Destroy(ctx context.Context, id string) error {
 	ctx = namespaces.WithNamespace(ctx, d.namespace)
 	c, err := d.container(ctx, id)
 	if err == nil {
-		err = remove(ctx, c)
+		err = d.remove(ctx, c)
 	}
 	if err != nil && !errors.Is(err, runtime.ErrGone) {
 		return err
@@ -179,10 +181,14 @@ func (d *driver) Destroy(ctx context.Context, id string) error {
 	return d.dirs.Remove(id)
 }
 
-func remove(ctx context.Context, c client.Container) error {
+func (d *driver) remove(ctx context.Context, c client.Container) error {
 	task, err := c.Task(ctx, nil)
 	if err == nil {
-		_, err = task.Delete(ctx, client.WithProcessKill)
+		if _, err = task.Delete(ctx, client.WithProcessKill); err != nil {
+			// gVisor will not signal a task that never started, but it does delete one.
+			_, err = d.engine.TaskService().Delete(ctx, &tasks.DeleteTaskRequest{ContainerID: c.ID()})
+			err = errgrpc.ToNative(err)
+		}
 	}
 	if err != nil && !errdefs.IsNotFound(err) {
 		return err

@@ -2,6 +2,7 @@ package containerd
 
 import (
 	"context"
+	"errors"
 	"net/http"
 	"os"
 	"strings"
@@ -25,10 +26,10 @@ import (
 	"github.com/remit-exec/remit/runtime/internal/registry"
 )
 
-func (d *driver) Create(ctx context.Context, spec runtime.Spec) ([]runtime.Warning, error) {
+func (d *driver) Create(ctx context.Context, spec runtime.Spec) (_ []runtime.Warning, err error) {
+	defer func() { err = errors.Join(err, d.dirs.Settle(spec.ID)) }()
 	ctx = namespaces.WithNamespace(ctx, d.namespace)
 	var image client.Image
-	var err error
 	if spec.Image != runtime.HostImage {
 		if image, err = d.image(ctx, spec); err != nil {
 			return nil, err
@@ -57,13 +58,10 @@ func (d *driver) Create(ctx context.Context, spec runtime.Spec) ([]runtime.Warni
 		return nil, err
 	}
 	task, err := c.NewTask(ctx, cio.NullIO)
-	if err == nil {
-		err = task.Start(ctx)
-	}
 	if err != nil {
 		return nil, err
 	}
-	return plan.Warnings, d.dirs.Settle(spec.ID)
+	return plan.Warnings, task.Start(ctx)
 }
 
 // root gives a container its root file system, and the environment that goes with it.

@@ -19,7 +19,10 @@ import (
 	"github.com/remit-exec/remit/runtime/internal/hostdir"
 )
 
-func (d *driver) Create(ctx context.Context, spec runtime.Spec) ([]runtime.Warning, error) {
+func (d *driver) Create(ctx context.Context, spec runtime.Spec) (_ []runtime.Warning, err error) {
+	if d.dirs != nil {
+		defer func() { err = errors.Join(err, d.dirs.Settle(spec.ID)) }()
+	}
 	image, err := d.image(ctx, spec)
 	if err != nil {
 		return nil, err
@@ -58,10 +61,7 @@ func (d *driver) Create(ctx context.Context, spec runtime.Spec) ([]runtime.Warni
 			return nil, fmt.Errorf("copying the runner into the container: %w", err)
 		}
 	}
-	if err := d.engine.ContainerStart(ctx, created.ID, container.StartOptions{}); err != nil || d.dirs == nil {
-		return plan.Warnings, err
-	}
-	return plan.Warnings, d.dirs.Settle(spec.ID)
+	return plan.Warnings, d.engine.ContainerStart(ctx, created.ID, container.StartOptions{})
 }
 
 func (d *driver) plan(ctx context.Context, spec runtime.Spec, relay bool) (*hostdir.Plan, error) {

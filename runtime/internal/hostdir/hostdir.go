@@ -71,7 +71,7 @@ type Plan struct {
 	Warnings []runtime.Warning
 }
 
-// Prepare makes a sandbox's folder. Once the engine has started the sandbox, call [Dirs.Settle].
+// Prepare makes a sandbox's folder. Once the engine has started it, or failed to, call [Dirs.Settle].
 func (d *Dirs) Prepare(ctx context.Context, spec runtime.Spec, relay bool) (*Plan, error) {
 	if !validID.MatchString(spec.ID) {
 		return nil, fmt.Errorf("%q is not a sandbox id", spec.ID)
