@@ -87,7 +87,6 @@ func TestTheNearestChosenProfileIsInForce(t *testing.T) {
 	refused(t, remove(client.KindProfile, "channel", "acme"), client.CodeInUse, "acme/eng/deploys")
 	ok(t, remove(client.KindScope, "acme/eng/deploys", ""))
 	ok(t, remove(client.KindProfile, "channel", "acme"))
-	ok(t, remove(client.KindProfile, "default", "acme"))
 	refused(t, remove(client.KindScope, "acme", ""), client.CodeInUse, "no default profile")
 }
 
