@@ -26,7 +26,6 @@ linters:
     - nolintlint
     - revive
     - rowserrcheck
-    - sqlclosecheck
     - unconvert
     - unparam
     - usestdlibvars

@@ -98,20 +98,20 @@ type certificate struct {
 	logger            *slog.Logger
 
 	mu      sync.Mutex
-	stamp   string
+	stamp   [2]string
 	current *tls.Certificate
 }
 
 func (c *certificate) get(*tls.ClientHelloInfo) (*tls.Certificate, error) {
-	stamp := "stamp"
-	for _, path := range []string{c.certFile, c.keyFile} {
+	var stamp [2]string
+	for i, path := range []string{c.certFile, c.keyFile} {
 		if info, err := os.Stat(path); err == nil {
-			stamp += fmt.Sprint(info.ModTime(), info.Size())
+			stamp[i] = fmt.Sprint(info.ModTime(), info.Size())
 		}
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if stamp == c.stamp {
+	if c.current != nil && stamp == c.stamp {
 		return c.current, nil
 	}
 	pair, err := tls.LoadX509KeyPair(c.certFile, c.keyFile)

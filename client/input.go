@@ -83,7 +83,7 @@ func (in *input) send(ctx context.Context, conn *websocket.Conn) error {
 		case err != nil:
 			return fmt.Errorf("reading stdin: %w", err)
 		case message == nil || conn.Write(ctx, websocket.MessageBinary, message) != nil:
-			return nil //nolint:nilerr // The reading side reports a broken connection.
+			return nil // the reading side reports a broken connection
 		}
 	}
 }

@@ -138,7 +138,7 @@ func (a *attachment) serve(parent context.Context, conn *websocket.Conn) error {
 	var senders sync.WaitGroup
 	defer senders.Wait()
 	defer cancel(nil)
-	defer conn.CloseNow()
+	defer func() { _ = conn.CloseNow() }()
 	senders.Go(func() { a.sendControls(ctx, conn) })
 	senders.Go(func() {
 		if err := a.input.send(ctx, conn); err != nil {

@@ -29,7 +29,7 @@ func newMachine(t *testing.T, binds ...string) machine {
 		testcontainers.WithEnv(map[string]string{"HOME": "/home"}),
 		testcontainers.WithHostConfigModifier(func(config *container.HostConfig) {
 			config.NetworkMode = "none"
-			config.Binds = append(binds, testengine.Remit(t)+":/bin/remit:ro", testengine.Runner(t)+":/bin/remit-runner:ro")
+			config.Binds = append([]string{testengine.Remit(t) + ":/bin/remit:ro", testengine.Runner(t) + ":/bin/remit-runner:ro"}, binds...)
 		}))
 	testcontainers.CleanupContainer(t, c, testcontainers.StopTimeout(0))
 	ok(t, err)

@@ -81,6 +81,8 @@ func testExactBytes(s session) {
 	equal(s, "replaced", e.Replaced, true)
 	equal(s, "bytes", got(s.output(e.ID, client.Stdout, 0))(s), "a\x00\xff\r\n")
 
+	equal(s, "bytes of stderr", got(s.output(e.ID, client.Stderr, 1))(s), "\xa9\x1b[0m")
+
 	// Text is cut at 1 MiB, here in the middle of a character.
 	e = s.exec(client.ExecRequest{Command: `python3 -c 'print("x" + "é" * 600000, end="")'`})
 	equal(s, "cut text", fmt.Sprint(len(e.Stdout), e.StdoutBytes, e.Truncated, e.Replaced), "1048575 1200001 true false")

@@ -62,7 +62,7 @@ func contains(tb testing.TB, text string, wants ...string) {
 func failure[T any](_ T, err error) error { return err }
 
 // refused checks that err is a problem with the code, whose detail has the words.
-func refused(tb testing.TB, err error, code client.Code, words ...string) *client.Problem {
+func refused(tb testing.TB, err error, code client.Code, words ...string) client.Problem {
 	tb.Helper()
 	problem, isProblem := errors.AsType[*client.Problem](err)
 	if !isProblem || problem.Code != code {
@@ -72,7 +72,7 @@ func refused(tb testing.TB, err error, code client.Code, words ...string) *clien
 	if problem.Hint == "" {
 		tb.Errorf("%s has no hint", code)
 	}
-	return problem
+	return *problem
 }
 
 func write(tb testing.TB, path, text string) string {

@@ -44,10 +44,10 @@ func (s *server) caller(org, member string) *client.Client {
 	return s.as(got(s.CreateToken(s.tb.Context(), req))(s.tb).Secret)
 }
 
-// inTurn begins a turn, and returns it with its session.
-func inTurn(t *testing.T, c *client.Client, scope, conversation string) (*client.Turn, session) {
+// inTurn begins a turn in the conversation "c", and returns it with its session.
+func inTurn(t *testing.T, c *client.Client, scope string) (*client.Turn, session) {
 	t.Helper()
-	turn := got(c.BeginTurn(t.Context(), client.TurnRequest{Scope: scope, Conversation: conversation}))(t)
+	turn := got(c.BeginTurn(t.Context(), client.TurnRequest{Scope: scope, Conversation: "c"}))(t)
 	return turn, session{t, turn.SessionID, got(c.Session(t.Context(), turn.SessionID, time.Minute))(t), c}
 }
 
@@ -154,7 +154,7 @@ func TestOnlyTheAdministratorWidensReach(t *testing.T) {
 func TestOrgsAreApartWhateverPolicySays(t *testing.T) {
 	a := serveAcme(t, "{kind: Org, name: other}")
 	a.policy("access", "permitted := true")
-	turn, ses := inTurn(t, a.platform, "acme", "c")
+	turn, ses := inTurn(t, a.platform, "acme")
 	id := ses.started(client.ExecRequest{Command: "echo up; sleep 99", IdempotencyKey: "key"})
 	token := got(a.Tokens(t.Context(), "acme"))(t).Tokens[0].ID
 	c, ctx := a.caller("other", ""), t.Context()
@@ -184,12 +184,12 @@ func TestOrgsAreApartWhateverPolicySays(t *testing.T) {
 
 func TestASessionKeepsItsPlacementUntilItIsRestarted(t *testing.T) {
 	a := serveAcme(t)
-	first, ses := inTurn(t, a.platform, "acme", "c")
+	first, ses := inTurn(t, a.platform, "acme")
 	id := ses.started(client.ExecRequest{Command: "touch kept; echo up; sleep 99"})
 	got(a.platform.EndTurn(t.Context(), first.ID))(t)
 	ok(t, apply(t, a.owner, "{kind: Profile, name: default, scope: acme, runMode: paired}"))
 
-	second, same := inTurn(t, a.platform, "acme", "c")
+	second, same := inTurn(t, a.platform, "acme")
 	equal(t, "the next turn", fmt.Sprintln(first.NewSession, second.NewSession, same.ID, same.view.RunMode), fmt.Sprintln(true, false, ses.ID, "sandbox"))
 	equal(t, "its files", same.shOn(client.SideAgent, "ls"), "kept")
 	equal(t, "a later session", open(t, a.platform, "acme").view.RunMode, client.ModePaired)
@@ -197,13 +197,13 @@ func TestASessionKeepsItsPlacementUntilItIsRestarted(t *testing.T) {
 	equal(t, "restarted", got(a.platform.RestartSession(t.Context(), ses.ID))(t).EndReason, client.EndRestarted)
 	ended(t, ses.wait(id), client.CodeSessionEnded, 137)
 	refused(t, failure(a.platform.Exec(t.Context(), ses.ID, client.ExecRequest{Command: "true"})), client.CodeSessionEnded, "restarted")
-	third, fresh := inTurn(t, a.platform, "acme", "c")
+	third, fresh := inTurn(t, a.platform, "acme")
 	equal(t, "after the restart", fmt.Sprintln(third.NewSession, fresh.view.RunMode, fresh.sh("ls")), "true paired \n")
 }
 
 func TestAPolicyThatNowDeniesActsAtOnce(t *testing.T) {
 	a := serveAcme(t)
-	turn, ses := inTurn(t, a.platform, "acme/eng", "c")
+	turn, ses := inTurn(t, a.platform, "acme/eng")
 	bystander, sleep := open(t, a.platform, "acme/sales"), sleeper()
 	ses.sh("touch kept; nohup setsid " + sleep + " >/dev/null 2>&1 &")
 	id, other := ses.started(client.ExecRequest{Command: "echo up; sleep 99"}), bystander.started(client.ExecRequest{Command: "echo up; sleep 99"})
@@ -267,7 +267,7 @@ func (f writerFunc) Write(p []byte) (int, error) {
 
 func TestTheRunModeSwitch(t *testing.T) {
 	a := serveAcme(t, "{kind: Profile, name: default, scope: acme, runMode: paired}")
-	turn, paired := inTurn(t, a.platform, "acme", "c")
+	turn, paired := inTurn(t, a.platform, "acme")
 	equal(t, "in a new broker", paired.view.RunMode, client.ModePaired)
 
 	a.apply("{kind: Settings, runModes: false}")
@@ -311,7 +311,7 @@ func TestSlowFailedAndInterruptedSandboxesAreReportedAlike(t *testing.T) {
 			refused(t, failure(s.OpenSession(t.Context(), client.SessionRequest{Scope: "default"})), client.CodeSandboxStartFailed, image)
 
 			s.profile("runMode: " + mode)
-			_, ses = inTurn(t, s.Client, "default", "c")
+			_, ses = inTurn(t, s.Client, "default")
 			sleep := sleeper()
 			id := ses.started(client.ExecRequest{Argv: []string{"sh", "-c", "echo up; exec " + sleep}})
 			ok(t, syscall.Kill(parentOf(t, processes(sleep)[0]), syscall.SIGKILL))
@@ -319,7 +319,7 @@ func TestSlowFailedAndInterruptedSandboxesAreReportedAlike(t *testing.T) {
 			ended(t, e, client.CodeSandboxInterrupted, -1)
 			equal(t, "its output", e.Stdout, "up\n")
 			refused(t, failure(s.Exec(t.Context(), ses.ID, client.ExecRequest{Command: "true"})), client.CodeSandboxInterrupted)
-			turn, _ := inTurn(t, s.Client, "default", "c")
+			turn, _ := inTurn(t, s.Client, "default")
 			equal(t, "the next turn has a new session", turn.NewSession, true)
 		})
 	}

@@ -204,7 +204,8 @@ func TestRunOnATerminal(t *testing.T) {
 	lines := bufio.NewReader(terminal)
 	await := func(want string) {
 		t.Helper()
-		for !strings.Contains(got(lines.ReadString('\n'))(t), want) {
+		for line := ""; !strings.Contains(line, want); {
+			line = got(lines.ReadString('\n'))(t)
 		}
 	}
 	await("33 99")

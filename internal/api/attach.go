@@ -47,7 +47,7 @@ func (d *door) attach(ctx context.Context, c call, h *exec.Handle, in *attachInp
 	defer reader.Close()
 	conn, err := websocket.Accept(c.w, c.r, nil)
 	if err != nil {
-		return nil //nolint:nilerr // Accept has answered.
+		return nil // Accept has answered
 	}
 	conn.SetReadLimit(client.MaxAttachData + 1)
 	a := &attachment{conn: conn, handle: h, inputs: make(chan []byte, 2)}

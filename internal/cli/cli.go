@@ -37,7 +37,7 @@ those runs recorded.`,
 		SilenceErrors: true,
 		SilenceUsage:  true,
 	}
-	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error { return usage(cmd, err) })
+	root.SetFlagErrorFunc(usage)
 	run, exec := runCommand(), execCommand()
 	addGroup(root, "Run commands:", run, sessionCommand(), exec, logsCommand(), killCommand(), cpCommand())
 	addGroup(root, "Configure:", applyCommand(), getCommand(), describeCommand(), deleteCommand(), tokenCommand(), policyCommand())

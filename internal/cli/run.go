@@ -92,7 +92,7 @@ profile. Otherwise a broker inside this process does, and only then do -f, -v,
 The exit status is the command's: 128+N for signal N, 124 on time-out, 125 if
 Remit failed, 126 if policy refused, and 127 if the program was not found.`,
 		Example: "  remit run -v \"$PWD:/workspace\" -- make test\n  remit run -t --image alpine -- sh",
-		RunE:    func(cmd *cobra.Command, args []string) error { return f.run(cmd, args) },
+		RunE:    f.run,
 	}
 	set := cmd.Flags()
 	f.command.Register(set)

@@ -6,6 +6,8 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/remit-exec/remit/client"
@@ -34,13 +36,7 @@ func Agent(sessionID string, in scope.Scope) Principal {
 
 // String names p in the audit log.
 func (p Principal) String() string {
-	name := string(p.Kind)
-	for _, part := range []string{p.Member, p.TokenID} {
-		if part != "" {
-			name += ":" + part
-		}
-	}
-	return name
+	return strings.Join(slices.DeleteFunc([]string{string(p.Kind), p.Member, p.TokenID}, func(part string) bool { return part == "" }), ":")
 }
 
 // Facts returns p as policy sees it.

@@ -90,7 +90,7 @@ func (e *execution) await(p *process, timeout time.Duration) {
 // collect moves one stream into its window, as fast as the broker takes it out.
 func (e *execution) collect(stream devicelink.Stream, f *os.File) {
 	defer f.Close()
-	array := readBuffers.Get().(*[readSize]byte) //nolint:errcheck,forcetypeassert // The pool holds nothing else.
+	array := readBuffers.Get().(*[readSize]byte) //nolint:forcetypeassert // The pool holds nothing else.
 	defer readBuffers.Put(array)
 	buf := array[:]
 	keep := func(p []byte) {

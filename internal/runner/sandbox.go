@@ -103,7 +103,7 @@ func newSandboxRunner() *runner {
 }
 
 func listen(address string, serve func(net.Conn)) error {
-	listener, err := net.Listen("unix", address)
+	listener, err := net.ListenUnix("unix", &net.UnixAddr{Name: address})
 	if err != nil {
 		return err
 	}
@@ -129,7 +129,7 @@ func listen(address string, serve func(net.Conn)) error {
 func (s *sandbox) dialBroker() {
 	const shortest, longest = 5 * time.Millisecond, 250 * time.Millisecond
 	for pause := shortest; ; pause = min(2*pause, longest) {
-		if conn, err := net.Dial("unix", layout.LinkSocket); err == nil {
+		if conn, err := net.DialUnix("unix", nil, &net.UnixAddr{Name: layout.LinkSocket}); err == nil {
 			s.serve(conn)
 			pause = shortest
 		}
@@ -180,7 +180,7 @@ func (s *sandbox) forwardAgent(conn net.Conn) {
 func Relay() error {
 	deadline := time.Now().Add(10 * time.Second)
 	for {
-		conn, err := net.Dial("unix", layout.RelaySocket)
+		conn, err := net.DialUnix("unix", nil, &net.UnixAddr{Name: layout.RelaySocket})
 		if err == nil {
 			// Reading stdin cannot be interrupted, so the runner's end is what ends the relay.
 			go func() {

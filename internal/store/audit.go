@@ -18,8 +18,12 @@ const auditColumns = `id, org, writer, seq, time, kind, principal, scope, sessio
 
 func (r *AuditRecord) fields() []any {
 	return []any{
-		&r.Position, &r.ID, &r.Org, &r.Writer, &r.Seq, micros{&r.Time}, &r.Kind, &r.Principal, &r.Scope, &r.SessionID,
-		&r.Verdict, text{(*[]byte)(&r.Payload)}, &r.Digest, &r.Prev, &r.Hash,
+		&r.Position, &r.ID, &r.Org, &r.Writer, &r.Seq,
+		micros{&r.Time},
+		&r.Kind, &r.Principal, &r.Scope, &r.SessionID,
+		&r.Verdict,
+		text{(*[]byte)(&r.Payload)},
+		&r.Digest, &r.Prev, &r.Hash,
 	}
 }
 

@@ -40,7 +40,11 @@ const execColumns = `id, org, scope, session_id, turn_id, principal, request, id
 func (e *Exec) fields() []any {
 	return []any{
 		&e.ID, &e.Org, &e.Scope, &e.SessionID, &e.TurnID, &e.Principal, asJSON(&e.Request),
-		&e.Idempotency.Key, &e.Idempotency.Digest, micros{&e.CreatedAt}, &e.BootID, micros{&e.EndedAt}, asJSON(&e.Outcome),
+		&e.Idempotency.Key, &e.Idempotency.Digest,
+		micros{&e.CreatedAt},
+		&e.BootID,
+		micros{&e.EndedAt},
+		asJSON(&e.Outcome),
 	}
 }
 

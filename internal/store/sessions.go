@@ -132,7 +132,8 @@ const turnColumns = `id, org, session_id, new_session, implicit, asker, intent, 
 func (t *Turn) fields() []any {
 	return append([]any{
 		&t.ID, &t.Org, &t.SessionID, &t.NewSession, &t.Implicit, asJSON(&t.Asker), &t.Intent,
-		&t.Idempotency.Key, &t.Idempotency.Digest, micros{&t.CreatedAt},
+		&t.Idempotency.Key, &t.Idempotency.Digest,
+		micros{&t.CreatedAt},
 	}, t.End.fields()...)
 }
 

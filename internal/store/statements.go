@@ -31,7 +31,7 @@ func (s *statements) prepare(ctx context.Context, query string) (*sql.Stmt, erro
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.prepared[query] == nil {
-		stmt, err := s.db.PrepareContext(ctx, query) //nolint:sqlclosecheck // close does.
+		stmt, err := s.db.PrepareContext(ctx, query)
 		if err != nil {
 			return nil, err
 		}

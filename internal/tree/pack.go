@@ -25,8 +25,11 @@ func Pack(w io.Writer, dir string, open func(path string) (*os.File, error)) err
 		if path == dir && !d.IsDir() {
 			return &fs.PathError{Op: "read", Path: dir, Err: syscall.ENOTDIR}
 		}
+		if d.Type()&^(fs.ModeDir|fs.ModeSymlink) != 0 {
+			return nil
+		}
 		header, err := headerOf(dir, path, d)
-		if header == nil {
+		if err != nil {
 			return err
 		}
 		if err := archive.WriteHeader(header); err != nil || header.Typeflag != tar.TypeReg {
@@ -69,7 +72,7 @@ func headerOf(dir, path string, d fs.DirEntry) (*tar.Header, error) {
 			return nil, err
 		}
 	default:
-		return nil, nil
+		return nil, fmt.Errorf("%s changed while it was read", path)
 	}
 	return header, nil
 }

@@ -18,9 +18,10 @@ const (
 	// CPUPeriod is the time, in microseconds, over which a CPU quota applies.
 	CPUPeriod = 100_000
 
-	// InstallationLabel and SandboxLabel mark an engine's containers.
+	// InstallationLabel says whose a container is.
 	InstallationLabel = "remit.installation"
-	SandboxLabel      = "remit.sandbox"
+	// SandboxLabel holds its sandbox's id.
+	SandboxLabel = "remit.sandbox"
 )
 
 // RunnerArgs returns the command line of a sandbox's first process.
