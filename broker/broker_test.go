@@ -114,6 +114,7 @@ func TestABadFileNamesItsLineAndChangesNothing(t *testing.T) {
 		profile + "\timage: a":                                   "tab character",
 		profile + "# caf\xe9":                                    "f:16: this is not UTF-8",
 		profile + "<<: &a {<<: *a}":                              "aliases make this file too large",
+		profile + "image:\u00a0a\nrunMode: paired":               "no-break spaces",
 		"kind: Profle":                                           `f:13: kind: unknown value "Profle"; did you mean "Profile"?`,
 		"name: p":                                                "f:13: this resource has no kind",
 		"just words":                                             "f:13: expected fields",

@@ -4,10 +4,12 @@ import (
 	"bytes"
 	"context"
 	"crypto/rand"
+	"crypto/tls"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
+	"net"
 	"net/http"
 	"net/url"
 	"strconv"
@@ -40,11 +42,13 @@ func (c *Client) Run(ctx context.Context, sessionID string, req ExecRequest, str
 	if req.IdempotencyKey == "" {
 		req.IdempotencyKey = rand.Text()
 	}
-	var exec *Exec
-	err := persist(ctx, func() (progressed bool, err error) {
-		exec, err = c.Exec(ctx, sessionID, req)
-		return false, err
-	})
+	exec, err := c.Exec(ctx, sessionID, req)
+	if absent(err) && !neverSent(err) { // it may have started, so it must be found again
+		err = persist(ctx, func() (progressed bool, err error) {
+			exec, err = c.Exec(ctx, sessionID, req)
+			return false, err
+		})
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -81,12 +85,20 @@ func (c *Client) Attach(ctx context.Context, id string, from Offsets, streams St
 	return a.exit, err
 }
 
+func absent(err error) bool { return errors.Is(err, ErrUnreachable) || CodeOf(err) == CodeUnavailable }
+
+func neverSent(err error) bool {
+	op, failed := errors.AsType[*net.OpError](err)
+	_, untrusted := errors.AsType[*tls.CertificateVerificationError](err)
+	return untrusted || (failed && op.Op == "dial")
+}
+
 // persist calls try until it ends for another reason than an absent broker.
 func persist(ctx context.Context, try func() (progressed bool, err error)) error {
 	giveUp, pause := time.Now().Add(reconnectFor), 20*time.Millisecond
 	for {
 		progressed, err := try()
-		if !errors.Is(err, ErrUnreachable) && CodeOf(err) != CodeUnavailable {
+		if !absent(err) {
 			return err
 		}
 		if progressed {

@@ -126,7 +126,7 @@ func TestANondeterministicPolicyIsNeverCached(t *testing.T) {
 func TestSymlinkedFilesAsWindowsSavesThemAreLoaded(t *testing.T) {
 	e, dir := engine(t, "")
 	elsewhere := t.TempDir()
-	write(t, elsewhere, "linked.rego", "\ufeffpackage remit.access\r\n\r\ndeny contains \"linked\"\r\n")
+	write(t, elsewhere, "linked.rego", "\ufeffpackage remit.access\r\n# why\rdeny contains \"linked\"\r\n")
 	if err := os.Symlink(elsewhere, filepath.Join(dir, "more")); err != nil {
 		t.Fatal(err)
 	}

@@ -1,7 +1,6 @@
 package policies
 
 import (
-	"bytes"
 	"crypto/sha256"
 	"fmt"
 	"io/fs"
@@ -97,6 +96,8 @@ func (s *sources) add(list *[]source, files fs.FS, label, place string, info fs.
 		return fmt.Errorf("it holds more than %d MiB", maxBytes>>20)
 	}
 	text, err := fs.ReadFile(files, place)
-	*list = append(*list, source{filepath.Join(label, place), place, bytes.TrimPrefix(text, []byte("\ufeff"))})
+	// A comment ends only at a line feed, so with bare carriage returns one would swallow the rules.
+	text = []byte(strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(strings.TrimPrefix(string(text), "\ufeff")))
+	*list = append(*list, source{filepath.Join(label, place), place, text})
 	return err
 }

@@ -144,7 +144,7 @@ func setScalar(v reflect.Value, text, enum string) (err error) {
 		text, err = Choose(text, []string{"true", "false", "yes", "no", "on", "off"})
 		v.SetBool(text == "true" || text == "yes" || text == "on")
 	case reflect.Int, reflect.Int64:
-		n, parseErr := strconv.ParseInt(text, 10, 64)
+		n, parseErr := strconv.ParseInt(strings.TrimSuffix(text, ".0"), 10, 64)
 		if v.SetInt(n); parseErr != nil {
 			err = fmt.Errorf("%.80q is not a whole number", text)
 		}

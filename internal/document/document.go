@@ -62,7 +62,10 @@ func Parse(name string, data []byte) *File {
 	return f
 }
 
-var yamlLine = regexp.MustCompile(`^line (\d+): `)
+var (
+	yamlLine     = regexp.MustCompile(`^line ([1-9]\d*): `)
+	slashComment = regexp.MustCompile(`(^|\s)//`)
+)
 
 func (f *File) parseYAML(data []byte) {
 	for decoder := yaml.NewDecoder(bytes.NewReader(data)); ; {
@@ -77,14 +80,29 @@ func (f *File) parseYAML(data []byte) {
 				line, _ = strconv.Atoi(match[1])
 				message = message[len(match[0]):]
 			}
-			if strings.Contains(message, "cannot start any token") || strings.Contains(message, "alphabetic or numeric") {
-				message += "; indent with spaces, and quote a value that starts with * or @"
+			message += hint(message, data)
+			// Quoted, the line shows what an editor hides, such as a tab or a no-break space.
+			if lines := bytes.Split(data, []byte("\n")); line <= len(lines) {
+				message += fmt.Sprintf(" (at or after %.80q)", lines[line-1])
 			}
 			f.complain(line, "%s", message)
 			return
 		}
 		f.add(root.Content[0])
 	}
+}
+
+// hint guesses why a file is not YAML.
+func hint(message string, data []byte) string {
+	switch {
+	case bytes.Contains(data, []byte("\u00a0")):
+		return "; the file has no-break spaces, which are not spaces to YAML"
+	case slashComment.Match(data):
+		return "; a comment starts with #, and not with //"
+	case strings.Contains(message, "cannot start any token") || strings.Contains(message, "alphabetic or numeric"):
+		return "; indent with spaces, and quote a value that starts with * or @"
+	}
+	return ""
 }
 
 // parseJSON reads data if it is one or more JSON values, not all of which YAML would take.

@@ -124,8 +124,12 @@ func testMounts(t *installation) {
 
 func testImage(t *installation) {
 	spec := t.spec()
-	spec.Image = t.suite.Image
+	var progress []string
+	spec.Image, spec.Progress = t.suite.Image, func(text string) { progress = append(progress, text) }
 	s := t.start(spec)
+	if len(progress) > 0 && !strings.HasSuffix(progress[len(progress)-1], " MB") { // none if the engine had it
+		t.Errorf("the pull reported no bytes: %q", progress)
+	}
 	s.expect(`test ! -e /lib && touch a ~/a /tmp/a && echo "$0 $IMAGE_SAYS $(whoami) $PWD"`, "/bin/sh hello agent /workspace")
 	s.refuse(`touch /bin/a`, "Read-only")
 }

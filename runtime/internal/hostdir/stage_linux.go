@@ -115,7 +115,8 @@ func (d *Dirs) mountDisk(ctx context.Context, id string, size int64) (string, er
 		return "", fmt.Errorf("attaching a loop device: %w", err)
 	}
 	defer loop.Close()
-	return point, unix.Mount(loop.Name(), point, "ext4", unix.MS_NOSUID|unix.MS_NODEV|unix.MS_NOATIME, "nobarrier,noinit_itable,discard")
+	// For the same reason, nothing is flushed sooner than memory requires.
+	return point, unix.Mount(loop.Name(), point, "ext4", unix.MS_NOSUID|unix.MS_NODEV|unix.MS_NOATIME, "nobarrier,noauto_da_alloc,noinit_itable,discard")
 }
 
 // attachLoop returns a loop device that frees itself once nothing uses it.

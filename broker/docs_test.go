@@ -1,0 +1,33 @@
+package broker_test
+
+import (
+	"os"
+	"path/filepath"
+	"regexp"
+	"testing"
+
+	"github.com/remit-exec/remit/policies"
+)
+
+func TestTheManualsResourcesAndRulesLoad(t *testing.T) {
+	pages, _ := filepath.Glob("../docs/*.md")
+	examples := 0
+	for _, page := range append(pages, "../README.md") {
+		text, err := os.ReadFile(page)
+		check(t, err)
+		for _, block := range regexp.MustCompile("(?s)```(yaml|rego)\n(.*?)```").FindAllStringSubmatch(string(text), -1) {
+			dir := t.TempDir()
+			if examples++; block[1] == "yaml" {
+				err = apply(t, open(t, dir).Client(), block[2])
+			} else if err = os.WriteFile(filepath.Join(dir, "example.rego"), []byte(block[2]), 0o600); err == nil {
+				_, err = policies.New(t.Context(), policies.Options{Dir: dir})
+			}
+			if err != nil {
+				t.Errorf("%s: %v", page, err)
+			}
+		}
+	}
+	if examples < 3 {
+		t.Errorf("found only %d examples", examples)
+	}
+}
