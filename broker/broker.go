@@ -76,6 +76,9 @@ func (b *Broker) open(ctx context.Context) error {
 	if err != nil {
 		return fmt.Errorf("the policy cannot be loaded: %w", err)
 	}
+	if b.cfg.PolicyDir != "" && engine.Status().TeamFiles == 0 {
+		b.cfg.Logger.WarnContext(ctx, "the policy folder has no .rego file, so only the defaults apply", "folder", b.cfg.PolicyDir)
+	}
 	if err := b.openState(ctx); err != nil {
 		return fmt.Errorf("the data folder %s: %w", b.cfg.DataDir, err)
 	}
@@ -150,7 +153,7 @@ func (b *Broker) openDriver(ctx context.Context) error {
 
 func (b *Broker) openServices(ctx context.Context, engine *policies.Engine, agents api.AgentDoor) error {
 	logger, info := b.cfg.Logger, b.driver.Info()
-	log := audit.New(b.records, b.state, b.auditKey, logger)
+	log := audit.New(b.records, b.state, b.auditKey, filepath.Join(b.cfg.DataDir, auditAnchorFile), logger)
 	b.onClose(func() error { return log.Checkpoint(context.WithoutCancel(ctx)) })
 	checks := guard.New(engine, b.state, log)
 	resources := &catalog.Catalog{Store: b.state, Audit: log, Guard: checks, DefaultImage: info.DefaultImage}

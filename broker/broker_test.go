@@ -170,7 +170,7 @@ func TestEveryDatabaseFormatOpens(t *testing.T) {
 		check(t, err)
 		session, err := c.Session(t.Context(), exec.SessionID, 0)
 		check(t, err)
-		report, err := c.VerifyAudit(t.Context(), "", "")
+		report, err := c.VerifyAudit(t.Context(), "")
 		check(t, err)
 		if scope.Profile.Limits.Memory != client.GiB || exec.Stdout != "kept\n" || session.RunMode != client.ModePaired || !report.OK {
 			t.Errorf("%s: %+v\n%+v\n%+v\n%+v", format, scope, exec, session, report)

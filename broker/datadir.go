@@ -20,16 +20,17 @@ import (
 )
 
 // What a data folder holds. An ephemeral broker has a folder of its own under runsDir for all but
-// the audit log and its key.
+// the audit log's files.
 const (
-	lockFile       = "lock"
-	databaseFile   = "remit.db"
-	auditFile      = "audit.db"
-	auditKeyFile   = "audit.key"
-	linkKeyFile    = "link.key"
-	adminTokenFile = "admin.token"
-	runsDir        = "runs"
-	runtimeFile    = "runtime"
+	lockFile        = "lock"
+	databaseFile    = "remit.db"
+	auditFile       = "audit.db"
+	auditKeyFile    = "audit.key"
+	auditAnchorFile = "audit.signed"
+	linkKeyFile     = "link.key"
+	adminTokenFile  = "admin.token"
+	runsDir         = "runs"
+	runtimeFile     = "runtime"
 )
 
 var errLocked = errors.New("another broker is using it")

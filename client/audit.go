@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"net/url"
 	"strconv"
+	"strings"
 	"time"
 )
 
@@ -110,7 +111,7 @@ func (c *Client) ExportAudit(ctx context.Context, org string) (io.ReadCloser, er
 }
 
 // VerifyAudit has the broker verify an org's chains, or with "" all that the caller may see.
-// If expect is not empty, it is a head from an earlier report that must still be in a chain.
-func (c *Client) VerifyAudit(ctx context.Context, org, expect string) (*AuditReport, error) {
-	return call[AuditReport](ctx, c, request{method: http.MethodGet, path: "/v1/audit/verify", query: url.Values{"org": {org}, "expect": {expect}}})
+// Each of expect is a head from an earlier report, which must still be in a chain.
+func (c *Client) VerifyAudit(ctx context.Context, org string, expect ...string) (*AuditReport, error) {
+	return call[AuditReport](ctx, c, request{method: http.MethodGet, path: "/v1/audit/verify", query: url.Values{"org": {org}, "expect": {strings.Join(expect, ",")}}})
 }

@@ -85,7 +85,10 @@ func (c *Client) Attach(ctx context.Context, id string, from Offsets, streams St
 	return a.exit, err
 }
 
-func absent(err error) bool { return errors.Is(err, ErrUnreachable) || CodeOf(err) == CodeUnavailable }
+func absent(err error) bool {
+	p, isProblem := errors.AsType[*Problem](err)
+	return errors.Is(err, ErrUnreachable) || (isProblem && p.Code == CodeUnavailable && p.Retryable)
+}
 
 func neverSent(err error) bool {
 	op, failed := errors.AsType[*net.OpError](err)

@@ -38,6 +38,7 @@ type Token struct {
 	Org       string        `json:"org,omitempty"`
 	Member    string        `json:"member,omitempty"`
 	Name      string        `json:"name,omitempty"`
+	CreatedBy string        `json:"createdBy" doc:"Who made it, and so has seen its secret."`
 	CreatedAt time.Time     `json:"createdAt"`
 	ExpiresAt *time.Time    `json:"expiresAt,omitempty"`
 	Secret    string        `json:"token,omitempty" doc:"Shown once, when the token is made."`

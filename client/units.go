@@ -88,7 +88,7 @@ func (s *Size) UnmarshalText(text []byte) error {
 	}
 	v, err := strconv.ParseFloat(number, 64)
 	v *= float64(scale)
-	if err != nil || math.IsNaN(v) || v < 0 || v > 1<<53 {
+	if err != nil || math.IsNaN(v) || v < 0 || (v > 0 && v < 1) || v > 1<<53 {
 		return fmt.Errorf("%q is not a size; write it like 512Mi or 10Gi", text)
 	}
 	*s = Size(v)

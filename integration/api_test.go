@@ -51,6 +51,8 @@ func TestBadRequestsNameTheirCauseAndChangeNothing(t *testing.T) {
 		`POST /v1/sessions {"scope": `:                                              "400 invalid_request body: unexpected end",
 		`POST /v1/sessions`:                                                         "400 invalid_request request body is required",
 		`POST /v1/turns {"scope": "default", "conversation": "c", "trigger": "me"}`: "422 invalid_request trigger: expected value to be one of",
+		execs + `{"command": "a", "side": "exec", "Side": "other"}`:                 "422 invalid_request Side: unexpected property",
+		execs + `{"command": "a", "side": "other", "side": null}`:                   `400 invalid_request "other" is not a side`,
 		execs + `{}`: "400 invalid_request give either command or argv",
 		execs + `{"command": "a", "argv": ["a"]}`:                        "400 invalid_request give either command or argv",
 		execs + `{"command": "a\u0000"}`:                                 "400 invalid_request a command, argument",

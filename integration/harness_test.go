@@ -285,7 +285,7 @@ func (s *server) cleanUp() {
 	for _, session := range got(s.Sessions(ctx, client.SessionQuery{}))(s.tb).Sessions {
 		got(s.EndSession(ctx, session.ID))(s.tb)
 	}
-	if report := got(s.VerifyAudit(ctx, "", ""))(s.tb); !report.OK {
+	if report := got(s.VerifyAudit(ctx, ""))(s.tb); !report.OK {
 		s.tb.Errorf("the audit log does not verify: %v", report.Faults)
 	}
 	s.engine.awaitClean(s.tb, s.path("data"))

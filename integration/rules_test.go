@@ -136,6 +136,15 @@ func TestOnlyTheAdministratorWidensReach(t *testing.T) {
 	const public = "[{kind: Profile, name: own, scope: acme/@member-3, egress: {level: public}}, {kind: Scope, name: acme/@member-3, profile: own}]"
 	refused(t, apply(t, a.member, public), "above_ceiling", "egress level public")
 	refused(t, apply(t, a.member, "{kind: Scope, name: acme/@member-3, profile: wide}"), "above_ceiling")
+	refused(t, apply(t, a.member, manyProfiles(101)...), client.CodeInvalidResource, "100")
+	// A profile that was harmless when it was chosen does not carry the member along when it widens.
+	a.apply("{kind: Profile, name: tame, scope: acme}")
+	ok(t, apply(t, a.member, "{kind: Scope, name: acme/@member-3, profile: tame}"))
+	a.apply("{kind: Profile, name: tame, scope: acme, mounts: [{source: /usr, target: /host}]}")
+	refused(t, failure(a.member.OpenSession(t.Context(), client.SessionRequest{Scope: "acme/@member-3"})), "above_ceiling", "mount /usr")
+	a.apply("{kind: Scope, name: acme/@member-3, profile: tame}")
+	open(t, a.member, "acme/@member-3").sh("test -d /host/bin")
+
 	refused(t, apply(t, a.member, `{kind: Scope, name: "acme/@*", ceiling: {egress: {level: public}}}`), client.CodeForbidden)
 	ok(t, apply(t, a.owner, `{kind: Scope, name: "acme/@*", ceiling: {egress: {level: public}}}`))
 	ok(t, apply(t, a.member, public))
@@ -149,6 +158,13 @@ func TestOnlyTheAdministratorWidensReach(t *testing.T) {
 	refused(t, failure(narrow(client.Narrowing{Egress: &client.Egress{Level: client.EgressPublic}})), "wider_than_profile")
 	refused(t, failure(narrow(client.Narrowing{Image: "python:3"})), "wider_than_profile")
 	equal(t, "narrowed", got(narrow(client.Narrowing{RunMode: client.ModePaired}))(t).RunMode, client.ModePaired)
+}
+
+func manyProfiles(n int) (documents []string) {
+	for i := range n {
+		documents = append(documents, fmt.Sprintf("{kind: Profile, name: p%d, scope: acme/@member-3}", i))
+	}
+	return documents
 }
 
 func TestOrgsAreApartWhateverPolicySays(t *testing.T) {
@@ -217,6 +233,8 @@ deny contains {"code": "frozen", "message": "Not today."} if input.scope.workspa
 	testengine.Eventually(t, "the detached process dies", func() bool { return len(processes(sleep)) == 0 })
 	equal(t, "the turn", got(a.Turn(t.Context(), turn.ID))(t).EndReason, "frozen")
 	refused(t, failure(a.platform.BeginTurn(t.Context(), client.TurnRequest{Scope: "acme/eng", Conversation: "c"})), "frozen", "Not today.")
+	refused(t, failure(ses.files().Write(t.Context(), "planted", 0, noise(1))), "frozen")
+	got(ses.files().Stat(t.Context(), "kept"))(t)
 	equal(t, "the bystander", got(a.ExecStatus(t.Context(), other, 0))(t).State, client.ExecRunning)
 
 	write(t, a.path("policy/team.rego"), "package remit.placement\n\ndeny contains if")
@@ -255,6 +273,12 @@ func TestWithdrawnAccessCutsOpenConnections(t *testing.T) {
 	equal(t, "a removed member's session", got(a.Session(t.Context(), direct.ID, 0))(t).EndReason, client.EndScopeRemoved)
 	a.apply("{kind: Member, name: member-3, scope: acme}")
 	refused(t, failure(a.member.Status(t.Context())), client.CodeUnauthenticated)
+
+	a.apply("{kind: Member, name: member-1, scope: acme, role: owner}")
+	borrowed := got(a.owner.CreateToken(t.Context(), client.TokenRequest{Kind: client.PrincipalMember, Member: "member-2"}))(t)
+	got(a.Delete(t.Context(), client.Ref{Kind: client.KindMember, Name: "member-1", Scope: "acme"}, false))(t)
+	refused(t, failure(a.as(borrowed.Secret).Status(t.Context())), client.CodeUnauthenticated)
+	got(a.admin.Status(t.Context()))(t)
 }
 
 // writerFunc is a writer that calls itself at each write.

@@ -55,6 +55,14 @@ func TestTurns(t *testing.T) {
 	s.policy("placement", `deny contains {"code": "no_schedules"} if input.trigger == "schedule"`)
 	req.Trigger = client.TriggerSchedule
 	refused(t, failure(s.BeginTurn(ctx, req)), "no_schedules")
+
+	// Work goes on under the trigger that started it, even when it names no turn.
+	req.Trigger = client.TriggerEvent
+	got(s.BeginTurn(ctx, req))(t)
+	s.policy("placement", `deny contains {"code": "unavailable"} if input.trigger == "event"`)
+	equal(t, "status", refused(t, failure(s.Exec(ctx, ses.ID, client.ExecRequest{Command: "true"})), "unavailable").Status, 403)
+	s.policy("placement", `narrow contains {"runMode": "paired"} if input.trigger == "event"`)
+	refused(t, failure(s.BeginTurn(ctx, req)), "session_too_wide", "run mode sandbox")
 }
 
 func TestTimeOuts(t *testing.T) {

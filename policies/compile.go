@@ -16,7 +16,6 @@ import (
 	"github.com/open-policy-agent/opa/v1/storage/inmem"
 	"github.com/open-policy-agent/opa/v1/util"
 
-	"github.com/remit-exec/remit/internal/suggest"
 	defaults "github.com/remit-exec/remit/rego"
 )
 
@@ -24,9 +23,10 @@ var decidingPackages = []string{accessPackage, placementPackage}
 
 // policy is one revision, ready to evaluate.
 type policy struct {
-	revision string
-	loadedAt time.Time
-	queries  map[string]rego.PreparedEvalQuery
+	revision  string
+	loadedAt  time.Time
+	teamFiles int
+	queries   map[string]rego.PreparedEvalQuery
 	// deterministic says that no rule uses a builtin, such as time.now_ns, that forbids caching.
 	deterministic bool
 }
@@ -55,7 +55,11 @@ func compile(ctx context.Context, files *sources) (*policy, error) {
 		return nil, compiler.Errors
 	}
 
-	p := &policy{revision: files.revision, loadedAt: time.Now().UTC(), queries: map[string]rego.PreparedEvalQuery{}, deterministic: true}
+	if err := checkData(compiler, data); err != nil {
+		return nil, err
+	}
+
+	p := &policy{teamFiles: files.teamFiles, revision: files.revision, loadedAt: time.Now().UTC(), queries: map[string]rego.PreparedEvalQuery{}, deterministic: true}
 	for _, module := range compiler.Modules {
 		ast.WalkRefs(module, func(ref ast.Ref) bool {
 			if builtin := ast.BuiltinMap[ref.String()]; builtin != nil && builtin.IsNondeterministic() {
@@ -86,21 +90,6 @@ func parse(files []source) (map[string]*ast.Module, error) {
 		modules[file.name], errs = module, append(errs, err)
 	}
 	return modules, errors.Join(errs...)
-}
-
-// checkConsulted refuses denials that nothing would ever ask for, as in a misspelt package.
-func checkConsulted(module *ast.Module) error {
-	pkg := strings.TrimPrefix(module.Package.Path.String(), "data.")
-	if slices.Contains(decidingPackages, pkg) {
-		return nil
-	}
-	for _, rule := range module.Rules {
-		if name := rule.Head.Ref()[0].String(); name == "deny" || name == "ask" {
-			return fmt.Errorf("%s: %s would have no effect, as Remit does not consult package %s; %s",
-				rule.Location, name, pkg, suggest.For(pkg, decidingPackages))
-		}
-	}
-	return nil
 }
 
 func inputSchemas() (*ast.SchemaSet, error) {

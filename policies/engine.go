@@ -55,6 +55,8 @@ type cacheKey struct {
 type Status struct {
 	Revision string
 	LoadedAt time.Time
+	// TeamFiles is how many .rego files are in force besides the defaults.
+	TeamFiles int
 	// Err says why the files in the folder are not the ones in force.
 	Err error
 }
@@ -123,7 +125,7 @@ func (e *Engine) Status() Status {
 	e.loading.Lock()
 	defer e.loading.Unlock()
 	p := e.policy.Load()
-	return Status{Revision: p.revision, LoadedAt: p.loadedAt, Err: e.failure}
+	return Status{Revision: p.revision, LoadedAt: p.loadedAt, TeamFiles: p.teamFiles, Err: e.failure}
 }
 
 // Access decides whether a caller may do something.

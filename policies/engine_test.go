@@ -76,6 +76,11 @@ func TestABrokenPolicyNamesItsLineAndTheLastGoodOneStays(t *testing.T) {
 		"package remit.placment\ndeny contains 1":                                      `did you mean "remit.placement"?`,
 		"package remit.access\ndeny contains 1 if http.send({})":                       "undefined function http.send",
 		"package remit.access\ndeny contains 1 if net.lookup_ip_addr(\"example.com\")": "undefined function net.lookup_ip_addr",
+		"package remit.access\nnarrow contains 1":                                      "team.rego:2: narrow would have no effect in remit.access",
+		"package remit.access\nallow := false":                                         "team.rego:2: allow would have no effect",
+		"package remit\nplacment.deny contains 1":                                      `did you mean "remit.placement"?`,
+		"package remit.access\ndeny[message] if message := 1":                          "team.rego:2: deny is a set",
+		"package remit.access\ndeny contains 1 if 1 in data.team.blocked":              "team.rego:2: nothing provides data.team",
 		"": "team.rego",
 	} {
 		write(t, dir, "team.rego", text)
@@ -93,7 +98,15 @@ func TestABrokenPolicyNamesItsLineAndTheLastGoodOneStays(t *testing.T) {
 }
 
 func TestTheCacheFollowsInputRulesAndData(t *testing.T) {
-	e, dir := engine(t, `deny contains "frozen" if input.scope.name in data.team.frozen`)
+	e, dir := engine(t, "")
+	write(t, dir, "team.rego", "package remit.access\ndeny contains 1 if input.scope.name in data.team.frozen")
+	freeze := func(scopes string) {
+		write(t, dir, "team/data.yaml", "frozen: "+scopes+"\r\n")
+		if changed, err := e.Reload(t.Context()); !changed || err != nil {
+			t.Fatal(changed, err)
+		}
+	}
+	freeze("[]")
 	expect := func(input policies.AccessInput, allow, cached bool) {
 		t.Helper()
 		if d, how := e.Access(t.Context(), input); d.Allow != allow || how.Cached != cached {
@@ -106,10 +119,7 @@ func TestTheCacheFollowsInputRulesAndData(t *testing.T) {
 	expect(request, true, true)
 	expect(other, true, false)
 
-	write(t, dir, "team/data.yaml", "frozen: [acme]\r\n")
-	if changed, err := e.Reload(t.Context()); !changed || err != nil {
-		t.Fatal(changed, err)
-	}
+	freeze("[acme]")
 	expect(other, false, false)
 	expect(other, false, true)
 }

@@ -130,7 +130,7 @@ const (
 	PhaseOpen Phase = "open"
 	// PhaseTurn is for a turn in a session that is open already.
 	PhaseTurn Phase = "turn"
-	// PhaseRecheck is for each open session, after the policy has changed.
+	// PhaseRecheck is for each open session after the policy has changed, and before a file is written.
 	PhaseRecheck Phase = "recheck"
 )
 
@@ -144,7 +144,7 @@ type PlacementInput struct {
 	Trigger    string    `json:"trigger" enum:"message,webhook,event,schedule"`
 	Profile    Profile   `json:"profile" doc:"What the session runs with, or would."`
 	Configured Profile   `json:"configured" doc:"The same, before the request narrowed it."`
-	Ceiling    *Profile  `json:"ceiling,omitempty" doc:"The Owner's ceiling, if there is one and a member chose the profile."`
+	Ceiling    *Profile  `json:"ceiling,omitempty" doc:"If a member chose the profile: the Owner's ceiling, or at open the org's default profile."`
 	Org        Org       `json:"org"`
 	Settings   Settings  `json:"settings"`
 	Runtime    Runtime   `json:"runtime"`

@@ -30,6 +30,7 @@ type source struct {
 type sources struct {
 	modules, data []source
 	revision      string
+	teamFiles     int
 
 	entries, bytes int
 }
@@ -40,12 +41,14 @@ func readSources(dir string) (*sources, error) {
 		return nil, err
 	}
 	if dir != "" {
+		defaults := len(s.modules)
 		if info, err := os.Stat(dir); err != nil || !info.IsDir() {
 			return nil, fmt.Errorf("the policy folder %s does not exist, or is not a folder", dir)
 		}
 		if err := s.read(os.DirFS(dir), dir, "."); err != nil {
 			return nil, fmt.Errorf("reading the policy folder %s: %w", dir, err)
 		}
+		s.teamFiles = len(s.modules) - defaults
 	}
 	digest := sha256.New()
 	for _, file := range slices.Concat(s.modules, s.data) {

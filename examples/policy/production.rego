@@ -5,6 +5,6 @@ deny contains {
 	"message": "production work must run apart from the agent",
 	"hint": "Use a channel whose profile has runMode: paired, such as acme/prod/deploys.",
 } if {
-	input.scope.workspace == "prod"
+	lower(input.scope.workspace) == "prod"
 	not input.profile.runMode == "paired"
 }

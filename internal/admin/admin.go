@@ -82,6 +82,9 @@ func (s *Service) Reload(ctx context.Context) error {
 		return nil
 	}
 	s.Logger.InfoContext(ctx, "policy reloaded", "revision", revision)
+	if s.Engine.Status().TeamFiles == 0 {
+		s.Logger.WarnContext(ctx, "the policy folder has no .rego file left, so only the defaults apply")
+	}
 	b := s.Audit.Begin()
 	b.Note(audit.Entry{Kind: "policy.loaded", Principal: audit.Broker, Summary: "revision " + revision})
 	err = b.Commit(ctx, nil)
@@ -135,7 +138,7 @@ func (s *Service) ExportAudit(ctx context.Context, p guard.Principal, org string
 }
 
 // VerifyAudit checks the chains of an org, or of all that p may see.
-func (s *Service) VerifyAudit(ctx context.Context, p guard.Principal, org, expect string) (*client.AuditReport, error) {
+func (s *Service) VerifyAudit(ctx context.Context, p guard.Principal, org string, expect []string) (*client.AuditReport, error) {
 	org, err := s.readChains(ctx, p, org)
 	if err != nil {
 		return nil, err

@@ -23,8 +23,8 @@ type exportInput struct {
 }
 
 type verifyInput struct {
-	Org    string `query:"org" maxLength:"64"`
-	Expect string `query:"expect" maxLength:"64" doc:"A head from an earlier report, which must still be there."`
+	Org    string   `query:"org" maxLength:"64"`
+	Expect []string `query:"expect" maxItems:"500" doc:"Heads from an earlier report, which must still be there."`
 }
 
 func (d *door) adminRoutes() {

@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"reflect"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/danielgtaylor/huma/v2"
@@ -46,7 +47,12 @@ type door struct {
 	api huma.API
 }
 
+// strictCasing keeps {"side": "exec", "Side": "other"} from being validated by one key and read by
+// the other. huma has only a global for it.
+var strictCasing = sync.OnceFunc(func() { huma.ValidateStrictCasing = true })
+
 func newDoor(services Services, publicURL string) *door {
+	strictCasing()
 	config := huma.DefaultConfig("Remit", version.String())
 	config.Info.Description = "Runs an AI agent's commands where policy says they may run."
 	config.CreateHooks, config.DocsPath, config.SchemasPath = nil, "", ""

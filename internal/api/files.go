@@ -19,7 +19,7 @@ type PathInput struct {
 
 type writeInput struct {
 	PathInput
-	Mode string `query:"mode" pattern:"^0?[0-7]{1,3}$" patternDescription:"octal, such as 644" doc:"Without it a file keeps its mode, and a new one gets 644."`
+	Mode string `query:"mode" pattern:"^0{0,3}[1-7][0-7]{0,2}$" patternDescription:"octal from 1 to 777" doc:"Without it a file keeps its mode, and a new one gets 644."`
 }
 
 type removeInput struct {

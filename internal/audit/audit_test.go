@@ -33,7 +33,7 @@ func filled(t *testing.T, n int) (*audit.Log, string) {
 	check(t, err)
 	t.Cleanup(func() { check(t, db.Close()) })
 	_, key, _ := ed25519.GenerateKey(nil)
-	log := audit.New(db, db, key, slog.New(slog.DiscardHandler))
+	log := audit.New(db, db, key, path+".signed", slog.New(slog.DiscardHandler))
 	b := log.Begin()
 	for i := range 2 * n {
 		audit.Add(b, audit.Entry{Kind: "decision.access", Scope: []scope.Scope{"acme/eng", "other"}[i%2], Verdict: client.VerdictDeny, Summary: "<é\u2028\xff>"}, i)
@@ -44,7 +44,7 @@ func filled(t *testing.T, n int) (*audit.Log, string) {
 
 func TestVerifyFindsChangesToTheDatabase(t *testing.T) {
 	const acme = ` WHERE org = 'acme'`
-	for change, want := range map[string]string{
+	for statements, want := range map[string]string{
 		`UPDATE audit SET verdict = 'allow'` + acme + ` AND seq = 3`:                    "record 3 (dec_",
 		`UPDATE audit SET payload = '{}'` + acme + ` AND seq = 3`:                       "was changed",
 		`UPDATE audit SET time = time + 1` + acme + ` AND seq = 3`:                      "was changed",
@@ -52,25 +52,45 @@ func TestVerifyFindsChangesToTheDatabase(t *testing.T) {
 		`DELETE FROM audit` + acme + ` AND seq = 1`:                                     "record 2 follows record 0",
 		`DELETE FROM audit` + acme + ` AND seq = 5`:                                     "record 5 was signed, and is missing",
 		`DELETE FROM audit` + acme + `; DELETE FROM audit_heads`:                        "record 5 was signed, and is missing",
-		`DELETE FROM audit_checkpoints; DELETE FROM audit` + acme + ` AND seq = 5`:      "record 5 was signed, and is missing",
+		`DELETE FROM audit_checkpoints; DELETE FROM audit` + acme + ` AND seq = 5`:      "not the one that this broker signed",
 		`UPDATE audit_checkpoints SET seq = 4; DELETE FROM audit` + acme + ` AND seq=5`: "false signature",
-		// With every trace gone, only a head that was kept elsewhere can tell.
-		`DELETE FROM audit; DELETE FROM audit_heads; DELETE FROM audit_checkpoints`: "no record has the expected hash",
+		`DELETE FROM audit; DELETE FROM audit_heads; DELETE FROM audit_checkpoints`:     "no record has the expected hash",
 	} {
 		log, path := filled(t, 5)
-		before, err := log.Verify(t.Context(), "", "")
+		before, err := log.Verify(t.Context(), "", nil)
 		if err != nil || !before.OK || len(before.Chains) != 2 || before.Chains[0].Signed != 5 {
 			t.Fatalf("an untouched log gave %+v, %v", before, err)
 		}
-		db, err := sql.Open("sqlite", "file:"+strings.NewReplacer("?", "%3f", "%", "%25").Replace(path))
-		check(t, err)
-		_, err = db.ExecContext(t.Context(), change)
-		check(t, errors.Join(err, db.Close()))
-		after, err := log.Verify(t.Context(), "", before.Chains[0].Head)
+		change(t, path, statements)
+		after, err := log.Verify(t.Context(), "", []string{before.Chains[0].Head, before.Chains[1].Head})
 		if err != nil || after.OK || !strings.Contains(strings.Join(after.Faults, "\n"), want) {
-			t.Errorf("%s\ngot %+v, %v; want %q", change, after, err, want)
+			t.Errorf("%s\ngot %+v, %v; want %q", statements, after, err, want)
 		}
 	}
+}
+
+func TestARewrittenChainIsNotSignedAgain(t *testing.T) {
+	log, path := filled(t, 5)
+	check(t, log.Checkpoint(t.Context()))
+	// A chain that is sound in itself takes the place of the signed one.
+	change(t, path, `DELETE FROM audit; DELETE FROM audit_heads; DELETE FROM audit_checkpoints`)
+	b := log.Begin()
+	for range 9 {
+		b.Note(audit.Entry{Kind: "forged", Scope: "acme"})
+	}
+	check(t, b.Commit(t.Context(), nil))
+	report, err := log.Verify(t.Context(), "acme", nil)
+	if err != nil || report.OK || report.Chains[0].Signed != 0 {
+		t.Errorf("got %+v, %v", report, err)
+	}
+}
+
+func change(t *testing.T, path, statements string) {
+	t.Helper()
+	db, err := sql.Open("sqlite", "file:"+strings.NewReplacer("?", "%3f", "%", "%25").Replace(path))
+	check(t, err)
+	_, err = db.ExecContext(t.Context(), statements)
+	check(t, errors.Join(err, db.Close()))
 }
 
 func TestAnExportVerifiesOnItsOwn(t *testing.T) {
@@ -85,11 +105,12 @@ func TestAnExportVerifiesOnItsOwn(t *testing.T) {
 		"as written":       {export.String(), true},
 		"saved on Windows": {"\ufeff" + strings.Join(lines, "\r\n") + "\r\n\r\n", true},
 		"edited":           {strings.Replace(export.String(), `"deny"`, `"allow"`, 1), false},
+		"a shadowed key":   {strings.Replace(export.String(), `"verdict":`, `"verdict":"allow","Verdict":`, 1), false},
 		"cut short":        {strings.Join(lines[:900], "\n"), false},
 		"a line missing":   {strings.Join(slices.Delete(slices.Clone(lines), 500, 501), "\n"), false},
 		"empty":            {"", false},
 	} {
-		report, err := audit.VerifyExport(strings.NewReader(c.text), "")
+		report, err := audit.VerifyExport(strings.NewReader(c.text), nil)
 		if err != nil || report.OK != c.ok || (c.ok && report.Chains[0].Records != 1001) {
 			t.Errorf("%s: %+v, %v", name, report, err)
 		}

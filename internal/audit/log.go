@@ -29,17 +29,19 @@ const Broker = "broker"
 
 // Log appends to one writer's chains.
 type Log struct {
-	records *store.Store
-	state   *store.Store
-	key     ed25519.PrivateKey
-	writer  string
-	logger  *slog.Logger
+	records    *store.Store
+	state      *store.Store
+	key        ed25519.PrivateKey
+	writer     string
+	anchorFile string
+	logger     *slog.Logger
 }
 
 // New returns a log kept in records, about changes to state. If the two are one store, a change and
-// its records are one transaction; otherwise the records are written first.
-func New(records, state *store.Store, key ed25519.PrivateKey, logger *slog.Logger) *Log {
-	return &Log{records: records, state: state, key: key, writer: hex.EncodeToString(key[ed25519.SeedSize:]), logger: logger}
+// its records are one transaction; otherwise the records are written first. anchorFile, outside the
+// database, remembers how far each chain was signed.
+func New(records, state *store.Store, key ed25519.PrivateKey, anchorFile string, logger *slog.Logger) *Log {
+	return &Log{records: records, state: state, key: key, anchorFile: anchorFile, writer: hex.EncodeToString(key[ed25519.SeedSize:]), logger: logger}
 }
 
 // Entry is the header of a record.
@@ -150,28 +152,6 @@ func (l *Log) append(ctx context.Context, tx store.Tx, records []client.AuditRec
 		}
 	}
 	return nil
-}
-
-// Checkpoint signs the head of each chain that has grown.
-func (l *Log) Checkpoint(ctx context.Context) error {
-	heads, err := l.records.UnsignedAuditHeads(ctx, l.writer)
-	if err != nil || len(heads) == 0 {
-		return err
-	}
-	return l.sign(ctx, heads)
-}
-
-func (l *Log) sign(ctx context.Context, heads []store.AuditHead) error {
-	return l.records.Write(ctx, func(tx store.Tx) error {
-		for _, head := range heads {
-			c := client.AuditCheckpoint{Org: head.Org, Writer: head.Writer, Seq: head.Seq, Hash: head.Hash}
-			c.Signature = hex.EncodeToString(ed25519.Sign(l.key, signed(c)))
-			if err := tx.InsertAuditCheckpoint(ctx, c); err != nil {
-				return err
-			}
-		}
-		return nil
-	})
 }
 
 func digest(data []byte) string { return fmt.Sprintf("%x", sha256.Sum256(data)) }

@@ -71,9 +71,12 @@ func (l *Log) walk(ctx context.Context, chain store.AuditHead, each func(client.
 }
 
 // Verify checks the chains of an org, or of all. See [NewVerifier] for expect.
-func (l *Log) Verify(ctx context.Context, org, expect string) (*client.AuditReport, error) {
+func (l *Log) Verify(ctx context.Context, org string, expect []string) (*client.AuditReport, error) {
 	v := NewVerifier(expect)
 	if err := l.Export(ctx, org, func(line client.AuditLine) error { v.Add(line); return nil }); err != nil {
+		return nil, err
+	}
+	if err := l.checkAnchors(ctx, org, v); err != nil {
 		return nil, err
 	}
 	return v.Report(), nil

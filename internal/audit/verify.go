@@ -8,6 +8,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+	"slices"
 
 	"github.com/remit-exec/remit/client"
 )
@@ -19,16 +20,16 @@ const (
 
 // Verifier checks the lines of an export, one at a time.
 type Verifier struct {
-	expect string
+	expect []string
 	chains map[[2]string]*client.AuditChain
 	order  []*client.AuditChain
 	faults []string
 }
 
-// NewVerifier returns a verifier. If expect is not empty, some record must have it as its hash: a
+// NewVerifier returns a verifier. For each hash in expect, some record must have it: a
 // head kept elsewhere is the only way to notice that a chain's whole end was cut off.
-func NewVerifier(expect string) *Verifier {
-	return &Verifier{expect: expect, chains: map[[2]string]*client.AuditChain{}}
+func NewVerifier(expect []string) *Verifier {
+	return &Verifier{expect: slices.Clone(expect), chains: map[[2]string]*client.AuditChain{}}
 }
 
 func (v *Verifier) fault(format string, args ...any) {
@@ -67,9 +68,7 @@ func (v *Verifier) addRecord(r client.AuditRecord) {
 		v.fault("org %q: record %d (%s) was changed", r.Org, r.Seq, r.ID)
 	}
 	chain.Records, chain.Head = r.Seq, r.Hash
-	if r.Hash == v.expect {
-		v.expect = ""
-	}
+	v.expect = slices.DeleteFunc(v.expect, func(hash string) bool { return hash == r.Hash })
 }
 
 func (v *Verifier) addCheckpoint(c client.AuditCheckpoint) {
@@ -94,15 +93,15 @@ func (v *Verifier) Report() *client.AuditReport {
 	for _, chain := range v.order {
 		report.Chains = append(report.Chains, *chain)
 	}
-	if v.expect != "" {
-		report.Faults = append(report.Faults, "no record has the expected hash "+v.expect)
+	for _, hash := range v.expect {
+		report.Faults = append(report.Faults, "no record has the expected hash "+hash)
 	}
 	report.OK = len(report.Faults) == 0
 	return report
 }
 
 // VerifyExport checks an export. See [NewVerifier] for expect.
-func VerifyExport(r io.Reader, expect string) (*client.AuditReport, error) {
+func VerifyExport(r io.Reader, expect []string) (*client.AuditReport, error) {
 	v := NewVerifier(expect)
 	lines := bufio.NewScanner(r)
 	lines.Buffer(nil, maxLine)
@@ -114,6 +113,10 @@ func VerifyExport(r io.Reader, expect string) (*client.AuditReport, error) {
 		var line client.AuditLine
 		if err := json.Unmarshal(text, &line); err != nil || (line.Record == nil && line.Checkpoint == nil) {
 			return nil, fmt.Errorf("line %d is neither a record nor a checkpoint; give the file as `remit audit export` wrote it", n)
+		}
+		// Another parser may read a repeated or unknown key otherwise than this one does.
+		if again, err := json.Marshal(line); err != nil || !bytes.Equal(again, text) {
+			v.fault("line %d is not as it was exported", n)
 		}
 		v.Add(line)
 	}

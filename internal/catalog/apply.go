@@ -11,11 +11,19 @@ import (
 
 	"github.com/remit-exec/remit/client"
 	"github.com/remit-exec/remit/internal/audit"
+	"github.com/remit-exec/remit/internal/fault"
 	"github.com/remit-exec/remit/internal/guard"
 	"github.com/remit-exec/remit/internal/scope"
 	"github.com/remit-exec/remit/internal/store"
 	"github.com/remit-exec/remit/internal/suggest"
 	"github.com/remit-exec/remit/policies"
+)
+
+// Bounds on resources, for everyone but the service administrator.
+const (
+	maxInFile       = 1000
+	maxInDirectChat = 100
+	maxInOrg        = 100_000
 )
 
 // Apply creates or replaces the resources in a file, all or nothing.
@@ -24,13 +32,16 @@ func (c *Catalog) Apply(ctx context.Context, p guard.Principal, data []byte, opt
 	if err != nil {
 		return nil, err
 	}
-	c.changing.Lock()
-	defer c.changing.Unlock()
+	c.editing.Lock()
+	defer c.editing.Unlock()
 	b := c.Audit.Begin()
 	defer b.Close(ctx)
 
 	before, after := c.view(ctx), c.view(ctx)
 	refs := stage(before, after, resources)
+	if err := checkRoom(after, p, resources); err != nil {
+		return nil, err
+	}
 	for _, r := range resources {
 		if err := c.authorizeWrite(ctx, b, p, r.Ref, before, after); err != nil {
 			return nil, locate(r, err)
@@ -71,6 +82,24 @@ func stage(before, after *view, resources []declared) []client.Ref {
 		}
 	}
 	return refs
+}
+
+// checkRoom bounds what a member can make the broker judge and keep.
+func checkRoom(after *view, p guard.Principal, resources []declared) error {
+	if p.Kind == client.PrincipalAdministrator {
+		return nil
+	}
+	limit, own := maxInOrg, scope.Scope(p.Org)
+	if p.Role != client.RoleOwner {
+		limit, own = maxInDirectChat, scope.DirectChat(p.Org, p.Member)
+	}
+	if len(resources) > min(limit, maxInFile) {
+		return fault.New(client.CodeInvalidResource, "the file has %d resources, and you can apply %d at once", len(resources), min(limit, maxInFile))
+	}
+	if kept := slices.DeleteFunc(after.rows(p.Org), func(row store.Resource) bool { return !own.Contains(ownerOf(row.Ref)) }); len(kept) > limit {
+		return fault.New(client.CodeInvalidResource, "%s would have %d resources, and can have %d", own, len(kept), limit)
+	}
+	return nil
 }
 
 // locate says which resource of a file a problem is about.
@@ -190,9 +219,12 @@ func (c *Catalog) commit(ctx context.Context, b *audit.Batch, p guard.Principal,
 	if dryRun {
 		return changes, b.Commit(ctx, nil)
 	}
+	c.changing.Lock()
+	defer c.changing.Unlock()
 	return changes, b.Commit(ctx, func(tx store.Tx) (err error) {
 		for _, ref := range refs {
 			if row := after.changed[ref]; row != nil {
+				row.ByAdministrator = p.Kind == client.PrincipalAdministrator
 				err = tx.PutResource(ctx, *row)
 			} else if err = tx.DeleteResource(ctx, ownerOf(ref).Org(), ref); err == nil {
 				err = tx.DeleteTokens(ctx, ownedBy(ref))

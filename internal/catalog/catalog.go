@@ -27,8 +27,9 @@ type Catalog struct {
 	// Removed is told of the scope of an org or a member that was deleted.
 	Removed func(context.Context, scope.Scope)
 
-	// changing is held for writing from the checks of a change to its commit, and for reading by
-	// whoever must see several resources agree.
+	// editing is held from the checks of a change to its commit.
+	editing sync.Mutex
+	// changing is held for the commit alone, and for reading by whoever must see resources agree.
 	changing sync.RWMutex
 }
 
@@ -64,6 +65,9 @@ type Terms struct {
 	ChosenAt scope.Scope
 	// Ceiling is the one that the Owner has set for members, or nil.
 	Ceiling *client.Profile
+	// Fallback stands in for it when a session opens: the org's default profile, unless the service
+	// administrator made the member's choice.
+	Fallback *client.Profile
 	// MemberChosen says that the profile is a member's choice, and not the org's default.
 	MemberChosen bool
 	Images       []string
@@ -79,8 +83,10 @@ func (c *Catalog) Terms(ctx context.Context, s scope.Scope) (Terms, error) {
 	profile, chosenAt := v.inForce(s)
 	if s.Kind() == scope.Direct {
 		ceiling, set := v.ceiling(s.Org())
-		if set {
+		if choice := v.row(scopeRef(s)); set {
 			terms.Ceiling = ceiling
+		} else if choice != nil && !choice.ByAdministrator {
+			terms.Fallback = ceiling
 		}
 		terms.MemberChosen = profile != nil && ceiling != nil && profile.Ref != ceiling.Ref
 	}

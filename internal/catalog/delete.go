@@ -46,8 +46,8 @@ func ownedBy(ref client.Ref) scope.Scope {
 }
 
 func (c *Catalog) delete(ctx context.Context, p guard.Principal, ref client.Ref, dryRun bool) (*client.Changes, error) {
-	c.changing.Lock()
-	defer c.changing.Unlock()
+	c.editing.Lock()
+	defer c.editing.Unlock()
 	b := c.Audit.Begin()
 	defer b.Close(ctx)
 	owner := ownerOf(ref)

@@ -6,6 +6,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -19,8 +20,8 @@ import (
 	"github.com/remit-exec/remit/policies"
 )
 
-// maxTokens bounds the tokens within the scope that a new one belongs to.
-const maxTokens = 10_000
+// maxTokens bounds an org's platform tokens, and each member's.
+const maxTokens = 1000
 
 // CreateToken makes a token. It never outlives the one that made it.
 func (c *Catalog) CreateToken(ctx context.Context, p guard.Principal, req client.TokenRequest) (*client.Token, error) {
@@ -41,11 +42,11 @@ func (c *Catalog) CreateToken(ctx context.Context, p guard.Principal, req client
 	}
 	if existing, err := c.Store.Tokens(ctx, owner); err != nil {
 		return nil, err
-	} else if owner != "" && len(existing) >= maxTokens {
-		return nil, fault.Invalid("%s has %d tokens already; revoke some first", owner, maxTokens)
+	} else if len(slices.DeleteFunc(existing, func(t store.Token) bool { return t.Scope != owner })) >= maxTokens {
+		return nil, fault.Invalid("there are %d such tokens already; revoke some first", maxTokens)
 	}
 
-	row := store.Token{Kind: req.Kind, Org: owner.Org(), Member: req.Member, Scope: owner, Name: req.Name, ExpiresAt: p.ExpiresAt}
+	row := store.Token{Kind: req.Kind, Org: owner.Org(), Member: req.Member, Scope: owner, Name: req.Name, CreatedBy: strings.TrimSuffix(string(p.Kind)+":"+p.Member, ":"), ExpiresAt: p.ExpiresAt}
 	if asked := store.Now().Add(time.Duration(req.ExpiresIn)); req.ExpiresIn > 0 && (row.ExpiresAt.IsZero() || asked.Before(row.ExpiresAt)) {
 		row.ExpiresAt = asked
 	}
@@ -55,6 +56,8 @@ func (c *Catalog) CreateToken(ctx context.Context, p guard.Principal, req client
 func (c *Catalog) tokenOwner(ctx context.Context, p guard.Principal, req client.TokenRequest) (scope.Scope, error) {
 	org := cmp.Or(req.Org, p.Org)
 	switch {
+	case !slices.Contains([]client.PrincipalKind{client.PrincipalAdministrator, client.PrincipalPlatform, client.PrincipalMember}, req.Kind):
+		return "", fault.Invalid("%.80q is not a kind of token", req.Kind)
 	case (req.Kind == client.PrincipalMember) != (req.Member != ""):
 		return "", fault.Invalid("a member is named for a token of kind member, and only then")
 	case req.Kind == client.PrincipalAdministrator && req.Org != "":
@@ -75,7 +78,7 @@ func (c *Catalog) tokenOwner(ctx context.Context, p guard.Principal, req client.
 
 // IssueAdministratorToken makes a token for whoever runs the broker's own process.
 func (c *Catalog) IssueAdministratorToken(ctx context.Context, name string) (*client.Token, error) {
-	return issue(ctx, c.Audit.Begin(), audit.Broker, store.Token{Kind: client.PrincipalAdministrator, Name: name})
+	return issue(ctx, c.Audit.Begin(), audit.Broker, store.Token{Kind: client.PrincipalAdministrator, Name: name, CreatedBy: audit.Broker})
 }
 
 func issue(ctx context.Context, b *audit.Batch, by string, row store.Token) (*client.Token, error) {
@@ -88,7 +91,7 @@ func issue(ctx context.Context, b *audit.Batch, by string, row store.Token) (*cl
 }
 
 func tokenOf(row store.Token) client.Token {
-	token := client.Token{ID: row.ID, Kind: row.Kind, Org: row.Org, Member: row.Member, Name: row.Name, CreatedAt: row.CreatedAt}
+	token := client.Token{ID: row.ID, Kind: row.Kind, Org: row.Org, Member: row.Member, Name: row.Name, CreatedBy: row.CreatedBy, CreatedAt: row.CreatedAt}
 	if !row.ExpiresAt.IsZero() {
 		token.ExpiresAt = &row.ExpiresAt
 	}

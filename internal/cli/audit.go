@@ -108,7 +108,8 @@ func auditExportCommand() *cobra.Command {
 }
 
 func auditVerifyCommand() *cobra.Command {
-	var org, expect string
+	var org string
+	var expect []string
 	var asJSON bool
 	cmd := &cobra.Command{
 		Use:   "verify [EXPORT]",
@@ -121,7 +122,7 @@ catches a log that was cut short together with its signatures, or replaced.`,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if len(args) == 0 {
 				return remoteOrLocal(func(ctx context.Context, c *client.Client, _ []string) error {
-					report, err := c.VerifyAudit(ctx, org, expect)
+					report, err := c.VerifyAudit(ctx, org, expect...)
 					return printReport(report, err, asJSON)
 				})(cmd, nil)
 			}
@@ -138,7 +139,7 @@ catches a log that was cut short together with its signatures, or replaced.`,
 		},
 	}
 	cmd.Flags().StringVar(&org, "scope", "", "only this org")
-	cmd.Flags().StringVar(&expect, "expect", "", "a `HASH` from an earlier run, which must still be there")
+	cmd.Flags().StringSliceVar(&expect, "expect", nil, "a `HASH` from an earlier run, which must still be there")
 	return jsonFlag(cmd, &asJSON)
 }
 

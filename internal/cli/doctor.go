@@ -84,7 +84,7 @@ enforce. With REMIT_URL set, check that broker instead.`,
 		},
 	}
 	cmd.Flags().Var(oneOf(&runtime, "auto", "docker", "containerd", "bubblewrap"), "runtime", "check only this runtime")
-	cmd.Flags().StringVar(&policy, "policy", "", "also check that the Rego files in `DIR` load")
+	cmd.Flags().Var(onceOnly{&policy}, "policy", "also check that the Rego files in `DIR` load")
 	return jsonFlag(cmd, &asJSON)
 }
 

@@ -3,6 +3,7 @@ package cli
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"log/slog"
 	"os"
@@ -80,6 +81,20 @@ func (c choice[T]) Set(text string) error {
 	chosen, err := document.Choose(text, c.choices)
 	*c.value = T(chosen)
 	return err
+}
+
+// onceOnly is a flag that must not be given twice, because the first value would be dropped.
+type onceOnly struct{ value *string }
+
+func (o onceOnly) String() string { return *o.value }
+func (onceOnly) Type() string     { return "string" }
+
+func (o onceOnly) Set(text string) error {
+	if *o.value != "" || text == "" {
+		return errors.New("give it once, and not empty")
+	}
+	*o.value = text
+	return nil
 }
 
 // warningsLogger says what an in-process broker warns of, as Remit's other words are said.

@@ -100,7 +100,7 @@ Remit failed, 126 if policy refused, and 127 if the program was not found.`,
 	set.Var(oneOf(&f.side, "exec", "agent"), "side", "side to run on")
 	set.StringArrayVarP(&f.files, "file", "f", nil, "apply the resources in `FILE` first")
 	set.StringArrayVarP(&f.volumes, "volume", "v", nil, "mount `HOST:PATH[:ro]` on the exec side")
-	set.StringVar(&f.policy, "policy", "", "load the Rego files in `DIR` beside the defaults")
+	set.Var(onceOnly{&f.policy}, "policy", "load the Rego files in `DIR` beside the defaults")
 	set.Var(oneOf(&f.runtime, "auto", "docker", "containerd", "bubblewrap"), "runtime", "what runs the sandbox (default auto)")
 	return cmd
 }

@@ -113,7 +113,7 @@ next broker with the same data folder takes them over. SIGHUP reloads the policy
 	set.StringVar(&flags.PublicURL, "public-url", "", "the `URL` at which callers reach the API")
 	set.StringVar(&flags.TLS.Cert, "tls-cert", "", "serve HTTPS with the certificate in `FILE`")
 	set.StringVar(&flags.TLS.Key, "tls-key", "", "that certificate's key `FILE`")
-	set.StringVar(&flags.Policy, "policy", "", "load and watch the Rego files in `DIR`")
+	set.Var(onceOnly{&flags.Policy}, "policy", "load and watch the Rego files in `DIR`")
 	set.Var(oneOf(&flags.Runtime, "auto", "docker", "containerd", "bubblewrap"), "runtime", "what runs the sandboxes (default auto)")
 	set.StringVar(&linkListen, "link-listen", "", "reserved for devices")
 	set.Lookup("link-listen").Hidden = true

@@ -87,9 +87,9 @@ func tokenListCommand() *cobra.Command {
 			if asJSON {
 				return printJSON(tokens.Tokens)
 			}
-			t := newTable("ID", "KIND", "ORG", "MEMBER", "NAME", "CREATED", "EXPIRES")
+			t := newTable("ID", "KIND", "ORG", "MEMBER", "NAME", "CREATED", "BY", "EXPIRES")
 			for _, k := range tokens.Tokens {
-				t.row(k.ID, string(k.Kind), k.Org, k.Member, k.Name, timeText(&k.CreatedAt), timeText(k.ExpiresAt))
+				t.row(k.ID, string(k.Kind), k.Org, k.Member, k.Name, timeText(&k.CreatedAt), k.CreatedBy, timeText(k.ExpiresAt))
 			}
 			return t.flush()
 		}),

@@ -3,6 +3,7 @@
 package fault
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -55,17 +56,24 @@ var classes = map[client.Code]class{
 	client.EndCancelled:            {http.StatusConflict, false, "Begin a new turn."},
 }
 
-// New returns a problem with the status and hint of its code. A code that the table lacks is a
-// policy rule's, and so a refusal.
+var refusal = class{http.StatusForbidden, false, "Policy refused this. Work within it, or ask whoever keeps the policy and quote the decision id."}
+
+// New returns a problem with the status and hint of its code.
 func New(code client.Code, format string, args ...any) *client.Problem {
-	c, known := classes[code]
-	if !known {
-		c = class{http.StatusForbidden, false, "Policy refused this. Work within it, or ask whoever keeps the policy and quote the decision id."}
+	return cmp.Or(classes[code], classes[client.CodeInternal]).problem(code, fmt.Sprintf(format, args...))
+}
+
+// Refusal returns the problem of a denial. A rule's code is free text, so it does not get to make a
+// refusal look like an outage.
+func Refusal(code client.Code, detail string) *client.Problem {
+	if classes[code].status == http.StatusForbidden || code == client.CodeRunModeDisabled {
+		return classes[code].problem(code, detail)
 	}
-	return &client.Problem{
-		Title: http.StatusText(c.status), Status: c.status, Code: code, Retryable: c.retryable,
-		Detail: fmt.Sprintf(format, args...), Hint: c.hint,
-	}
+	return refusal.problem(code, detail)
+}
+
+func (c class) problem(code client.Code, detail string) *client.Problem {
+	return &client.Problem{Title: http.StatusText(c.status), Status: c.status, Code: code, Retryable: c.retryable, Detail: detail, Hint: c.hint}
 }
 
 // WithHint replaces p's hint, and returns p.

@@ -54,7 +54,7 @@ func (s *Service) call(ctx context.Context, p guard.Principal, action policies.A
 		return err
 	}
 	defer stop()
-	work, err := ref.Use(request.Side)
+	work, err := ref.Use(ctx, p, request.Side, action == policies.FileWrite)
 	if err != nil {
 		return err
 	}

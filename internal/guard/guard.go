@@ -63,12 +63,14 @@ func (g *Guard) Check(ctx context.Context, b *audit.Batch, p Principal, r Reques
 	if r.Scope == "" {
 		entry.Scope = scope.Scope(p.Org)
 	}
+	if decision.Allow && r.Scope == "" && p.Kind != client.PrincipalAdministrator && r.Action != policies.StatusRead {
+		// What concerns the whole broker concerns other orgs, so no policy can allow it.
+		decision = policies.Decision{Deny: []policies.Denial{{
+			Code: string(client.CodeForbidden), Message: fmt.Sprintf("only the service administrator may %s for the whole broker", r.Action),
+		}}}
+	}
 	if problem := record(b, entry, decision, decisionDetails[policies.Decision]{how, decision}); problem != nil {
 		return problem
-	}
-	if r.Scope == "" && p.Kind != client.PrincipalAdministrator && r.Action != policies.StatusRead {
-		// What concerns the whole broker concerns other orgs.
-		return fault.New(client.CodeForbidden, "only the service administrator may %s for the whole broker", r.Action)
 	}
 	return nil
 }
@@ -116,7 +118,7 @@ func record[T any](b *audit.Batch, entry audit.Entry, d policies.Decision, detai
 	if client.Code(lead.Code) == client.CodeForbidden {
 		messages = []string{lead.Message}
 	}
-	problem := fault.New(client.Code(lead.Code), "%s", strings.Join(messages, "; "))
+	problem := fault.Refusal(client.Code(lead.Code), strings.Join(messages, "; "))
 	if lead.Hint != "" {
 		problem.Hint = lead.Hint
 	}

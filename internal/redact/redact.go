@@ -12,16 +12,22 @@ const (
 	// special ends a value wherever a shell would expand or run something, so that no command can
 	// hide from the log inside one.
 	special = "\\s'\"`$;&|<>()"
-	value   = `[^` + special + `]+`
+	bare    = `[^` + special + `]+`
+	// named is what comes before a secret that is assigned, or given to a flag.
+	named = `(?:^|\s)(?:` + secretName + `=|--` + secretName + ` +)`
 )
 
 // Each pattern keeps its two groups, and loses what is between them.
 var patterns = sync.OnceValue(func() []*regexp.Regexp {
 	return []*regexp.Regexp{
-		regexp.MustCompile(`(?i)(\b(?:bearer|authorization: *(?:basic|token)) +)` + value + `()`),
-		regexp.MustCompile(`(?i)(` + secretName + `(?:=|"?: +)['"]?)` + value + `()`),
-		regexp.MustCompile(`(?i)(--` + secretName + ` +['"]?)[^-` + special + `]` + value + `()`),
-		regexp.MustCompile(`(://[^\s/:@]*:)[^/@` + special + `]+(@)`),
+		// The opening quote may really be a closing one, so even here a value holds nothing that runs.
+		regexp.MustCompile(`(?i)(` + named + `')[^'\n;&|(` + "`" + `]+(')`),
+		regexp.MustCompile(`(?i)(` + named + `")[^"\n;&|($` + "`" + `]+(")`),
+		regexp.MustCompile(`(?i)(\b(?:bearer|authorization: *(?:basic|token)) +)` + bare + `()`),
+		regexp.MustCompile(`(?i)(` + secretName + `(?:=|"?: +)['"]?)` + bare + `()`),
+		regexp.MustCompile(`(?i)(--` + secretName + ` +['"]?)[^-` + special + `]` + bare + `()`),
+		regexp.MustCompile(`(\b(?:curl|wget)\b[^;&|\n]*\s(?:-u|--user)[ =]?['"]?[\w.@-]+:)` + bare + `()`),
+		regexp.MustCompile(`(://[^\s/:@]*:)[^/` + special + `]+(@)`),
 		regexp.MustCompile(`()\b(?:remit_[a-z2-7]{40,}|gh[pousr]_\w{20,}|github_pat_\w{20,}|sk-[\w-]{20,}|xox[abprs]-[\w-]{10,}|AKIA[A-Z0-9]{16})()`),
 		regexp.MustCompile(`(-----BEGIN [A-Z ]*PRIVATE KEY-----\s*)(?:[A-Za-z0-9+/=]+\r?\n)+(-----END)`),
 	}

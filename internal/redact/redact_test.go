@@ -17,12 +17,15 @@ func TestCommand(t *testing.T) {
 		`git clone https://user:abc@example.com/r`:                     `git clone https://user:[redacted]@example.com/r`,
 		"echo remit_" + strings.Repeat("a", 52):                        "echo [redacted]",
 		"-----BEGIN PRIVATE KEY-----\nQUJD\n-----END PRIVATE KEY-----": "-----BEGIN PRIVATE KEY-----\n[redacted]-----END PRIVATE KEY-----",
+		`PGPASSWORD="two words" psql --password 'p$ss w0rd'`:           `PGPASSWORD="[redacted]" psql --password '[redacted]'`,
+		`curl -u name:abc https://name:p@ss@example.com/`:              `curl -u name:[redacted] https://name:[redacted]@example.com/`,
 
 		// What runs must stay readable, so that nothing can hide behind a secret's name.
 		`TOKEN=$(cat key) make`:      "",
 		`TOKEN=a;rm -rf build`:       "TOKEN=[redacted];rm -rf build",
 		"echo bearer `reboot`":       "",
 		`tool --no-password --force`: "",
+		`echo ' TOKEN=';reboot;''`:   "",
 		`grep -r token src`:          "",
 	} {
 		if got := redact.Command(text); got != cmp.Or(want, text) {

@@ -125,6 +125,7 @@ func (s *Service) place(ctx context.Context, b *audit.Batch, p guard.Principal, 
 	if !terms.RunModes { // policy sees what would take effect
 		placement.Profile.RunMode, terms.Profile.RunMode = client.ModeSandbox, client.ModeSandbox
 	}
+	terms.Ceiling = cmp.Or(terms.Ceiling, terms.Fallback)
 	id, input := ids.New(ids.Session), s.placementInput(policies.PhaseOpen, chat.scope, asker, placement, terms)
 	input.Configured = *guard.ProfileFacts(&terms.Profile)
 	decision, refusal := s.Guard.Place(ctx, b, p.String(), id, input)

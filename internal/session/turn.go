@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/remit-exec/remit/client"
@@ -23,6 +24,9 @@ func (s *Service) BeginTurn(ctx context.Context, p guard.Principal, req client.T
 		return nil, err
 	}
 	req.Trigger = cmp.Or(req.Trigger, client.TriggerMessage)
+	if !slices.Contains([]client.Trigger{client.TriggerMessage, client.TriggerWebhook, client.TriggerEvent, client.TriggerSchedule}, req.Trigger) {
+		return nil, fault.Invalid("%.80q is not a trigger", req.Trigger)
+	}
 	turn := store.Turn{Asker: store.Asker{Principal: p.Facts(), Actor: req.Actor, Trigger: req.Trigger}, Intent: req.Intent}
 	if turn.Idempotency, err = store.Idempotent(req.IdempotencyKey, "", req); err != nil {
 		return nil, err

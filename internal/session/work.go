@@ -65,7 +65,10 @@ func (w *Work) Done() {
 }
 
 // admit checks that the session can take more work. The lock is held.
-func (ses *session) admit() error {
+func (ses *session) admit(side client.Side) error {
+	if side != client.SideExec && side != client.SideAgent {
+		return fault.Invalid("%.80q is not a side", side)
+	}
 	if problem := ses.endedProblem(); problem != nil {
 		return problem
 	}
@@ -82,14 +85,26 @@ func (ses *session) addWork(turnID string, side client.Side) *Work {
 	return w
 }
 
-// Use begins work that belongs to no turn.
-func (r Ref) Use(side client.Side) (*Work, error) {
-	r.session.mu.Lock()
-	defer r.session.mu.Unlock()
-	if err := r.session.admit(); err != nil {
+// Use begins work that belongs to no turn. A session that policy has come to deny can still be read
+// from, but is not written to and starts no sandbox.
+func (r Ref) Use(ctx context.Context, p guard.Principal, side client.Side, writes bool) (*Work, error) {
+	ses := r.session
+	b := ses.service.Audit.Begin()
+	defer b.Close(ctx)
+	ses.service.deciding.RLock()
+	defer ses.service.deciding.RUnlock()
+	ses.mu.Lock()
+	defer ses.mu.Unlock()
+	err := ses.admit(side)
+	if err == nil && (writes || ses.sandboxes[side] == nil) {
+		if err = ses.checkPlacement(ctx, b, policies.PhaseRecheck, p.String(), ses.lastAsker()); err == nil {
+			err = b.Commit(ctx, nil)
+		}
+	}
+	if err != nil {
 		return nil, err
 	}
-	return r.session.addWork("", side), nil
+	return ses.addWork("", side), nil
 }
 
 // Join begins a command's work in a turn. With no turn named it joins the open one, or opens one.
@@ -99,7 +114,7 @@ func (r Ref) Join(ctx context.Context, b *audit.Batch, p guard.Principal, turnID
 	defer ses.service.deciding.RUnlock()
 	ses.mu.Lock()
 	defer ses.mu.Unlock()
-	err := ses.admit()
+	err := ses.admit(side)
 	switch open := ses.openTurn(); {
 	case err != nil:
 	case turnID != "" && (open == nil || open.ID != turnID):
@@ -124,13 +139,18 @@ func (ses *session) lastAsker() store.Asker {
 	return ses.row.Placement.OpenedBy
 }
 
-// askerFor returns the asker of an implicit turn. An agent goes on with the work that started it,
-// so it cannot shed the trigger or actor that policy judged.
+// askerFor returns the asker of an implicit turn. It goes on with the last turn's trigger and actor,
+// so that work cannot shed what policy judged, unless the platform itself has closed that turn.
 func (ses *session) askerFor(p guard.Principal) store.Asker {
+	asker := ses.lastAsker()
 	if p.Kind == client.PrincipalAgent {
-		return ses.lastAsker()
+		return asker
 	}
-	return store.Asker{Principal: p.Facts(), Trigger: client.TriggerMessage}
+	if ses.turn != nil && (ses.turn.End.Reason == client.EndRequested || ses.turn.End.Reason == client.EndCancelled) {
+		asker = store.Asker{Trigger: client.TriggerMessage}
+	}
+	asker.Principal = p.Facts()
+	return asker
 }
 
 func (ses *session) whyNotOpen(ctx context.Context, turnID string) error {

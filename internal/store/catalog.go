@@ -13,11 +13,15 @@ type Resource struct {
 	Org string
 	client.Ref
 	Body string
+	// ByAdministrator says that the service administrator wrote it last.
+	ByAdministrator bool
 }
 
-const resourceColumns = `org, kind, scope, name, body`
+const resourceColumns = `org, kind, scope, name, body, by_administrator`
 
-func (r *Resource) fields() []any { return []any{&r.Org, &r.Kind, &r.Scope, &r.Name, &r.Body} }
+func (r *Resource) fields() []any {
+	return []any{&r.Org, &r.Kind, &r.Scope, &r.Name, &r.Body, &r.ByAdministrator}
+}
 
 // Resource returns one resource.
 func (q Queries) Resource(ctx context.Context, org string, ref client.Ref) (Resource, error) {
@@ -37,8 +41,8 @@ func (q Queries) AllResources(ctx context.Context) ([]Resource, error) {
 
 // PutResource creates or replaces a resource.
 func (tx Tx) PutResource(ctx context.Context, r Resource) error {
-	return tx.exec(ctx, `INSERT INTO resources (`+resourceColumns+`) VALUES ($1, $2, $3, $4, $5)
-		ON CONFLICT (org, kind, scope, name) DO UPDATE SET body = excluded.body`, r.fields()...)
+	return tx.exec(ctx, `INSERT INTO resources (`+resourceColumns+`) VALUES ($1, $2, $3, $4, $5, $6)
+		ON CONFLICT (org, kind, scope, name) DO UPDATE SET body = excluded.body, by_administrator = excluded.by_administrator`, r.fields()...)
 }
 
 // DeleteResource deletes a resource.
@@ -52,15 +56,17 @@ type Token struct {
 	Kind        client.PrincipalKind
 	Org, Member string
 	// Scope owns the token: the broker, an org, or a member's direct chat.
-	Scope                scope.Scope
-	Name                 string
+	Scope scope.Scope
+	Name  string
+	// CreatedBy is the kind of its maker, and after a colon the name of one that is a member.
+	CreatedBy            string
 	CreatedAt, ExpiresAt time.Time
 }
 
-const tokenColumns = `id, digest, kind, org, member, scope, name, created_at, expires_at`
+const tokenColumns = `id, digest, kind, org, member, scope, name, created_by, created_at, expires_at`
 
 func (t *Token) fields() []any {
-	return []any{&t.ID, &t.Digest, &t.Kind, &t.Org, &t.Member, &t.Scope, &t.Name, micros{&t.CreatedAt}, micros{&t.ExpiresAt}}
+	return []any{&t.ID, &t.Digest, &t.Kind, &t.Org, &t.Member, &t.Scope, &t.Name, &t.CreatedBy, micros{&t.CreatedAt}, micros{&t.ExpiresAt}}
 }
 
 // Token returns the token with an id.
@@ -80,7 +86,7 @@ func (q Queries) Tokens(ctx context.Context, in scope.Scope) ([]Token, error) {
 
 // InsertToken adds a token.
 func (tx Tx) InsertToken(ctx context.Context, t Token) error {
-	return tx.exec(ctx, `INSERT INTO tokens (`+tokenColumns+`) VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9)`, t.fields()...)
+	return tx.exec(ctx, `INSERT INTO tokens (`+tokenColumns+`) VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10)`, t.fields()...)
 }
 
 // DeleteToken deletes a token.
@@ -88,7 +94,9 @@ func (tx Tx) DeleteToken(ctx context.Context, id string) error {
 	return tx.exec(ctx, `DELETE FROM tokens WHERE id = $1`, id)
 }
 
-// DeleteTokens deletes the tokens within a scope other than the whole broker.
+// DeleteTokens deletes the tokens within an org or a direct chat, and those with which that chat's
+// member could act as another.
 func (tx Tx) DeleteTokens(ctx context.Context, in scope.Scope) error {
-	return tx.exec(ctx, `DELETE FROM tokens WHERE $1 <> '' AND `+within, in)
+	return tx.exec(ctx, `DELETE FROM tokens WHERE $1 <> '' AND (`+within+` OR (org = $2 AND member <> '' AND created_by = $3))`,
+		in, in.Org(), string(client.PrincipalMember)+":"+in.Member())
 }

@@ -7,6 +7,7 @@ CREATE TABLE resources (
     scope TEXT NOT NULL,
     name  TEXT NOT NULL,
     body  TEXT NOT NULL,
+    by_administrator BOOLEAN NOT NULL,
     PRIMARY KEY (org, kind, scope, name)
 );
 
@@ -18,6 +19,7 @@ CREATE TABLE tokens (
     member     TEXT NOT NULL,
     scope      TEXT NOT NULL,
     name       TEXT NOT NULL,
+    created_by TEXT NOT NULL,
     created_at BIGINT NOT NULL,
     expires_at BIGINT NOT NULL
 );

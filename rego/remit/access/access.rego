@@ -134,11 +134,18 @@ permitted if {
 	input.resource.kind in {"Member", "Profile", "Scope"}
 }
 
-# An Owner hands out the org's tokens, and can stop anything in it.
+# An Owner hands out the org's tokens, and can stop or take away anything in it.
 permitted if {
 	input.principal.role == "owner"
 	_in_org
 	input.action in (_tokens | {"session.end", "turn.end"})
+}
+
+permitted if {
+	input.principal.role == "owner"
+	_in_org
+	input.action == "resource.delete"
+	input.resource.kind in {"Profile", "Scope"}
 }
 
 # Undefined for the service administrator, whom no rule about profiles holds back.

@@ -60,6 +60,15 @@ deny contains {
 }
 
 deny contains {
+	"code": "session_too_wide",
+	"message": $"policy narrows this turn, and the session was opened with {what}",
+	"hint": "Restart the session, so that this turn opens a narrower one.",
+} if {
+	input.phase == "turn"
+	some what in reach.excess(input.profile, object.union(input.profile, {"runMode": run_mode, "egress": egress}))
+}
+
+deny contains {
 	"code": "wider_than_profile",
 	"message": $"the request asks for {what}, which profile {input.configured.name} does not give",
 	"hint": "A request can only narrow the profile in force. The profile's owner can widen it.",

@@ -65,6 +65,12 @@ test_a_team_narrows if {
 	decision == {"allow": true, "deny": set(), "runMode": "paired", "egress": {"level": "none", "hosts": []}}
 }
 
+test_a_turn_that_needs_narrowing_is_refused_in_a_wider_session if {
+	codes({"phase": "turn"}) == {"session_too_wide"} with placement.narrow as {{"runMode": "paired"}}
+	codes({"phase": "turn"}) == {"session_too_wide"} with placement.narrow as {{"egress": "none"}}
+	codes(object.union(paired, {"phase": "turn"})) == set() with placement.narrow as {{"runMode": "paired"}}
+}
+
 test_narrow_never_widens if {
 	decision := decide({}) with placement.narrow as {{"egress": "public"}}
 	decision.egress == reach_test.profile.egress

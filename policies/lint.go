@@ -1,0 +1,68 @@
+package policies
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/open-policy-agent/opa/v1/ast"
+
+	"github.com/remit-exec/remit/internal/suggest"
+)
+
+// The checks here refuse rules that Rego accepts and that would silently do nothing.
+
+// extensible lists, by package, the rules that a team can add to.
+var extensible = map[string][]string{
+	accessPackage:    {"deny", "permitted", "waive"},
+	placementPackage: {"deny", "narrow", "waive"},
+}
+
+// checkConsulted refuses a rule that looks like a verdict, and that Remit would never ask for.
+func checkConsulted(module *ast.Module) error {
+	for _, rule := range module.Rules {
+		path := strings.TrimPrefix(module.Package.Path.Extend(rule.Head.Ref().GroundPrefix()).String(), "data.")
+		dot := strings.LastIndexByte(path, '.')
+		pkg, name := path[:max(dot, 0)], path[dot+1:]
+		names, deciding := extensible[pkg]
+		switch {
+		case slices.Contains(names, name):
+			if name != "permitted" && rule.Head.RuleKind() != ast.MultiValue {
+				return fmt.Errorf("%s: %s is a set; write `%[2]s contains ... if`", rule.Location, name)
+			}
+		case len(rule.Head.Args) > 0:
+		case deciding && slices.Contains([]string{"allow", "ask", "denied", "denies", "narrow", "permit", "permitted", "violation"}, name):
+			return fmt.Errorf("%s: %s would have no effect in %s, which takes %s", rule.Location, name, pkg, strings.Join(names, ", "))
+		case !deciding && slices.Contains([]string{"ask", "deny", "narrow", "permitted", "waive"}, name):
+			return fmt.Errorf("%s: %s would have no effect, as Remit does not consult package %s; %s",
+				rule.Location, name, pkg, suggest.For(pkg, decidingPackages))
+		}
+	}
+	return nil
+}
+
+// checkData refuses a reference to data that no file provides, which would leave its rule undefined.
+func checkData(compiler *ast.Compiler, data map[string]any) error {
+	known := map[string]bool{}
+	for name := range data {
+		known[name] = true
+	}
+	for _, module := range compiler.Modules {
+		name, _ := module.Package.Path[1].Value.(ast.String)
+		known[string(name)] = true
+	}
+	var errs []error
+	for _, file := range slices.Sorted(maps.Keys(compiler.Modules)) {
+		ast.WalkTerms(compiler.Modules[file], func(term *ast.Term) bool {
+			if ref, ok := term.Value.(ast.Ref); ok && len(ref) > 1 && ref[0].Equal(ast.DefaultRootDocument) {
+				if name, ok := ref[1].Value.(ast.String); ok && !known[string(name)] {
+					errs = append(errs, fmt.Errorf("%s: nothing provides %s; data goes in %s/data.yaml or data.json", term.Location, ref[:2], string(name)))
+				}
+			}
+			return false
+		})
+	}
+	return errors.Join(errs...)
+}
