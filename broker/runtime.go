@@ -27,6 +27,11 @@ func openRuntime(ctx context.Context, cfg Config, installation, dir string) (run
 			return path, noRunner
 		},
 	}
+	// Mounting a home folder must not hand over this broker's keys, nor those of the user's others.
+	if usual, err := DefaultDataDir(""); err == nil {
+		opts.Private = append(opts.Private, usual)
+	}
+	opts.Private = append(opts.Private, cfg.DataDir)
 	names := []Runtime{cfg.Runtime.Name}
 	if cfg.Runtime.Name == RuntimeAuto {
 		names = []Runtime{RuntimeDocker, RuntimeContainerd, RuntimeBubblewrap}

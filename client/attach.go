@@ -19,6 +19,8 @@ type AttachMessage struct {
 	Signal string `json:"signal,omitempty"`
 	// Resize changes the command's terminal. From the caller.
 	Resize *TerminalSize `json:"resize,omitempty"`
+	// Ack says up to where the caller has each output stream, if it attached with ack=true.
+	Ack *OutputOffsets `json:"ack,omitempty"`
 
 	// Stdin acknowledges each stdin message. From the broker.
 	Stdin *StdinResult `json:"stdin,omitempty"`
@@ -30,6 +32,12 @@ type AttachMessage struct {
 	Exit *Exec `json:"exit,omitempty"`
 	// Error ends the conversation. From the broker.
 	Error *Problem `json:"error,omitempty"`
+}
+
+// OutputOffsets holds an offset in each output stream.
+type OutputOffsets struct {
+	Stdout int64 `json:"stdout"`
+	Stderr int64 `json:"stderr"`
 }
 
 // Gap is a jump in an output stream.

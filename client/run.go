@@ -120,6 +120,7 @@ func persist(ctx context.Context, try func() (progressed bool, err error)) error
 
 func (c *Client) dial(ctx context.Context, id string, from Offsets) (*websocket.Conn, error) {
 	address := c.url(pathOf("execs", id, "attach"), url.Values{
+		"ack":    {"true"},
 		"stdin":  {strconv.FormatInt(from.Stdin, 10)},
 		"stdout": {strconv.FormatInt(from.Stdout, 10)},
 		"stderr": {strconv.FormatInt(from.Stderr, 10)},
@@ -154,7 +155,8 @@ func (a *attachment) serve(parent context.Context, conn *websocket.Conn) error {
 	defer senders.Wait()
 	defer cancel(nil)
 	defer func() { _ = conn.CloseNow() }()
-	senders.Go(func() { a.sendControls(ctx, conn) })
+	acks := make(chan OutputOffsets, 1)
+	senders.Go(func() { a.sendControls(ctx, conn, acks) })
 	senders.Go(func() {
 		if err := a.input.send(ctx, conn); err != nil {
 			cancel(err)
@@ -177,6 +179,11 @@ func (a *attachment) serve(parent context.Context, conn *websocket.Conn) error {
 		if err != nil {
 			return err
 		}
+		select { // only the latest matters
+		case <-acks:
+		default:
+		}
+		acks <- OutputOffsets{*a.outputs[Stdout], *a.outputs[Stderr]}
 	}
 	return nil
 }
@@ -226,12 +233,14 @@ func (a *attachment) receiveControl(data []byte) error {
 	return nil
 }
 
-func (a *attachment) sendControls(ctx context.Context, conn *websocket.Conn) {
+func (a *attachment) sendControls(ctx context.Context, conn *websocket.Conn, acks <-chan OutputOffsets) {
 	signals, resizes := a.streams.Signals, a.streams.Resizes
 	for {
 		select {
 		case <-ctx.Done():
 			return
+		case ack := <-acks:
+			sendControl(ctx, conn, AttachMessage{Ack: &ack})
 		case signal, ok := <-signals:
 			if !ok {
 				signals = nil

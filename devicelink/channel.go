@@ -155,7 +155,8 @@ func (c *Channel) Answer() (*End, error) {
 }
 
 // Upload sends r as data and returns the answer, which may come early if it is a refusal. If r
-// fails, no End is sent, so the other end discards what it got.
+// fails, no End is sent, so the other end discards what it got. If r has an Interrupt method, that is
+// called once the rest of r is not wanted, and must make a waiting Read return.
 func (c *Channel) Upload(r io.Reader) (*End, error) {
 	type answer struct {
 		end *End
@@ -166,12 +167,15 @@ func (c *Channel) Upload(r io.Reader) (*End, error) {
 		end, err := c.Answer()
 		answered <- answer{end, err}
 		_ = c.Close() // stops the copy below
+		if source, ok := r.(interface{ Interrupt() }); ok {
+			source.Interrupt()
+		}
 	}()
 	_, err := io.CopyBuffer(c, r, make([]byte, 64<<10))
 	if err == nil {
 		err = c.Send(Message{End: &End{}})
 	}
-	if err != nil && !errors.Is(err, ErrBroken) {
+	if err != nil && !errors.Is(err, ErrBroken) && len(answered) == 0 {
 		_ = c.Close()
 		return nil, err
 	}

@@ -159,6 +159,24 @@ func testStdin(s session) {
 
 	id = s.started(client.ExecRequest{Command: "echo up; sleep 99"})
 	refused(s, failure(send(-1, "x", false)), client.CodeStdinClosed)
+
+	// A sender that has gone quiet is answered when the command exits.
+	id = s.exec(client.ExecRequest{Argv: []string{"head", "-c1"}, OpenStdin: true, Detach: true}).ID
+	quiet, w := io.Pipe()
+	defer w.Close()
+	refused(s, failure(s.c.WriteStdin(s.Context(), id, 0, io.MultiReader(strings.NewReader("x"), quiet), false)), client.CodeStdinClosed)
+
+	// A retry takes over from a write that is stuck.
+	id = s.exec(client.ExecRequest{Command: "until test -e go; do sleep 0.02; done; cksum", OpenStdin: true, Detach: true}).ID
+	stuck := make(chan error, 2)
+	for range cap(stuck) {
+		go func() { stuck <- failure(s.c.WriteStdin(s.Context(), id, 0, noise(1<<20), true)) }()
+	}
+	refused(s, <-stuck, client.CodeInvalidRequest, "later write")
+	s.sh("touch go")
+	ok(s, <-stuck)
+	got(s.files().Write(s.Context(), "sent", 0, noise(1<<20)))(s)
+	equal(s, "what arrived", s.wait(id).Stdout, s.sh("cksum <sent")+"\n")
 }
 
 func testSignals(s session) {

@@ -68,6 +68,10 @@ func testFailedUpload(s session) {
 	whole := archiveOf(s, tar.Header{Name: "a", Size: 3}, tar.Header{Name: "b", Size: 9000})
 	refused(s, failure(s.files().WriteArchive(s.Context(), "folder", bytes.NewReader(whole[:4096]))), client.CodeFileError, "EOF")
 	refused(s, failure(s.files().WriteArchive(s.Context(), "folder", bytes.NewReader(archiveOf(s, tar.Header{Name: "../file"})))), client.CodeFileError, "outside")
+	refused(s, failure(s.files().WriteArchive(s.Context(), "folder", bytes.NewReader(whole[:1024]))), client.CodeFileError, "EOF")
+	s.sh("chmod 555 folder")
+	partly := archiveOf(s, tar.Header{Name: "file", Size: 3}, tar.Header{Name: "folder/a", Size: 3})
+	refused(s, failure(s.files().WriteArchive(s.Context(), ".", bytes.NewReader(partly))), client.CodeFileError, "cannot write into folder")
 	equal(s, "intact after bad archives", intact(), true)
 }
 

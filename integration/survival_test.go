@@ -4,8 +4,11 @@ package integration
 
 import (
 	"bytes"
+	"context"
 	"fmt"
 	"io"
+	"net"
+	"net/http"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -92,6 +95,27 @@ func TestTheCLIRidesOutRestarts(t *testing.T) {
 	equal(t, "status and stderr", fmt.Sprint(exitOf(cmd), stderr.String()), "6")
 	equal(t, "output", out, sumOf(t, noise(part*parts)))
 }
+
+func TestOutputPastTheCapSurvivesCutConnections(t *testing.T) {
+	s := serve(t, engineFor(t, "bubblewrap"))
+	s.profile("limits: {output: 1Ki}")
+	// Each connection is cut after a few megabytes, with whatever is then in flight.
+	dial := func(ctx context.Context, network, address string) (net.Conn, error) {
+		conn, err := new(net.Dialer).DialContext(ctx, network, address)
+		return fragile{conn, io.LimitReader(conn, 3<<20)}, err
+	}
+	c := got(client.New(s.url, s.token, client.WithHTTPClient(&http.Client{Transport: &http.Transport{DialContext: dial}})))(t)
+	var out checksum
+	got(c.Run(t.Context(), open(t, s.Client, "default").ID, client.ExecRequest{Argv: []string{"cat"}}, client.Streams{Stdin: noise(20 << 20), Stdout: &out}))(t)
+	equal(t, "output", out, sumOf(t, noise(20<<20)))
+}
+
+type fragile struct {
+	net.Conn
+	limited io.Reader
+}
+
+func (f fragile) Read(p []byte) (int, error) { return f.limited.Read(p) }
 
 func TestACommandAcceptedBeforeItsSandboxRunsOnceAfterARestart(t *testing.T) {
 	onEachRuntime(t, func(t *testing.T, e engine) {

@@ -54,6 +54,8 @@ type Options struct {
 	Installation string
 	// StateDir is a folder of this installation's own.
 	StateDir string
+	// Private lists folders that look empty in a sandbox, even if a mount holds them.
+	Private []string
 	// Runner returns the path of a static Linux runner for a GOARCH.
 	Runner func(arch string) (string, error)
 	// Address is the engine's. If it is empty the engine's usual settings apply.

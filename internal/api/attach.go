@@ -26,12 +26,14 @@ type attachInput struct {
 	Stdin  int64  `query:"stdin" default:"-1" doc:"The offset of the first stdin message. Without it, input is appended."`
 	Stdout int64  `query:"stdout" minimum:"0"`
 	Stderr int64  `query:"stderr" minimum:"0"`
+	Ack    bool   `query:"ack" doc:"The caller acknowledges output, so that none past the cap is lost with the connection."`
 }
 
 // attachment is one WebSocket. Its messages are described at [client.AttachMessage].
 type attachment struct {
 	conn   *websocket.Conn
 	handle *exec.Handle
+	reader *exec.Reader
 	// inputs lets a signal overtake stdin that the command is not reading. A nil entry is end of file.
 	inputs chan []byte
 }
@@ -45,12 +47,15 @@ func (d *door) attach(ctx context.Context, c call, h *exec.Handle, in *attachInp
 		return err
 	}
 	defer reader.Close()
+	if in.Ack {
+		reader.AwaitAcks()
+	}
 	conn, err := websocket.Accept(c.w, c.r, nil)
 	if err != nil {
 		return nil // Accept has answered
 	}
 	conn.SetReadLimit(client.MaxAttachData + 1)
-	a := &attachment{conn: conn, handle: h, inputs: make(chan []byte, 2)}
+	a := &attachment{conn: conn, handle: h, reader: reader, inputs: make(chan []byte, 2)}
 
 	ctx, cancel := context.WithCancelCause(ctx)
 	// The library closes a connection whose context ends, so the socket gets a longer one.
@@ -68,7 +73,7 @@ func (d *door) attach(ctx context.Context, c call, h *exec.Handle, in *attachInp
 	})
 
 	var last client.AttachMessage
-	if err = a.sendOutput(ctx, wire, reader); err == nil {
+	if err = a.sendOutput(ctx, wire); err == nil {
 		last.Exit, err = h.Status(ctx, 0, false)
 	}
 	if err != nil {
@@ -88,10 +93,10 @@ func (a *attachment) send(wire context.Context, m client.AttachMessage) {
 	}
 }
 
-func (a *attachment) sendOutput(ctx, wire context.Context, reader *exec.Reader) error {
+func (a *attachment) sendOutput(ctx, wire context.Context) error {
 	var message []byte
 	for {
-		chunk, err := reader.Next(ctx)
+		chunk, err := a.reader.Next(ctx)
 		if errors.Is(err, io.EOF) {
 			return nil
 		} else if err != nil {
@@ -128,6 +133,8 @@ func (a *attachment) receive(ctx, wire context.Context) error {
 			a.queue(ctx, data[1:])
 		case kind == websocket.MessageBinary || json.Unmarshal(data, &m) != nil:
 			return fault.Invalid("a message is stdin, as binary that starts with a 0 byte, or else JSON text")
+		case m.Ack != nil:
+			a.reader.Ack(*m.Ack)
 		case m.EOF:
 			a.queue(ctx, nil)
 		case m.Signal != "":
@@ -135,7 +142,7 @@ func (a *attachment) receive(ctx, wire context.Context) error {
 		case m.Resize != nil:
 			err = a.handle.Resize(ctx, *m.Resize)
 		default:
-			return fault.Invalid("a text message has one of eof, signal and resize")
+			return fault.Invalid("a text message has one of ack, eof, signal and resize")
 		}
 		if err != nil && !tooLate(err) {
 			return err

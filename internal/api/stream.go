@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io"
 	"net/http"
+	"sync"
 	"time"
 
 	"github.com/danielgtaylor/huma/v2"
@@ -28,7 +29,9 @@ func binary(contentType string) map[string]*huma.MediaType {
 // upload adds a route whose handler reads the request's body as a stream.
 func upload[In, Out any](d *door, op huma.Operation, contentType string, patience time.Duration, handle func(context.Context, call, *In, io.Reader) (*Out, error)) {
 	route(d, op, func(ctx context.Context, c call, in *In) (*Out, error) {
-		return handle(ctx, c, in, &requestBody{c, patience})
+		body := &requestBody{control: http.NewResponseController(c.w), body: c.r.Body, patience: patience}
+		defer body.Interrupt()
+		return handle(ctx, c, in, body)
 	})
 	// Only now, or huma would read the body itself.
 	item := d.api.OpenAPI().Paths[op.Path]
@@ -42,21 +45,40 @@ func upload[In, Out any](d *door, op huma.Operation, contentType string, patienc
 	}
 }
 
+// requestBody reads a body, with a bound on each wait.
 type requestBody struct {
-	call
+	control  *http.ResponseController
+	body     io.Reader
 	patience time.Duration
+
+	mu sync.Mutex
+	// over says that the connection's deadline is no longer this body's to set.
+	over bool
+}
+
+func (b *requestBody) setDeadline(deadline time.Time, last bool) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if !b.over {
+		b.over = last
+		_ = b.control.SetReadDeadline(deadline)
+	}
 }
 
 func (b *requestBody) Read(p []byte) (int, error) {
-	control := http.NewResponseController(b.w)
-	_ = control.SetReadDeadline(time.Now().Add(b.patience))
-	n, err := b.r.Body.Read(p)
-	if err != nil && !errors.Is(err, io.EOF) {
+	b.setDeadline(time.Now().Add(b.patience), false)
+	n, err := b.body.Read(p)
+	if errors.Is(err, io.EOF) {
+		b.setDeadline(time.Time{}, true)
+	} else if err != nil {
 		return n, fault.Invalid("the request's body was cut short: %v", err)
 	}
-	_ = control.SetReadDeadline(time.Time{})
 	return n, err
 }
+
+// Interrupt ends the reading soon. The moment that it leaves lets a fast sender's bytes drain, so
+// that the answer is not lost to a reset.
+func (b *requestBody) Interrupt() { b.setDeadline(time.Now().Add(time.Second), true) }
 
 // download adds a route whose handler writes the response's body. An error before the first byte is
 // sent as a problem. A later one breaks the connection, so that nobody takes a part for the whole.

@@ -46,6 +46,7 @@ type Reader struct {
 	buf    []byte
 	// consumed is what the caller has finished with. The run's lock guards it.
 	consumed [2]int64
+	acks     bool
 }
 
 // read returns a reader of the streams in from. One that does not follow stops at what there is now.
@@ -93,7 +94,19 @@ func (rd *Reader) Close() {
 	r.nudge()
 }
 
-// Next returns the next chunk of either stream, or [io.EOF]. Calling it gives up the last one.
+// AwaitAcks makes the reader give up only what is passed to Ack. Call it before Next.
+func (rd *Reader) AwaitAcks() { rd.acks = true }
+
+// Ack says that the caller has the streams up to these offsets.
+func (rd *Reader) Ack(offsets client.OutputOffsets) {
+	rd.run.mu.Lock()
+	defer rd.run.mu.Unlock()
+	rd.consumed = [2]int64{max(rd.consumed[0], offsets.Stdout), max(rd.consumed[1], offsets.Stderr)}
+	rd.run.nudge()
+}
+
+// Next returns the next chunk of either stream, or [io.EOF]. Unless the reader awaits acks, calling
+// it gives up the last one.
 func (rd *Reader) Next(ctx context.Context) (Chunk, error) {
 	r, stream := rd.run, -1
 	var heldFrom int64
@@ -101,7 +114,7 @@ func (rd *Reader) Next(ctx context.Context) (Chunk, error) {
 		return Chunk{}, context.Cause(ctx)
 	}
 	err := r.await(ctx, func() bool {
-		if rd.consumed != rd.next {
+		if !rd.acks && rd.consumed != rd.next {
 			rd.consumed = rd.next
 			r.nudge()
 		}

@@ -83,6 +83,9 @@ func (p *Process) route(caught <-chan os.Signal) {
 // Run runs the command, on a terminal if tty is set, and returns the status to exit with.
 func (p *Process) Run(ctx context.Context, c *client.Client, sessionID string, req client.ExecRequest, tty bool) int {
 	streams := client.Streams{Stdin: os.Stdin, Stdout: os.Stdout, Stderr: os.Stderr, Signals: p.signals}
+	if flags, err := unix.FcntlInt(uintptr(syscall.Stdin), unix.F_GETFL, 0); err != nil || flags&unix.O_ACCMODE == unix.O_WRONLY {
+		streams.Stdin = nil // as nohup leaves it
+	}
 	restore := func() {}
 	if tty {
 		req.Terminal, streams.Resizes, restore = takeTerminal()

@@ -47,7 +47,7 @@ func (e *execution) update(change func()) {
 
 // start always returns an execution. One that could not start has ended already.
 func (r *runner) start(command *devicelink.Command) *execution {
-	e := &execution{input: &input{}}
+	e := &execution{input: newInput(nil, command)}
 	e.changed = sync.NewCond(&e.mu)
 	p, failure := r.spawn(command)
 	if failure != nil {

@@ -4,11 +4,14 @@ package runner
 
 import (
 	"bytes"
+	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"io"
 	"os"
 	"sync"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -19,23 +22,34 @@ const terminalEOF = "\x04"
 
 var errStdinClosed = &devicelink.Error{Kind: devicelink.KindClosed, Message: "the command's stdin is closed"}
 
+// handOver is how long a call may go on once another is waiting, or the command has exited.
+const handOver = 500 * time.Millisecond
+
+var errSuperseded = errors.New("a later write to stdin took this one's place")
+
 // input is a command's stdin. It counts what it has written, so that resent bytes are skipped.
+//
+// A call that is stuck on a command that does not read cannot see that its caller has gone. So each
+// call retires the one before it, or retries would pile up.
 type input struct {
 	file     *os.File // nil if the command reads /dev/null
 	terminal bool
 
-	mu      sync.Mutex // held while a write waits for the command to read
+	mu     sync.Mutex
+	latest context.CancelCauseFunc
+
+	turn    chan struct{} // full while a call writes; it guards the rest
 	written int64
 	midLine bool
 	ended   bool
 }
 
 func newInput(file *os.File, command *devicelink.Command) *input {
-	in := &input{file: file, terminal: command.Terminal != nil}
+	in := &input{file: file, terminal: command.Terminal != nil, turn: make(chan struct{}, 1)}
 	if file != nil {
-		in.mu.Lock() // taken here, so that no later input can overtake the first
+		in.turn <- struct{}{} // taken here, so that no later input can overtake the first
 		go func() {
-			defer in.mu.Unlock()
+			defer func() { <-in.turn }()
 			_ = in.write(0, command.Stdin)
 			if !command.OpenStdin {
 				in.end()
@@ -45,20 +59,63 @@ func newInput(file *os.File, command *devicelink.Command) *input {
 	return in
 }
 
-// receive writes r, whose first byte is at offset in the stream, or at its end if that is negative.
-func (in *input) receive(offset int64, r io.Reader, eof bool) (int64, error) {
-	if _, err := io.Copy(&inputWriter{in, offset}, r); err != nil {
-		return 0, err
-	}
+// retire ends the latest call soon, and makes next the latest.
+func (in *input) retire(why error, next context.CancelCauseFunc) {
 	in.mu.Lock()
 	defer in.mu.Unlock()
-	if offset > in.written {
-		return 0, in.gap(offset)
+	if old := in.latest; old != nil {
+		time.AfterFunc(handOver, func() { old(why) })
 	}
-	if eof {
+	in.latest = next
+}
+
+// receive writes r, whose first byte is at offset in the stream, or at its end if that is negative.
+// It may return while r is still being read, so the caller must then close r's source.
+func (in *input) receive(offset int64, r io.Reader, eof bool) (int64, error) {
+	ctx, cancel := context.WithCancelCause(context.Background())
+	defer cancel(nil)
+	in.retire(errSuperseded, cancel)
+	select {
+	case in.turn <- struct{}{}:
+	case <-ctx.Done():
+		return 0, context.Cause(ctx)
+	}
+
+	var total int64
+	copied, interrupted := make(chan error, 1), make(chan struct{})
+	disarm := context.AfterFunc(ctx, func() {
+		_ = in.file.SetWriteDeadline(time.Unix(1, 0))
+		close(interrupted)
+	})
+	go func() {
+		defer func() { <-in.turn }()
+		err := in.copy(offset, r, eof)
+		if total = in.written; !disarm() {
+			<-interrupted
+			_ = in.file.SetWriteDeadline(time.Time{})
+		}
+		copied <- err
+	}()
+	select {
+	case err := <-copied:
+		return total, cmp.Or(context.Cause(ctx), err)
+	case <-ctx.Done():
+		return 0, context.Cause(ctx)
+	}
+}
+
+func (in *input) copy(offset int64, r io.Reader, eof bool) error {
+	if offset < 0 {
+		offset = in.written
+	}
+	if offset > in.written {
+		return fmt.Errorf("stdin at offset %d would leave a gap after the %d bytes given so far", offset, in.written)
+	}
+	_, err := io.Copy(&inputWriter{in, offset}, r)
+	if err == nil && eof {
 		in.end()
 	}
-	return in.written, nil
+	return err
 }
 
 type inputWriter struct {
@@ -67,23 +124,13 @@ type inputWriter struct {
 }
 
 func (w *inputWriter) Write(p []byte) (int, error) {
-	w.in.mu.Lock()
-	defer w.in.mu.Unlock()
-	if w.offset < 0 {
-		return len(p), w.in.write(w.in.written, p)
-	}
+	err := w.in.write(w.offset, p)
 	w.offset += int64(len(p))
-	return len(p), w.in.write(w.offset-int64(len(p)), p)
+	return len(p), err
 }
 
-func (in *input) gap(offset int64) error {
-	return fmt.Errorf("stdin at offset %d would leave a gap after the %d bytes given so far", offset, in.written)
-}
-
+// write skips what the command has had of p, which starts at offset.
 func (in *input) write(offset int64, p []byte) error {
-	if offset > in.written {
-		return in.gap(offset)
-	}
 	p = p[min(in.written-offset, int64(len(p))):]
 	if len(p) == 0 {
 		return nil
@@ -115,9 +162,8 @@ func (in *input) end() {
 
 // abort closes stdin, and fails a write that is waiting.
 func (in *input) abort() {
-	if in.file != nil {
-		_ = in.file.Close()
-	}
+	_ = in.file.Close() // a nil file only returns an error
+	in.retire(errStdinClosed, nil)
 }
 
 func (in *input) resize(size devicelink.TerminalSize) {

@@ -114,9 +114,6 @@ func (s *Service) place(ctx context.Context, b *audit.Batch, p guard.Principal, 
 	if err := s.Space.Check(); err != nil {
 		return nil, err
 	}
-	if n := len(s.all()); n >= s.MaxSessions {
-		return nil, fault.New(client.CodeTooManySessions, "the broker has %d live sessions, which is its limit", n)
-	}
 	terms, err := s.Catalog.Terms(ctx, chat.scope)
 	if err != nil {
 		return nil, err
@@ -188,6 +185,11 @@ func (s *Service) placementInput(phase policies.Phase, in scope.Scope, asker sto
 func (s *Service) start(ctx context.Context, b *audit.Batch, ses *session) error {
 	ses.mu.Lock()
 	defer ses.mu.Unlock()
+	s.admitting.Lock()
+	defer s.admitting.Unlock()
+	if n := len(s.all()); n >= s.MaxSessions {
+		return fault.New(client.CodeTooManySessions, "the broker has %d live sessions, which is its limit", n)
+	}
 	err := b.Commit(ctx, func(tx store.Tx) error {
 		if err := tx.InsertSession(ctx, ses.row); err != nil || ses.turn == nil {
 			return err

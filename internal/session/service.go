@@ -54,7 +54,9 @@ type Service struct {
 	// deciding is held for reading from a placement decision until its work is registered, so that
 	// a recheck under a new policy misses nothing that the old one allowed.
 	deciding sync.RWMutex
-	removals sync.WaitGroup
+	// admitting is held from counting the live sessions until a new one is among them.
+	admitting sync.Mutex
+	removals  sync.WaitGroup
 
 	mu            sync.Mutex
 	live          map[string]*session

@@ -64,7 +64,7 @@ type unpacker struct {
 }
 
 func (u *unpacker) extract(r io.Reader) error {
-	archive := tar.NewReader(r)
+	archive := tar.NewReader(unended{r})
 	for range maxEntries {
 		header, err := archive.Next()
 		if errors.Is(err, io.EOF) {
@@ -84,6 +84,21 @@ func (u *unpacker) extract(r io.Reader) error {
 		}
 	}
 	return fmt.Errorf("the archive has more than %d entries", maxEntries)
+}
+
+// unended never reports end of file. An archive marks its own end, and package tar would accept one
+// that just stops between two entries.
+type unended struct{ io.Reader }
+
+func (u unended) Read(p []byte) (int, error) {
+	n, err := u.Reader.Read(p)
+	switch {
+	case !errors.Is(err, io.EOF):
+		return n, err
+	case n > 0:
+		return n, nil
+	}
+	return 0, io.ErrUnexpectedEOF
 }
 
 func clean(name string) string { return path.Clean(strings.TrimLeft(name, "/")) }
@@ -123,6 +138,9 @@ func (u *unpacker) commit(stageName string) error {
 		}
 	}
 	moves, err := u.plan()
+	if err == nil {
+		err = u.rehearse(stageName, moves)
+	}
 	if err != nil {
 		return err
 	}
@@ -133,6 +151,30 @@ func (u *unpacker) commit(stageName string) error {
 	}
 	for _, name := range slices.Backward(slices.Sorted(maps.Keys(u.folders))) {
 		if err := u.root.Chmod(name, u.folders[name]); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// rehearse moves an empty file into each folder that is to change, to find one that is read-only or
+// on another mount while nothing has been replaced.
+func (u *unpacker) rehearse(stageName string, moves []string) error {
+	tried, probe := map[string]bool{".": true}, tempName()
+	for _, name := range moves {
+		dir := path.Dir(name)
+		if tried[dir] {
+			continue
+		}
+		tried[dir] = true
+		err := u.stage.WriteFile(probe, nil, 0o600)
+		if err == nil {
+			err = u.root.Rename(path.Join(stageName, probe), path.Join(dir, probe))
+		}
+		if err != nil {
+			return fmt.Errorf("cannot write into %s: %w", dir, errors.Unwrap(err))
+		}
+		if err := u.root.Remove(path.Join(dir, probe)); err != nil {
 			return err
 		}
 	}

@@ -15,6 +15,7 @@ import (
 	"syscall"
 	"time"
 
+	"golang.org/x/mod/semver"
 	"golang.org/x/sys/unix"
 
 	"github.com/remit-exec/remit/internal/layout"
@@ -41,7 +42,7 @@ func (d *driver) Create(ctx context.Context, spec runtime.Spec) (_ []runtime.War
 		// Its /dev holds the host's own device files, which their owner could change.
 		return nil, fmt.Errorf("bubblewrap will not run commands as root, so run Remit as another user or use Docker: otherwise %s", plan.Warnings[0].Message)
 	}
-	root, err := rootArgs(image.root, plan.Mounts)
+	root, err := d.rootArgs(image.root, plan.Mounts, spec.Limits)
 	if err != nil {
 		return nil, err
 	}
@@ -56,7 +57,7 @@ func (d *driver) Create(ctx context.Context, spec runtime.Spec) (_ []runtime.War
 }
 
 // rootArgs builds the root file system from an unpacked image, or from the host if there is none.
-func rootArgs(image string, mounts []runtime.Mount) ([]string, error) {
+func (d *driver) rootArgs(image string, mounts []runtime.Mount, limits runtime.Limits) ([]string, error) {
 	var args []string
 	if image == "" {
 		links, _ := hostdir.HostImage()
@@ -66,7 +67,11 @@ func rootArgs(image string, mounts []runtime.Mount) ([]string, error) {
 	} else if err := showImage(&args, image, "/", mounts); err != nil {
 		return nil, err
 	}
-	args = append(args, "--proc", "/proc", "--dev", "/dev", "--perms", "1777", "--tmpfs", "/dev/shm")
+	args = append(args, "--proc", "/proc", "--dev", "/dev")
+	if semver.Compare("v"+d.version, "v0.7.0") >= 0 { // before that, only the memory limit bounds it
+		args = append(args, "--size", strconv.FormatInt(hostdir.SharedMemory(limits), 10))
+	}
+	args = append(args, "--perms", "1777", "--tmpfs", "/dev/shm")
 	for _, m := range mounts {
 		bind := "--bind"
 		if m.ReadOnly {

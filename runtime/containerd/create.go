@@ -99,6 +99,7 @@ func confine(spec runtime.Spec, plan *hostdir.Plan, relay bool) oci.SpecOpts {
 		oci.WithNoNewPrivileges,
 		oci.WithRootFSReadonly(),
 		oci.WithoutRunMount,
+		oci.WithDevShmSize(hostdir.SharedMemory(spec.Limits)>>10),
 		oci.WithMounts(mounts),
 		seccomp.WithDefaultProfile(), // after the capabilities, on which it depends
 		func(_ context.Context, _ oci.Client, _ *containers.Container, s *specs.Spec) error {

@@ -97,6 +97,7 @@ func (d *driver) hostConfig(spec runtime.Spec, plan *hostdir.Plan) *container.Ho
 		SecurityOpt:    []string{"no-new-privileges"},
 		ReadonlyRootfs: d.dirs != nil, // else the runner could not be copied in
 		Runtime:        spec.OCIRuntime,
+		ShmSize:        hostdir.SharedMemory(spec.Limits),
 		Init:           new(false),
 		AutoRemove:     true, // so that nothing is left when a lease runs out
 		LogConfig:      container.LogConfig{Type: "none"},

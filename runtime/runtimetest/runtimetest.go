@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"slices"
 	"strconv"
@@ -30,7 +31,7 @@ type Suite struct {
 // Run runs the suite.
 func (s Suite) Run(t *testing.T) {
 	for name, test := range map[string]func(*installation){
-		"hardened": testHardened, "limits": testLimits, "mounts": testMounts, "image": testImage, "failed start": testFailedStart,
+		"hardened": testHardened, "limits": testLimits, "mounts": testMounts, "nested mounts": testNestedMounts, "image": testImage, "failed start": testFailedStart,
 		"adoption": testAdoption, "installations": testInstallations, "lease": testLease,
 	} {
 		t.Run(name, func(t *testing.T) { test(s.install(t)) })
@@ -83,7 +84,8 @@ print((time.process_time() - used) / (time.monotonic() - start) < 0.4)'`, "True"
 
 	s := t.start(t.spec())
 	s.refuse(`head -c 40M /dev/zero >/tmp/a && head -c 40M /dev/zero >b`, "No space left")
-	s.expect(`rm /tmp/a b`, "")
+	s.refuse(`head -c 300M /dev/zero >/dev/shm/a`, "No space left")
+	s.expect(`rm /tmp/a b /dev/shm/a`, "")
 	if _, code := s.try(`python3 -c 'b"x" * (512 << 20)'`); code != 128+int(syscall.SIGKILL) {
 		t.Errorf("a process over the memory limit ended with status %d", code)
 	}
@@ -120,6 +122,27 @@ func testMounts(t *installation) {
 	if owner, ok := info.Sys().(*syscall.Stat_t); !ok || int(owner.Uid) != os.Geteuid() || int(owner.Gid) != os.Getegid() || info.Size() != 7 {
 		t.Errorf("the file that the sandbox made is not the caller's: %+v", info.Sys())
 	}
+}
+
+func testNestedMounts(t *installation) {
+	work, readOnly := t.TempDir(), t.TempDir()
+	keys, under := filepath.Join(work, "state/keys"), filepath.Join(readOnly, "under")
+	t.check(errors.Join(os.MkdirAll(keys, 0o700), os.WriteFile(keys+"/key", nil, 0o600), os.WriteFile(work+"/.env", []byte("x"), 0o600), os.Mkdir(under, 0o755)))
+	t.check(exec.CommandContext(t.Context(), "mount", "-t", "tmpfs", "-o", "mode=1777", "tmpfs", under).Run())
+	defer func() { t.check(syscall.Unmount(under, 0)) }()
+	t.check(t.driver.Close())
+	t.opts.Private = []string{keys}
+	t.open()
+
+	spec := t.spec()
+	spec.Mounts = []runtime.Mount{
+		{Source: work, Target: "/workspace"}, {Source: readOnly, Target: "/data", ReadOnly: true},
+		{Source: "/proc/version", Target: "/workspace/.env", ReadOnly: true}, // no file system of that kind can be mapped
+	}
+	s := t.start(spec)
+	s.expect(`touch made && ls -A state/keys && head -c 5 .env`, "Linux")
+	s.refuse(`touch /data/under/a`, "Read-only")
+	t.check(t.driver.Destroy(t.Context(), s.id))
 }
 
 func testImage(t *installation) {

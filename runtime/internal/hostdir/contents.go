@@ -36,6 +36,10 @@ func RunnerArgs(spec runtime.Spec, relay bool) []string {
 // RelayArgs returns the command line that joins its streams to a sandbox's runner.
 func RelayArgs() []string { return []string{layout.Runner, "relay"} }
 
+// SharedMemory returns the size of /dev/shm. It counts as memory and outlives its writer, so it must
+// leave room for the command that clears it.
+func SharedMemory(limits runtime.Limits) int64 { return limits.MemoryBytes / 4 }
+
 // Writable returns the places that a sandbox's user can write to, with their modes.
 func Writable() map[string]fs.FileMode {
 	return map[string]fs.FileMode{layout.WorkDir: 0o755, layout.Home: 0o700, layout.Temp: 0o777 | fs.ModeSticky}

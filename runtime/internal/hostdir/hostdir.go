@@ -15,7 +15,6 @@ import (
 	"slices"
 	"strings"
 	"sync"
-	"syscall"
 
 	"github.com/remit-exec/remit/internal/layout"
 	"github.com/remit-exec/remit/internal/tree"
@@ -27,6 +26,7 @@ type Dirs struct {
 	root     string
 	runner   string
 	canMount bool
+	private  []string
 
 	mu        sync.Mutex
 	listeners map[string]*net.UnixListener
@@ -46,7 +46,7 @@ func Open(opts runtime.Options, engineSeesMounts bool) (*Dirs, error) {
 	if err != nil {
 		return nil, err
 	}
-	d := &Dirs{root: root, runner: runner, canMount: engineSeesMounts && Privileged(), listeners: map[string]*net.UnixListener{}}
+	d := &Dirs{root: root, runner: runner, private: opts.Private, canMount: engineSeesMounts && Privileged(), listeners: map[string]*net.UnixListener{}}
 	return d, os.MkdirAll(root, 0o700)
 }
 
@@ -110,34 +110,6 @@ func (d *Dirs) Prepare(ctx context.Context, spec runtime.Spec, relay bool) (*Pla
 	// Listening first spares the runner a failed dial and a pause.
 	_, err = d.listen(spec.ID)
 	return plan, err
-}
-
-// ownMounts returns the spec's mounts, such that the sandbox's user acts on them as their owner.
-func (d *Dirs) ownMounts(spec runtime.Spec, plan *Plan) ([]runtime.Mount, error) {
-	mounts := slices.Clone(spec.Mounts)
-	for i, mount := range spec.Mounts {
-		info, err := os.Stat(mount.Source)
-		if err != nil {
-			return nil, fmt.Errorf("cannot mount %s: %w", mount.Source, errors.Unwrap(err))
-		}
-		owner, ok := info.Sys().(*syscall.Stat_t)
-		if !ok || os.Geteuid() != 0 {
-			continue // the sandbox runs as the caller
-		}
-		mounts[i].Source, err = d.mapOwner(spec.ID, i, mount.Source, info.IsDir(), int(owner.Uid), int(owner.Gid))
-		if err == nil {
-			continue
-		}
-		plan.UID, plan.GID = int(owner.Uid), int(owner.Gid)
-		if plan.UID == 0 {
-			plan.Warnings = append(plan.Warnings, runtime.Warning{
-				Code:    "runs_as_root",
-				Message: fmt.Sprintf("commands run as root, without capabilities, because root's %s cannot be mapped to another user (%v)", mount.Source, err),
-			})
-		}
-		return spec.Mounts, nil
-	}
-	return mounts, nil
 }
 
 func (d *Dirs) addWritable(ctx context.Context, spec runtime.Spec, plan *Plan) error {

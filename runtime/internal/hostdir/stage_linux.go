@@ -146,14 +146,14 @@ func attachLoop(image *os.File) (*os.File, error) {
 	return nil, unix.EBUSY
 }
 
-// mapOwner returns a view of source in which Nobody and the given owner have changed places.
-func (d *Dirs) mapOwner(id string, n int, source string, isDir bool, uid, gid int) (string, error) {
+// mapOwner returns a view of a mount's source in which Nobody and its owner have changed places.
+func (d *Dirs) mapOwner(id string, n int, m owned) (string, error) {
 	if !d.canMount {
 		return "", errors.New("the engine would not see a mount of the broker's")
 	}
 	point := d.Path(id, stage+"/"+strconv.Itoa(n))
 	err := os.MkdirAll(filepath.Dir(point), 0o700)
-	if err == nil && isDir {
+	if err == nil && m.isDir {
 		err = os.Mkdir(point, 0o700)
 	} else if err == nil {
 		err = os.WriteFile(point, nil, 0o600)
@@ -161,19 +161,23 @@ func (d *Dirs) mapOwner(id string, n int, source string, isDir bool, uid, gid in
 	if err != nil {
 		return "", err
 	}
-	mapping, err := userNamespace(swap(uid, Nobody), swap(gid, Nobody))
+	mapping, err := userNamespace(swap(m.uid, Nobody), swap(m.gid, Nobody))
 	if err != nil {
 		return "", err
 	}
 	defer mapping.Close()
-	view, err := unix.OpenTree(unix.AT_FDCWD, source, unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC|unix.AT_RECURSIVE)
+	view, err := unix.OpenTree(unix.AT_FDCWD, m.Source, unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC|unix.AT_RECURSIVE)
 	if err != nil {
 		return "", err
 	}
 	defer unix.Close(view)
+	attributes := uint64(unix.MOUNT_ATTR_IDMAP | unix.MOUNT_ATTR_NOSUID | unix.MOUNT_ATTR_NODEV)
+	if m.ReadOnly {
+		attributes |= unix.MOUNT_ATTR_RDONLY
+	}
 	if err := unix.MountSetattr(view, "", unix.AT_EMPTY_PATH|unix.AT_RECURSIVE, &unix.MountAttr{
-		Attr_set:    unix.MOUNT_ATTR_IDMAP | unix.MOUNT_ATTR_NOSUID | unix.MOUNT_ATTR_NODEV,
-		Propagation: unix.MS_PRIVATE, // or unmounting the view would unmount what is beneath source
+		Attr_set:    attributes,
+		Propagation: unix.MS_PRIVATE, // or unmounting the view would unmount what is beneath the source
 		Userns_fd:   uint64(mapping.Fd()),
 	}); err != nil {
 		return "", fmt.Errorf("its file system has no id-mapped mounts: %w", err)
