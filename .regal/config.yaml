@@ -13,5 +13,6 @@ rules:
   # A team's files add to Remit's packages from a folder of their own.
   idiomatic:
     directory-package-mismatch:
+      exclude-test-suffix: true
       ignore:
         files: ["examples/**"]

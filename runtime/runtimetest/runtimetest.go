@@ -136,7 +136,8 @@ func testNestedMounts(t *installation) {
 
 	spec := t.spec()
 	spec.Mounts = []runtime.Mount{
-		{Source: work, Target: "/workspace"}, {Source: readOnly, Target: "/data", ReadOnly: true},
+		{Source: work, Target: "/workspace"},
+		{Source: readOnly, Target: "/data", ReadOnly: true},
 		{Source: "/proc/version", Target: "/workspace/.env", ReadOnly: true}, // no file system of that kind can be mapped
 	}
 	s := t.start(spec)
