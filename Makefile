@@ -1,6 +1,7 @@
 OPA           := .tools/opa@v1.22.4/opa
 REGAL         := .tools/regal@v0.42.0/regal
 GOLANGCI_LINT := .tools/golangci-lint@v2.15.0/golangci-lint
+KUBERNETES    := .tools/kubernetes
 
 # The tests start engines, so their binaries run as root. CI=true makes a missing tool a failure.
 AS_ROOT := $(if $(filter 0,$(shell id -u)),,-exec 'sudo -E env "PATH=$(PATH)" GOFLAGS=-buildvcs=false GOCACHE=/root/.cache/go-build GOMODCACHE=$(shell go env GOMODCACHE)')
@@ -13,11 +14,11 @@ build: ## Build bin/remit and its runner
 	CGO_ENABLED=0 go build -o bin/remit ./cmd/remit
 	CGO_ENABLED=0 GOOS=linux go build -o bin/$(RUNNER) ./cmd/remit-runner
 
-demo: build ## Show a command, a refusal and the audit trail
+demo: build ## Show a command, refusals, a connector and the audit trail
 	@scripts/setup demo
 	@scripts/demo
 
-test: $(OPA) ## Run every test, on real engines, with the race detector
+test: $(OPA) $(KUBERNETES) ## Run every test, on real engines, with the race detector
 	@scripts/setup test
 	$(OPA) test rego/remit examples/policy
 	$(GO_TEST) -race -timeout 30m ./...
@@ -30,12 +31,15 @@ lint: $(OPA) $(REGAL) $(GOLANGCI_LINT) ## Check the Go and the Rego
 	$(OPA) check --strict --schema rego/schemas rego/remit examples/policy
 	$(REGAL) lint rego/remit examples/policy
 
-bench: ## Measure a command beside the Docker Engine API's exec
+bench: ## Measure a command beside the Docker Engine API's exec, and the gate beside Squid
 	@scripts/setup test
 	$(GO_TEST) -run '^$$' -bench . -benchtime 25x ./integration
 
 clean: ## Remove the programs and the tools
 	rm -rf bin .tools
+
+$(KUBERNETES):
+	@scripts/kubernetes $@
 
 $(OPA):           PACKAGE := github.com/open-policy-agent/opa
 $(REGAL):         PACKAGE := github.com/open-policy-agent/regal

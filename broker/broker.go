@@ -23,6 +23,7 @@ import (
 	"github.com/remit-exec/remit/internal/catalog"
 	"github.com/remit-exec/remit/internal/exec"
 	"github.com/remit-exec/remit/internal/files"
+	"github.com/remit-exec/remit/internal/gate"
 	"github.com/remit-exec/remit/internal/guard"
 	"github.com/remit-exec/remit/internal/sandbox"
 	"github.com/remit-exec/remit/internal/scope"
@@ -30,6 +31,7 @@ import (
 	"github.com/remit-exec/remit/internal/space"
 	"github.com/remit-exec/remit/internal/store"
 	"github.com/remit-exec/remit/internal/tree"
+	"github.com/remit-exec/remit/internal/vault"
 	"github.com/remit-exec/remit/policies"
 	"github.com/remit-exec/remit/runtime"
 )
@@ -42,6 +44,7 @@ type Broker struct {
 	state, records *store.Store
 	auditKey       ed25519.PrivateKey
 	hostKey        ssh.Signer
+	outside        gate.Config
 	driver         runtime.Driver
 	services       api.Services
 	url            string
@@ -59,6 +62,9 @@ func Open(ctx context.Context, cfg Config) (*Broker, error) {
 		return nil, err
 	}
 	b := &Broker{cfg: cfg}
+	if b.outside, err = cfg.outside(); err != nil {
+		return nil, err
+	}
 	if err := b.open(ctx); err != nil {
 		return nil, errors.Join(err, b.Close())
 	}
@@ -156,16 +162,29 @@ func (b *Broker) openServices(ctx context.Context, engine *policies.Engine, agen
 	log := audit.New(b.records, b.state, b.auditKey, filepath.Join(b.cfg.DataDir, auditAnchorFile), logger)
 	b.onClose(func() error { return log.Checkpoint(context.WithoutCancel(ctx)) })
 	checks := guard.New(engine, b.state, log)
-	resources := &catalog.Catalog{Store: b.state, Audit: log, Guard: checks, DefaultImage: info.DefaultImage}
+	vaultKey, err := loadKey(filepath.Join(b.dir, vaultKeyFile))
+	if err != nil {
+		return err
+	}
+	secrets := (*vault.Vault)(vaultKey.Seed())
+	resources := &catalog.Catalog{Store: b.state, Audit: log, Guard: checks, Vault: secrets, DefaultImage: info.DefaultImage}
 	if err := resources.Seed(ctx); err != nil {
 		return err
 	}
 
 	disk := space.New(b.dir, !b.cfg.Ephemeral)
+	way := b.outside
+	way.Guard, way.Audit, way.Space, way.Vault, way.Reach, way.Logger = checks, log, disk, secrets, resources.Reach, logger
+	egress, err := gate.New(way)
+	if err != nil {
+		return err
+	}
+	resources.ReachChanged = egress.Recheck
+	b.afterClose(egress.Close)
 	sandboxes := sandbox.NewManager(sandbox.Config{Driver: b.driver, Store: b.state, HostKey: b.hostKey, Lease: b.cfg.Runtime.Lease, Logger: logger})
 	b.afterClose(sandboxes.Close)
 	sessions, err := session.New(ctx, session.Config{
-		Store: b.state, Audit: log, Guard: checks, Catalog: resources, Sandboxes: sandboxes, Space: disk,
+		Store: b.state, Audit: log, Guard: checks, Catalog: resources, Sandboxes: sandboxes, Gate: egress, Space: disk,
 		Runtime: info, ServeAgent: agents.ServeConn, MaxSessions: b.cfg.MaxSessions, Logger: logger,
 	})
 	if err != nil {

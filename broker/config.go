@@ -26,6 +26,7 @@ type Config struct {
 	PolicyDir string
 	Runtime   RuntimeConfig
 	API       APIConfig
+	Gate      GateConfig
 	// MaxSessions bounds the live sessions. The default is 256.
 	MaxSessions int
 	// OutputRetention is how long an ended exec's output is kept. The default is 24 hours.

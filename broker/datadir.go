@@ -28,6 +28,7 @@ const (
 	auditKeyFile    = "audit.key"
 	auditAnchorFile = "audit.signed"
 	linkKeyFile     = "link.key"
+	vaultKeyFile    = "vault.key"
 	adminTokenFile  = "admin.token"
 	runsDir         = "runs"
 	runtimeFile     = "runtime"

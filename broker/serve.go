@@ -33,6 +33,7 @@ func (b *Broker) listen(ctx context.Context) (net.Listener, error) {
 		return nil, fmt.Errorf("cannot serve the API: %w", err)
 	}
 	b.afterClose(func() { _ = listener.Close() })
+	b.keepOut(listener)
 	limited := netutil.LimitListener(listener, maxConnections)
 	if cfg.TLSCert == "" {
 		if address, ok := listener.Addr().(*net.TCPAddr); ok && !address.IP.IsLoopback() {

@@ -11,6 +11,9 @@ import (
 type ApplyOptions struct {
 	// Source names the file in error messages.
 	Source string
+	// Dir is where a secret's relative file is, on the broker's host. The default is the broker's
+	// working folder.
+	Dir string
 	// DryRun checks and reports, and changes nothing.
 	DryRun bool
 }
@@ -24,7 +27,7 @@ type Changes struct {
 func (c *Client) Apply(ctx context.Context, file io.Reader, opts ApplyOptions) (*Changes, error) {
 	return call[Changes](ctx, c, request{
 		method: http.MethodPost, path: "/v1/resources", body: file, contentType: "application/yaml",
-		query: url.Values{"source": {opts.Source}, "dryRun": {flag(opts.DryRun)}},
+		query: url.Values{"source": {opts.Source}, "dir": {opts.Dir}, "dryRun": {flag(opts.DryRun)}},
 	})
 }
 

@@ -66,26 +66,27 @@ const (
 
 // Exec is one command and what came of it.
 type Exec struct {
-	ID          string     `json:"id"`
-	SessionID   string     `json:"sessionId"`
-	TurnID      string     `json:"turnId"`
-	Side        Side       `json:"side"`
-	Command     string     `json:"command,omitempty"`
-	Argv        []string   `json:"argv,omitempty"`
-	State       ExecState  `json:"state" enum:"pending,running,exited,lost"`
-	WaitingFor  Code       `json:"waitingFor,omitempty"`
-	EndReason   Code       `json:"endReason,omitempty"`
-	ExitCode    *int       `json:"exitCode,omitempty" doc:"The command's status, or 128+N for signal N."`
-	Signal      string     `json:"signal,omitempty"`
-	Error       *Problem   `json:"error,omitempty" doc:"Why it could not start, or why it was stopped."`
-	Stdout      string     `json:"stdout" doc:"The first 1 MiB, as text."`
-	Stderr      string     `json:"stderr" doc:"The first 1 MiB, as text."`
-	StdoutBytes int64      `json:"stdoutBytes"`
-	StderrBytes int64      `json:"stderrBytes"`
-	Truncated   bool       `json:"truncated" doc:"The command wrote more than stdout and stderr hold."`
-	Replaced    bool       `json:"replaced,omitempty" doc:"Bytes that are not UTF-8 were replaced; the output route has the exact ones."`
-	CreatedAt   time.Time  `json:"createdAt"`
-	EndedAt     *time.Time `json:"endedAt,omitempty"`
+	ID          string    `json:"id"`
+	SessionID   string    `json:"sessionId"`
+	TurnID      string    `json:"turnId"`
+	Side        Side      `json:"side"`
+	Command     string    `json:"command,omitempty"`
+	Argv        []string  `json:"argv,omitempty"`
+	State       ExecState `json:"state" enum:"pending,running,exited,lost"`
+	WaitingFor  Code      `json:"waitingFor,omitempty"`
+	EndReason   Code      `json:"endReason,omitempty"`
+	ExitCode    *int      `json:"exitCode,omitempty" doc:"The command's status, or 128+N for signal N."`
+	Signal      string    `json:"signal,omitempty"`
+	Error       *Problem  `json:"error,omitempty" doc:"Why it could not start, or why it was stopped."`
+	Stdout      string    `json:"stdout" doc:"The first 1 MiB, as text."`
+	Stderr      string    `json:"stderr" doc:"The first 1 MiB, as text."`
+	StdoutBytes int64     `json:"stdoutBytes"`
+	StderrBytes int64     `json:"stderrBytes"`
+	Truncated   bool      `json:"truncated" doc:"The command wrote more than stdout and stderr hold."`
+	Replaced    bool      `json:"replaced,omitempty" doc:"Bytes that are not UTF-8 were replaced; the output route has the exact ones."`
+	Connections
+	CreatedAt time.Time  `json:"createdAt"`
+	EndedAt   *time.Time `json:"endedAt,omitempty"`
 }
 
 // Ended reports whether e has reached a final state.

@@ -60,6 +60,21 @@ const (
 	CodeInternal            Code = "internal"
 )
 
+// Codes of the gate's own refusals and outages.
+const (
+	CodeHostNotAllowed     Code = "host_not_allowed"
+	CodePrivateAddress     Code = "private_address"
+	CodeBrokerAddress      Code = "broker_address"
+	CodeHostMismatch       Code = "host_mismatch"
+	CodeProtocolNotAllowed Code = "protocol_not_allowed"
+	CodeWrongLogin         Code = "wrong_login"
+	CodeConnectorWithdrawn Code = "connector_withdrawn"
+	CodeTooManyConnections Code = "too_many_connections"
+	CodeHostNotFound       Code = "host_not_found"
+	CodeUpstreamFailed     Code = "upstream_failed"
+	CodeSecretUnavailable  Code = "secret_unavailable"
+)
+
 // Reasons for which an exec, a turn or a session ends. One that a problem ended carries that
 // problem's code instead.
 const (

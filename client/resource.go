@@ -5,27 +5,29 @@ type Kind string
 
 // The kinds of resource.
 const (
-	KindSettings Kind = "Settings"
-	KindOrg      Kind = "Org"
-	KindMember   Kind = "Member"
-	KindProfile  Kind = "Profile"
-	KindScope    Kind = "Scope"
+	KindSettings  Kind = "Settings"
+	KindOrg       Kind = "Org"
+	KindMember    Kind = "Member"
+	KindProfile   Kind = "Profile"
+	KindConnector Kind = "Connector"
+	KindScope     Kind = "Scope"
 )
 
 // Ref names a resource. Scope is its owner, and is empty for settings, orgs and scopes.
 type Ref struct {
-	Kind  Kind   `json:"kind" enum:"Settings,Org,Member,Profile,Scope"`
+	Kind  Kind   `json:"kind" enum:"Settings,Org,Member,Profile,Connector,Scope"`
 	Name  string `json:"name,omitempty"`
 	Scope string `json:"scope,omitempty"`
 }
 
 // Resources holds resources by kind.
 type Resources struct {
-	Settings *Settings `json:"settings,omitempty"`
-	Orgs     []Org     `json:"orgs,omitempty"`
-	Members  []Member  `json:"members,omitempty"`
-	Profiles []Profile `json:"profiles,omitempty"`
-	Scopes   []Scope   `json:"scopes,omitempty"`
+	Settings   *Settings   `json:"settings,omitempty"`
+	Orgs       []Org       `json:"orgs,omitempty"`
+	Members    []Member    `json:"members,omitempty"`
+	Profiles   []Profile   `json:"profiles,omitempty"`
+	Connectors []Connector `json:"connectors,omitempty"`
+	Scopes     []Scope     `json:"scopes,omitempty"`
 }
 
 // Settings are the service administrator's switches for the whole broker.
@@ -80,11 +82,22 @@ const (
 
 // Egress is a sandbox's reach into the public network.
 type Egress struct {
-	Level EgressLevel `json:"level,omitempty" enum:"none,allowlist,public"`
-	Hosts []string    `json:"hosts,omitempty"`
+	Level EgressLevel  `json:"level,omitempty" enum:"none,allowlist,public"`
+	Hosts []string     `json:"hosts,omitempty" doc:"Each a name, *.NAME or an address, with :PORT or for any port."`
+	Rules []EgressRule `json:"rules,omitempty"`
 }
 
-// Route is a way to a private address: a CIDR, or a host name with its address.
+// EgressRule allows a part of a host. A list that is left out allows any. With methods or paths the
+// gate terminates TLS, and allows nothing but HTTP.
+type EgressRule struct {
+	Host    string   `json:"host"`
+	Ports   []int    `json:"ports,omitempty"`
+	Methods []string `json:"methods,omitempty"`
+	Paths   []string `json:"paths,omitempty" doc:"* matches within a segment, and ** across them."`
+}
+
+// Route is a way to a private address: a CIDR, a host name with its address, or a name or
+// wildcard with the CIDR that it resolves within.
 type Route struct {
 	CIDR    string `json:"cidr,omitempty"`
 	Host    string `json:"host,omitempty"`
@@ -94,11 +107,13 @@ type Route struct {
 
 // Limits bound one sandbox. A zero field takes its default.
 type Limits struct {
-	CPUs   float64 `json:"cpus,omitempty"`
-	Memory Size    `json:"memory,omitempty"`
-	Pids   int64   `json:"pids,omitempty"`
-	Disk   Size    `json:"disk,omitempty"`
-	Output Size    `json:"output,omitempty" doc:"How much of each output stream of an exec is kept."`
+	CPUs                 float64 `json:"cpus,omitempty"`
+	Memory               Size    `json:"memory,omitempty"`
+	Pids                 int64   `json:"pids,omitempty"`
+	Disk                 Size    `json:"disk,omitempty"`
+	Output               Size    `json:"output,omitempty" doc:"How much of each output stream of an exec is kept."`
+	Connections          int64   `json:"connections,omitempty" doc:"How many a session has open through the gate."`
+	ConnectionsPerMinute int64   `json:"connectionsPerMinute,omitempty" doc:"Each request that policy is asked about counts as one too."`
 }
 
 // Timeouts bound a session's life. A zero field takes its default.
@@ -143,7 +158,7 @@ type Ceiling struct {
 type Scope struct {
 	Ref
 	Profile    string   `json:"profile,omitempty"`
-	Connectors []string `json:"connectors,omitempty"`
+	Connectors []string `json:"connectors,omitempty" doc:"The org's connectors that it is granted."`
 	Devices    []string `json:"devices,omitempty"`
 	Ceiling    *Ceiling `json:"ceiling,omitempty" doc:"Only on ORG/@*."`
 }
@@ -172,9 +187,10 @@ type ProfileDetail struct {
 	Default bool     `json:"default" doc:"Whether scopes with no choice of their own use it too."`
 }
 
-// ScopeDetail is the profile in force for a scope, declared or not.
+// ScopeDetail is the profile in force and the connectors of a scope, declared or not.
 type ScopeDetail struct {
-	Name     string  `json:"name"`
-	ChosenAt string  `json:"chosenAt" doc:"The scope whose choice applies."`
-	Profile  Profile `json:"profile"`
+	Name       string  `json:"name"`
+	ChosenAt   string  `json:"chosenAt" doc:"The scope whose choice applies."`
+	Profile    Profile `json:"profile"`
+	Connectors []Grant `json:"connectors,omitempty"`
 }

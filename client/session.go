@@ -32,6 +32,7 @@ type Session struct {
 	RunMode      RunMode      `json:"runMode"`
 	Image        string       `json:"image"`
 	Egress       Egress       `json:"egress"`
+	Connectors   []Grant      `json:"connectors,omitempty" doc:"Those that policy gives it now."`
 	Limits       Limits       `json:"limits"`
 	Warnings     []Warning    `json:"warnings,omitempty"`
 	TurnID       string       `json:"turnId,omitempty" doc:"The open turn."`

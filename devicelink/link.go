@@ -26,6 +26,9 @@ type AcceptConfig struct {
 	PingEvery time.Duration
 	// ServeAgent serves one connection from the agent side. If it is nil they are refused.
 	ServeAgent func(io.ReadWriteCloser)
+	// ServeGate serves one connection to the outside, whose stream also has a CloseWrite method.
+	// Its context ends with the link. If it is nil they are refused.
+	ServeGate func(context.Context, Destination, io.ReadWriteCloser)
 }
 
 // Link is the broker's end of a link.
@@ -57,7 +60,17 @@ func Accept(ctx context.Context, stream net.Conn, cfg AcceptConfig) (*Link, erro
 		ChannelHandlers:          map[string]gliderssh.ChannelHandler{},
 	}
 	if cfg.ServeAgent != nil {
-		server.ChannelHandlers[agentChannel] = agentHandler(cfg.ServeAgent)
+		server.ChannelHandlers[agentChannel] = streamHandler(maxAgentConns, func(_ context.Context, _ []byte, stream io.ReadWriteCloser) {
+			cfg.ServeAgent(stream)
+		})
+	}
+	if cfg.ServeGate != nil {
+		server.ChannelHandlers[gateChannel] = streamHandler(MaxGateConns, func(ctx context.Context, opening []byte, stream io.ReadWriteCloser) {
+			var to Destination
+			if json.Unmarshal(opening, &to) == nil {
+				cfg.ServeGate(ctx, to, stream)
+			}
+		})
 	}
 	go func() {
 		server.HandleConn(stream)
@@ -122,9 +135,10 @@ func (h *handshake) hello(ctx gliderssh.Context, _ *gliderssh.Server, req *ssh.R
 	return err == nil, nil
 }
 
-func agentHandler(serve func(io.ReadWriteCloser)) gliderssh.ChannelHandler {
-	slots := make(chan struct{}, maxAgentConns)
-	return func(_ *gliderssh.Server, _ *ssh.ServerConn, offer ssh.NewChannel, _ gliderssh.Context) {
+// streamHandler serves up to limit of the runner's channels at once.
+func streamHandler(limit int, serve func(ctx context.Context, opening []byte, stream io.ReadWriteCloser)) gliderssh.ChannelHandler {
+	slots := make(chan struct{}, limit)
+	return func(_ *gliderssh.Server, _ *ssh.ServerConn, offer ssh.NewChannel, ctx gliderssh.Context) {
 		select {
 		case slots <- struct{}{}:
 			defer func() { <-slots }()
@@ -136,9 +150,15 @@ func agentHandler(serve func(io.ReadWriteCloser)) gliderssh.ChannelHandler {
 		if err != nil {
 			return
 		}
-		defer stream.Close()
-		go ssh.DiscardRequests(requests)
-		serve(stream)
+		closed := make(chan struct{})
+		go func() {
+			ssh.DiscardRequests(requests)
+			close(closed)
+		}()
+		serve(ctx, offer.ExtraData(), stream)
+		// Until the runner closes it too, it can still fill the channel's buffer.
+		_ = stream.Close()
+		<-closed
 	}
 }
 

@@ -7,18 +7,20 @@
 //	Attach   runner: Started, output Data..., Exit      broker: Ack, Signal, Resize..., Release
 //	Stdin    broker: Data..., End                       runner: End
 //	File     the sender: Data..., End; after a write    runner: End
-//	KillAll                                             runner: End
+//	Setup, KillAll                                      runner: End
 //
 // Output is addressed by offset, and the runner keeps it until it is acknowledged, so after a
 // broken link an Attach goes on where the last one stopped. A runner remembers an exec until it is
 // released, so an Attach that repeats its command starts nothing.
 //
-// The runner opens only one kind of channel, for a connection from the agent side to the broker.
+// The runner opens two kinds of channel, each of which carries the bare bytes of one connection:
+// from the agent side to the broker, and through the gate to a [Destination].
 // The broker trusts nothing that a runner sends: who it is follows from the stream and the key.
 package devicelink
 
 import (
 	"io/fs"
+	"net/netip"
 	"time"
 )
 
@@ -30,6 +32,7 @@ const (
 	pingRequest  = "ping@remit"
 	callChannel  = "call@remit"
 	agentChannel = "agent@remit"
+	gateChannel  = "gate@remit"
 
 	// answerWithin bounds the handshake, a ping, and the opening of a channel.
 	answerWithin = 20 * time.Second
@@ -40,6 +43,8 @@ const (
 	MaxData = 256 << 10
 	// OutputWindow is the most unacknowledged output that a runner may send on one stream.
 	OutputWindow = 1 << 20
+	// MaxGateConns is the most connections that one runner may have open to the gate.
+	MaxGateConns = 4096
 )
 
 // Hello introduces a runner.
@@ -47,6 +52,39 @@ type Hello struct {
 	Version int `json:"version"`
 	// BootID is new each time the runner starts. A command is only ever sent to one boot.
 	BootID string `json:"bootId"`
+	// Captures says that programs reach the gate without proxy variables.
+	Captures bool `json:"captures,omitempty"`
+}
+
+// Destination is where a connection from a sandbox wants to go.
+type Destination struct {
+	// Host is a name or an address.
+	Host string `json:"host,omitempty"`
+	Port uint16 `json:"port,omitempty"`
+	// Proxy says that the connection names its destination itself, as it would to an HTTP proxy.
+	Proxy bool `json:"proxy,omitempty"`
+}
+
+// Setup gives a sandbox what its session has, in place of any earlier Setup. It holds no secret.
+type Setup struct {
+	// Env is for every later command.
+	Env []string `json:"env,omitempty"`
+	// Trust holds certificates in PEM, to be trusted besides the image's own.
+	Trust    string      `json:"trust,omitempty"`
+	Files    []SetupFile `json:"files,omitempty"`
+	Forwards []Forward   `json:"forwards,omitempty"`
+}
+
+// SetupFile is a program's configuration.
+type SetupFile struct {
+	Path string `json:"path"`
+	Text string `json:"text"`
+}
+
+// Forward is a port on the sandbox's loopback that leads to the gate.
+type Forward struct {
+	From netip.AddrPort `json:"from"`
+	To   Destination    `json:"to"`
 }
 
 // call opens a channel. It carries the first message if that is small, which saves a round trip.
@@ -63,6 +101,7 @@ type Message struct {
 	Attach *Attach      `json:"attach,omitempty"`
 	Stdin  *Stdin       `json:"stdin,omitempty"`
 	File   *FileRequest `json:"file,omitempty"`
+	Setup  *Setup       `json:"setup,omitempty"`
 	// KillAll ends every process of the session.
 	KillAll bool `json:"killAll,omitempty"`
 

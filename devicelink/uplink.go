@@ -17,6 +17,8 @@ type ConnectConfig struct {
 	// BrokerKey is the SHA-256 fingerprint of the only host key to accept.
 	BrokerKey string
 	BootID    string
+	// Captures is as in [Hello].
+	Captures bool
 }
 
 // Uplink is the runner's end of a link.
@@ -43,7 +45,7 @@ func Connect(stream net.Conn, cfg ConnectConfig) (*Uplink, error) {
 	if err != nil {
 		return nil, err
 	}
-	hello, err := json.Marshal(Hello{Version: Version, BootID: cfg.BootID})
+	hello, err := json.Marshal(Hello{Version: Version, BootID: cfg.BootID, Captures: cfg.Captures})
 	if err == nil {
 		// No reply is asked for: a broker that refuses closes the link.
 		_, _, err = conn.SendRequest(helloRequest, false, hello)
@@ -88,8 +90,19 @@ func answer(offer ssh.NewChannel, handle func(string, Message, *Channel)) {
 }
 
 // DialAgent opens a connection from the agent side to the broker.
-func (u *Uplink) DialAgent() (io.ReadWriteCloser, error) {
-	stream, requests, err := u.conn.OpenChannel(agentChannel, nil)
+func (u *Uplink) DialAgent() (io.ReadWriteCloser, error) { return u.dial(agentChannel, nil) }
+
+// DialGate opens a connection through the gate. The stream also has a CloseWrite method.
+func (u *Uplink) DialGate(to Destination) (io.ReadWriteCloser, error) {
+	opening, err := json.Marshal(to)
+	if err != nil {
+		return nil, err
+	}
+	return u.dial(gateChannel, opening)
+}
+
+func (u *Uplink) dial(kind string, opening []byte) (io.ReadWriteCloser, error) {
+	stream, requests, err := u.conn.OpenChannel(kind, opening)
 	if err != nil {
 		return nil, err
 	}

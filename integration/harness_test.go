@@ -24,7 +24,13 @@ import (
 	"github.com/remit-exec/remit/internal/testengine"
 )
 
-func TestMain(m *testing.M) { testengine.Main(m) }
+func TestMain(m *testing.M) {
+	if address := os.Getenv(goClientVariable); address != "" {
+		goClient(address)
+		return
+	}
+	testengine.MainIsolated(m)
+}
 
 // got fails the test on an error. Use it as got(call())(t).
 func got[T any](value T, err error) func(testing.TB) T {

@@ -23,6 +23,8 @@ import (
 const (
 	accessPackage    = "remit.access"
 	placementPackage = "remit.placement"
+	egressPackage    = "remit.egress"
+	connectorPackage = "remit.connector"
 	cacheSize        = 4096
 )
 

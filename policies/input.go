@@ -38,8 +38,17 @@ type Profile struct {
 
 // Egress is a sandbox's reach into the public network.
 type Egress struct {
-	Level string   `json:"level" enum:"none,allowlist,public"`
-	Hosts []string `json:"hosts" nullable:"false"`
+	Level string       `json:"level" enum:"none,allowlist,public"`
+	Hosts []string     `json:"hosts" nullable:"false"`
+	Rules []EgressRule `json:"rules" nullable:"false"`
+}
+
+// EgressRule allows a part of a host. A list that is left out allows any.
+type EgressRule struct {
+	Host    string   `json:"host"`
+	Ports   []int    `json:"ports,omitempty" nullable:"false"`
+	Methods []string `json:"methods,omitempty" nullable:"false"`
+	Paths   []string `json:"paths,omitempty" nullable:"false"`
 }
 
 // Route is a way to a private address.
@@ -59,11 +68,13 @@ type Mount struct {
 
 // Limits bound a sandbox.
 type Limits struct {
-	CPUs   float64 `json:"cpus"`
-	Memory int64   `json:"memory" doc:"Bytes."`
-	Pids   int64   `json:"pids"`
-	Disk   int64   `json:"disk" doc:"Bytes."`
-	Output int64   `json:"output" doc:"Bytes kept of each stream."`
+	CPUs                 float64 `json:"cpus"`
+	Memory               int64   `json:"memory" doc:"Bytes."`
+	Pids                 int64   `json:"pids"`
+	Disk                 int64   `json:"disk" doc:"Bytes."`
+	Output               int64   `json:"output" doc:"Bytes kept of each stream."`
+	Connections          int64   `json:"connections"`
+	ConnectionsPerMinute int64   `json:"connectionsPerMinute"`
 }
 
 // Timeouts bound a session's life.
@@ -112,13 +123,16 @@ type AccessInput struct {
 
 // Resource is the resource that an action concerns.
 type Resource struct {
-	Kind         string   `json:"kind" doc:"Empty in a listing of every kind."`
-	Name         string   `json:"name"`
-	Profile      *Profile `json:"profile,omitempty" doc:"The profile being written, or the one that a scope being written chooses."`
-	Previous     *Profile `json:"previous,omitempty" doc:"The profile that it replaces."`
-	Ceiling      *Profile `json:"ceiling,omitempty" doc:"In a direct chat: the Owner's ceiling, or else the org's default profile."`
-	Images       []string `json:"images,omitempty" nullable:"false" doc:"The images that the org may use."`
-	DefaultImage string   `json:"defaultImage,omitempty"`
+	Kind         string     `json:"kind" doc:"Empty in a listing of every kind."`
+	Name         string     `json:"name"`
+	Profile      *Profile   `json:"profile,omitempty" doc:"The profile being written, or the one that a scope being written chooses."`
+	Previous     *Profile   `json:"previous,omitempty" doc:"The profile that it replaces."`
+	Ceiling      *Profile   `json:"ceiling,omitempty" doc:"In a direct chat: the Owner's ceiling, or else the org's default profile."`
+	Images       []string   `json:"images,omitempty" nullable:"false" doc:"The images that the org may use."`
+	DefaultImage string     `json:"defaultImage,omitempty"`
+	Connector    *Connector `json:"connector,omitempty" doc:"The connector being written."`
+	Granting     []string   `json:"granting,omitempty" nullable:"false" doc:"The org's connectors that a scope being written gains."`
+	SameProfile  bool       `json:"sameProfile,omitempty" doc:"A scope being written keeps its choice of profile."`
 }
 
 // Phase says why placement is asked.

@@ -18,6 +18,8 @@ import (
 var extensible = map[string][]string{
 	accessPackage:    {"deny", "permitted", "waive"},
 	placementPackage: {"deny", "narrow", "waive"},
+	egressPackage:    {"deny", "inspect", "waive"},
+	connectorPackage: {"deny", "waive"},
 }
 
 // checkConsulted refuses a rule that looks like a verdict, and that Remit would never ask for.
@@ -29,13 +31,13 @@ func checkConsulted(module *ast.Module) error {
 		names, deciding := extensible[pkg]
 		switch {
 		case slices.Contains(names, name):
-			if name != "permitted" && rule.Head.RuleKind() != ast.MultiValue {
+			if name != "permitted" && name != "inspect" && rule.Head.RuleKind() != ast.MultiValue {
 				return fmt.Errorf("%s: %s is a set; write `%[2]s contains ... if`", rule.Location, name)
 			}
 		case len(rule.Head.Args) > 0:
-		case deciding && slices.Contains([]string{"allow", "ask", "denied", "denies", "narrow", "permit", "permitted", "violation"}, name):
+		case deciding && slices.Contains([]string{"allow", "ask", "denied", "denies", "inspect", "narrow", "permit", "permitted", "violation"}, name):
 			return fmt.Errorf("%s: %s would have no effect in %s, which takes %s", rule.Location, name, pkg, strings.Join(names, ", "))
-		case !deciding && slices.Contains([]string{"ask", "deny", "narrow", "permitted", "waive"}, name):
+		case !deciding && slices.Contains([]string{"ask", "deny", "inspect", "narrow", "permitted", "waive"}, name):
 			return fmt.Errorf("%s: %s would have no effect, as Remit does not consult package %s; %s",
 				rule.Location, name, pkg, suggest.For(pkg, decidingPackages))
 		}

@@ -20,6 +20,8 @@ func TestSchemasMatchTheInputTypes(t *testing.T) {
 	for name, input := range map[string]reflect.Type{
 		"access":    reflect.TypeFor[policies.AccessInput](),
 		"placement": reflect.TypeFor[policies.PlacementInput](),
+		"egress":    reflect.TypeFor[policies.EgressInput](),
+		"connector": reflect.TypeFor[policies.ConnectorInput](),
 	} {
 		registry := huma.NewMapRegistry("#/definitions/", huma.DefaultSchemaNamer)
 		root := registry.Schema(input, false, "")

@@ -40,6 +40,8 @@ func main() {
 		os.Exit(agentcli.Exec(args))
 	case "sandbox":
 		err = sandbox(args)
+	case "capture":
+		err = runner.CaptureThen(args)
 	case "relay":
 		err = runner.Relay()
 	case "version", "--version":
@@ -61,7 +63,8 @@ func sandbox(args []string) error {
 	flags.StringVar(&cfg.BrokerKey, "broker-key", "", "fingerprint of the broker's host key")
 	flags.DurationVar(&cfg.Lease, "lease", time.Minute, "how long to live without a broker")
 	flags.BoolVar(&cfg.Relay, "relay", false, "wait for a relay instead of dialling the broker's socket")
-	flags.IntVar(&cfg.UID, "uid", 0, "user to become")
+	flags.BoolVar(&cfg.Capture, "capture", false, "set up capture first")
+	flags.IntSliceVar(&cfg.Become, "become", nil, "user and group to become")
 	if err := flags.Parse(args); err != nil {
 		return err
 	}

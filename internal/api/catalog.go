@@ -10,19 +10,20 @@ import (
 
 type applyInput struct {
 	Source string `query:"source" maxLength:"1024" doc:"What error messages call the file."`
+	Dir    string `query:"dir" maxLength:"4096" doc:"Where a secret's relative file is, on the broker's host."`
 	DryRun bool   `query:"dryRun"`
 }
 
 type matchInput struct {
-	Kind  client.Kind `query:"kind" enum:"Settings,Org,Member,Profile,Scope"`
+	Kind  client.Kind `query:"kind" enum:"Settings,Org,Member,Profile,Connector,Scope"`
 	Name  string      `query:"name" maxLength:"256"`
 	Scope string      `query:"scope" maxLength:"256" doc:"This scope and those beneath it."`
 }
 
 type deleteInput struct {
-	Kind   client.Kind `query:"kind" required:"true" enum:"Org,Member,Profile,Scope"`
+	Kind   client.Kind `query:"kind" required:"true" enum:"Org,Member,Profile,Connector,Scope"`
 	Name   string      `query:"name" required:"true" maxLength:"256"`
-	Scope  string      `query:"scope" maxLength:"256" doc:"The owner of a Member or Profile."`
+	Scope  string      `query:"scope" maxLength:"256" doc:"The owner of a Member, Profile or Connector."`
 	DryRun bool        `query:"dryRun"`
 }
 

@@ -2,7 +2,6 @@ package catalog
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"iter"
@@ -11,6 +10,7 @@ import (
 
 	"github.com/remit-exec/remit/client"
 	"github.com/remit-exec/remit/internal/audit"
+	"github.com/remit-exec/remit/internal/connector"
 	"github.com/remit-exec/remit/internal/fault"
 	"github.com/remit-exec/remit/internal/guard"
 	"github.com/remit-exec/remit/internal/scope"
@@ -25,6 +25,9 @@ const (
 	maxInDirectChat = 100
 	maxInOrg        = 100_000
 )
+
+// maxGrants bounds the connectors that one scope lists.
+const maxGrants = 100
 
 // Apply creates or replaces the resources in a file, all or nothing.
 func (c *Catalog) Apply(ctx context.Context, p guard.Principal, data []byte, opts client.ApplyOptions) (*client.Changes, error) {
@@ -43,22 +46,44 @@ func (c *Catalog) Apply(ctx context.Context, p guard.Principal, data []byte, opt
 		return nil, err
 	}
 	for _, r := range resources {
-		if err := c.authorizeWrite(ctx, b, p, r.Ref, before, after); err != nil {
+		err := c.authorizeWrite(ctx, b, p, r.Ref, before, after)
+		if err == nil && r.Kind == client.KindConnector {
+			err = c.settleSecret(p, r, opts.Dir, before, after)
+		}
+		if err != nil {
 			return nil, locate(r, err)
 		}
 	}
 	checkTogether(after, resources)
+	// Nobody else changes a mount or a secret's file.
+	if i := slices.IndexFunc(resources, touchesHost); i >= 0 && p.Kind == client.PrincipalAdministrator {
+		if what := exposed(after); what != "" {
+			resources[i].doc.Complain("", "%s", what)
+		}
+	}
 	if err := errors.Join(before.err, after.err); err != nil {
 		return nil, err
 	}
 	if err := file.Err(); err != nil {
 		return nil, invalid(err)
 	}
+	for _, ref := range refs {
+		after.changed[ref].ByAdministrator = p.Kind == client.PrincipalAdministrator
+	}
 	changes, err := c.commit(ctx, b, p, refs, after, opts.DryRun)
 	if err == nil && !opts.DryRun && slices.ContainsFunc(refs, func(ref client.Ref) bool { return ref.Kind == client.KindMember }) {
 		c.Guard.Recheck(ctx) // a role may have changed
 	}
 	return changes, err
+}
+
+func touchesHost(r declared) bool {
+	if r.Kind == client.KindConnector {
+		n, err := decode[client.Connector](r.Resource)
+		return err == nil && n.Secret.File != ""
+	}
+	p, err := decode[client.Profile](r.Resource)
+	return r.Kind == client.KindProfile && err == nil && len(p.Mounts) > 0
 }
 
 // stage lays resources over the after view, and returns all that then changes, in order.
@@ -72,6 +97,12 @@ func stage(before, after *view, resources []declared) []client.Ref {
 		// A new org starts with a default profile, unless the file gives it one.
 		if ref, _ := after.choice(scope.Scope(r.Org)); r.Kind == client.KindOrg && ref.Name == DefaultName && after.row(ref) == nil {
 			after.changed[ref], refs = new(defaultProfile(r.Org)), append(refs, ref)
+		}
+		// A member's own connector needs no grant. Kept in the list, its name could come to mean the org's.
+		if owner := ownerOf(r.Ref); r.Kind == client.KindScope && owner.Kind() == scope.Direct {
+			after.ungrant(r.Ref, func(name string) bool {
+				return after.row(connectorRef(owner, name)) != nil && after.row(connectorRef(scope.Scope(r.Org), name)) == nil
+			})
 		}
 		// While run modes are off, no form shows one, so leaving it out keeps the stored choice.
 		if r.Kind == client.KindProfile && !before.runModes() {
@@ -128,6 +159,18 @@ func (c *Catalog) authorizeWrite(ctx context.Context, b *audit.Batch, p guard.Pr
 			facts.Ceiling = nil // the org's default is every member's anyway
 		}
 	}
+	if ref.Kind == client.KindConnector {
+		if n := get[client.Connector](after, ref); n != nil {
+			target, _ := connector.Parse(*n) // it has been checked
+			facts.Connector = new(guard.ConnectorFacts(connector.Grant{Connector: *n, Target: target}))
+		}
+	} else if ref.Kind == client.KindScope {
+		had := before.granted(owner)
+		facts.Granting = slices.DeleteFunc(after.granted(owner), func(name string) bool { return slices.Contains(had, name) })
+		was, _ := before.choice(owner)
+		now, _ := after.choice(owner)
+		facts.SameProfile = was == now
+	}
 	if after.err != nil {
 		return after.err
 	}
@@ -140,7 +183,12 @@ func checkTogether(v *view, resources []declared) {
 		switch r.Kind {
 		case client.KindScope:
 			if choice, chosen := v.choice(ownerOf(r.Ref)); chosen && v.row(choice) == nil {
-				r.doc.Complain("profile", "%s has no profile %q; %s", r.Org, choice.Name, suggest.For(choice.Name, profileNames(v, ownerOf(r.Ref))))
+				r.doc.Complain("profile", "%s has no profile %q; %s", r.Org, choice.Name, suggest.For(choice.Name, names(v, client.KindProfile, ownerOf(r.Ref))))
+			}
+			for i, name := range v.granted(ownerOf(r.Ref)) {
+				if org := scope.Scope(r.Org); v.row(connectorRef(org, name)) == nil {
+					r.doc.Complain(fmt.Sprintf("connectors[%d]", i), "%s has no connector %.80q; %s", org, name, suggest.For(name, names(v, client.KindConnector, org)))
+				}
 			}
 		case client.KindProfile:
 			for i, route := range uncovered(v, r.Ref) {
@@ -155,15 +203,15 @@ func checkTogether(v *view, resources []declared) {
 					r.doc.Complain("privateRanges", "privateRanges would no longer cover the route to %s of %s", route, label(row.Ref))
 				}
 			}
-		case client.KindSettings, client.KindMember:
+		case client.KindSettings, client.KindMember, client.KindConnector:
 		}
 	}
 }
 
-func profileNames(v *view, chooser scope.Scope) []string {
+func names(v *view, kind client.Kind, chooser scope.Scope) []string {
 	var names []string
 	for _, row := range v.rows(chooser.Org()) {
-		if row.Kind == client.KindProfile && ownerOf(row.Ref).Contains(chooser) {
+		if row.Kind == kind && ownerOf(row.Ref).Contains(chooser) {
 			names = append(names, row.Name)
 		}
 	}
@@ -188,51 +236,4 @@ func uncovered(v *view, ref client.Ref) iter.Seq2[int, netip.Prefix] {
 			}
 		}
 	}
-}
-
-type changeDetails struct {
-	client.Ref
-	Resource json.RawMessage `json:"resource,omitempty"`
-}
-
-// commit stores what the after view has changed.
-func (c *Catalog) commit(ctx context.Context, b *audit.Batch, p guard.Principal, refs []client.Ref, after *view, dryRun bool) (*client.Changes, error) {
-	before, changes := c.view(ctx), &client.Changes{}
-	for _, ref := range refs {
-		change, details := client.Change{Ref: ref, Result: client.Deleted}, changeDetails{Ref: ref}
-		if old, row := before.row(ref), after.changed[ref]; row != nil {
-			change.Result, details.Resource = client.Updated, json.RawMessage(row.Body)
-			if old == nil {
-				change.Result = client.Created
-			} else if old.Body == row.Body {
-				change.Result = client.Unchanged
-			}
-		}
-		changes.Changes = append(changes.Changes, change)
-		if change.Result != client.Unchanged && !dryRun {
-			audit.Add(b, audit.Entry{Kind: "resource." + string(change.Result), Principal: p.String(), Scope: ownerOf(ref), Summary: label(ref)}, details)
-		}
-	}
-	if err := errors.Join(before.err, after.err); err != nil {
-		return nil, err
-	}
-	if dryRun {
-		return changes, b.Commit(ctx, nil)
-	}
-	c.changing.Lock()
-	defer c.changing.Unlock()
-	return changes, b.Commit(ctx, func(tx store.Tx) (err error) {
-		for _, ref := range refs {
-			if row := after.changed[ref]; row != nil {
-				row.ByAdministrator = p.Kind == client.PrincipalAdministrator
-				err = tx.PutResource(ctx, *row)
-			} else if err = tx.DeleteResource(ctx, ownerOf(ref).Org(), ref); err == nil {
-				err = tx.DeleteTokens(ctx, ownedBy(ref))
-			}
-			if err != nil {
-				return err
-			}
-		}
-		return nil
-	})
 }

@@ -1,4 +1,4 @@
-// Package catalog keeps what is configured: orgs, members, profiles, scopes, settings and tokens.
+// Package catalog keeps what is configured: orgs, members, profiles, connectors, scopes, settings and tokens.
 package catalog
 
 import (
@@ -14,6 +14,7 @@ import (
 	"github.com/remit-exec/remit/internal/guard"
 	"github.com/remit-exec/remit/internal/scope"
 	"github.com/remit-exec/remit/internal/store"
+	"github.com/remit-exec/remit/internal/vault"
 	"github.com/remit-exec/remit/policies"
 )
 
@@ -22,10 +23,13 @@ type Catalog struct {
 	Store *store.Store
 	Audit *audit.Log
 	Guard *guard.Guard
+	Vault *vault.Vault
 	// DefaultImage is the image of a profile that names none.
 	DefaultImage string
 	// Removed is told of the scope of an org or a member that was deleted.
 	Removed func(context.Context, scope.Scope)
+	// ReachChanged is told of an org whose connectors, grants or private ranges may have changed.
+	ReachChanged func(context.Context, scope.Scope)
 
 	// editing is held from the checks of a change to its commit.
 	editing sync.Mutex
@@ -155,6 +159,8 @@ func (c *Catalog) List(ctx context.Context, p guard.Principal, match client.Ref)
 			collect(v, &list.Members, row)
 		case client.KindProfile:
 			collect(v, &list.Profiles, row)
+		case client.KindConnector:
+			collect(v, &list.Connectors, row)
 		case client.KindScope:
 			collect(v, &list.Scopes, row)
 		}
@@ -199,7 +205,7 @@ func missing(ref client.Ref) error {
 	return fault.New(client.CodeNotFound, "there is no %s", label(ref))
 }
 
-// DescribeScope returns the profile in force for a scope.
+// DescribeScope returns the profile in force for a scope, and its connectors.
 func (c *Catalog) DescribeScope(ctx context.Context, p guard.Principal, name string) (*client.ScopeDetail, error) {
 	s, err := c.authorizeRead(ctx, p, name, scopeRef(scope.Scope(name)))
 	if err != nil {
@@ -209,5 +215,10 @@ func (c *Catalog) DescribeScope(ctx context.Context, p guard.Principal, name str
 	if !terms.RunModes {
 		terms.Profile.RunMode = ""
 	}
-	return &client.ScopeDetail{Name: name, ChosenAt: string(terms.ChosenAt), Profile: terms.Profile}, err
+	detail := &client.ScopeDetail{Name: name, ChosenAt: string(terms.ChosenAt), Profile: terms.Profile}
+	v := c.view(ctx)
+	for _, grant := range c.grants(v, s) {
+		detail.Connectors = append(detail.Connectors, grant.View())
+	}
+	return detail, cmp.Or(err, v.err)
 }

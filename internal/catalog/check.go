@@ -3,7 +3,6 @@ package catalog
 import (
 	"cmp"
 	"fmt"
-	"net/netip"
 	"path"
 	"regexp"
 	"slices"
@@ -36,7 +35,7 @@ func (c checker) require(field string, ok bool, format string, args ...any) {
 // checkRef checks that a reference has the parts that its kind needs, and returns the field at fault.
 func checkRef(ref client.Ref) (field string, err error) {
 	owner, ownerErr := scope.Parse(ref.Scope)
-	owned := ref.Kind == client.KindMember || ref.Kind == client.KindProfile
+	owned := ref.Kind == client.KindMember || ref.Kind == client.KindProfile || ref.Kind == client.KindConnector
 	switch {
 	case !owned && ref.Scope != "":
 		return "scope", fmt.Errorf("kind %s takes no scope", ref.Kind)
@@ -56,7 +55,7 @@ func checkRef(ref client.Ref) (field string, err error) {
 	case ref.Kind == client.KindMember && owner.Kind() != scope.Org:
 		return "scope", fmt.Errorf("a Member belongs to an org, such as %q", owner.Org())
 	case owned && owner.Kind() != scope.Org && owner.Kind() != scope.Direct:
-		return "scope", fmt.Errorf("a Profile belongs to an org or a direct chat; give it to %q, and choose it in a Scope named %q", owner.Org(), owner)
+		return "scope", fmt.Errorf("a %s belongs to an org or a direct chat; give it to %q, and name it in the Scope %q", ref.Kind, owner.Org(), owner)
 	}
 	return "name", scope.CheckName(ref.Name)
 }
@@ -112,7 +111,7 @@ func (c checker) scope(s *client.Scope) client.Ref {
 	members := scope.Scope(s.Name).Kind() == scope.Members
 	c.require("profile", !members || s.Profile == "", "a direct chat uses its member's choice or the org's default, so this scope takes no profile")
 	c.require("ceiling", members || s.Ceiling == nil, "a ceiling belongs on the scope %s", scope.AllMembers(scope.Scope(s.Name).Org()))
-	c.require("connectors", len(s.Connectors) == 0, "this broker has no connectors to grant")
+	c.require("connectors", len(s.Connectors) <= maxGrants, "a scope lists at most %d", maxGrants)
 	c.require("devices", len(s.Devices) == 0, "this broker has no devices to grant")
 	if s.Ceiling != nil {
 		c.bounds("ceiling.", &s.Ceiling.Egress, s.Ceiling.Routes, s.Ceiling.Limits, s.Ceiling.Timeouts)
@@ -122,7 +121,7 @@ func (c checker) scope(s *client.Scope) client.Ref {
 
 // bounds checks what a profile and a ceiling have in common.
 func (c checker) bounds(prefix string, egress *client.Egress, routes []client.Route, limits client.Limits, timeouts client.Timeouts) {
-	c.note(prefix+"egress.hosts", CheckEgress(egress))
+	c.note(prefix+"egress", CheckEgress(egress))
 	for i := range routes {
 		c.route(fmt.Sprintf("%sroutes[%d]", prefix, i), &routes[i])
 	}
@@ -131,6 +130,8 @@ func (c checker) bounds(prefix string, egress *client.Egress, routes []client.Ro
 	between(c, prefix+"limits.pids", limits.Pids, 32, 1<<22)
 	between(c, prefix+"limits.disk", limits.Disk, client.MiB, 8*client.TiB)
 	between(c, prefix+"limits.output", limits.Output, client.KiB, client.GiB)
+	between(c, prefix+"limits.connections", limits.Connections, 1, 2048)
+	between(c, prefix+"limits.connectionsPerMinute", limits.ConnectionsPerMinute, 1, 10_000_000)
 	const second, year = client.Duration(time.Second), client.Duration(365 * 24 * time.Hour)
 	between(c, prefix+"timeouts.idle", timeouts.Idle, second, year)
 	between(c, prefix+"timeouts.maxLife", timeouts.MaxLife, second, year)
@@ -139,44 +140,6 @@ func (c checker) bounds(prefix string, egress *client.Egress, routes []client.Ro
 
 func between[T ~int64 | ~float64](c checker, field string, value, low, high T) {
 	c.require(field, value == 0 || (low <= value && value <= high), "%v is not between %v and %v", value, low, high)
-}
-
-func (c checker) prefix(field, text string) {
-	prefix, err := netip.ParsePrefix(text)
-	c.require(field, err == nil, "%.80q is not a range such as 10.20.0.0/16", text)
-	c.require(field, err != nil || prefix == prefix.Masked(), "%s has bits set past its length; the range is %s", text, prefix.Masked())
-}
-
-func (c checker) route(field string, r *client.Route) {
-	r.Host = strings.ToLower(r.Host)
-	switch {
-	case r.CIDR != "" && r.Host+r.Address == "":
-		c.prefix(field, r.CIDR)
-	case r.CIDR == "" && r.Host != "" && r.Address != "":
-		_, err := netip.ParseAddr(r.Address)
-		c.require(field, err == nil, "%.80q is not an IP address", r.Address)
-		c.require(field, hostName.MatchString(r.Host) && r.Host[0] != '*', "%.300q is not a host name", r.Host)
-	default:
-		c.require(field, false, "give either cidr, or host and address")
-	}
-	for _, port := range r.Ports {
-		c.require(field, port >= 1 && port <= 65535, "%d is not a port", port)
-	}
-}
-
-var hostName = regexp.MustCompile(`^(\*\.)?([a-z0-9_-]{1,63}\.)*[a-z0-9_-]{1,63}$`)
-
-// CheckEgress checks an egress, and puts its hosts in their usual form.
-func CheckEgress(e *client.Egress) error {
-	if len(e.Hosts) > 0 && e.Level != client.EgressAllowlist {
-		return fmt.Errorf("hosts are for the level allowlist, and the level is %s", cmp.Or(e.Level, client.EgressNone))
-	}
-	for i, host := range e.Hosts {
-		if e.Hosts[i] = strings.TrimSuffix(strings.ToLower(host), "."); len(host) > 253 || !hostName.MatchString(e.Hosts[i]) {
-			return fmt.Errorf("%.300q is not a host; write it like docs.example.com or *.example.org", host)
-		}
-	}
-	return nil
 }
 
 // CheckImage checks the name of an image, which may be empty.

@@ -14,7 +14,8 @@ import (
 	"github.com/remit-exec/remit/policies"
 )
 
-// Delete deletes a resource. An org or a member takes along its resources, tokens and sessions.
+// Delete deletes a resource. An org or a member takes along its resources, tokens and sessions,
+// and a connector its grants.
 func (c *Catalog) Delete(ctx context.Context, p guard.Principal, ref client.Ref, dryRun bool) (*client.Changes, error) {
 	if field, err := checkRef(ref); err != nil {
 		return nil, fault.Invalid("%s: %v", field, err)
@@ -72,6 +73,13 @@ func (c *Catalog) delete(ctx context.Context, p guard.Principal, ref client.Ref,
 	v.changed = map[client.Ref]*store.Resource{}
 	for _, gone := range refs {
 		v.changed[gone] = nil
+	}
+	if ref.Kind == client.KindConnector && owner.Kind() == scope.Org { // or a namesake would inherit its grants
+		for _, row := range v.rows(owner.Org()) {
+			if row.Kind == client.KindScope && v.ungrant(row.Ref, func(name string) bool { return name == ref.Name }) {
+				refs = append(refs, row.Ref)
+			}
+		}
 	}
 	if fallback, _ := v.choice(owner); ref.Kind == client.KindScope && owner.Kind() == scope.Org && v.row(fallback) == nil {
 		return nil, fault.WithHint(fault.New(client.CodeInUse, "%s would be left with no default profile", owner), "Make a profile named default first.")

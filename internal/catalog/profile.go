@@ -22,6 +22,9 @@ func withDefaults(p client.Profile, defaultImage string) *client.Profile {
 		Pids:   cmp.Or(p.Limits.Pids, 512),
 		Disk:   cmp.Or(p.Limits.Disk, 10*client.GiB),
 		Output: cmp.Or(p.Limits.Output, 16*client.MiB),
+
+		Connections:          cmp.Or(p.Limits.Connections, 256),
+		ConnectionsPerMinute: cmp.Or(p.Limits.ConnectionsPerMinute, 1200),
 	}
 	p.Timeouts = client.Timeouts{
 		Idle:     cmp.Or(p.Timeouts.Idle, client.Duration(30*time.Minute)),

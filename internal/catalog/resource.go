@@ -84,7 +84,10 @@ func parse(source string, data []byte) (*document.File, []declared, error) {
 func invalid(err error) error { return fault.New(client.CodeInvalidResource, "%v", err) }
 
 func kinds() []string {
-	return []string{string(client.KindOrg), string(client.KindMember), string(client.KindProfile), string(client.KindScope), string(client.KindSettings)}
+	return []string{
+		string(client.KindOrg), string(client.KindMember), string(client.KindProfile),
+		string(client.KindConnector), string(client.KindScope), string(client.KindSettings),
+	}
 }
 
 func parseOne(doc *document.Document) (store.Resource, bool) {
@@ -99,6 +102,8 @@ func parseOne(doc *document.Document) (store.Resource, bool) {
 		return parseAs(doc, checker.member)
 	case client.KindProfile:
 		return parseAs(doc, checker.profile)
+	case client.KindConnector:
+		return parseAs(doc, checker.connector)
 	case client.KindScope:
 		return parseAs(doc, checker.scope)
 	}

@@ -45,9 +45,14 @@ func (v *view) row(ref client.Ref) *store.Resource {
 func (v *view) rows(org string) []store.Resource {
 	stored, err := v.store.Resources(v.ctx, org)
 	v.err = cmp.Or(v.err, err)
+	return v.overlay(stored, func(row store.Resource) bool { return row.Org == org })
+}
+
+// overlay returns stored rows with the changes that belong among them.
+func (v *view) overlay(stored []store.Resource, belongs func(store.Resource) bool) []store.Resource {
 	rows := slices.DeleteFunc(stored, func(row store.Resource) bool { _, ok := v.changed[row.Ref]; return ok })
 	for _, row := range v.changed {
-		if row != nil && row.Org == org {
+		if row != nil && belongs(*row) {
 			rows = append(rows, *row)
 		}
 	}

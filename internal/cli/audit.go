@@ -22,7 +22,7 @@ import (
 )
 
 func auditCommand() *cobra.Command {
-	return parent("audit", "Read and verify the audit log", auditListCommand(), auditExportCommand(), auditVerifyCommand())
+	return parent("audit", "Read and verify the audit log", auditListCommand(), auditAllowlistCommand(), auditExportCommand(), auditVerifyCommand())
 }
 
 // remoteOrLocal adapts a function that reads a named broker's log, or else that of this user's runs.

@@ -20,6 +20,7 @@ const (
 	envURL    = "REMIT_URL"
 	envToken  = "REMIT_TOKEN"
 	envCAFile = "REMIT_CA_FILE"
+	envProxy  = "REMIT_PROXY"
 	envRunner = "REMIT_RUNNER"
 )
 
@@ -69,7 +70,7 @@ func openLocal(ctx context.Context, runtime, policyDir string) (*broker.Broker, 
 		return nil, err
 	}
 	return broker.Open(ctx, broker.Config{
-		DataDir: dir, Ephemeral: true, PolicyDir: policyDir, Logger: warningsLogger(),
+		DataDir: dir, Ephemeral: true, PolicyDir: policyDir, Logger: warningsLogger(), Gate: broker.GateConfig{Proxy: os.Getenv(envProxy)},
 		Runtime: broker.RuntimeConfig{Name: broker.Runtime(strings.ToLower(runtime)), Runner: os.Getenv(envRunner)},
 	})
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/remit-exec/remit/client"
+	"github.com/remit-exec/remit/internal/hostport"
 	"github.com/remit-exec/remit/internal/plain"
 )
 
@@ -22,7 +23,7 @@ func describeCommand() *cobra.Command {
 		Example: "  remit describe profile builds --scope acme\n  remit describe scope acme/eng/deploys",
 		Args:    takes(2, 2),
 		RunE: remote(func(ctx context.Context, c *client.Client, args []string) error {
-			kind, err := parseKind(args[0], []string{"profile", "scope", "session", "exec", "org", "member"})
+			kind, err := parseKind(args[0], []string{"profile", "scope", "session", "exec", "org", "member", "connector"})
 			if err != nil {
 				return err
 			}
@@ -40,11 +41,11 @@ func describeCommand() *cobra.Command {
 				exec, err := c.ExecStatus(ctx, name, 0)
 				return show(exec, err, asJSON, showExec)
 			}
-			// An org or a member has no more to it than a listing shows.
+			// The others have no more to them than a listing shows.
 			return get(ctx, c, client.Ref{Scope: owner}, args, asJSON)
 		}),
 	}
-	cmd.Flags().StringVar(&owner, "scope", "", "the owner of a profile or member")
+	cmd.Flags().StringVar(&owner, "scope", "", "the owner of a profile, connector or member")
 	return jsonFlag(cmd, &asJSON)
 }
 
@@ -73,18 +74,21 @@ func showScope(t table, d *client.ScopeDetail) {
 	t.field("Scope", d.Name)
 	t.field("Chosen at", d.ChosenAt)
 	showProfile(t, d.Profile)
+	showGrants(t, d.Connectors)
+}
+
+func showGrants(t table, grants []client.Grant) {
+	for _, g := range grants {
+		t.field("Connector", joinSet(g.Name, string(g.Type), g.URL, "granted at "+g.GrantedAt))
+	}
 }
 
 func showProfile(t table, p client.Profile) {
 	t.field("Profile", p.Name+" in "+p.Scope)
 	t.field("Run mode", string(p.RunMode))
-	t.field("Egress", egressText(p.Egress))
+	showEgress(t, p.Egress)
 	for _, r := range p.Routes {
-		ports := "any port"
-		if len(r.Ports) > 0 {
-			ports = "ports " + strings.Trim(fmt.Sprint(r.Ports), "[]")
-		}
-		t.field("Route", joinSet(r.CIDR, r.Host, r.Address, ports))
+		t.field("Route", joinSet(r.CIDR, r.Host, r.Address, portsText(r.Ports)))
 	}
 	t.field("Image", p.Image)
 	if p.AgentImage != p.Image {
@@ -98,12 +102,20 @@ func showProfile(t table, p client.Profile) {
 	t.field("Time-outs", fmt.Sprintf("idle %s, maxLife %s, turnIdle %s", p.Timeouts.Idle, p.Timeouts.MaxLife, p.Timeouts.TurnIdle))
 }
 
-func egressText(e client.Egress) string {
-	return strings.TrimSpace(string(e.Level) + " " + strings.Join(e.Hosts, " "))
+func portsText(ports []int) string {
+	return cmp.Or(labelled("ports", strings.Trim(fmt.Sprint(ports), "[]")), "any port")
+}
+
+func showEgress(t table, e client.Egress) {
+	t.field("Egress", strings.TrimSpace(string(e.Level)+" "+strings.Join(e.Hosts, " ")))
+	for _, r := range e.Rules {
+		t.field("Egress rule", joinSet(r.Host, portsText(r.Ports), strings.Join(r.Methods, " "), strings.Join(r.Paths, " ")))
+	}
 }
 
 func limitsText(l client.Limits) string {
-	return fmt.Sprintf("cpus %g, memory %s, pids %d, disk %s, output %s", l.CPUs, l.Memory, l.Pids, l.Disk, l.Output)
+	return fmt.Sprintf("cpus %g, memory %s, pids %d, disk %s, output %s, connections %d and %d a minute",
+		l.CPUs, l.Memory, l.Pids, l.Disk, l.Output, l.Connections, l.ConnectionsPerMinute)
 }
 
 func showSession(t table, s *client.Session) {
@@ -114,7 +126,8 @@ func showSession(t table, s *client.Session) {
 	t.field("Open turn", s.TurnID)
 	t.field("Profile", s.Profile)
 	t.field("Run mode", string(s.RunMode))
-	t.field("Egress", egressText(s.Egress))
+	showEgress(t, s.Egress)
+	showGrants(t, s.Connectors)
 	t.field("Image", s.Image)
 	t.field("Limits", limitsText(s.Limits))
 	t.field("Opened", timeText(&s.CreatedAt))
@@ -141,6 +154,12 @@ func showExec(t table, e *client.Exec) {
 	t.field("Output", fmt.Sprintf("%d bytes on stdout, %d on stderr", e.StdoutBytes, e.StderrBytes))
 	t.field("Started", timeText(&e.CreatedAt))
 	t.field("Ended", timeText(e.EndedAt))
+	for _, r := range e.Refusals {
+		t.field("Refused", joinSet(hostport.Endpoint{Host: r.Host, Port: r.Port}.String(), r.Reason, r.DecisionID))
+	}
+	for _, o := range e.Outages {
+		t.field("Outage", o.Reason)
+	}
 	showProblem(t, e.Error)
 }
 

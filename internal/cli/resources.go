@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 
@@ -19,7 +20,7 @@ import (
 	"github.com/remit-exec/remit/internal/scope"
 )
 
-var resourceKinds = []string{"Org", "Member", "Profile", "Scope", "Settings"}
+var resourceKinds = []string{"Org", "Member", "Profile", "Connector", "Scope", "Settings"}
 
 // parseKind takes a kind in any letter case, singular or plural.
 func parseKind(text string, kinds []string) (string, error) {
@@ -30,8 +31,12 @@ func parseKind(text string, kinds []string) (string, error) {
 }
 
 func applyFile(ctx context.Context, c *client.Client, name string, dryRun bool) (*client.Changes, error) {
+	dir, err := filepath.Abs(filepath.Dir(name))
+	if err != nil {
+		return nil, err
+	}
 	if name == "-" {
-		return c.Apply(ctx, os.Stdin, client.ApplyOptions{Source: "stdin", DryRun: dryRun})
+		return c.Apply(ctx, os.Stdin, client.ApplyOptions{Source: "stdin", Dir: dir, DryRun: dryRun})
 	}
 	f, err := os.Open(name)
 	if err != nil {
@@ -41,7 +46,7 @@ func applyFile(ctx context.Context, c *client.Client, name string, dryRun bool) 
 	if info, err := f.Stat(); err == nil && info.IsDir() {
 		return nil, fmt.Errorf("%s is a folder; name a file of resources", name)
 	}
-	return c.Apply(ctx, f, client.ApplyOptions{Source: name, DryRun: dryRun})
+	return c.Apply(ctx, f, client.ApplyOptions{Source: name, Dir: dir, DryRun: dryRun})
 }
 
 func printChanges(changes *client.Changes, asJSON bool) error {
@@ -86,8 +91,8 @@ func getCommand() *cobra.Command {
 	var asJSON bool
 	cmd := &cobra.Command{
 		Use:   "get [KIND [NAME]]",
-		Short: "List orgs, members, profiles, scopes and settings",
-		Long:  "List orgs, members, profiles, scopes and settings. What --json prints can be applied again.",
+		Short: "List orgs, members, profiles, connectors, scopes and settings",
+		Long:  "List orgs, members, profiles, connectors, scopes and settings. What --json prints can be applied again.",
 		Args:  takes(0, 2),
 		RunE: remote(func(ctx context.Context, c *client.Client, args []string) error {
 			return get(ctx, c, match, args, asJSON)
@@ -157,8 +162,11 @@ func flatten(r *client.Resources) []listed {
 	for _, p := range r.Profiles {
 		all = append(all, list(p.Ref, p, labelled("mode", p.RunMode), labelled("egress", cmp.Or(p.Egress.Level, client.EgressNone)), labelled("image", p.Image)))
 	}
+	for _, n := range r.Connectors {
+		all = append(all, list(n.Ref, n, string(n.Type), n.URL, cmp.Or(labelled("secret in", n.Secret.File), "secret stored")))
+	}
 	for _, s := range r.Scopes {
-		all = append(all, list(s.Ref, s, labelled("profile", s.Profile), map[bool]string{true: "ceiling"}[s.Ceiling != nil]))
+		all = append(all, list(s.Ref, s, labelled("profile", s.Profile), labelled("connectors", strings.Join(s.Connectors, " ")), map[bool]string{true: "ceiling"}[s.Ceiling != nil]))
 	}
 	return all
 }
@@ -183,9 +191,9 @@ func deleteCommand() *cobra.Command {
 		Long:  "Delete a resource. An org or a member takes along its resources, tokens and sessions, so that is confirmed first.",
 		Args:  takes(2, 2),
 		RunE: remote(func(ctx context.Context, c *client.Client, args []string) error {
-			kind, err := parseKind(args[0], []string{"Org", "Member", "Profile", "Scope"})
+			kind, err := parseKind(args[0], []string{"Org", "Member", "Profile", "Connector", "Scope"})
 			ref.Kind, ref.Name = client.Kind(kind), args[1]
-			if err == nil && ref.Scope == "" && (ref.Kind == client.KindMember || ref.Kind == client.KindProfile) {
+			if err == nil && ref.Scope == "" && ref.Kind != client.KindOrg && ref.Kind != client.KindScope {
 				if ref.Scope, err = scopeOr(ctx, c, ""); ref.Kind == client.KindMember {
 					ref.Scope = scope.Scope(ref.Scope).Org()
 				}
@@ -203,7 +211,7 @@ func deleteCommand() *cobra.Command {
 			return printChanges(changes, asJSON)
 		}),
 	}
-	cmd.Flags().StringVar(&ref.Scope, "scope", "", "the owner of a member or profile")
+	cmd.Flags().StringVar(&ref.Scope, "scope", "", "the owner of a member, profile or connector")
 	cmd.Flags().BoolVarP(&yes, "yes", "y", false, "do not ask")
 	return jsonFlag(cmd, &asJSON)
 }

@@ -38,7 +38,7 @@ func (f *placementFlags) register(set *pflag.FlagSet) {
 	set.StringVar(&f.scope, "scope", "", "where the chat lives, such as acme/eng")
 	set.Var(oneOf(&f.mode, "sandbox", "paired"), "mode", "run mode")
 	set.Var(oneOf(&f.egress, "none", "allowlist", "public"), "egress", "egress level")
-	set.StringSliceVar(&f.hosts, "allow-host", nil, "allow `HOST`, at egress level allowlist")
+	set.StringSliceVar(&f.hosts, "allow-host", nil, "allow `HOST`[:PORT], at egress level allowlist")
 	set.StringVar(&f.image, "image", "", "an OCI image, or host for this machine's /usr")
 }
 
@@ -49,7 +49,7 @@ func (f *placementFlags) narrowing(profile client.Egress) *client.Narrowing {
 	case len(f.hosts) > 0:
 		n.Egress = &client.Egress{Level: cmp.Or(f.egress, client.EgressAllowlist), Hosts: f.hosts}
 	case f.egress == client.EgressAllowlist:
-		n.Egress = &client.Egress{Level: f.egress, Hosts: profile.Hosts}
+		n.Egress = &client.Egress{Level: f.egress, Hosts: profile.Hosts, Rules: profile.Rules}
 	case f.egress != "":
 		n.Egress = &client.Egress{Level: f.egress}
 	}
@@ -112,6 +112,7 @@ func (f *runFlags) run(cmd *cobra.Command, argv []string) error {
 	}
 	req.Side = f.side
 	ctx, process := foreground.Begin(cmd.Context())
+	process.Ended = suggestHosts
 	if isRemote() {
 		return f.runRemote(ctx, cmd.Flags(), process, req)
 	}
@@ -206,7 +207,7 @@ func (f *runFlags) overrideProfile(ctx context.Context, c *client.Client, in str
 	n := f.narrowing(p.Egress)
 	p.RunMode, p.Image = cmp.Or(n.RunMode, p.RunMode), cmp.Or(n.Image, p.Image)
 	if len(f.hosts) > 0 {
-		n.Egress.Hosts = append(n.Egress.Hosts, p.Egress.Hosts...)
+		n.Egress.Hosts, n.Egress.Rules = append(n.Egress.Hosts, p.Egress.Hosts...), p.Egress.Rules
 	}
 	p.Egress = *cmp.Or(n.Egress, &p.Egress)
 	for _, volume := range f.volumes {

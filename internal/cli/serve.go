@@ -29,6 +29,12 @@ type serveSettings struct {
 		Cert string `json:"cert"`
 		Key  string `json:"key"`
 	} `json:"tls"`
+	Gate struct {
+		DNS           string `json:"dns"`
+		Proxy         string `json:"proxy"`
+		ProxyResolves bool   `json:"proxyResolves"`
+		CAFile        string `json:"caFile"`
+	} `json:"gate"`
 	Runtime         broker.Runtime  `json:"runtime" enum:"auto,docker,containerd,bubblewrap"`
 	Runner          string          `json:"runner"`
 	Relay           bool            `json:"relay"`
@@ -53,7 +59,7 @@ func readSettings(name string) (serveSettings, error) {
 			doc.Complain("", "a configuration is one document, and a second starts here")
 		}
 	}
-	for _, path := range []*string{&s.DataDir, &s.Policy, &s.TLS.Cert, &s.TLS.Key, &s.Runner} {
+	for _, path := range []*string{&s.DataDir, &s.Policy, &s.TLS.Cert, &s.TLS.Key, &s.Runner, &s.Gate.CAFile} {
 		if *path != "" && !filepath.IsAbs(*path) {
 			*path = filepath.Join(filepath.Dir(name), *path)
 		}
@@ -73,9 +79,11 @@ func (flags serveSettings) over(file serveSettings) (cfg broker.Config, err erro
 			Name: cmp.Or(flags.Runtime, file.Runtime), Runner: cmp.Or(file.Runner, os.Getenv(envRunner)),
 			Relay: file.Relay, Lease: time.Duration(file.Lease),
 		},
+		Gate:        broker.GateConfig(file.Gate),
 		MaxSessions: file.MaxSessions, OutputRetention: time.Duration(file.OutputRetention),
 		Logger: slog.New(slog.NewTextHandler(os.Stderr, nil)),
 	}
+	cfg.Gate.Proxy = cmp.Or(cfg.Gate.Proxy, os.Getenv(envProxy))
 	if cfg.DataDir == "" {
 		cfg.DataDir, err = broker.DefaultDataDir("broker")
 	}

@@ -2,6 +2,7 @@
 package duplex
 
 import (
+	"errors"
 	"io"
 	"net"
 	"sync"
@@ -25,6 +26,28 @@ func Conn(stream io.ReadWriteCloser) net.Conn {
 	go Join(far, stream)
 	return near
 }
+
+// ReadDeadlines turns a stream into a connection whose reads honour deadlines. Unlike with [Conn],
+// a write has reached the stream when it returns, and each direction ends by itself.
+func ReadDeadlines(stream io.ReadWriteCloser) net.Conn {
+	near, far := net.Pipe()
+	go func() {
+		_, _ = io.Copy(far, stream)
+		_ = far.Close()
+	}()
+	return &timedReads{near, stream}
+}
+
+type timedReads struct {
+	net.Conn
+	stream io.ReadWriteCloser
+}
+
+func (c *timedReads) Write(p []byte) (int, error) { return c.stream.Write(p) }
+
+func (c *timedReads) CloseWrite() error { return CloseWrite(c.stream) }
+
+func (c *timedReads) Close() error { return errors.Join(c.Conn.Close(), c.stream.Close()) }
 
 // Stream is made of a reader, a writer and a way to close them.
 type Stream struct {

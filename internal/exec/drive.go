@@ -45,6 +45,10 @@ func (r *run) attach(ctx context.Context) error {
 	}
 	call := devicelink.Attach{ExecID: r.id}
 	if r.work.Stopped.Err() == nil {
+		if err := r.work.SetUp(ctx, link); err != nil {
+			r.service.Logger.ErrorContext(ctx, "cannot set up a sandbox yet", "exec", r.id, "error", err)
+			return devicelink.ErrBroken // to try again: the command may be running already
+		}
 		call.Command = r.command()
 	}
 	r.mu.Lock()
@@ -228,12 +232,16 @@ func (r *run) record(ctx context.Context, outcome store.Outcome) error {
 		row.Outcome.Bytes[i] = r.streams[i].held.End()
 	}
 	r.mu.Unlock()
+	details := endDetails{r.id, row.Outcome} // the gate has audited its own part
+	if r.work != nil {
+		row.Outcome.Connections = r.work.Gate.Connections()
+	}
 	summary := string(outcome.Reason)
 	if outcome.ExitCode != nil {
 		summary += fmt.Sprintf(", status %d", *outcome.ExitCode)
 	}
 	b, output := r.service.Audit.Begin(), r.unstored(true)
-	audit.Add(b, r.entry("exec.ended", summary), endDetails{r.id, row.Outcome})
+	audit.Add(b, r.entry("exec.ended", summary), details)
 	if err := b.Commit(ctx, func(tx store.Tx) error {
 		return errors.Join(tx.InsertOutput(ctx, output), tx.EndExec(ctx, row), tx.TouchSession(ctx, row.SessionID, row.EndedAt))
 	}); err != nil {

@@ -156,7 +156,10 @@ func (r *run) view(ctx context.Context, withText bool) (*client.Exec, error) {
 		ID: row.ID, SessionID: row.SessionID, TurnID: row.TurnID, Side: row.Request.Side,
 		Command: row.Request.Command, Argv: row.Request.Argv, CreatedAt: row.CreatedAt,
 		EndReason: row.Outcome.Reason, ExitCode: row.Outcome.ExitCode, Signal: row.Outcome.Signal, Error: row.Outcome.Problem,
-		StdoutBytes: sizes[0], StderrBytes: sizes[1],
+		StdoutBytes: sizes[0], StderrBytes: sizes[1], Connections: row.Outcome.Connections,
+	}
+	if row.EndedAt.IsZero() && r.work != nil {
+		view.Connections = r.work.Gate.Connections()
 	}
 	switch {
 	case !row.EndedAt.IsZero() && view.ExitCode == nil:

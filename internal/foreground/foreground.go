@@ -32,6 +32,9 @@ func (i Interrupted) Error() string { return "interrupted by " + unix.SignalName
 // Process stands between this process's signals and the command. Until the command runs, a signal
 // cancels the context. From then on it is passed on, and a second Ctrl-C gives up on the command.
 type Process struct {
+	// Ended, if it is set, is shown the command once it has ended.
+	Ended func(*client.Exec)
+
 	cancel  context.CancelCauseFunc
 	running chan struct{}
 	signals chan string
@@ -119,6 +122,10 @@ func (p *Process) Run(ctx context.Context, c *client.Client, sessionID string, r
 	}
 	if o.err != nil {
 		return Fail(o.err)
+	}
+	ReportConnections(os.Stderr, o.exec.Connections)
+	if p.Ended != nil {
+		p.Ended(o.exec)
 	}
 	if o.exec.Error != nil {
 		Report(os.Stderr, o.exec.Error)

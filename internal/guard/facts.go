@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"github.com/remit-exec/remit/client"
+	"github.com/remit-exec/remit/internal/connector"
 	"github.com/remit-exec/remit/internal/scope"
 	"github.com/remit-exec/remit/policies"
 )
@@ -25,12 +26,16 @@ func ProfileFacts(p *client.Profile) *policies.Profile {
 	seconds := func(d client.Duration) float64 { return time.Duration(d).Seconds() }
 	facts := &policies.Profile{
 		Name: p.Name, Scope: p.Scope, RunMode: string(p.RunMode), Image: p.Image, AgentImage: p.AgentImage, OCIRuntime: p.OCIRuntime,
-		Egress: policies.Egress{Level: string(p.Egress.Level), Hosts: append([]string{}, p.Egress.Hosts...)},
+		Egress: policies.Egress{Level: string(p.Egress.Level), Hosts: append([]string{}, p.Egress.Hosts...), Rules: []policies.EgressRule{}},
 		Routes: []policies.Route{}, Mounts: []policies.Mount{},
 		Limits: policies.Limits{
 			CPUs: p.Limits.CPUs, Memory: int64(p.Limits.Memory), Pids: p.Limits.Pids, Disk: int64(p.Limits.Disk), Output: int64(p.Limits.Output),
+			Connections: p.Limits.Connections, ConnectionsPerMinute: p.Limits.ConnectionsPerMinute,
 		},
 		Timeouts: policies.Timeouts{Idle: seconds(p.Timeouts.Idle), MaxLife: seconds(p.Timeouts.MaxLife), TurnIdle: seconds(p.Timeouts.TurnIdle)},
+	}
+	for _, rule := range p.Egress.Rules {
+		facts.Egress.Rules = append(facts.Egress.Rules, policies.EgressRule(rule))
 	}
 	for _, route := range p.Routes {
 		facts.Routes = append(facts.Routes, policies.Route(route))
@@ -39,4 +44,11 @@ func ProfileFacts(p *client.Profile) *policies.Profile {
 		facts.Mounts = append(facts.Mounts, policies.Mount(mount))
 	}
 	return facts
+}
+
+// ConnectorFacts returns a connector as policy sees it.
+func ConnectorFacts(g connector.Grant) policies.Connector {
+	return policies.Connector{
+		Name: g.Name, Type: string(g.Type), Scope: g.Scope, GrantedAt: g.GrantedAt, Host: g.Target.Host, Port: g.Target.Port, Path: g.Target.Path,
+	}
 }

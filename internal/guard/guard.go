@@ -99,6 +99,27 @@ func (g *Guard) Place(ctx context.Context, b *audit.Batch, by, sessionID string,
 	return placement, record(b, entry, placement.Decision, decisionDetails[policies.Placement]{how, placement})
 }
 
+// Egress decides a connection or a request. The decision counts once the returned function has added
+// it to a batch under an entry. A backstop is a denial that stands if policy has none.
+func (g *Guard) Egress(ctx context.Context, input policies.EgressInput, backstop *policies.Denial) (policies.EgressDecision, func(*audit.Batch, audit.Entry) *client.Problem) {
+	input.Time = minute()
+	decision, how := g.engine.Egress(ctx, input)
+	if backstop != nil && decision.Allow {
+		decision.Decision = policies.Decision{Deny: []policies.Denial{*backstop}}
+	}
+	return decision, func(b *audit.Batch, entry audit.Entry) *client.Problem {
+		entry.Kind = "decision.egress"
+		return record(b, entry, decision.Decision, decisionDetails[policies.EgressDecision]{how, decision})
+	}
+}
+
+// Connector decides a grant or a use of a connector, and adds the decision to b.
+func (g *Guard) Connector(ctx context.Context, b *audit.Batch, entry audit.Entry, input policies.ConnectorInput) *client.Problem {
+	input.Time, entry.Kind = minute(), "decision.connector"
+	decision, how := g.engine.Connector(ctx, input)
+	return record(b, entry, decision, decisionDetails[policies.Decision]{how, decision})
+}
+
 // record adds a decision to b, and returns the problem if it is a refusal.
 func record[T any](b *audit.Batch, entry audit.Entry, d policies.Decision, details T) *client.Problem {
 	if d.Allow {

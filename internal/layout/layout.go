@@ -9,8 +9,15 @@ const (
 	User = "agent"
 	// Home is that user's home.
 	Home = "/home/" + User
-	// Temp is the third and last place that the user can write to.
+	// Temp is for temporary files.
 	Temp = "/tmp"
+	// Run is the fourth and last place that the user can write to. The runner keeps there the
+	// certificates and configuration with which programs use the gate.
+	Run = "/run/remit"
+	// GateCA holds the certificates that the broker has a sandbox trust.
+	GateCA = Run + "/gate-ca.pem"
+	// SSHConfig is included by the system's.
+	SSHConfig = Run + "/ssh_config"
 
 	// Dir holds what Remit brings into a sandbox.
 	Dir = "/.remit"

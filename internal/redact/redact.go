@@ -17,6 +17,10 @@ const (
 	named = `(?:^|\s)(?:` + secretName + `=|--` + secretName + ` +)`
 )
 
+var token = sync.OnceValue(func() *regexp.Regexp {
+	return regexp.MustCompile(`()\b(?:remit_[a-z2-7]{40,}|gh[pousr]_\w{20,}|github_pat_\w{20,}|sk-[\w-]{20,}|xox[abprs]-[\w-]{10,}|AKIA[A-Z0-9]{16})()`)
+})
+
 // Each pattern keeps its two groups, and loses what is between them.
 var patterns = sync.OnceValue(func() []*regexp.Regexp {
 	return []*regexp.Regexp{
@@ -28,7 +32,7 @@ var patterns = sync.OnceValue(func() []*regexp.Regexp {
 		regexp.MustCompile(`(?i)(--` + secretName + ` +['"]?)[^-` + special + `]` + bare + `()`),
 		regexp.MustCompile(`(\b(?:curl|wget)\b[^;&|\n]*\s(?:-u|--user)[ =]?['"]?[\w.@-]+:)` + bare + `()`),
 		regexp.MustCompile(`(://[^\s/:@]*:)[^/` + special + `]+(@)`),
-		regexp.MustCompile(`()\b(?:remit_[a-z2-7]{40,}|gh[pousr]_\w{20,}|github_pat_\w{20,}|sk-[\w-]{20,}|xox[abprs]-[\w-]{10,}|AKIA[A-Z0-9]{16})()`),
+		token(),
 		regexp.MustCompile(`(-----BEGIN [A-Z ]*PRIVATE KEY-----\s*)(?:[A-Za-z0-9+/=]+\r?\n)+(-----END)`),
 	}
 })
@@ -40,3 +44,6 @@ func Command(text string) string {
 	}
 	return text
 }
+
+// Token returns text without the tokens that have a well-known prefix.
+func Token(text string) string { return token().ReplaceAllString(text, "[redacted]") }

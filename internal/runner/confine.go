@@ -3,6 +3,7 @@
 package runner
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"os/signal"
@@ -14,6 +15,8 @@ import (
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/remit-exec/remit/internal/capture"
 )
 
 // spareThreads are made before any command can use up the sandbox's pids, because the Go runtime
@@ -21,14 +24,14 @@ import (
 const spareThreads = 10
 
 // confine gives up what privileges the runner was started with, and shields it from the commands,
-// which run as the same user. With uid 0 it stays the user that it is.
-func confine(uid int) error {
+// which run as the same user. become is a user and a group, or empty to stay as it is.
+func confine(become []int) error {
 	if err := closeInherited(); err != nil {
 		return err
 	}
-	if uid != 0 {
-		if err := becomeUser(uid); err != nil {
-			return fmt.Errorf("becoming user %d: %w", uid, err)
+	if len(become) > 0 {
+		if err := becomeUser(become[0], become[len(become)-1]); err != nil {
+			return fmt.Errorf("becoming user %d: %w", become[0], err)
 		}
 	}
 	// No command may read the runner's memory or take its descriptors.
@@ -37,6 +40,10 @@ func confine(uid int) error {
 	}
 	// Caught, not ignored: commands would inherit an ignored signal.
 	signal.Notify(make(chan os.Signal, 1))
+	// Go leaves alone the C library's own signal, which is ignored in whatever make started.
+	const libcSignal, maskSize = 32, 8
+	var byDefault [4]uint64
+	_, _, _ = unix.RawSyscall6(unix.SYS_RT_SIGACTION, libcSignal, uintptr(unsafe.Pointer(&byDefault)), 0, maskSize, 0, 0)
 	syscall.Umask(0o022)
 
 	runtime.GOMAXPROCS(2)
@@ -70,7 +77,7 @@ func closeInherited() error {
 	return err
 }
 
-func becomeUser(uid int) error {
+func becomeUser(uid, gid int) error {
 	for capability := uintptr(0); ; capability++ {
 		_, _, errno := syscall.AllThreadsSyscall(syscall.SYS_PRCTL, unix.PR_CAPBSET_DROP, capability, 0)
 		if errno == syscall.EINVAL { // past the kernel's last capability
@@ -80,10 +87,10 @@ func becomeUser(uid int) error {
 			return errno
 		}
 	}
-	if err := syscall.Setgroups(nil); err != nil {
+	if err := syscall.Setgroups(nil); err != nil && uid != 0 { // a rootless engine may forbid it
 		return err
 	}
-	if err := syscall.Setgid(uid); err != nil {
+	if err := syscall.Setgid(gid); err != nil {
 		return err
 	}
 	if err := syscall.Setuid(uid); err != nil {
@@ -95,4 +102,20 @@ func becomeUser(uid int) error {
 		return errno
 	}
 	return nil
+}
+
+// CaptureThen sets up capture in this network namespace, and becomes another program, to which it
+// hands on no capability.
+func CaptureThen(argv []string) error {
+	if len(argv) == 0 {
+		return errors.New("no program to run")
+	}
+	if err := capture.Install(); err != nil {
+		return err
+	}
+	runtime.LockOSThread() // capabilities belong to a thread
+	if err := unix.Prctl(unix.PR_CAP_AMBIENT, unix.PR_CAP_AMBIENT_CLEAR_ALL, 0, 0, 0); err != nil {
+		return err
+	}
+	return syscall.Exec(argv[0], argv, os.Environ())
 }

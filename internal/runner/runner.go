@@ -15,9 +15,11 @@ type runner struct {
 	env     []string
 	shell   string // empty if the image has none
 	reaper  *reaper
+	network *network
 
-	mu    sync.Mutex
-	execs map[string]*execution
+	mu         sync.Mutex
+	sessionEnv []string
+	execs      map[string]*execution
 }
 
 func (r *runner) handle(_ string, first devicelink.Message, c *devicelink.Channel) {
@@ -30,6 +32,8 @@ func (r *runner) handle(_ string, first devicelink.Message, c *devicelink.Channe
 		end = r.stdin(first.Stdin, c)
 	case first.File != nil:
 		end = r.file(first.File, c)
+	case first.Setup != nil:
+		end.Error = describe(r.setUp(first.Setup))
 	case first.KillAll:
 		killAll()
 	default:

@@ -17,15 +17,12 @@ import (
 	"golang.org/x/crypto/ssh"
 
 	"github.com/remit-exec/remit/devicelink"
+	"github.com/remit-exec/remit/internal/capture"
 	"github.com/remit-exec/remit/internal/duplex"
 	"github.com/remit-exec/remit/internal/layout"
 )
 
-const (
-	systemPath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
-	// maxLocalConns bounds what commands can make the runner hold, on each of its sockets.
-	maxLocalConns = 256
-)
+const systemPath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 // SandboxConfig configures the runner of a sandbox.
 type SandboxConfig struct {
@@ -35,8 +32,10 @@ type SandboxConfig struct {
 	Lease time.Duration
 	// Relay makes the runner wait for [Relay], instead of dialling the broker's socket.
 	Relay bool
-	// UID, unless it is 0, is the user to become.
-	UID int
+	// Capture has the runner set up capture, while it has the capability to.
+	Capture bool
+	// Become, if it is set, is the user and group to become, with no capabilities.
+	Become []int
 }
 
 // sandbox keeps a runner linked to its broker.
@@ -56,7 +55,10 @@ func ServeSandbox(cfg SandboxConfig) error {
 	if os.Getpid() != 1 {
 		return errors.New("this command is only for the first process of a sandbox")
 	}
-	if err := confine(cfg.UID); err != nil {
+	if cfg.Capture {
+		_ = capture.Install() // without it, commands get proxy variables
+	}
+	if err := confine(cfg.Become); err != nil {
 		return err
 	}
 	// The key exists only in this process, so no command can pose as the runner.
@@ -70,16 +72,18 @@ func ServeSandbox(cfg SandboxConfig) error {
 	}
 	s := &sandbox{
 		SandboxConfig: cfg,
-		runner:        newSandboxRunner(),
-		identity:      devicelink.ConnectConfig{Key: key, BrokerKey: cfg.BrokerKey, BootID: rand.Text()},
+		identity:      devicelink.ConnectConfig{Key: key, BrokerKey: cfg.BrokerKey, BootID: rand.Text(), Captures: capture.Installed()},
 		lease:         time.NewTimer(cfg.Lease),
 	}
-	if err := listen(layout.AgentSocket, s.forwardAgent); err != nil {
+	if s.runner, err = newSandboxRunner(&network{dial: s.dialGate, captured: s.identity.Captures}); err != nil {
+		return err
+	}
+	if err := listenUnix(layout.AgentSocket, s.forwardAgent); err != nil {
 		return err
 	}
 	if !cfg.Relay {
 		go s.dialBroker()
-	} else if err := listen(layout.RelaySocket, s.serve); err != nil {
+	} else if err := listenUnix(layout.RelaySocket, s.serve); err != nil {
 		return err
 	}
 	fmt.Println(layout.Ready)
@@ -87,43 +91,21 @@ func ServeSandbox(cfg SandboxConfig) error {
 	return fmt.Errorf("no broker for %s, so the lease has run out", cfg.Lease)
 }
 
-func newSandboxRunner() *runner {
+func newSandboxRunner(n *network) (*runner, error) {
+	proxyEnv, err := n.start()
 	path := cmp.Or(os.Getenv("PATH"), systemPath)
 	shell := cmp.Or(lookPath("bash", "/", path), lookPath("sh", "/", path+":"+systemPath))
 	return &runner{
 		workDir: layout.WorkDir,
 		// LANG would do, but makes every program load a dozen files as it starts.
-		env: mergeEnv([]string{"LC_CTYPE=C.UTF-8", "SHELL=" + shell}, os.Environ(), []string{
+		env: mergeEnv([]string{"LC_CTYPE=C.UTF-8", "SHELL=" + shell}, os.Environ(), proxyEnv, []string{
 			"PATH=" + path + ":" + layout.Bin, "HOME=" + layout.Home, "USER=" + layout.User, "LOGNAME=" + layout.User,
 		}),
-		shell:  shell,
-		reaper: newReaper(),
-		execs:  map[string]*execution{},
-	}
-}
-
-func listen(address string, serve func(net.Conn)) error {
-	listener, err := net.ListenUnix("unix", &net.UnixAddr{Name: address})
-	if err != nil {
-		return err
-	}
-	go func() {
-		slots := make(chan struct{}, maxLocalConns)
-		for {
-			conn, err := listener.Accept()
-			if err != nil {
-				time.Sleep(100 * time.Millisecond) // out of descriptors, for now
-				continue
-			}
-			slots <- struct{}{}
-			go func() {
-				defer func() { <-slots }()
-				defer conn.Close()
-				serve(conn)
-			}()
-		}
-	}()
-	return nil
+		shell:   shell,
+		reaper:  newReaper(),
+		network: n,
+		execs:   map[string]*execution{},
+	}, err
 }
 
 func (s *sandbox) dialBroker() {
@@ -164,16 +146,30 @@ func (s *sandbox) serve(conn net.Conn) {
 	uplink.Serve(s.runner.handle, func() {})
 }
 
-func (s *sandbox) forwardAgent(conn net.Conn) {
+// linked returns the latest link, which may have ended.
+func (s *sandbox) linked() (*devicelink.Uplink, error) {
 	s.mu.Lock()
-	uplink := s.uplink
-	s.mu.Unlock()
-	if uplink == nil {
-		return
+	defer s.mu.Unlock()
+	if s.uplink == nil {
+		return nil, devicelink.ErrBroken
 	}
-	if stream, err := uplink.DialAgent(); err == nil {
-		duplex.Join(conn, stream)
+	return s.uplink, nil
+}
+
+func (s *sandbox) forwardAgent(conn net.Conn) {
+	if uplink, err := s.linked(); err == nil {
+		if stream, err := uplink.DialAgent(); err == nil {
+			duplex.Join(conn, stream)
+		}
 	}
+}
+
+func (s *sandbox) dialGate(to devicelink.Destination) (io.ReadWriteCloser, error) {
+	uplink, err := s.linked()
+	if err != nil {
+		return nil, err
+	}
+	return uplink.DialGate(to)
 }
 
 // Relay joins this process's stdin and stdout to the runner of the sandbox that it runs in.

@@ -32,6 +32,7 @@ func notStarted(kind devicelink.ErrorKind, format string, args ...any) *deviceli
 }
 
 // spawn starts a command in a POSIX session of its own, or returns the exit that says why not.
+// The lock is held.
 func (r *runner) spawn(command *devicelink.Command) (*process, *devicelink.Exit) {
 	dir := r.resolve(command.Dir)
 	if err := unix.Access(dir+"/.", unix.X_OK); err != nil {
@@ -41,7 +42,7 @@ func (r *runner) spawn(command *devicelink.Command) (*process, *devicelink.Exit)
 	if command.Terminal != nil {
 		defaults = append(defaults, "TERM=xterm-256color")
 	}
-	env := mergeEnv(r.env, defaults, command.Env)
+	env := mergeEnv(r.env, r.sessionEnv, defaults, command.Env)
 
 	argv := command.Argv
 	if len(argv) == 0 {

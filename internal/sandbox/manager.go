@@ -14,6 +14,7 @@ import (
 	"golang.org/x/crypto/ssh"
 
 	"github.com/remit-exec/remit/client"
+	"github.com/remit-exec/remit/devicelink"
 	"github.com/remit-exec/remit/internal/ids"
 	"github.com/remit-exec/remit/internal/store"
 	"github.com/remit-exec/remit/runtime"
@@ -47,6 +48,8 @@ type Owner struct {
 	Side      client.Side
 	// ServeAgent serves a connection from the agent side. It is nil for any other sandbox.
 	ServeAgent func(io.ReadWriteCloser)
+	// ServeGate serves a connection to the outside.
+	ServeGate func(context.Context, devicelink.Destination, io.ReadWriteCloser)
 	// Failed is called if the sandbox does not start or is interrupted. It must not wait for Destroy.
 	Failed func(*client.Problem)
 }

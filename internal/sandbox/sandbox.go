@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"reflect"
 	"sync"
 	"time"
 
@@ -18,6 +19,7 @@ const (
 	// createWithin leaves time to pull a large image.
 	createWithin  = 15 * time.Minute
 	firstLinkIn   = time.Minute
+	setUpWithin   = time.Minute
 	destroyWithin = time.Minute
 )
 
@@ -38,6 +40,10 @@ type Sandbox struct {
 	link     *devicelink.Link
 	progress string
 	err      error // final
+
+	settingUp sync.Mutex
+	setUpOn   *devicelink.Link
+	setup     *devicelink.Setup
 }
 
 // Status is what is known of a sandbox at one moment.
@@ -46,13 +52,15 @@ type Status struct {
 	BootID   string
 	Progress string
 	Warnings []client.Warning
+	// Proxied says that only programs that honour proxy variables reach the gate.
+	Proxied bool
 }
 
 // Status returns the sandbox's status.
 func (s *Sandbox) Status() Status {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return Status{BootID: s.row.BootID, Progress: s.progress, Warnings: s.row.Warnings}
+	return Status{BootID: s.row.BootID, Progress: s.progress, Warnings: s.row.Warnings, Proxied: s.link != nil && !s.link.Hello.Captures}
 }
 
 func (s *Sandbox) update(change func()) {
@@ -100,6 +108,26 @@ func (s *Sandbox) Call(ctx context.Context, first devicelink.Message) (*deviceli
 	}
 	context.AfterFunc(ctx, func() { _ = c.Close() })
 	return c, nil
+}
+
+// SetUp sends a runner its setup, unless it has just that. If this fails, as on a full disk, commands
+// still run, and the next one tries again.
+func (s *Sandbox) SetUp(link *devicelink.Link, setup *devicelink.Setup) {
+	s.settingUp.Lock()
+	defer s.settingUp.Unlock()
+	if s.setUpOn == link && reflect.DeepEqual(s.setup, setup) {
+		return
+	}
+	s.setUpOn = nil
+	c, err := link.Open(s.owner.SessionID, devicelink.Message{Setup: setup})
+	if err != nil {
+		return
+	}
+	defer c.Close()
+	defer time.AfterFunc(setUpWithin, func() { _ = link.Close() }).Stop()
+	if _, err := c.Answer(); err == nil {
+		s.setUpOn, s.setup = link, setup
+	}
 }
 
 // CallError returns what a caller is told of a call that failed with err, which may be nil.
@@ -204,7 +232,8 @@ func (s *Sandbox) connect(ctx context.Context, within time.Duration) (*devicelin
 		if err == nil {
 			var link *devicelink.Link
 			link, err = devicelink.Accept(ctx, stream, devicelink.AcceptConfig{
-				HostKey: m.HostKey, RunnerKey: s.row.RunnerKey, PingEvery: min(m.Lease/4, 30*time.Second), ServeAgent: s.owner.ServeAgent,
+				HostKey: m.HostKey, RunnerKey: s.row.RunnerKey, PingEvery: min(m.Lease/4, 30*time.Second),
+				ServeAgent: s.owner.ServeAgent, ServeGate: s.owner.ServeGate,
 			})
 			if err == nil {
 				return link, nil

@@ -41,7 +41,7 @@ func (s *Service) End(ctx context.Context, p guard.Principal, id string, reason 
 	case <-ses.removed:
 	case <-ctx.Done():
 	}
-	return ses.view(), nil
+	return ses.view(ctx), nil
 }
 
 // end records the session's end, and removes its sandboxes in the background. The lock is held.
@@ -153,13 +153,14 @@ func (s *Service) EndWithin(ctx context.Context, in scope.Scope, reason client.C
 	}
 }
 
-// Recheck asks policy about every live session again. One that is now denied loses its turn and all
+// Recheck asks policy about every live session again, and its connections. One that is now denied loses its turn and all
 // its processes. It keeps its files, since the policy may be the mistake. The caller must
 // call wait, which returns once those processes are dead.
 func (s *Service) Recheck(ctx context.Context) (wait func()) {
 	s.deciding.Lock()
 	sessions := s.all()
 	s.deciding.Unlock()
+	s.Gate.Recheck(ctx, "")
 	var halting sync.WaitGroup
 	for _, ses := range sessions {
 		ses.act(ctx, func(b *audit.Batch) error {
@@ -171,6 +172,7 @@ func (s *Service) Recheck(ctx context.Context) (wait func()) {
 			case refusal.Code == client.CodeUnknownOrg: // a broker died while deleting it
 				return ses.end(ctx, b, audit.Broker, store.Ending{Reason: client.EndScopeRemoved})
 			}
+			ses.way.Shut(refusal)
 			stopped := ses.stopWorks(anyTurn, refusal)
 			for _, box := range ses.sandboxes {
 				halting.Go(func() {

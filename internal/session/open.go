@@ -103,7 +103,9 @@ func narrowed(p client.Profile, n *client.Narrowing) client.Profile {
 		p.RunMode, p.Image = cmp.Or(n.RunMode, p.RunMode), cmp.Or(n.Image, p.Image)
 		p.Timeouts.Idle = min(cmp.Or(n.Idle, p.Timeouts.Idle), p.Timeouts.Idle)
 		if n.Egress != nil {
-			p.Egress = client.Egress{Level: cmp.Or(n.Egress.Level, client.EgressNone), Hosts: append([]string(nil), n.Egress.Hosts...)}
+			p.Egress = client.Egress{
+				Level: cmp.Or(n.Egress.Level, client.EgressNone), Hosts: append([]string(nil), n.Egress.Hosts...), Rules: append([]client.EgressRule(nil), n.Egress.Rules...),
+			}
 		}
 	}
 	return p
@@ -129,16 +131,12 @@ func (s *Service) place(ctx context.Context, b *audit.Batch, p guard.Principal, 
 	if refusal != nil {
 		return nil, refusal
 	}
-	placement.Profile = narrowed(placement.Profile, &client.Narrowing{
-		RunMode: client.RunMode(decision.RunMode),
-		Egress:  &client.Egress{Level: client.EgressLevel(decision.Egress.Level), Hosts: decision.Egress.Hosts},
-	})
-	placement.Warnings = Warnings(s.Runtime)
-	if placement.Profile.Egress.Level != client.EgressNone || len(placement.Profile.Routes) > 0 {
-		placement.Warnings = append(placement.Warnings, client.Warning{
-			Code: "no_egress", Message: "this broker gives sandboxes no way out, so the egress level and routes reach nothing",
-		})
+	egress := client.Egress{Level: client.EgressLevel(decision.Egress.Level), Hosts: decision.Egress.Hosts}
+	for _, rule := range decision.Egress.Rules {
+		egress.Rules = append(egress.Rules, client.EgressRule(rule))
 	}
+	placement.Profile = narrowed(placement.Profile, &client.Narrowing{RunMode: client.RunMode(decision.RunMode), Egress: &egress})
+	placement.Warnings = Warnings(s.Runtime)
 	now := store.Now()
 	ses := s.newSession(store.Session{ID: id, Scope: chat.scope, Conversation: chat.name, Placement: placement, CreatedAt: now, ActiveAt: now})
 	audit.Add(b, ses.entry("session.opened", p.String(), fmt.Sprintf("%s mode, image %s", ses.profile.RunMode, ses.profile.Image)), placement)

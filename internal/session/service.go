@@ -20,6 +20,7 @@ import (
 	"github.com/remit-exec/remit/internal/audit"
 	"github.com/remit-exec/remit/internal/catalog"
 	"github.com/remit-exec/remit/internal/fault"
+	"github.com/remit-exec/remit/internal/gate"
 	"github.com/remit-exec/remit/internal/guard"
 	"github.com/remit-exec/remit/internal/sandbox"
 	"github.com/remit-exec/remit/internal/scope"
@@ -36,6 +37,7 @@ type Config struct {
 	Guard     *guard.Guard
 	Catalog   *catalog.Catalog
 	Sandboxes *sandbox.Manager
+	Gate      *gate.Gate
 	Space     *space.Monitor
 	Runtime   runtime.Info
 	// ServeAgent serves a connection from an agent side, on behalf of its principal.
@@ -106,7 +108,9 @@ func (s *Service) adopt(ctx context.Context, row store.Session) error {
 	return nil
 }
 
+// register makes a session live. Its lock is held.
 func (s *Service) register(ses *session) {
+	ses.way = s.Gate.Open(ses.id, ses.scope, ses.profile, gateAsker(ses.lastAsker()))
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.live[ses.id] = ses
@@ -115,7 +119,10 @@ func (s *Service) register(ses *session) {
 	}
 }
 
+func gateAsker(a store.Asker) gate.Asker { return gate.Asker{Actor: a.Actor, Trigger: a.Trigger} }
+
 func (s *Service) forget(ses *session) {
+	ses.way.Close()
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	delete(s.live, ses.id)
@@ -203,7 +210,7 @@ func (s *Service) List(ctx context.Context, p guard.Principal, q client.SessionQ
 		s.mu.Lock()
 		ses := cmp.Or(s.live[row.ID], s.newSession(row))
 		s.mu.Unlock()
-		page.Sessions = append(page.Sessions, *ses.view())
+		page.Sessions = append(page.Sessions, *ses.view(ctx))
 		if i == pageSize-1 {
 			page.Next = row.ID
 		}

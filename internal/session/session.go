@@ -9,8 +9,10 @@ import (
 	"time"
 
 	"github.com/remit-exec/remit/client"
+	"github.com/remit-exec/remit/devicelink"
 	"github.com/remit-exec/remit/internal/audit"
 	"github.com/remit-exec/remit/internal/fault"
+	"github.com/remit-exec/remit/internal/gate"
 	"github.com/remit-exec/remit/internal/guard"
 	"github.com/remit-exec/remit/internal/sandbox"
 	"github.com/remit-exec/remit/internal/scope"
@@ -31,6 +33,7 @@ type session struct {
 	row       store.Session
 	turn      *store.Turn     // the latest, open or not
 	failure   *client.Problem // of a sandbox, which ends the session
+	way       *gate.Session   // nil in a stand-in
 	works     map[*Work]struct{}
 	sandboxes map[client.Side]*sandbox.Sandbox
 }
@@ -54,12 +57,17 @@ func (ses *session) entry(kind, by, summary string) audit.Entry {
 	return audit.Entry{Kind: kind, Principal: by, Scope: ses.scope, SessionID: ses.id, Summary: summary}
 }
 
+// container returns the side whose sandbox a side is in.
+func (ses *session) container(side client.Side) client.Side {
+	if ses.profile.RunMode == client.ModeSandbox {
+		return client.SideExec
+	}
+	return side
+}
+
 // sandbox returns a side's sandbox, which it starts on first use. The lock is held.
 func (ses *session) sandbox(side client.Side) *sandbox.Sandbox {
-	p := ses.profile
-	if p.RunMode == client.ModeSandbox {
-		side = client.SideExec
-	}
+	p, side := ses.profile, ses.container(side)
 	if ses.sandboxes[side] == nil {
 		spec := runtime.Spec{
 			Image: p.AgentImage, OCIRuntime: p.OCIRuntime,
@@ -78,6 +86,9 @@ func (ses *session) sandbox(side client.Side) *sandbox.Sandbox {
 
 func (ses *session) owner(side client.Side) sandbox.Owner {
 	owner := sandbox.Owner{SessionID: ses.id, Side: side, Failed: ses.fail}
+	owner.ServeGate = func(ctx context.Context, to devicelink.Destination, conn io.ReadWriteCloser) {
+		ses.way.Serve(ctx, side, to, conn)
+	}
 	if side == client.SideAgent || ses.profile.RunMode == client.ModeSandbox {
 		owner.ServeAgent = func(conn io.ReadWriteCloser) { ses.service.ServeAgent(guard.Agent(ses.id, ses.scope), conn) }
 	}
@@ -116,7 +127,7 @@ func (ses *session) expiry(now time.Time) (time.Time, client.Code) {
 	return old, client.EndMaxLife
 }
 
-func (ses *session) view() *client.Session {
+func (ses *session) view(ctx context.Context) *client.Session {
 	ses.mu.Lock()
 	defer ses.mu.Unlock()
 	row, p := ses.row, ses.profile
@@ -134,8 +145,19 @@ func (ses *session) view() *client.Session {
 	if turn := ses.openTurn(); turn != nil {
 		view.TurnID = turn.ID
 	}
+	if ses.way == nil { // it ended between the store's reading and now
+		return view
+	}
+	var withheld []client.Warning
+	view.Connectors, withheld = ses.way.Connectors(ctx)
+	view.Warnings = append(view.Warnings, withheld...)
 	for side, box := range ses.sandboxes {
 		status := box.Status()
+		if status.Proxied && (p.Egress.Level != client.EgressNone || len(p.Routes)+len(view.Connectors) > 0) {
+			status.Warnings = append(slices.Clone(status.Warnings), client.Warning{
+				Code: "no_capture", Message: "connections cannot be captured here, so only connectors and programs that honour HTTPS_PROXY get out",
+			})
+		}
 		for _, warning := range status.Warnings {
 			if !slices.Contains(view.Warnings, warning) {
 				view.Warnings = append(view.Warnings, warning)
@@ -166,5 +188,5 @@ func (ses *session) await(ctx context.Context, wait time.Duration) *client.Sessi
 			}
 		}
 	}
-	return ses.view()
+	return ses.view(ctx)
 }

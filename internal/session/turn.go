@@ -116,6 +116,7 @@ func (ses *session) checkPlacement(ctx context.Context, b *audit.Batch, phase po
 	}
 	_, refusal := s.Guard.Place(ctx, b, by, ses.id, s.placementInput(phase, ses.scope, asker, ses.row.Placement, terms))
 	if refusal == nil {
+		ses.way.Resume(ctx, gateAsker(asker))
 		return nil
 	}
 	if refusal.Code == client.CodeRunModeDisabled { // so that a retry opens a new session

@@ -6,8 +6,10 @@ import (
 	"time"
 
 	"github.com/remit-exec/remit/client"
+	"github.com/remit-exec/remit/devicelink"
 	"github.com/remit-exec/remit/internal/audit"
 	"github.com/remit-exec/remit/internal/fault"
+	"github.com/remit-exec/remit/internal/gate"
 	"github.com/remit-exec/remit/internal/guard"
 	"github.com/remit-exec/remit/internal/sandbox"
 	"github.com/remit-exec/remit/internal/store"
@@ -27,9 +29,12 @@ type Work struct {
 	// TurnID is empty for a transfer.
 	TurnID  string
 	Sandbox *sandbox.Sandbox
+	// Gate gathers what goes wrong there for that sandbox meanwhile.
+	Gate *gate.Report
 	// Stopped ends when the work must stop. Its cause is a problem that says why.
 	Stopped context.Context //nolint:containedctx // It is the work's life, not a request's.
 
+	side client.Side
 	stop context.CancelCauseFunc
 	done chan struct{}
 }
@@ -47,6 +52,15 @@ func (w *Work) Bind(parent context.Context) (context.Context, context.CancelFunc
 	}
 }
 
+// SetUp gives the runner at the end of a link the connectors that the session has now.
+func (w *Work) SetUp(ctx context.Context, link *devicelink.Link) error {
+	setup, err := w.session.way.Setup(ctx, w.side, link.Hello.Captures)
+	if err == nil {
+		w.Sandbox.SetUp(link, setup)
+	}
+	return err
+}
+
 // Distrust ends the session, because its runner broke the protocol.
 func (w *Work) Distrust(cause error) *client.Problem {
 	problem := fault.New(client.CodeSandboxInterrupted, "the sandbox's runner misbehaved: %v", cause)
@@ -60,6 +74,7 @@ func (w *Work) Done() {
 	defer w.session.mu.Unlock()
 	delete(w.session.works, w)
 	w.session.row.ActiveAt = store.Now()
+	w.Gate.Close()
 	w.stop(nil)
 	close(w.done)
 }
@@ -79,7 +94,8 @@ func (ses *session) admit(side client.Side) error {
 }
 
 func (ses *session) addWork(turnID string, side client.Side) *Work {
-	w := &Work{Ref: ses.ref(), TurnID: turnID, Sandbox: ses.sandbox(side), done: make(chan struct{})}
+	w := &Work{Ref: ses.ref(), TurnID: turnID, Sandbox: ses.sandbox(side), side: ses.container(side), done: make(chan struct{})}
+	w.Gate = ses.way.Report(w.side)
 	w.Stopped, w.stop = context.WithCancelCause(context.Background())
 	ses.works[w] = struct{}{}
 	return w

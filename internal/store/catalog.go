@@ -34,6 +34,11 @@ func (q Queries) Resources(ctx context.Context, org string) ([]Resource, error) 
 	return many[Resource](ctx, q, `SELECT `+resourceColumns+` FROM resources WHERE org = $1 ORDER BY scope, name`, org)
 }
 
+// ResourcesOf returns the resources of one kind that a scope owns.
+func (q Queries) ResourcesOf(ctx context.Context, owner scope.Scope, kind client.Kind) ([]Resource, error) {
+	return many[Resource](ctx, q, `SELECT `+resourceColumns+` FROM resources WHERE org = $1 AND kind = $2 AND scope = $3 ORDER BY name`, owner.Org(), kind, owner)
+}
+
 // AllResources returns the settings and the resources of every org.
 func (q Queries) AllResources(ctx context.Context) ([]Resource, error) {
 	return many[Resource](ctx, q, `SELECT `+resourceColumns+` FROM resources ORDER BY org, scope, name`)

@@ -33,6 +33,7 @@ type Outcome struct {
 	Problem  *client.Problem `json:"problem,omitempty"`
 	// Bytes is how much it wrote to stdout and to stderr.
 	Bytes [2]int64 `json:"bytes"`
+	client.Connections
 }
 
 const execColumns = `id, org, scope, session_id, turn_id, principal, request, idempotency_key, request_digest, created_at, boot_id, ended_at, outcome`

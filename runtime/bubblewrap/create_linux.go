@@ -12,7 +12,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"syscall"
 	"time"
 
 	"golang.org/x/mod/semver"
@@ -46,8 +45,11 @@ func (d *driver) Create(ctx context.Context, spec runtime.Spec) (_ []runtime.War
 	if err != nil {
 		return nil, err
 	}
-	if err := d.start(ctx, spec.ID, image.env, slices.Concat(root, processArgs(spec, plan))); err != nil {
-		return nil, err
+	args := slices.Concat([]string{"--info-fd", "3", "--seccomp", "4"}, envArgs(image.env), root, processArgs(spec, plan))
+	if ctx := context.WithoutCancel(ctx); d.start(spec.ID, d.withCapture(ctx, args)) != nil {
+		if err := d.start(spec.ID, d.withoutCapture(ctx, args)); err != nil {
+			return nil, err
+		}
 	}
 	// The runner is still blank, so nothing has run outside the limits.
 	if err := d.cgroups.enter(d.dirs.Path(spec.ID, cgroupFile), "remit-"+spec.ID, d.firstProcess(spec.ID), spec.Limits); err != nil {
@@ -105,16 +107,25 @@ func showImage(args *[]string, image, dir string, mounts []runtime.Mount) error 
 	return err
 }
 
+// envArgs sets variables for the sandbox only: LD_PRELOAD must not act on bwrap.
+func envArgs(env []string) (args []string) {
+	for _, entry := range env {
+		name, value, _ := strings.Cut(entry, "=")
+		args = append(args, "--setenv", name, value)
+	}
+	return args
+}
+
 func processArgs(spec runtime.Spec, plan *hostdir.Plan) []string {
 	args := []string{
-		"--unshare-pid", "--unshare-net", "--unshare-ipc", "--unshare-uts", "--unshare-cgroup-try",
+		"--unshare-pid", "--unshare-ipc", "--unshare-uts", "--unshare-cgroup-try",
 		"--hostname", hostdir.Hostname, "--as-pid-1", "--new-session", "--chdir", "/", "--cap-drop", "ALL",
 	}
 	runner := hostdir.RunnerArgs(spec, false)
 	if hostdir.Privileged() {
 		// A user namespace would only rename root, so the runner becomes a real other user.
 		args = append(args, "--cap-add", "CAP_SETUID", "--cap-add", "CAP_SETGID", "--cap-add", "CAP_SETPCAP")
-		runner = append(runner, "--uid", strconv.Itoa(plan.UID))
+		runner = append(runner, hostdir.BecomeArgs(plan)...)
 	} else {
 		args = append(args, "--unshare-user", "--uid", strconv.Itoa(plan.UID), "--gid", strconv.Itoa(plan.GID))
 	}
@@ -122,7 +133,7 @@ func processArgs(spec runtime.Spec, plan *hostdir.Plan) []string {
 }
 
 // start runs bwrap apart from this process, and waits until the runner says that it is ready.
-func (d *driver) start(ctx context.Context, id string, env, args []string) error {
+func (d *driver) start(id string, cmd *exec.Cmd) error {
 	if err := os.WriteFile(d.dirs.Path(id, "seccomp"), d.filter, 0o600); err != nil {
 		return err
 	}
@@ -145,15 +156,9 @@ func (d *driver) start(ctx context.Context, id string, env, args []string) error
 	defer said.Close()
 
 	// The lock is bwrap's stdin: it keeps that open, as the runner does, and commands get their own.
-	flags := []string{"--info-fd", "3", "--seccomp", "4"}
-	for _, entry := range env { // for the sandbox only: LD_PRELOAD must not act on bwrap
-		name, value, _ := strings.Cut(entry, "=")
-		flags = append(flags, "--setenv", name, value)
-	}
-	cmd := exec.CommandContext(context.WithoutCancel(ctx), d.bwrap, append(flags, args...)...)
 	cmd.Env, cmd.Dir = []string{}, "/"
 	cmd.Stdin, cmd.Stdout, cmd.Stderr, cmd.ExtraFiles = files[0], says, says, files[1:]
-	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
+	cmd.SysProcAttr.Setsid = true
 	if err := errors.Join(cmd.Start(), says.Close()); err != nil {
 		return err
 	}
@@ -167,5 +172,6 @@ func (d *driver) start(ctx context.Context, id string, env, args []string) error
 		}
 		complaints = append(complaints, lines.Text())
 	}
+	_ = cmd.Process.Kill() // if it hangs, it holds the lock
 	return fmt.Errorf("bwrap did not start the sandbox: %s", strings.Join(complaints, "; "))
 }

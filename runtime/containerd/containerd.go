@@ -21,6 +21,7 @@ import (
 	"github.com/containerd/containerd/v2/pkg/namespaces"
 	"github.com/containerd/errdefs"
 	"github.com/containerd/errdefs/pkg/errgrpc"
+	"github.com/opencontainers/runtime-spec/specs-go"
 
 	"github.com/remit-exec/remit/internal/duplex"
 	"github.com/remit-exec/remit/runtime"
@@ -125,7 +126,8 @@ func (d *driver) relay(ctx context.Context, id string) (net.Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	spec.Process.Args = hostdir.RelayArgs()
+	spec.Process.Args, spec.Process.Capabilities = hostdir.RelayArgs(), &specs.LinuxCapabilities{}
+	spec.Process.User = specs.User{UID: hostdir.RelayUser, GID: hostdir.RelayUser}
 	stdin, toRelay := io.Pipe()
 	fromRelay, stdout := io.Pipe()
 	// The wait for the relay's exit must outlive this call.

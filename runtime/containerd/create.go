@@ -5,6 +5,7 @@ import (
 	"errors"
 	"net/http"
 	"os"
+	"slices"
 	"strings"
 	"time"
 
@@ -92,10 +93,9 @@ func confine(spec runtime.Spec, plan *hostdir.Plan, relay bool) oci.SpecOpts {
 		mounts = append(mounts, specs.Mount{Type: "bind", Source: m.Source, Destination: m.Target, Options: flags})
 	}
 	return oci.Compose(
-		oci.WithProcessArgs(hostdir.RunnerArgs(spec, relay)...),
+		oci.WithProcessArgs(slices.Concat(hostdir.RunnerArgs(spec, relay), hostdir.BecomeArgs(plan), []string{"--capture"})...),
 		oci.WithHostname(hostdir.Hostname),
-		oci.WithUIDGID(uint32(plan.UID), uint32(plan.GID)),
-		oci.WithCapabilities(nil),
+		oci.WithCapabilities(hostdir.InitCapabilities()),
 		oci.WithNoNewPrivileges,
 		oci.WithRootFSReadonly(),
 		oci.WithoutRunMount,

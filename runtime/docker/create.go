@@ -46,8 +46,8 @@ func (d *driver) Create(ctx context.Context, spec runtime.Spec) (_ []runtime.War
 	defer cancel()
 	created, err := d.engine.ContainerCreate(ctx, &container.Config{
 		Image:       image.ID,
-		Entrypoint:  hostdir.RunnerArgs(spec, relay),
-		User:        fmt.Sprintf("%d:%d", plan.UID, plan.GID),
+		Entrypoint:  slices.Concat(hostdir.RunnerArgs(spec, relay), hostdir.BecomeArgs(plan), []string{"--capture"}),
+		User:        "0:0",
 		WorkingDir:  "/",
 		Hostname:    hostdir.Hostname,
 		Healthcheck: &container.HealthConfig{Test: []string{"NONE"}},
@@ -94,6 +94,8 @@ func (d *driver) hostConfig(spec runtime.Spec, plan *hostdir.Plan) *container.Ho
 	config := &container.HostConfig{
 		NetworkMode:    "none",
 		CapDrop:        []string{"ALL"},
+		CapAdd:         hostdir.InitCapabilities(),
+		DNSSearch:      []string{"."}, // every name has an answer, so a search domain would always stick
 		SecurityOpt:    []string{"no-new-privileges"},
 		ReadonlyRootfs: d.dirs != nil, // else the runner could not be copied in
 		Runtime:        spec.OCIRuntime,
@@ -124,8 +126,8 @@ func (d *driver) copyIn(ctx context.Context, id string, plan *hostdir.Plan) erro
 	var a archive
 	a.file(layout.Runner, 0o755, runner)
 	a.symlink(layout.Shim, layout.Runner)
-	for name, content := range hostdir.Accounts(plan.UID, plan.GID) {
-		if name != "/etc/hosts" { // the engine's own is mounted there
+	for name, content := range hostdir.SystemFiles(plan.UID, plan.GID) {
+		if name != "/etc/hosts" && name != "/etc/resolv.conf" { // the engine's own are mounted there
 			a.file(name, 0o644, []byte(content))
 		}
 	}

@@ -10,6 +10,7 @@ import (
 	"os"
 	goruntime "runtime"
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
 	"time"
@@ -129,7 +130,9 @@ func (d *driver) Connect(ctx context.Context, id string) (net.Conn, error) {
 	if err := running(); err != nil {
 		return nil, err
 	}
-	exec, err := d.engine.ContainerExecCreate(ctx, containerName(id), container.ExecOptions{Cmd: hostdir.RelayArgs(), AttachStdin: true, AttachStdout: true})
+	exec, err := d.engine.ContainerExecCreate(ctx, containerName(id), container.ExecOptions{
+		Cmd: hostdir.RelayArgs(), User: strconv.Itoa(hostdir.RelayUser), AttachStdin: true, AttachStdout: true,
+	})
 	if err != nil {
 		return nil, err
 	}

@@ -51,7 +51,10 @@ func testHardened(t *installation) {
 	s.expect(`test "$(id -u)" != 0 && id -G | grep -qvw 0 && whoami && pwd`, "agent\n/workspace")
 	s.expect(`touch a ~/a /tmp/a && echo "$BROKER_SECRET"`, "")
 	s.expect(`python3 -c 'import socket; print(*(name for _, name in socket.if_nameindex()))'`, "lo")
-	s.expect(`ls -d /root /etc/shadow /etc/ssh /etc/ssl/private /var/lib 2>/dev/null; true`, "")
+	if !s.link.Hello.Captures {
+		t.Error("the sandbox's connections are not captured")
+	}
+	s.expect(`ls -d /root /etc/shadow /etc/ssh/ssh_host* /etc/ssh/sshd_config /etc/ssl/private /var/lib 2>/dev/null; true`, "")
 	for _, path := range []string{"/a", "/usr/a", "/etc/passwd", "/.remit/a", "/.remit/bin/remit-runner"} {
 		s.refuse("touch "+path, "touch: ")
 	}

@@ -26,6 +26,15 @@ deny contains {
 	not permitted
 }
 
+deny contains {
+	"code": "owner_only",
+	"message": $"only an Owner grants the org's connector {name}",
+} if {
+	input.principal.kind != "administrator"
+	input.principal.role != "owner"
+	some name in input.resource.granting
+}
+
 # The other denials concern a profile that is being written or chosen.
 deny contains {
 	"code": "administrator_only",
@@ -131,7 +140,15 @@ permitted if {
 	input.principal.role == "owner"
 	_group_scope
 	input.action in _edits
-	input.resource.kind in {"Member", "Profile", "Scope"}
+	input.resource.kind in {"Member", "Profile", "Connector", "Scope"}
+}
+
+# An Owner changes a member's grants, and leaves the choice of profile to the member.
+permitted if {
+	input.principal.role == "owner"
+	_in_org
+	input.action == "resource.write"
+	input.resource.sameProfile
 }
 
 # An Owner hands out the org's tokens, and can stop or take away anything in it.
@@ -145,7 +162,7 @@ permitted if {
 	input.principal.role == "owner"
 	_in_org
 	input.action == "resource.delete"
-	input.resource.kind in {"Profile", "Scope"}
+	input.resource.kind in {"Profile", "Connector", "Scope"}
 }
 
 # Undefined for the service administrator, whom no rule about profiles holds back.

@@ -34,12 +34,13 @@ run_mode := "sandbox" if {
 
 # METADATA
 # description: The profile's egress, unless a rule narrows it to a lower level.
-egress := {"level": level, "hosts": hosts} if {
+egress := {"level": level, "hosts": hosts, "rules": rules} if {
 	ranks := {reach.levels[narrowing.egress] | some narrowing in narrow}
 	lowest := min(ranks | {reach.levels[input.profile.egress.level]})
 	some level, rank in reach.levels
 	rank == lowest
 	hosts := [host | level == "allowlist"; some host in input.profile.egress.hosts]
+	rules := [rule | level == "allowlist"; some rule in input.profile.egress.rules]
 }
 
 deny contains {

@@ -23,6 +23,8 @@ codes(change) := {denial.code | some denial in decide(change).deny}
 
 paired := {"profile": {"runMode": "paired"}, "configured": {"runMode": "paired"}}
 
+no_egress := {"level": "none", "hosts": [], "rules": []}
+
 test_placement_follows_the_profile if {
 	decide(paired) == {"allow": true, "deny": set(), "runMode": "paired", "egress": reach_test.profile.egress}
 }
@@ -62,7 +64,7 @@ test_a_team_waives_by_code if {
 
 test_a_team_narrows if {
 	decision := decide({}) with placement.narrow as {{"runMode": "paired"}, {"egress": "none"}}
-	decision == {"allow": true, "deny": set(), "runMode": "paired", "egress": {"level": "none", "hosts": []}}
+	decision == {"allow": true, "deny": set(), "runMode": "paired", "egress": no_egress}
 }
 
 test_a_turn_that_needs_narrowing_is_refused_in_a_wider_session if {

@@ -11,7 +11,7 @@ levels := {"none": 0, "allowlist": 1, "public": 2}
 excess(profile, bound) := union({
 	{"run mode sandbox" | bound.runMode == "paired"; profile.runMode != "paired"},
 	{$"egress level {profile.egress.level}" | not _level_within(profile.egress, bound.egress)},
-	{$"host {host}" | some host in profile.egress.hosts; not _host_within(host, bound.egress)},
+	{$"host {entry.host}" | some entry in entries(profile.egress); not _entry_within(entry, bound.egress)},
 	{$"route {json.marshal(route)}" | some route in profile.routes; not route in bound.routes},
 	{$"mount {mount.source}" | some mount in profile.mounts; not mount in bound.mounts},
 	{$"an OCI runtime other than {bound.ociRuntime}" | not bound.ociRuntime in {"", profile.ociRuntime}},
@@ -26,14 +26,35 @@ image_listed(image, patterns) if {
 	glob.match(pattern, null, image)
 }
 
-_level_within(egress, bound) if levels[egress.level] <= levels[bound.level]
+# METADATA
+# description: An egress's hosts and rules, all as rules.
+entries(egress) := {_entry(host) | some host in egress.hosts} | {rule | some rule in egress.rules}
 
-_host_within(_, bound) if bound.level == "public"
+# METADATA
+# description: Whether a host is the pattern, or lies beneath one such as *.example.org.
+# scope: document
+host_matches(host, host)
 
-_host_within(host, bound) if host in bound.hosts
-
-_host_within(host, bound) if {
-	some pattern in bound.hosts
+host_matches(pattern, host) if {
 	startswith(pattern, "*.")
 	endswith(host, trim_prefix(pattern, "*"))
+}
+
+_entry(text) := {"host": trim(parts[1], "[]"), "ports": [to_number(parts[2])]} if {
+	contains(text, ":")
+	parts := regex.find_all_string_submatch_n(`^(\[.*\]|[^:]*):(\d+)$`, text, 1)[0]
+} else := {"host": text}
+
+_level_within(egress, bound) if levels[egress.level] <= levels[bound.level]
+
+_entry_within(_, bound) if bound.level == "public"
+
+_entry_within(entry, bound) if {
+	some wider in entries(bound)
+	host_matches(wider.host, entry.host)
+	every list in object.keys(wider) - {"host"} {
+		every item in entry[list] {
+			item in wider[list]
+		}
+	}
 }

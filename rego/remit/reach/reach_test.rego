@@ -5,7 +5,7 @@ import data.remit.reach
 profile := {
 	"name": "builds", "scope": "acme",
 	"runMode": "sandbox", "image": "host", "agentImage": "host", "ociRuntime": "",
-	"egress": {"level": "allowlist", "hosts": ["docs.example.com", "*.example.org"]},
+	"egress": {"level": "allowlist", "hosts": ["docs.example.com", "*.example.org"], "rules": []},
 	"routes": [], "mounts": [],
 	"limits": {"cpus": 1, "memory": 1024, "pids": 512, "disk": 4096, "output": 64},
 	"timeouts": {"idle": 60, "maxLife": 600, "turnIdle": 30},

@@ -13,6 +13,8 @@ import (
 const (
 	// Nobody is the user and group of a sandbox that root starts. By convention no person has it.
 	Nobody = 65532
+	// RelayUser runs the relay, which needs no file and no capability, out of the commands' reach.
+	RelayUser = 65534
 	// Hostname is every sandbox's.
 	Hostname = "sandbox"
 	// CPUPeriod is the time, in microseconds, over which a CPU quota applies.
@@ -33,6 +35,17 @@ func RunnerArgs(spec runtime.Spec, relay bool) []string {
 	return args
 }
 
+// InitCapabilities are what a container starts with, as root. Its runner sets up capture and gives
+// them all up before it takes any call.
+func InitCapabilities() []string {
+	return []string{"CAP_NET_ADMIN", "CAP_SETUID", "CAP_SETGID", "CAP_SETPCAP"}
+}
+
+// BecomeArgs returns the flag with which a runner that starts as root becomes the plan's user.
+func BecomeArgs(plan *Plan) []string {
+	return []string{"--become", fmt.Sprintf("%d,%d", plan.UID, plan.GID)}
+}
+
 // RelayArgs returns the command line that joins its streams to a sandbox's runner.
 func RelayArgs() []string { return []string{layout.Runner, "relay"} }
 
@@ -42,16 +55,18 @@ func SharedMemory(limits runtime.Limits) int64 { return limits.MemoryBytes / 4 }
 
 // Writable returns the places that a sandbox's user can write to, with their modes.
 func Writable() map[string]fs.FileMode {
-	return map[string]fs.FileMode{layout.WorkDir: 0o755, layout.Home: 0o700, layout.Temp: 0o777 | fs.ModeSticky}
+	return map[string]fs.FileMode{layout.WorkDir: 0o755, layout.Home: 0o700, layout.Run: 0o700, layout.Temp: 0o777 | fs.ModeSticky}
 }
 
-// Accounts returns, by path, the files that name a sandbox's user and host. They replace the
-// image's, whose other users nobody in a sandbox can become.
-func Accounts(uid, gid int) map[string]string {
+// SystemFiles returns, by path, the files that name a sandbox's user and host and lead programs to
+// the gate. They replace the image's, whose other users nobody in a sandbox can become.
+func SystemFiles(uid, gid int) map[string]string {
 	return map[string]string{
-		"/etc/passwd": fmt.Sprintf("%s:x:%d:%d::%s:/bin/sh\nroot:x:0:0::/root:/bin/sh\nnobody:x:65534:65534::/:/bin/false\n", layout.User, uid, gid, layout.Home),
-		"/etc/group":  fmt.Sprintf("%s:x:%d:\nroot:x:0:\ntty:x:5:\nnogroup:x:65534:\n", layout.User, gid),
-		"/etc/hosts":  "127.0.0.1 localhost " + Hostname + "\n::1 localhost\n",
+		"/etc/passwd":         fmt.Sprintf("%s:x:%d:%d::%s:/bin/sh\nroot:x:0:0::/root:/bin/sh\nnobody:x:65534:65534::/:/bin/false\n", layout.User, uid, gid, layout.Home),
+		"/etc/group":          fmt.Sprintf("%s:x:%d:\nroot:x:0:\ntty:x:5:\nnogroup:x:65534:\n", layout.User, gid),
+		"/etc/hosts":          "127.0.0.1 localhost " + Hostname + "\n::1 localhost\n",
+		"/etc/resolv.conf":    "nameserver 127.0.0.1\n",
+		"/etc/ssh/ssh_config": "Include " + layout.SSHConfig + "\n",
 	}
 }
 

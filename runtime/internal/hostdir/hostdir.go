@@ -60,6 +60,9 @@ func (d *Dirs) Unenforced() []runtime.Unenforced {
 
 var validID = regexp.MustCompile(`^\w{1,64}$`)
 
+// Runner returns the path of the runner on this machine.
+func (d *Dirs) Runner() string { return d.runner }
+
 // Path returns the path of name in a sandbox's folder.
 func (d *Dirs) Path(id, name string) string { return filepath.Join(d.root, id, name) }
 
@@ -135,7 +138,7 @@ func (d *Dirs) addWritable(ctx context.Context, spec runtime.Spec, plan *Plan) e
 
 func (d *Dirs) addRemit(id string, plan *Plan) error {
 	inside := func(target string) string { return d.Path(id, target) }
-	for _, dir := range []string{layout.Dir, layout.Bin, filepath.Dir(layout.Shim), "/etc"} {
+	for _, dir := range []string{layout.Dir, layout.Bin, filepath.Dir(layout.Shim), "/etc", "/etc/ssh"} {
 		if err := makeDir(inside(dir), 0o755); err != nil {
 			return err
 		}
@@ -144,7 +147,7 @@ func (d *Dirs) addRemit(id string, plan *Plan) error {
 		return err
 	}
 	plan.Mounts = append(plan.Mounts, runtime.Mount{Source: inside(layout.Dir), Target: layout.Dir, ReadOnly: true})
-	for target, content := range Accounts(plan.UID, plan.GID) {
+	for target, content := range SystemFiles(plan.UID, plan.GID) {
 		if err := writeFile(inside(target), []byte(content), 0o644); err != nil {
 			return err
 		}

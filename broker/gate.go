@@ -1,0 +1,81 @@
+package broker
+
+import (
+	"crypto/x509"
+	"encoding/pem"
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"net/url"
+	"os"
+
+	"github.com/remit-exec/remit/internal/gate"
+	"github.com/remit-exec/remit/internal/gate/dial"
+	"github.com/remit-exec/remit/internal/hostport"
+)
+
+// GateConfig says how the gate reaches the outside.
+type GateConfig struct {
+	// DNS is the address of the server that resolves names. By default the machine's settings apply.
+	DNS string
+	// Proxy is the URL of an HTTP proxy, which is asked to CONNECT to each public address.
+	Proxy string
+	// ProxyResolves has it asked for names instead. It must then refuse private addresses itself.
+	ProxyResolves bool
+	// CAFile holds certificates in PEM, which the gate and the sandboxes trust besides the usual ones.
+	CAFile string
+}
+
+// outside returns the parts of the gate's configuration that concern the network.
+func (c Config) outside() (g gate.Config, err error) {
+	g.Dialer = &dial.Dialer{ProxyResolves: c.Gate.ProxyResolves}
+	if public, err := url.Parse(c.API.PublicURL); err == nil && public.Host != "" {
+		g.PublicAPI, _ = hostport.Parse(public.Host, map[string]int{"http": 80, "https": 443}[public.Scheme])
+	}
+	if c.Gate.DNS != "" {
+		server, _ := hostport.Parse(c.Gate.DNS, 53)
+		if g.Dialer.DNS, err = netip.ParseAddrPort(server.String()); err != nil {
+			return g, fmt.Errorf("the DNS server %q is not an address such as 10.0.0.2 or 10.0.0.2:53", c.Gate.DNS)
+		}
+	}
+	if c.Gate.Proxy != "" || c.Gate.ProxyResolves {
+		proxy, err := url.Parse(c.Gate.Proxy)
+		if err != nil || proxy.Hostname() == "" || (proxy.Scheme != "http" && proxy.Scheme != "https") {
+			return g, errors.New("the proxy is not a URL such as http://proxy.example.com:3128") // it may hold a password
+		}
+		g.Dialer.Proxy = proxy
+	}
+	if c.Gate.CAFile != "" {
+		g.Dialer.Roots, g.Trust, err = readRoots(c.Gate.CAFile)
+	}
+	return g, err
+}
+
+// readRoots returns the machine's roots with those in a file, and the file's alone, without any key
+// that it may also hold.
+func readRoots(path string) (roots *x509.CertPool, certificates string, _ error) {
+	text, err := os.ReadFile(path)
+	if err != nil {
+		return nil, "", fmt.Errorf("the gate's caFile: %w", err)
+	}
+	for block, rest := pem.Decode(text); block != nil; block, rest = pem.Decode(rest) {
+		if block.Type == "CERTIFICATE" {
+			certificates += string(pem.EncodeToMemory(block))
+		}
+	}
+	if roots, err = x509.SystemCertPool(); err != nil {
+		roots = x509.NewCertPool()
+	}
+	if !roots.AppendCertsFromPEM([]byte(certificates)) {
+		return nil, "", fmt.Errorf("the gate's caFile %s holds no certificate in PEM", path)
+	}
+	return roots, certificates, nil
+}
+
+// keepOut puts one of the broker's listeners out of every sandbox's reach.
+func (b *Broker) keepOut(listener net.Listener) {
+	if address, ok := listener.Addr().(*net.TCPAddr); ok {
+		b.outside.Dialer.Listeners = append(b.outside.Dialer.Listeners, address.AddrPort())
+	}
+}

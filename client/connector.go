@@ -1,0 +1,68 @@
+package client
+
+// ConnectorType is the protocol in which the gate adds a connector's secret.
+type ConnectorType string
+
+// The types of connector.
+const (
+	ConnectorHTTP ConnectorType = "http"
+	// ConnectorModel is like ConnectorHTTP, and only the agent side has it.
+	ConnectorModel      ConnectorType = "model"
+	ConnectorGit        ConnectorType = "git"
+	ConnectorSSH        ConnectorType = "ssh"
+	ConnectorPostgres   ConnectorType = "postgres"
+	ConnectorMySQL      ConnectorType = "mysql"
+	ConnectorKubernetes ConnectorType = "kubernetes"
+)
+
+// Connector is an outside service with its secret, owned by an org or by a direct chat. A sandbox
+// holds only a placeholder.
+type Connector struct {
+	Ref
+	Type    ConnectorType `json:"type" enum:"http,model,git,ssh,postgres,mysql,kubernetes"`
+	URL     string        `json:"url"`
+	Env     ConnectorEnv  `json:"env,omitzero" required:"false"`
+	Query   string        `json:"query,omitempty" doc:"A query parameter in which the placeholder is replaced, as it is in headers."`
+	CA      string        `json:"ca,omitempty" doc:"Certificates in PEM, trusted for this service in place of the broker's own."`
+	HostKey string        `json:"hostKey,omitempty" doc:"For ssh: the server's public key."`
+	Secret  Secret        `json:"secret,omitzero" required:"false"`
+}
+
+// ConnectorEnv names the variables that commands get. For a connector named tracker they default to
+// TRACKER_TOKEN and TRACKER_URL.
+type ConnectorEnv struct {
+	Placeholder string `json:"placeholder,omitempty"`
+	URL         string `json:"url,omitempty"`
+}
+
+// Secret says where a connector's secret is. With neither field, the stored one is kept.
+type Secret struct {
+	File  string `json:"file,omitempty" doc:"A file on the broker's host, read at each use. Only the service administrator sets it."`
+	Value string `json:"value,omitempty" writeOnly:"true" doc:"Stored encrypted, and never shown."`
+}
+
+// Grant is a connector that a scope has.
+type Grant struct {
+	Name      string        `json:"name"`
+	Type      ConnectorType `json:"type"`
+	URL       string        `json:"url"`
+	GrantedAt string        `json:"grantedAt" doc:"The scope whose grant applies."`
+}
+
+// ConnectionError says why connections from a sandbox did not go through, or were cut.
+type ConnectionError struct {
+	Host       string `json:"host"`
+	Port       int    `json:"port"`
+	Code       Code   `json:"code"`
+	Reason     string `json:"reason"`
+	Hint       string `json:"hint,omitempty"`
+	DecisionID string `json:"decisionId,omitempty" doc:"The audit record of the first of them."`
+	Count      int    `json:"count"`
+}
+
+// Connections is what went wrong at the gate for a sandbox while an exec ran in it. Each list has
+// the first 32 that differ.
+type Connections struct {
+	Refusals []ConnectionError `json:"refusals,omitempty" doc:"What Remit refused. Only too_many_connections passes by itself."`
+	Outages  []ConnectionError `json:"outages,omitempty" doc:"What was allowed, and failed."`
+}

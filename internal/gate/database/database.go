@@ -1,0 +1,41 @@
+// Package database logs a sandbox's client in to PostgreSQL or MySQL. The client shows the gate its
+// placeholder, and the gate shows the server the secret. What follows the login is not read.
+package database
+
+import (
+	"context"
+	"crypto/tls"
+	"io"
+	"net"
+	"time"
+)
+
+// loginWithin bounds a whole login.
+const loginWithin = 30 * time.Second
+
+// Door is what a login needs of the gate. The text of its errors is shown to the client.
+type Door struct {
+	// TLS is for a client that asks for it.
+	TLS   *tls.Config
+	Dial  func(context.Context) (net.Conn, error)
+	Admit func(Login) (Credential, error)
+	// Failed is told why the server did not take an admitted login, and returns what to show.
+	Failed func(error) error
+}
+
+// Login is what a client asks for.
+type Login struct {
+	User, Database string
+	// Knows reports whether the client has proved that it knows a password.
+	Knows func(password string) bool
+}
+
+// Credential is how to log in to the server.
+type Credential struct {
+	User, Database, Password string
+	// TLS is nil for a connection in the clear.
+	TLS *tls.Config
+}
+
+// Streams are the two ends of a login that succeeded, for the caller to join.
+type Streams struct{ Client, Server io.ReadWriteCloser }

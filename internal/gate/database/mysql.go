@@ -1,0 +1,154 @@
+package database
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"crypto/rand"
+	"crypto/subtle"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"net"
+	"time"
+)
+
+// clientWithin is less than a server waits for a login before it counts that against the gate's host.
+const clientWithin = 5 * time.Second
+
+// MySQL carries out a login. If it returns nil, the client has been told why.
+//
+// What the two ends agree on shapes every later packet, so the client is offered the server's own
+// capabilities, and the server is told the client's own choice of them.
+func MySQL(ctx context.Context, client net.Conn, door Door) *Streams {
+	m := &mysql{Door: door, client: packets{Conn: client}}
+	if err := m.login(ctx); err != nil {
+		const accessDenied = "\xff\x15\x04#28000"
+		_ = m.client.write([]byte(accessDenied + err.Error()))
+		if m.server.Conn != nil {
+			_ = m.server.Close()
+		}
+		return nil
+	}
+	_, _ = client.SetReadDeadline(time.Time{}), m.server.SetDeadline(time.Time{})
+	return &Streams{m.client.Conn, m.server.Conn}
+}
+
+type mysql struct {
+	Door
+	client, server packets
+}
+
+func (m *mysql) login(ctx context.Context) (err error) {
+	if m.server.Conn, err = m.Dial(ctx); err != nil {
+		return m.Failed(err)
+	}
+	_, _ = m.server.SetDeadline(time.Now().Add(loginWithin)), m.client.SetReadDeadline(time.Now().Add(clientWithin))
+	hello, err := m.server.readGreeting()
+	if err != nil {
+		return m.Failed(err)
+	}
+	asked, login, err := m.meet(hello)
+	var credential Credential
+	if err == nil {
+		credential, err = m.Admit(login)
+	}
+	if err != nil {
+		// A server blocks a host that hangs up on it too often, and a failed login does not count.
+		_ = m.server.write(response{capabilities: required, user: "remit-refused", plugin: nativePassword}.bytes())
+		_, _ = m.server.read()
+		return err
+	}
+	ok, err := m.logInToServer(ctx, hello, asked, credential)
+	if err != nil {
+		return m.Failed(err)
+	}
+	if asked.plugin == cachingSHA2 {
+		if err := m.client.write([]byte{moreData, fastAuthOK}); err != nil {
+			return err
+		}
+	}
+	return m.client.write(ok)
+}
+
+// meet greets the client in the server's name, and returns its answer.
+func (m *mysql) meet(hello greeting) (response, Login, error) {
+	hello.capabilities = hello.capabilities&^unsupported | capSSL
+	hello.challenge, hello.plugin = []byte(rand.Text()[:20]), nativePassword
+	packet, err := m.client.exchange(hello.bytes())
+	if err == nil && len(packet) == responseHeader {
+		m.client.Conn = tls.Server(m.client.Conn, m.TLS)
+		packet, err = m.client.read()
+	}
+	if err != nil {
+		return response{}, Login{}, err
+	}
+	asked, err := parseResponse(packet)
+	if err == nil && asked.plugin != nativePassword {
+		if asked.plugin != cachingSHA2 {
+			asked.plugin = nativePassword
+		}
+		asked.proof, err = m.client.exchange(fmt.Appendf([]byte{switchPlugin}, "%s\x00%s\x00", asked.plugin, hello.challenge))
+	}
+	asked.capabilities &= hello.capabilities
+	return asked, Login{User: asked.user, Database: asked.database, Knows: func(password string) bool {
+		return subtle.ConstantTimeCompare(asked.proof, prove(asked.plugin, password, hello.challenge)) == 1
+	}}, err
+}
+
+// logInToServer returns the server's OK packet.
+func (m *mysql) logInToServer(ctx context.Context, hello greeting, r response, c Credential) ([]byte, error) {
+	r.user, r.database, r.capabilities = c.User, c.Database, r.capabilities&^(capSSL|capDatabase|capAttributes|capLongProof)|required
+	if r.plugin = nativePassword; hello.plugin == cachingSHA2 {
+		r.plugin = cachingSHA2
+	}
+	if c.Database != "" {
+		r.capabilities |= capDatabase
+	}
+	if c.TLS != nil {
+		if hello.capabilities&capSSL == 0 {
+			return nil, errors.New("the server offers no TLS; add ?sslmode=disable to the connector's url to do without")
+		}
+		r.capabilities |= capSSL
+		secured := tls.Client(m.server.Conn, c.TLS)
+		if err := errors.Join(m.server.write(r.bytes()[:responseHeader]), secured.HandshakeContext(ctx)); err != nil {
+			return nil, err
+		}
+		m.server.Conn = secured
+	}
+	challenge := hello.challenge
+	r.proof = prove(r.plugin, c.Password, challenge)
+	packet, err := m.server.exchange(r.bytes())
+	for turn := 0; err == nil && turn < 5; turn++ {
+		switch {
+		case packet[0] == okPacket:
+			return packet, nil
+		case packet[0] == errorPacket:
+			return nil, cmp.Or(serverError(packet), errNotMySQL)
+		case packet[0] == switchPlugin:
+			plugin, data, _ := bytes.Cut(packet[1:], []byte{0})
+			challenge = bytes.TrimSuffix(data, []byte{0})
+			proof := prove(string(plugin), c.Password, challenge)
+			if string(plugin) == clearPassword && c.TLS != nil {
+				proof = []byte(c.Password + "\x00")
+			} else if proof == nil {
+				return nil, fmt.Errorf("the server wants the login method %.60q, which the gate does not use here", plugin)
+			}
+			packet, err = m.server.exchange(proof)
+		case bytes.Equal(packet, []byte{moreData, fastAuthOK}):
+			packet, err = m.server.read()
+		case bytes.Equal(packet, []byte{moreData, fullAuth}) && c.TLS != nil:
+			packet, err = m.server.exchange([]byte(c.Password + "\x00"))
+		case bytes.Equal(packet, []byte{moreData, fullAuth}):
+			packet, err = m.server.exchange([]byte{askForKey})
+		default:
+			if packet, err = encrypt(c.Password, challenge, packet[1:]); err == nil {
+				packet, err = m.server.exchange(packet)
+			}
+		}
+	}
+	if err == nil {
+		err = errors.New("the server's login did not end")
+	}
+	return nil, err
+}

@@ -1,0 +1,180 @@
+package database
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"crypto/subtle"
+	"crypto/tls"
+	"encoding/binary"
+	"errors"
+	"io"
+	"maps"
+	"net"
+	"time"
+
+	"github.com/jackc/pgx/v5/pgconn"
+	"github.com/jackc/pgx/v5/pgproto3"
+)
+
+// Codes that take the place of a protocol version in a first message.
+const (
+	cancelRequest = 80877102
+	sslRequest    = 80877103
+	gssRequest    = 80877104
+)
+
+// Postgres carries out a login. If it returns nil, the client has been told why.
+func Postgres(ctx context.Context, client net.Conn, door Door) *Streams {
+	ctx, cancel := context.WithTimeout(ctx, loginWithin)
+	defer cancel()
+	_ = client.SetReadDeadline(time.Now().Add(loginWithin))
+	p := &postgres{client: client, Door: door}
+	server, err := p.login(ctx)
+	if err != nil {
+		refusal := &pgproto3.ErrorResponse{Severity: "FATAL", SeverityUnlocalized: "FATAL", Code: "28000", Message: err.Error()}
+		_ = p.send(refusal)
+	}
+	if server == nil {
+		return nil
+	}
+	_ = client.SetReadDeadline(time.Time{})
+	return &Streams{p.client, server}
+}
+
+type postgres struct {
+	Door
+	client net.Conn
+}
+
+// read returns the body of a message that starts with its length. pgproto3 would read ahead.
+func (p *postgres) read() ([]byte, error) {
+	var size uint32
+	if err := binary.Read(p.client, binary.BigEndian, &size); err != nil {
+		return nil, err
+	}
+	if size < 5 || size > 10_000 {
+		return nil, errors.New("remit: this is a PostgreSQL connector, and that was not its protocol")
+	}
+	body := make([]byte, size-4)
+	_, err := io.ReadFull(p.client, body)
+	return body, err
+}
+
+func (p *postgres) send(messages ...pgproto3.BackendMessage) (err error) {
+	var out []byte
+	for _, m := range messages {
+		if out, err = m.Encode(out); err != nil {
+			return err
+		}
+	}
+	_, err = p.client.Write(out)
+	return err
+}
+
+// startup returns the client's first message after any talk of encryption.
+func (p *postgres) startup() ([]byte, error) {
+	for secure, turn := false, 0; ; turn++ {
+		body, err := p.read()
+		if err != nil || len(body) != 4 || turn == 2 {
+			return body, err
+		}
+		switch code := binary.BigEndian.Uint32(body); {
+		case code == sslRequest && !secure:
+			_, err = p.client.Write([]byte("S"))
+			p.client, secure = tls.Server(p.client, p.TLS), true
+		case code == gssRequest:
+			_, err = p.client.Write([]byte("N"))
+		}
+		if err != nil {
+			return nil, err
+		}
+	}
+}
+
+func (p *postgres) login(ctx context.Context) (net.Conn, error) {
+	body, err := p.startup()
+	if err != nil {
+		return nil, err
+	}
+	if len(body) >= 12 && binary.BigEndian.Uint32(body) == cancelRequest {
+		return nil, p.cancel(ctx, body)
+	}
+	var startup pgproto3.StartupMessage
+	if err := startup.Decode(body); err != nil {
+		return nil, err
+	}
+	if startup.ProtocolVersion != pgproto3.ProtocolVersion30 {
+		if err := p.send(&pgproto3.NegotiateProtocolVersion{NewestMinorProtocol: pgproto3.ProtocolVersion30}); err != nil {
+			return nil, err
+		}
+	}
+	// It is only a placeholder, and it travels only on the link.
+	if err := p.send(&pgproto3.AuthenticationCleartextPassword{}); err != nil {
+		return nil, err
+	}
+	if _, err := io.ReadFull(p.client, make([]byte, 1)); err != nil {
+		return nil, err
+	}
+	given, err := p.read()
+	if err != nil {
+		return nil, err
+	}
+	asked := startup.Parameters
+	credential, err := p.Admit(Login{User: asked["user"], Database: asked["database"], Knows: func(password string) bool {
+		return subtle.ConstantTimeCompare(bytes.TrimSuffix(given, []byte{0}), []byte(password)) == 1
+	}})
+	if err != nil {
+		return nil, err
+	}
+	server, err := p.connect(ctx, credential, asked)
+	if err != nil {
+		return nil, p.Failed(err)
+	}
+	greeting := []pgproto3.BackendMessage{&pgproto3.AuthenticationOk{}}
+	for name, value := range server.ParameterStatuses {
+		greeting = append(greeting, &pgproto3.ParameterStatus{Name: name, Value: value})
+	}
+	greeting = append(greeting, &pgproto3.BackendKeyData{ProcessID: server.PID, SecretKey: server.SecretKey}, &pgproto3.ReadyForQuery{TxStatus: server.TxStatus})
+	if err := p.send(greeting...); err != nil {
+		return nil, errors.Join(err, server.Conn.Close())
+	}
+	return server.Conn, nil
+}
+
+// cancel passes on a request to cancel a query. Its key is all the authority that it has or needs.
+func (p *postgres) cancel(ctx context.Context, body []byte) error {
+	server, err := p.Dial(ctx)
+	if err != nil {
+		return p.Failed(err)
+	}
+	defer server.Close()
+	_ = server.SetDeadline(time.Now().Add(loginWithin))
+	if _, err = server.Write(append(binary.BigEndian.AppendUint32(nil, uint32(len(body)+4)), body...)); err == nil {
+		_, _ = server.Read(make([]byte, 1)) // the client takes the close for "done"
+	}
+	return err
+}
+
+func (p *postgres) connect(ctx context.Context, c Credential, asked map[string]string) (*pgconn.HijackedConn, error) {
+	config, err := pgconn.ParseConfig("host=gate sslmode=disable password=none target_session_attrs=any sslnegotiation=postgres max_protocol_version=3.0")
+	if err != nil {
+		return nil, err
+	}
+	config.User, config.Password, config.Database, config.TLSConfig = c.User, c.Password, cmp.Or(c.Database, c.User), c.TLS
+	config.Fallbacks, config.RuntimeParams = nil, maps.Clone(asked)
+	delete(config.RuntimeParams, "user")
+	delete(config.RuntimeParams, "database")
+	config.LookupFunc = func(_ context.Context, host string) ([]string, error) { return []string{host}, nil }
+	config.DialFunc = func(ctx context.Context, _, _ string) (net.Conn, error) { return p.Dial(ctx) }
+	conn, err := pgconn.ConnectConfig(ctx, config)
+	if refusal, ok := errors.AsType[*pgconn.PgError](err); ok {
+		return nil, refusal
+	} else if err != nil {
+		return nil, cmp.Or(errors.Unwrap(err), err)
+	}
+	if err := conn.SyncConn(ctx); err != nil {
+		return nil, errors.Join(err, conn.Close(ctx))
+	}
+	return conn.Hijack()
+}

@@ -1,0 +1,84 @@
+// Package gate is a sandbox's only way out.
+//
+// Who a connection belongs to follows from the link that it came on. Policy decides it, the gate
+// resolves, checks and dials, and then either passes its bytes or speaks its protocol, to put a
+// connector's secret where the sandbox put a placeholder. Each decision is a hold, which is decided
+// again whenever policy, the catalog or the turn changes, and cuts its connection if it then fails.
+package gate
+
+import (
+	"context"
+	"crypto/ed25519"
+	"log/slog"
+	"maps"
+	"slices"
+	"sync"
+
+	"golang.org/x/crypto/ssh"
+
+	"github.com/remit-exec/remit/internal/audit"
+	"github.com/remit-exec/remit/internal/connector"
+	"github.com/remit-exec/remit/internal/gate/authority"
+	"github.com/remit-exec/remit/internal/gate/dial"
+	"github.com/remit-exec/remit/internal/guard"
+	"github.com/remit-exec/remit/internal/hostport"
+	"github.com/remit-exec/remit/internal/scope"
+	"github.com/remit-exec/remit/internal/space"
+	"github.com/remit-exec/remit/internal/vault"
+)
+
+// Config is what a [Gate] works with.
+type Config struct {
+	Guard *guard.Guard
+	Audit *audit.Log
+	Space *space.Monitor
+	Vault *vault.Vault
+	// Reach returns what the catalog gives a scope now.
+	Reach  func(context.Context, scope.Scope) (connector.Reach, error)
+	Dialer *dial.Dialer
+	// PublicAPI is where callers reach the broker, if it has such a name.
+	PublicAPI hostport.Endpoint
+	// Trust holds certificates in PEM that sandboxes trust besides the gate's own.
+	Trust  string
+	Logger *slog.Logger
+}
+
+// Gate holds the live sessions' ways out.
+type Gate struct {
+	Config
+	authority *authority.Authority
+	hostKey   ssh.Signer
+
+	mu       sync.Mutex
+	sessions map[*Session]struct{}
+}
+
+// New returns a gate with no sessions.
+func New(cfg Config) (g *Gate, err error) {
+	g = &Gate{Config: cfg, sessions: map[*Session]struct{}{}}
+	if g.authority, err = authority.New(cfg.Vault.Derive("gate authority 1")); err != nil {
+		return nil, err
+	}
+	g.hostKey, err = ssh.NewSignerFromKey(ed25519.NewKeyFromSeed(cfg.Vault.Derive("gate host key 1")))
+	return g, err
+}
+
+func (g *Gate) within(in scope.Scope) []*Session {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return slices.DeleteFunc(slices.Collect(maps.Keys(g.sessions)), func(s *Session) bool { return !in.Contains(s.scope) })
+}
+
+// Recheck decides again what the sessions within a scope have and do, and cuts what is now refused.
+func (g *Gate) Recheck(ctx context.Context, in scope.Scope) {
+	for _, s := range g.within(in) {
+		s.recheck(ctx)
+	}
+}
+
+// Close cuts every connection.
+func (g *Gate) Close() {
+	for _, s := range g.within("") {
+		s.Close()
+	}
+}

@@ -1,0 +1,201 @@
+package gate
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"net/netip"
+	"slices"
+	"sync"
+
+	"github.com/remit-exec/remit/client"
+	"github.com/remit-exec/remit/internal/audit"
+	"github.com/remit-exec/remit/internal/connector"
+	"github.com/remit-exec/remit/internal/fault"
+	"github.com/remit-exec/remit/internal/guard"
+	"github.com/remit-exec/remit/internal/hostport"
+	"github.com/remit-exec/remit/internal/scope"
+	"github.com/remit-exec/remit/policies"
+)
+
+// Asker is on whose behalf a session works.
+type Asker struct {
+	Actor   string
+	Trigger client.Trigger
+}
+
+// Session is one session's way out.
+type Session struct {
+	gate    *Gate
+	id      string
+	scope   scope.Scope
+	profile *policies.Profile
+	limits  *limits
+
+	// loading is held while the terms are worked out, so that older ones never replace newer.
+	loading sync.Mutex
+
+	mu          sync.Mutex
+	asker       Asker
+	terms       *terms          // nil until they are needed
+	shut        *client.Problem // why nothing passes at all
+	connections map[*connection]struct{}
+	holds       map[*hold]struct{}
+	reports     map[*Report]struct{}
+}
+
+// terms are what a session has at one moment. They do not change, and are replaced.
+type terms struct {
+	asker         Asker
+	privateRanges []netip.Prefix
+	grants        []connector.Grant
+	withheld      []client.Warning
+}
+
+// Open gives a session its way out, with the profile that it pinned. The caller must Close it.
+func (g *Gate) Open(id string, in scope.Scope, profile client.Profile, asker Asker) *Session {
+	s := &Session{
+		gate: g, id: id, scope: in, profile: guard.ProfileFacts(&profile), limits: newLimits(profile.Limits), asker: asker,
+		connections: map[*connection]struct{}{}, holds: map[*hold]struct{}{}, reports: map[*Report]struct{}{},
+	}
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.sessions[s] = struct{}{}
+	return s
+}
+
+// Close cuts the session's connections, and refuses any more.
+func (s *Session) Close() {
+	s.Shut(fault.New(client.CodeSessionEnded, "the session has ended"))
+	s.gate.mu.Lock()
+	defer s.gate.mu.Unlock()
+	delete(s.gate.sessions, s)
+}
+
+// Shut cuts the session's connections, and refuses any more until the next Resume.
+func (s *Session) Shut(why *client.Problem) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.shut = why
+	for c := range s.connections {
+		c.cut(why)
+	}
+}
+
+// Resume says that policy allows the session, and for whom it works now.
+func (s *Session) Resume(ctx context.Context, asker Asker) {
+	s.mu.Lock()
+	changed := s.asker != asker
+	s.shut, s.asker = nil, asker
+	s.mu.Unlock()
+	if changed {
+		s.recheck(ctx)
+	}
+}
+
+// Connectors returns those that policy gives the session, and a warning for each that it withholds.
+func (s *Session) Connectors(ctx context.Context) (grants []client.Grant, withheld []client.Warning) {
+	t, err := s.current(ctx)
+	if err != nil {
+		return nil, nil // whatever needs them reports it
+	}
+	for _, g := range t.grants {
+		grants = append(grants, g.View())
+	}
+	return grants, t.withheld
+}
+
+func (s *Session) loaded() *terms {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.terms
+}
+
+func (s *Session) current(ctx context.Context) (*terms, error) {
+	if t := s.loaded(); t != nil {
+		return t, nil
+	}
+	s.loading.Lock()
+	defer s.loading.Unlock()
+	if t := s.loaded(); t != nil {
+		return t, nil
+	}
+	s.mu.Lock()
+	t := &terms{asker: s.asker}
+	s.mu.Unlock()
+	reach, err := s.gate.Reach(context.WithoutCancel(ctx), s.scope)
+	if err != nil {
+		return nil, err
+	}
+	t.privateRanges = reach.PrivateRanges
+	b := s.gate.Audit.Begin()
+	for _, g := range reach.Grants {
+		side := client.SideExec
+		if !s.has(side, g) {
+			side = client.SideAgent
+		}
+		input := policies.ConnectorInput{Phase: policies.PhaseGrant, Scope: guard.ScopeFacts(s.scope), Session: s.facts(t, side), Connector: guard.ConnectorFacts(g)}
+		if refusal := s.gate.Guard.Connector(ctx, b, s.entry(audit.Broker, "grant "+g.Name), input); refusal != nil {
+			t.withheld = append(t.withheld, client.Warning{Code: "connector_withheld", Message: fmt.Sprintf("policy withholds the connector %s: %s", g.Name, refusal.Detail)})
+		} else {
+			t.grants = append(t.grants, g)
+		}
+	}
+	if err := b.Commit(ctx, nil); err != nil {
+		return nil, err
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.terms = t
+	return t, nil
+}
+
+// has reports whether a side holds a connector's placeholder. Where the sides are apart, the model's
+// is on the agent side alone, and all others on the exec side. No policy changes that.
+func (s *Session) has(side client.Side, g connector.Grant) bool {
+	return s.profile.RunMode == string(client.ModeSandbox) || (g.Type == client.ConnectorModel) == (side == client.SideAgent)
+}
+
+// placeholder is worth something only on this session's link to the side that has the connector.
+func (s *Session) placeholder(g connector.Grant) string {
+	return fmt.Sprintf("remit_placeholder_%.16x", s.gate.Vault.Derive("placeholder 1 "+s.id+" "+g.Scope+" "+g.Name))
+}
+
+// serving returns the connectors at an endpoint, narrowest first.
+func (t *terms) serving(to hostport.Endpoint) []connector.Grant {
+	return slices.DeleteFunc(slices.Clone(t.grants), func(g connector.Grant) bool { return g.Target.Endpoint != to })
+}
+
+func (s *Session) facts(t *terms, side client.Side) policies.Session {
+	return policies.Session{RunMode: s.profile.RunMode, Side: string(side), Profile: s.profile.Name, Actor: t.asker.Actor, Trigger: string(t.asker.Trigger)}
+}
+
+func (s *Session) entry(by, summary string) audit.Entry {
+	return audit.Entry{Principal: by, Scope: s.scope, SessionID: s.id, Summary: summary}
+}
+
+// recheck forgets the terms first, so a decision either sees the new ones or is among those made again.
+func (s *Session) recheck(ctx context.Context) {
+	s.loading.Lock()
+	s.mu.Lock()
+	s.terms = nil
+	holds := slices.Collect(maps.Keys(s.holds))
+	s.mu.Unlock()
+	s.loading.Unlock()
+	if len(holds) == 0 {
+		return
+	}
+	t, err := s.current(ctx)
+	b := s.gate.Audit.Begin()
+	defer b.Close(ctx)
+	for _, h := range holds {
+		c := h.connection
+		if err != nil {
+			c.cut(fault.From(err))
+		} else if c.life.Err() != nil {
+			continue
+		} else if refusal := h.decide(t, b); refusal != nil {
+			c.cut(c.report(refusal))
+		}
+	}
+}

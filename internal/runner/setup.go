@@ -1,0 +1,64 @@
+//go:build linux
+
+package runner
+
+import (
+	"errors"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"github.com/remit-exec/remit/devicelink"
+	"github.com/remit-exec/remit/internal/layout"
+)
+
+// rootFiles are where distributions keep the authorities that they trust.
+var rootFiles = []string{"/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/ca-bundle.pem", "/etc/ssl/cert.pem"}
+
+// bundleVariables each replace the authorities that some programs trust.
+var bundleVariables = []string{
+	"SSL_CERT_FILE", "CURL_CA_BUNDLE", "GIT_SSL_CAINFO", "REQUESTS_CA_BUNDLE", "PIP_CERT",
+	"AWS_CA_BUNDLE", "CARGO_HTTP_CAINFO", "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH", "DENO_CERT",
+}
+
+// setUp gives later commands what the session has now, in place of what it had.
+func (r *runner) setUp(setup *devicelink.Setup) error {
+	var roots []byte
+	for _, path := range append([]string{os.Getenv("SSL_CERT_FILE")}, rootFiles...) {
+		if len(roots) == 0 {
+			roots, _ = os.ReadFile(path)
+		}
+	}
+	const bundleFile = layout.Run + "/ca.pem"
+	files := append(setup.Files,
+		devicelink.SetupFile{Path: layout.GateCA, Text: setup.Trust},
+		devicelink.SetupFile{Path: bundleFile, Text: setup.Trust + string(roots)})
+	env := []string{"NODE_EXTRA_CA_CERTS=" + layout.GateCA}
+	for _, name := range bundleVariables {
+		env = append(env, name+"="+bundleFile)
+	}
+
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.sessionEnv = slices.Concat(env, setup.Env)
+	r.network.forward(setup.Forwards)
+	var err error
+	for _, file := range files {
+		err = errors.Join(err, replace(file))
+	}
+	return err
+}
+
+// replace writes a file that commands may be reading. It need not survive a crash, so it is not synced.
+func replace(file devicelink.SetupFile) error {
+	temp, err := os.CreateTemp(filepath.Dir(file.Path), ".new-")
+	if err != nil {
+		return err
+	}
+	defer os.Remove(temp.Name())
+	_, err = temp.WriteString(file.Text)
+	if err = errors.Join(err, temp.Close()); err != nil {
+		return err
+	}
+	return os.Rename(temp.Name(), file.Path)
+}

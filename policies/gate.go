@@ -1,0 +1,144 @@
+package policies
+
+import "context"
+
+// Session is the session that a connection comes from.
+type Session struct {
+	RunMode string `json:"runMode" enum:"sandbox,paired"`
+	Side    string `json:"side" enum:"exec,agent" doc:"In sandbox mode, exec."`
+	Profile string `json:"profile"`
+	Actor   string `json:"actor" doc:"Of the latest turn."`
+	Trigger string `json:"trigger" enum:"message,webhook,event,schedule" doc:"Of the latest turn."`
+}
+
+// Connector is a connector, without its secret.
+type Connector struct {
+	Name      string `json:"name"`
+	Type      string `json:"type" enum:"http,model,git,ssh,postgres,mysql,kubernetes"`
+	Scope     string `json:"scope" doc:"Who owns it."`
+	GrantedAt string `json:"grantedAt"`
+	Host      string `json:"host"`
+	Port      int    `json:"port"`
+	Path      string `json:"path" doc:"Its URL's, with no slash at either end."`
+}
+
+// Destination is where a connection goes.
+type Destination struct {
+	Host      string    `json:"host" doc:"A name in lower case, or an address."`
+	Port      int       `json:"port"`
+	Addresses []Address `json:"addresses" nullable:"false" doc:"What would be dialled. Empty while policy is asked whether a name may be looked up."`
+}
+
+// Address is an IP address.
+type Address struct {
+	IP   string `json:"ip"`
+	Kind string `json:"kind" enum:"public,private,loopback,link-local,cgnat,metadata,host,reserved" doc:"host is the broker's machine."`
+}
+
+// HTTPRequest is a request that the gate can read.
+type HTTPRequest struct {
+	Method string `json:"method"`
+	Path   string `json:"path" doc:"Decoded, with no query and no doubled slash."`
+}
+
+// EgressInput is the input of remit.egress.
+type EgressInput struct {
+	Time        string       `json:"time" doc:"RFC 3339, in UTC, to the minute."`
+	Scope       Scope        `json:"scope"`
+	Session     Session      `json:"session"`
+	Egress      Egress       `json:"egress"`
+	Routes      []Route      `json:"routes" nullable:"false"`
+	Destination Destination  `json:"destination"`
+	Connectors  []Connector  `json:"connectors" nullable:"false" doc:"The session's that serve this destination."`
+	HTTP        *HTTPRequest `json:"http,omitempty" doc:"For each request on a connection that is inspected or leads to a connector."`
+}
+
+// EgressDecision is the decision of remit.egress.
+type EgressDecision struct {
+	Decision
+	// Inspect has the gate terminate TLS, and ask again for each request.
+	Inspect bool `json:"inspect,omitempty"`
+}
+
+// ConnectorPhase says why remit.connector is asked.
+type ConnectorPhase string
+
+// The phases.
+const (
+	// PhaseGrant asks whether a session gets a connector.
+	PhaseGrant ConnectorPhase = "grant"
+	// PhaseUse asks whether the secret is added this once.
+	PhaseUse ConnectorPhase = "use"
+)
+
+// ConnectorInput is the input of remit.connector.
+type ConnectorInput struct {
+	Time      string         `json:"time" doc:"RFC 3339, in UTC, to the minute."`
+	Phase     ConnectorPhase `json:"phase" enum:"grant,use"`
+	Scope     Scope          `json:"scope"`
+	Session   Session        `json:"session"`
+	Connector Connector      `json:"connector"`
+	Use
+}
+
+// Use is what a secret is wanted for. Which parts are set depends on the connector's type.
+type Use struct {
+	HTTP       *HTTPRequest       `json:"http,omitempty"`
+	Headers    []string           `json:"headers,omitempty" nullable:"false" doc:"Those that hold the placeholder, in lower case."`
+	Git        *GitRequest        `json:"git,omitempty"`
+	SSH        *SSHRequest        `json:"ssh,omitempty"`
+	Database   *DatabaseLogin     `json:"database,omitempty"`
+	Kubernetes *KubernetesRequest `json:"kubernetes,omitempty"`
+}
+
+// GitRequest is one step of a fetch or a push.
+type GitRequest struct {
+	Repository string   `json:"repository" doc:"In lower case, like acme/app."`
+	Operation  string   `json:"operation" enum:"fetch,push"`
+	Refs       []GitRef `json:"refs" nullable:"false" doc:"What a push changes. Empty in its first step, and in a fetch."`
+}
+
+// GitRef is a change to a ref.
+type GitRef struct {
+	Name   string `json:"name" doc:"Such as refs/heads/main."`
+	Action string `json:"action" enum:"create,update,delete"`
+	Old    string `json:"old"`
+	New    string `json:"new"`
+}
+
+// SSHRequest is something to run on an SSH server.
+type SSHRequest struct {
+	User    string `json:"user"`
+	Kind    string `json:"kind" enum:"exec,shell,subsystem"`
+	Command string `json:"command" doc:"The command, or the subsystem's name. Empty for a shell."`
+}
+
+// DatabaseLogin is a login to a database server.
+type DatabaseLogin struct {
+	User string `json:"user"`
+	Name string `json:"name" doc:"The database."`
+}
+
+// KubernetesRequest is a request to an API server. Parts that it lacks are empty.
+type KubernetesRequest struct {
+	Verb        string `json:"verb" doc:"As in RBAC. It is create for exec, attach, portforward and proxy, whatever the method."`
+	Group       string `json:"group"`
+	Resource    string `json:"resource" doc:"Empty for discovery, /version and the like."`
+	Subresource string `json:"subresource"`
+	Namespace   string `json:"namespace" doc:"Empty across all namespaces, too."`
+	Name        string `json:"name"`
+}
+
+// Egress decides a connection, or a request on one.
+func (e *Engine) Egress(ctx context.Context, input EgressInput) (EgressDecision, Evaluation) {
+	decision, how, err := decide[EgressDecision](ctx, e, egressPackage, input)
+	decision.settle(err)
+	return decision, how
+}
+
+// Connector decides whether a session gets a connector, or one use of it.
+func (e *Engine) Connector(ctx context.Context, input ConnectorInput) (Decision, Evaluation) {
+	decision, how, err := decide[Decision](ctx, e, connectorPackage, input)
+	decision.settle(err)
+	return decision, how
+}

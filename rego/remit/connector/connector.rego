@@ -1,0 +1,44 @@
+# METADATA
+# title: Which connectors a session gets, and each use of one
+# description: |
+#   Asked with the phase grant for each connector that the scope has, and with the phase use before
+#   a secret is added. A connector that is denied its grant is not there at all.
+# schemas:
+#   - input: schema.connector
+package remit.connector
+
+import data.remit.verdict
+
+# METADATA
+# description: Teams add to deny and waive.
+# entrypoint: true
+decision := verdict.of(deny, waive)
+
+# METADATA
+# description: The codes of the denials to switch off. None, until a team adds one.
+waive contains code if some code in set()
+
+deny contains {
+	"code": "misplaced_placeholder",
+	"message": $"the placeholder is in the header {header}, which carries no credential",
+	"hint": "Send it in the header that the service takes its key in, such as Authorization.",
+} if {
+	some header in input.headers
+	regex.match(_not_for_credentials, header)
+}
+
+deny contains {
+	"code": "other_database",
+	"message": $"connector {input.connector.name} is for the database {input.connector.path}",
+	"hint": "Another database needs a connector of its own.",
+} if {
+	not input.connector.path in {"", input.database.name}
+	input.database
+}
+
+# Servers store these, or send them back in forms in which the gate would not know the secret.
+_not_for_credentials := concat("|", [
+	`^(accept|content|if|sec-websocket-(key|extensions)|x-forwarded)(-|$)`,
+	`^(destination|forwarded|from|link|location|origin|range|referer|slug|user-agent|via)$`,
+	`^x-(amz|goog|ms)-meta-`,
+])
