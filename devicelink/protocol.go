@@ -52,8 +52,15 @@ type Hello struct {
 	Version int `json:"version"`
 	// BootID is new each time the runner starts. A command is only ever sent to one boot.
 	BootID string `json:"bootId"`
+	Traits
+}
+
+// Traits are what a runner's [Setup] must suit.
+type Traits struct {
 	// Captures says that programs reach the gate without proxy variables.
 	Captures bool `json:"captures,omitempty"`
+	// NeedsRoots says that the image trusts no certificate authority.
+	NeedsRoots bool `json:"needsRoots,omitempty"`
 }
 
 // Destination is where a connection from a sandbox wants to go.
@@ -70,7 +77,9 @@ type Setup struct {
 	// Env is for every later command.
 	Env []string `json:"env,omitempty"`
 	// Trust holds certificates in PEM, to be trusted besides the image's own.
-	Trust    string      `json:"trust,omitempty"`
+	Trust string `json:"trust,omitempty"`
+	// Roots stand in for the image's own, if it has none.
+	Roots    string      `json:"roots,omitempty"`
 	Files    []SetupFile `json:"files,omitempty"`
 	Forwards []Forward   `json:"forwards,omitempty"`
 }

@@ -17,8 +17,7 @@ type ConnectConfig struct {
 	// BrokerKey is the SHA-256 fingerprint of the only host key to accept.
 	BrokerKey string
 	BootID    string
-	// Captures is as in [Hello].
-	Captures bool
+	Traits    Traits
 }
 
 // Uplink is the runner's end of a link.
@@ -45,7 +44,7 @@ func Connect(stream net.Conn, cfg ConnectConfig) (*Uplink, error) {
 	if err != nil {
 		return nil, err
 	}
-	hello, err := json.Marshal(Hello{Version: Version, BootID: cfg.BootID, Captures: cfg.Captures})
+	hello, err := json.Marshal(Hello{Version: Version, BootID: cfg.BootID, Traits: cfg.Traits})
 	if err == nil {
 		// No reply is asked for: a broker that refuses closes the link.
 		_, _, err = conn.SendRequest(helloRequest, false, hello)

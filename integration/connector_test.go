@@ -197,9 +197,11 @@ func TestSecretsRotateAndGrantsAreWithdrawnAtOnce(t *testing.T) {
 			s.grant(apiConnector)
 			open := stream()
 			withdraw()
-			// The cut is made before the change is acknowledged.
-			contains(t, fmt.Sprint(s.records(client.AuditQuery{Verdict: client.VerdictDeny})[0].Kind), "decision.")
-			contains(t, fmt.Sprint(ses.wait(open).Refusals), string(code))
+			// The cut is made before the change is acknowledged, so there is nothing to wait for.
+			contains(t, fmt.Sprint(got(s.ExecStatus(t.Context(), open, 0))(t).Refusals), string(code))
+			if e := ses.wait(open); *e.ExitCode == 0 {
+				t.Errorf("a stream that was cut for %s looks whole: %q", code, e.Stdout)
+			}
 			if code == client.CodeConnectorWithdrawn {
 				equal(t, "its variables", ses.sh("echo $API_TOKEN$API_URL"), "")
 				ses.blocked(client.CodeHostNotAllowed, "curl -s https://api.example.com")

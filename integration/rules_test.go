@@ -242,8 +242,10 @@ deny contains {"code": "frozen", "message": "Not today."} if input.scope.workspa
 	contains(t, a.cli().run(1, "doctor").stdout, "team.rego:3")
 	refused(t, failure(a.platform.Exec(t.Context(), ses.ID, client.ExecRequest{Command: "true"})), "frozen")
 
-	a.policy("placement", `narrow contains {"runMode": "paired"} if input.scope.workspace == "eng"`)
+	a.policy("placement", "")
 	equal(t, "the files", ses.sh("ls"), "kept")
+	a.policy("placement", `narrow contains {"runMode": "paired"} if input.scope.workspace == "eng"`)
+	refused(t, failure(a.platform.Exec(t.Context(), ses.ID, client.ExecRequest{Command: "true"})), "session_too_wide")
 	equal(t, "narrowed by policy", open(t, a.platform, "acme/eng").view.RunMode, client.ModePaired)
 
 	// The same holds for a policy that changed while no broker ran.

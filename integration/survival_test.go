@@ -167,6 +167,7 @@ func TestTheReaperTouchesOnlyItsOwn(t *testing.T) {
 		}
 
 		write(t, s.path("data/remit.db"), string(before))
+		ok(t, os.Remove(s.path("data/audit.signed"))) // which would rightly say that the log was cut short
 		s.start()
 		testengine.Eventually(t, "the orphan is reaped", func() bool { return len(processes(sleep)) == 0 })
 		equal(t, "the neighbour", theirs.sh("echo alive"), "alive")
@@ -213,9 +214,11 @@ func TestANearlyFullDiskRefusesOnlyNewWork(t *testing.T) {
 	id := ses.started(client.ExecRequest{Command: "echo up; sleep 99"})
 	token := got(s.CreateToken(t.Context(), client.TokenRequest{Kind: client.PrincipalPlatform, Org: "default"}))(t)
 
-	// Something else takes every last byte.
+	// Something else takes every last byte, and stops before the broker frees any.
+	ok(t, s.process.Process.Signal(syscall.SIGSTOP))
 	filler := filepath.Join(small, "filler")
-	if os.WriteFile(filler, make([]byte, 128<<20), 0o600) == nil {
+	err := os.WriteFile(filler, make([]byte, 128<<20), 0o600)
+	if ok(t, s.process.Process.Signal(syscall.SIGCONT)); err == nil {
 		t.Fatal("the disk is not full")
 	}
 	testengine.Eventually(t, "the reserve is given up", func() bool { return failure(os.Stat(s.path("data/reserve"))) != nil })

@@ -157,8 +157,11 @@ END`); err != nil {
 var needMariaDB = once(func(w *world) error {
 	if err := w.script(`mariadb-install-db --no-defaults --datadir="$PWD/my" --skip-test-db
 cat >my.sql <<'END'
-CREATE DATABASE shop; CREATE DATABASE other;
-CREATE USER app IDENTIFIED BY "` + databaseSecret + `" REQUIRE SSL; GRANT ALL ON *.* TO app;
+FLUSH PRIVILEGES;
+CREATE DATABASE shop;
+CREATE DATABASE other;
+CREATE USER app IDENTIFIED BY "` + databaseSecret + `" REQUIRE SSL;
+GRANT ALL ON *.* TO app;
 END`); err != nil {
 		return err
 	}

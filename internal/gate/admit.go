@@ -71,10 +71,8 @@ func (c *connection) admit() (release func(), _ *client.Problem) {
 	first, _ := c.askEgress(t, nil)
 	c.inspect = first.Inspect
 	return c.hold(func(t *terms, b *audit.Batch) *client.Problem {
-		for _, g := range c.grants {
-			if problem := c.stillGranted(t, b, g); problem != nil {
-				return problem
-			}
+		if problem := c.stillGranted(t, b, c.grants...); problem != nil {
+			return problem
 		}
 		decision, record := c.askEgress(t, nil)
 		if refusal := record(b); refusal != nil || !decision.Inspect || c.inspect || len(c.grants) > 0 {
@@ -183,11 +181,13 @@ func sameDestination(a, b connector.Grant) bool {
 	return connector.Binding(a.Connector) == connector.Binding(b.Connector)
 }
 
-func (c *connection) stillGranted(t *terms, b *audit.Batch, g connector.Grant) *client.Problem {
-	if slices.ContainsFunc(t.grants, func(now connector.Grant) bool { return sameDestination(now, g) }) {
-		return nil
+func (c *connection) stillGranted(t *terms, b *audit.Batch, grants ...connector.Grant) *client.Problem {
+	for _, g := range grants {
+		if !slices.ContainsFunc(t.grants, func(now connector.Grant) bool { return sameDestination(now, g) }) {
+			return c.record(b, fault.New(client.CodeConnectorWithdrawn, "the session no longer has the connector %s", g.Name))
+		}
 	}
-	return c.record(b, fault.New(client.CodeConnectorWithdrawn, "the session no longer has the connector %s", g.Name))
+	return nil
 }
 
 // askUse decides one use of a connector's secret, which what describes.

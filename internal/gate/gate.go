@@ -22,6 +22,7 @@ import (
 	"github.com/remit-exec/remit/internal/gate/dial"
 	"github.com/remit-exec/remit/internal/guard"
 	"github.com/remit-exec/remit/internal/hostport"
+	"github.com/remit-exec/remit/internal/layout"
 	"github.com/remit-exec/remit/internal/scope"
 	"github.com/remit-exec/remit/internal/space"
 	"github.com/remit-exec/remit/internal/vault"
@@ -48,6 +49,7 @@ type Gate struct {
 	Config
 	authority *authority.Authority
 	hostKey   ssh.Signer
+	roots     func() string
 
 	mu       sync.Mutex
 	sessions map[*Session]struct{}
@@ -55,7 +57,7 @@ type Gate struct {
 
 // New returns a gate with no sessions.
 func New(cfg Config) (g *Gate, err error) {
-	g = &Gate{Config: cfg, sessions: map[*Session]struct{}{}}
+	g = &Gate{Config: cfg, roots: sync.OnceValue(layout.Roots), sessions: map[*Session]struct{}{}}
 	if g.authority, err = authority.New(cfg.Vault.Derive("gate authority 1")); err != nil {
 		return nil, err
 	}

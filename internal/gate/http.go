@@ -178,6 +178,9 @@ func (e *exchange) decide() (release func(), _ *client.Problem) {
 		return nil, problem
 	}
 	return e.hold(func(t *terms, b *audit.Batch) *client.Problem {
+		if problem := e.stillGranted(t, b, e.grants...); problem != nil {
+			return problem
+		}
 		_, record := e.askEgress(t, request)
 		refusal := record(b)
 		for i := 0; i < len(e.uses) && refusal == nil; i++ {

@@ -19,14 +19,16 @@ import (
 	"github.com/remit-exec/remit/internal/layout"
 )
 
-// Setup returns what a side's sandbox needs for unmodified clients to use the gate. captures says
-// whether its connections reach the gate by themselves.
-func (s *Session) Setup(ctx context.Context, side client.Side, captures bool) (*devicelink.Setup, error) {
+// Setup returns what a side's sandbox needs for unmodified clients to use the gate.
+func (s *Session) Setup(ctx context.Context, side client.Side, traits devicelink.Traits) (*devicelink.Setup, error) {
 	t, err := s.current(ctx)
 	if err != nil {
 		return nil, err
 	}
-	b := &setup{Setup: devicelink.Setup{Trust: s.gate.authority.PEM() + s.gate.Trust}, captures: captures}
+	b := &setup{Setup: devicelink.Setup{Trust: s.gate.authority.PEM() + s.gate.Trust}, captures: traits.Captures}
+	if traits.NeedsRoots { // or the variables would take away the roots that programs bring along
+		b.Roots = s.gate.roots()
+	}
 	for _, g := range t.grants {
 		if s.has(side, g) {
 			b.add(g, s.placeholder(g))

@@ -70,12 +70,13 @@ func ServeSandbox(cfg SandboxConfig) error {
 	if err != nil {
 		return err
 	}
+	traits := devicelink.Traits{Captures: capture.Installed(), NeedsRoots: layout.Roots() == ""}
 	s := &sandbox{
 		SandboxConfig: cfg,
-		identity:      devicelink.ConnectConfig{Key: key, BrokerKey: cfg.BrokerKey, BootID: rand.Text(), Captures: capture.Installed()},
+		identity:      devicelink.ConnectConfig{Key: key, BrokerKey: cfg.BrokerKey, BootID: rand.Text(), Traits: traits},
 		lease:         time.NewTimer(cfg.Lease),
 	}
-	if s.runner, err = newSandboxRunner(&network{dial: s.dialGate, captured: s.identity.Captures}); err != nil {
+	if s.runner, err = newSandboxRunner(&network{dial: s.dialGate, captured: traits.Captures}); err != nil {
 		return err
 	}
 	if err := listenUnix(layout.AgentSocket, s.forwardAgent); err != nil {

@@ -3,6 +3,7 @@
 package runner
 
 import (
+	"cmp"
 	"errors"
 	"os"
 	"path/filepath"
@@ -12,27 +13,18 @@ import (
 	"github.com/remit-exec/remit/internal/layout"
 )
 
-// rootFiles are where distributions keep the authorities that they trust.
-var rootFiles = []string{"/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/ca-bundle.pem", "/etc/ssl/cert.pem"}
-
 // bundleVariables each replace the authorities that some programs trust.
 var bundleVariables = []string{
-	"SSL_CERT_FILE", "CURL_CA_BUNDLE", "GIT_SSL_CAINFO", "REQUESTS_CA_BUNDLE", "PIP_CERT",
+	"SSL_CERT_FILE", "CURL_CA_BUNDLE", "GIT_SSL_CAINFO", "REQUESTS_CA_BUNDLE", "PIP_CERT", "npm_config_cafile",
 	"AWS_CA_BUNDLE", "CARGO_HTTP_CAINFO", "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH", "DENO_CERT",
 }
 
 // setUp gives later commands what the session has now, in place of what it had.
 func (r *runner) setUp(setup *devicelink.Setup) error {
-	var roots []byte
-	for _, path := range append([]string{os.Getenv("SSL_CERT_FILE")}, rootFiles...) {
-		if len(roots) == 0 {
-			roots, _ = os.ReadFile(path)
-		}
-	}
 	const bundleFile = layout.Run + "/ca.pem"
 	files := append(setup.Files,
 		devicelink.SetupFile{Path: layout.GateCA, Text: setup.Trust},
-		devicelink.SetupFile{Path: bundleFile, Text: setup.Trust + string(roots)})
+		devicelink.SetupFile{Path: bundleFile, Text: setup.Trust + cmp.Or(layout.Roots(), setup.Roots)})
 	env := []string{"NODE_EXTRA_CA_CERTS=" + layout.GateCA}
 	for _, name := range bundleVariables {
 		env = append(env, name+"="+bundleFile)

@@ -54,7 +54,7 @@ func (w *Work) Bind(parent context.Context) (context.Context, context.CancelFunc
 
 // SetUp gives the runner at the end of a link the connectors that the session has now.
 func (w *Work) SetUp(ctx context.Context, link *devicelink.Link) error {
-	setup, err := w.session.way.Setup(ctx, w.side, link.Hello.Captures)
+	setup, err := w.session.way.Setup(ctx, w.side, link.Hello.Traits)
 	if err == nil {
 		w.Sandbox.SetUp(link, setup)
 	}

@@ -74,7 +74,7 @@ func (s *Set) Response(res *http.Response) error {
 	if res.ContentLength == 0 { // as it is, or gRPC's answer with only trailers would not pass for one
 		return nil
 	}
-	if res.ContentLength < 0 || res.ContentLength > maxWhole || encoding != "" || strings.HasPrefix(kind, "text/event-stream") {
+	if res.ContentLength < 0 || res.ContentLength > maxWhole || encoding != "" || len(res.Trailer) > 0 || strings.HasPrefix(kind, "text/event-stream") {
 		res.ContentLength = -1
 		res.Header.Del("Content-Length")
 		return nil

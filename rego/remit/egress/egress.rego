@@ -127,21 +127,22 @@ _reachable(address) if {
 	_leads_to(route, address)
 }
 
-# A route's names count only where they resolve within it.
 _reachable(address) if {
 	address.kind == "public"
-	true in {input.egress.level == "public", count(input.connectors) > 0, count(_entries) > 0}
-}
-
-_reachable(address) if {
-	address.kind == "public"
-	address.ip == input.destination.host
+	not _only_by_route
 }
 
 # The org's own connector is its own route. A member's is not, or it would lift the ceiling on routes.
 _reachable(_) if {
 	some connector in input.connectors
 	connector.scope == input.scope.org
+}
+
+# A route's names count only where they resolve within it.
+_only_by_route if {
+	count(_routes) > 0
+	input.egress.level != "public"
+	count(input.connectors) + count(_entries) == 0
 }
 
 _leads_to(route, address) if {
