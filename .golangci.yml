@@ -59,8 +59,10 @@ linters:
             - {pkg: github.com/remit-exec/remit/internal/store, desc: go through a service}
             - {pkg: github.com/remit-exec/remit/internal/sandbox, desc: go through a service}
             - {pkg: github.com/remit-exec/remit/devicelink, desc: go through a service}
+            - {pkg: github.com/remit-exec/remit/internal/gate, desc: go through a service}
+            - {pkg: github.com/remit-exec/remit/internal/vault, desc: no secret passes a front door on its way out}
         parts-know-no-services:
-          files: ["**/internal/store/**", "**/internal/audit/**", "**/internal/guard/**", "**/internal/sandbox/**"]
+          files: ["**/internal/store/**", "**/internal/audit/**", "**/internal/guard/**", "**/internal/sandbox/**", "**/internal/gate/**"]
           deny:
             - {pkg: github.com/remit-exec/remit/internal/catalog}
             - {pkg: github.com/remit-exec/remit/internal/session}

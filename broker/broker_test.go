@@ -98,9 +98,9 @@ func TestABadFileNamesItsLineAndChangesNothing(t *testing.T) {
 		profile + "runMode: pared":                               `f:16: runMode: unknown value "pared"; did you mean "paired"?`,
 		profile + "egress:\n  levl: none":                        `f:17: unknown field "egress.levl"; did you mean "level"?`,
 		profile + "egress: none":                                 "f:16: egress takes the fields hosts, level",
-		profile + "egress: {hosts: [a.example]}":                 "f:16: egress.hosts: hosts are for the level allowlist",
+		profile + "egress: {hosts: [a.example]}":                 "f:16: egress: hosts and rules are for the level allowlist",
 		profile + "egress: {level: allowlist, hosts: a.example}": "f:16: egress.hosts takes a list",
-		profile + "egress: {level: allowlist, hosts: ['a://b']}": `f:16: egress.hosts: "a://b" is not a host`,
+		profile + "egress: {level: allowlist, hosts: ['a://b']}": `f:16: egress: "a://b" is not a host`,
 		profile + "egress: {hosts: [*.example.org]}":             "quote a value that starts with *",
 		profile + "limits:\n  memory: 512":                       "f:17: limits.memory: 512 is not between 32Mi and 16Ti",
 		profile + "limits: {cpus: '1,5'}":                        `f:16: limits.cpus: "1,5" is not a number`,
@@ -124,7 +124,7 @@ func TestABadFileNamesItsLineAndChangesNothing(t *testing.T) {
 		"kind: Org\nname: acme":                                  "f:14: Org acme is declared twice, first at f:1",
 		"kind: Scope\nname: acme/eng\nprofile: bilds":            `f:15: acme has no profile "bilds"; did you mean "builds"?`,
 		"kind: Scope\nname: acme/a/b/c":                          "f:14: name:",
-		"kind: Scope\nname: acme\nconnectors: [tracker]":         "f:15: connectors: this broker has no connectors",
+		"kind: Scope\nname: acme\nconnectors: [tracker]":         `f:15: acme has no connector "tracker"`,
 		"kind: Settings":                                         "f:13: runModes: set it to true or false",
 	} {
 		if err := apply(t, c, plainFile+"---\n"+text); err == nil || !strings.Contains(err.Error(), want) {

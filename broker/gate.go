@@ -1,6 +1,7 @@
 package broker
 
 import (
+	"bytes"
 	"crypto/x509"
 	"encoding/pem"
 	"errors"
@@ -9,6 +10,9 @@ import (
 	"net/netip"
 	"net/url"
 	"os"
+
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 
 	"github.com/remit-exec/remit/internal/gate"
 	"github.com/remit-exec/remit/internal/gate/dial"
@@ -56,19 +60,25 @@ func (c Config) outside() (g gate.Config, err error) {
 // that it may also hold.
 func readRoots(path string) (roots *x509.CertPool, certificates string, _ error) {
 	text, err := os.ReadFile(path)
+	if err == nil {
+		text, _, err = transform.Bytes(unicode.BOMOverride(transform.Nop), text)
+	}
 	if err != nil {
 		return nil, "", fmt.Errorf("the gate's caFile: %w", err)
-	}
-	for block, rest := pem.Decode(text); block != nil; block, rest = pem.Decode(rest) {
-		if block.Type == "CERTIFICATE" {
-			certificates += string(pem.EncodeToMemory(block))
-		}
 	}
 	if roots, err = x509.SystemCertPool(); err != nil {
 		roots = x509.NewCertPool()
 	}
-	if !roots.AppendCertsFromPEM([]byte(certificates)) {
+	begun, read := bytes.Count(text, []byte("-BEGIN CERTIFICATE-")), 0
+	for block, rest := pem.Decode(text); block != nil; block, rest = pem.Decode(rest) {
+		if one := pem.EncodeToMemory(block); roots.AppendCertsFromPEM(one) {
+			certificates, read = certificates+string(one), read+1
+		}
+	}
+	if begun == 0 {
 		return nil, "", fmt.Errorf("the gate's caFile %s holds no certificate in PEM", path)
+	} else if read < begun {
+		return nil, "", fmt.Errorf("the gate's caFile %s is damaged: %d of its %d certificates cannot be read", path, begun-read, begun)
 	}
 	return roots, certificates, nil
 }

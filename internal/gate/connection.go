@@ -44,9 +44,10 @@ type connection struct {
 
 // Serve serves one connection from a side's sandbox.
 func (s *Session) Serve(ctx context.Context, side client.Side, to devicelink.Destination, stream io.ReadWriteCloser) {
-	c := &connection{session: s, side: side, client: sniff.Watch(stream)}
+	c := &connection{session: s, side: side}
 	c.life, c.cut = context.WithCancelCause(ctx)
 	defer c.cut(nil)
+	c.client = sniff.Watch(cuttable{stream, c})
 	context.AfterFunc(c.life, func() { _ = stream.Close() })
 
 	s.mu.Lock()
@@ -64,6 +65,21 @@ func (s *Session) Serve(ctx context.Context, side client.Side, to devicelink.Des
 		c.turnAway(problem)
 	}
 }
+
+// cuttable is a client that hears nothing after a cut. Some take an orderly goodbye for a whole answer.
+type cuttable struct {
+	io.ReadWriteCloser
+	connection *connection
+}
+
+func (s cuttable) Write(p []byte) (int, error) {
+	if err := s.connection.life.Err(); err != nil {
+		return 0, err
+	}
+	return s.ReadWriteCloser.Write(p)
+}
+
+func (s cuttable) CloseWrite() error { return duplex.CloseWrite(s.ReadWriteCloser) }
 
 // serve returns a problem only if the client has been sent nothing yet.
 func (c *connection) serve(to devicelink.Destination) *client.Problem {

@@ -32,6 +32,9 @@ test_who_may[name] if {
 		"edit the org": ["resource.write", org, "Org", set()],
 		"edit the org's profiles": ["resource.write", org, "Profile", {"owner"}],
 		"view the org's profiles": ["resource.read", org, "Profile", {"owner", "admin", "platform"}],
+		"edit the org's connectors": ["resource.write", org, "Connector", {"owner"}],
+		"view the org's connectors": ["resource.read", org, "Connector", {"owner", "admin"}],
+		"edit a member's connectors": ["resource.write", direct, "Connector", {"member"}],
 		"view members": ["resource.read", org, "Member", {"owner", "admin"}],
 		"edit a member's profiles": ["resource.write", direct, "Profile", {"member"}],
 		"delete a member's profiles": ["resource.delete", direct, "Profile", {"member", "owner"}],
@@ -87,4 +90,11 @@ test_a_member_stays_within_the_ceiling[kind] if {
 test_a_member_may_keep_the_ceilings_runtime if {
 	profile := reach_test.changed({"ociRuntime": "runsc"})
 	codes("member", direct, {"profile": profile, "ceiling": profile}) == set()
+}
+
+test_only_an_owner_grants_the_orgs_connectors if {
+	granting := {"kind": "Scope", "granting": ["tracker"], "sameProfile": true}
+	codes("member", direct, granting) == {"owner_only"}
+	codes("owner", direct, granting) == set()
+	codes("owner", direct, object.remove(granting, {"sameProfile"})) == {"forbidden"}
 }

@@ -19,6 +19,8 @@ test_nothing_in_excess[name] if {
 		"paired": {"runMode": "paired"},
 		"no egress": {"egress": {"level": "none", "hosts": []}},
 		"under a wildcard": {"egress": {"hosts": ["a.example.org", "*.b.example.org"]}},
+		"one port": {"egress": {"hosts": ["docs.example.com:443"]}},
+		"one method": {"egress": {"rules": [{"host": "a.example.org", "methods": ["GET"]}]}},
 		"lower limits": {"limits": {"cpus": 0.5}},
 		"a stronger runtime": {"ociRuntime": "runsc"},
 	}
@@ -42,6 +44,15 @@ test_excess_is_named[expected] if {
 test_weaker_isolation_is_excess if {
 	bound := changed({"runMode": "paired", "ociRuntime": "runsc"})
 	reach.excess(profile, bound) == {"run mode sandbox", "an OCI runtime other than runsc"}
+}
+
+test_a_rule_bounds_ports_and_methods if {
+	ruled := {"host": "a.example.com", "ports": [443], "methods": ["GET"]}
+	bound := changed({"egress": {"hosts": [], "rules": [ruled]}})
+	reach.excess(bound, bound) == set()
+	every wider in [object.remove(ruled, {"methods"}), object.union(ruled, {"ports": [443, 22]})] {
+		reach.excess(changed({"egress": {"hosts": [], "rules": [wider]}}), bound) == {"host a.example.com"}
+	}
 }
 
 test_public_covers_every_host if {

@@ -1,0 +1,72 @@
+//go:build linux
+
+package integration
+
+import (
+	"os/exec"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/remit-exec/remit/client"
+	"github.com/remit-exec/remit/internal/testengine"
+)
+
+// BenchmarkGate has curl fetch from nginx over HTTPS: from a sandbox through the gate, and from the
+// host through Squid's CONNECT and with nothing in between. The times are curl's own. With a
+// connector the gate also terminates TLS, adds a secret and scrubs the answer, which Squid does not.
+func BenchmarkGate(b *testing.B) {
+	needNginx(b)
+	needSquid(b)
+	s := serveWith(b, testengine.Remit(b), engineFor(b, "docker"), theWorld(b).settings())
+	s.profile("egress: {level: allowlist, hosts: [web.example.com]}, limits: {connectionsPerMinute: 100000}")
+	id := got(s.OpenSession(b.Context(), client.SessionRequest{Scope: "default"}))(b).ID
+	inSandbox := func(command string) string {
+		e := got(s.Exec(b.Context(), id, client.ExecRequest{Command: command}))(b)
+		ended(b, e, client.EndExited, 0)
+		return e.Stdout
+	}
+	onHost := func(command string) string {
+		return string(got(exec.CommandContext(b.Context(), "sh", "-c", command).Output())(b))
+	}
+	const curl = `curl -fsk --fail-early --http1.1 -o /dev/null -w '%{time_total}s ' -H Connection:close -H "X-Api-Key: $WEB_TOKEN" `
+	compare := func(b *testing.B, path string) (gate, squid, direct timings) {
+		fetch := curl + "'https://web.example.com" + path + "'"
+		for b.Loop() {
+			gate.parse(b, inSandbox(fetch))
+			squid.parse(b, onHost(fetch+" --proxy "+squidAddress))
+			direct.parse(b, onHost(fetch+" --connect-to ::203.0.113.10:"))
+		}
+		b.ReportMetric(0, "ns/op")
+		b.ReportMetric(gate.quantile(0.5)/squid.quantile(0.5), "x-squids-time")
+		return gate, squid, direct
+	}
+	for _, way := range []string{"passed", "connector"} {
+		if way == "connector" {
+			s.grant("web, type: http, url: 'https://web.example.com', secret: {value: " + webSecret + "}")
+		}
+		b.Run(way+"/download", func(b *testing.B) {
+			const megabytes = 256 << 20 / 1e6
+			gate, squid, direct := compare(b, "/large")
+			b.ReportMetric(1000*megabytes/gate.quantile(0.5), "remit-MB/s")
+			b.ReportMetric(1000*megabytes/squid.quantile(0.5), "squid-MB/s")
+			b.ReportMetric(1000*megabytes/direct.quantile(0.5), "direct-MB/s")
+		})
+		b.Run(way+"/connection", func(b *testing.B) {
+			gate, squid, direct := compare(b, "/?[1-40]")
+			b.ReportMetric(gate.quantile(0.5), "remit-ms")
+			b.ReportMetric(gate.quantile(0.99), "remit-p99-ms")
+			b.ReportMetric(squid.quantile(0.5), "squid-ms")
+			b.ReportMetric(squid.quantile(0.99), "squid-p99-ms")
+			b.ReportMetric(direct.quantile(0.5), "direct-ms")
+		})
+	}
+}
+
+// parse adds the durations in a text.
+func (t *timings) parse(tb testing.TB, text string) {
+	tb.Helper()
+	for word := range strings.FieldsSeq(text) {
+		*t = append(*t, got(time.ParseDuration(word))(tb))
+	}
+}
