@@ -40,6 +40,7 @@ func TestABadConnectorOrRuleIsNamedAndItsSecretIsNot(t *testing.T) {
 		web + "secret: sesame":                                             "secret takes the fields file, value",
 		web + "secret: {value: [sesame]}":                                  "secret.value takes",
 		web + "secret: {value: *sesame}":                                   "quote a value that starts with *",
+		web + "secret: {value:\n@sesame}":                                  "quote a value that starts with * or @",
 		web + `secret: {value: "sesame\r\nHost: b"}`:                       "not one line of text",
 		web + "secret: {value: sesame, file: key}":                         "not both",
 		web + "secret: {}":                                                 "give it as {value: ...} or {file: ...}",

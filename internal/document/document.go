@@ -64,6 +64,7 @@ func Parse(name string, data []byte) *File {
 
 var (
 	yamlLine     = regexp.MustCompile(`^line ([1-9]\d*): `)
+	lineStart    = regexp.MustCompile(`^[\s\pZ{"-]*\w+"?:`)
 	slashComment = regexp.MustCompile(`(^|\s)//`)
 )
 
@@ -80,10 +81,13 @@ func (f *File) parseYAML(data []byte) {
 				line, _ = strconv.Atoi(match[1])
 				message = message[len(match[0]):]
 			}
+			if strings.HasPrefix(message, "unknown anchor") { // its name may be a secret
+				message = "an alias has no anchor; quote a value that starts with *"
+			}
 			message += hint(message, data)
-			// Quoted, the line shows what an editor hides, such as a tab or a no-break space.
-			if lines := bytes.Split(data, []byte("\n")); line <= len(lines) {
-				message += fmt.Sprintf(" (at or after %.80q)", lines[line-1])
+			// Quoted, a line's start shows what an editor hides, such as a tab. The rest may be a secret.
+			if lines := bytes.Split(data, []byte("\n")); line <= len(lines) && lineStart.Match(lines[line-1]) {
+				message += fmt.Sprintf(" (at or after %.80q)", lineStart.Find(lines[line-1]))
 			}
 			f.complain(line, "%s", message)
 			return
