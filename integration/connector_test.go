@@ -288,6 +288,6 @@ func TestWithoutCaptureProxyVariablesAndPortsStandIn(t *testing.T) {
 	ses.blocked(client.CodeHostNotAllowed, "curl -fs http://web.example.com http://other.example.com")
 	ses.blocked(client.CodeHostMismatch, "curl -fs --connect-to ::web.example.com: https://other.example.com")
 	for host, code := range map[string]client.Code{"0x7f.1": client.CodeInvalidRequest, "2130706433": client.CodeInvalidRequest, "[::ffff:7f00:1]": client.CodePrivateAddress, "0.0.0.0": client.CodePrivateAddress} {
-		ses.blocked(code, `exec 3<>/dev/tcp/127.0.0.1/${HTTP_PROXY##*:}; printf 'CONNECT `+host+`:7 HTTP/1.1\r\n\r\n' >&3; grep -q 'HTTP/1.1 200' <&3`)
+		contains(t, ses.blocked(code, `exec 3<>/dev/tcp/127.0.0.1/${HTTP_PROXY##*:}; printf 'CONNECT `+host+`:7 HTTP/1.1\r\n\r\n' >&3; cat <&3; false`), "Remit-Code: "+string(code))
 	}
 }

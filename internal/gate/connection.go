@@ -122,12 +122,13 @@ func (c *connection) findDestination(to devicelink.Destination) error {
 	}
 	defer c.bound()()
 	request, err := c.client.Request()
-	if err != nil || (request.Method != http.MethodConnect && request.URL.Scheme != "http") {
+	c.tunnelled = err == nil && request.Method == http.MethodConnect
+	if err != nil || (!c.tunnelled && request.URL.Scheme != "http") {
 		return errors.New("a proxy takes CONNECT, or a request for a whole http:// URL")
 	}
 	named, err := hostport.Parse(request.URL.Host, 80)
 	if err == nil {
-		c.to, c.tunnelled, c.relayed = named, request.Method == http.MethodConnect, request.Method != http.MethodConnect
+		c.to, c.relayed = named, !c.tunnelled
 	}
 	return err
 }
