@@ -135,7 +135,7 @@ func TestOnlyTheAgentSideCallsTheModel(t *testing.T) {
 	equal(t, "from another session's agent side", sent(other, client.SideAgent, "model.example.com", model), model)
 	equal(t, "another session's connector", sent(other, client.SideExec, "api.example.com", api), api)
 	equal(t, "at another connector's origin", sent(ses, client.SideExec, "api.example.com", model), model)
-	equal(t, "the exec side's egress", ses.sh(talk("echo.example.com", 7)), "again")
+	equal(t, "the exec side's egress", ses.sh(talk("echo.example.com")), "again")
 	for _, url := range []string{"https://api.example.com", "http://echo.example.com:8080"} {
 		equal(t, "the agent side at "+url, ses.exec(client.ExecRequest{Side: client.SideAgent, Command: "curl -fs " + url}).Refusals[0].Code, "agent_side")
 	}

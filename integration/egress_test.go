@@ -14,11 +14,11 @@ import (
 )
 
 // talk is shell text that sends a line to an echo server, ends its own side, and prints the rest.
-func talk(host string, port int) string {
+func talk(host string) string {
 	return fmt.Sprintf(`python3 -c '
 import socket
-s = socket.create_connection(("%s", %d)); assert s.recv(6) == b"hello\n"
-s.sendall(b"again"); s.shutdown(socket.SHUT_WR); print(s.makefile().read())'`, host, port)
+s = socket.create_connection(("%s", 7)); assert s.recv(6) == b"hello\n"
+s.sendall(b"again"); s.shutdown(socket.SHUT_WR); print(s.makefile().read())'`, host)
 }
 
 func TestAtLevelNoneNothingGetsOut(t *testing.T) {
@@ -28,15 +28,15 @@ func TestAtLevelNoneNothingGetsOut(t *testing.T) {
 		w.lookups.take()
 		w.contacts.take()
 		for _, host := range []string{"echo.example.com", "secret-word.example.com", "203.0.113.99"} {
-			ses.blocked(client.CodeHostNotAllowed, talk(host, 7))
+			ses.blocked(client.CodeHostNotAllowed, talk(host))
 		}
 		for _, host := range []string{"10.20.0.8", testengine.HostAddress, "169.254.169.254", "100.64.0.1"} {
-			ses.blocked(client.CodePrivateAddress, talk(host, 7))
+			ses.blocked(client.CodePrivateAddress, talk(host))
 		}
 		contains(t, ses.blocked(client.CodeHostNotAllowed, "curl -si --fail-with-body http://web.example.com"), "403 Forbidden", "Remit-Decision: dec_", `"detail":"the egress level is none"`)
 		contains(t, ses.blocked(client.CodeHostNotAllowed, "curl -sS https://web.example.com"), "access denied")
 		// Its loopback is its own, and not the broker's.
-		contains(t, ses.fails(talk("127.0.0.1", 7)).Stdout, "refused")
+		contains(t, ses.fails(talk("127.0.0.1")).Stdout, "refused")
 		contains(t, ses.fails("curl -sS "+s.url+"/healthz").Stdout, "Failed to connect")
 		equal(t, "UDP, and DNS at a server of its choice", ses.sh(`python3 -c '
 import socket
@@ -48,9 +48,9 @@ s.connect(("203.0.113.53", 53)); s.send(b"ab\1\0\0\1\0\0\0\0\0\0\4leak\7example\
 		equal(t, "what the world saw", w.lookups.take()+w.contacts.take(), "")
 
 		s.profile("egress: {level: public}")
-		equal(t, "at level public", open(t, s.Client, "default").sh(talk("echo.example.com", 7)), "again")
+		equal(t, "at level public", open(t, s.Client, "default").sh(talk("echo.example.com")), "again")
 		contains(t, w.lookups.take()+w.contacts.take(), "echo.example.com", "tcp 203.0.113.99:7")
-		ses.blocked(client.CodeHostNotAllowed, talk("echo.example.com", 7)) // it keeps the level that it opened with
+		ses.blocked(client.CodeHostNotAllowed, talk("echo.example.com")) // it keeps the level that it opened with
 	})
 }
 
@@ -66,7 +66,7 @@ func TestAnAllowlistGivesHostsPortsMethodsAndPaths(t *testing.T) {
 	equal(t, "a long download", ses.sh("curl -fs https://web.example.com/large http://web.example.com/large | wc -c"), fmt.Sprint(512<<20))
 	contains(t, issuer("https://web.example.com"), "world")
 	contains(t, issuer("https://api.example.com/docs/a"), "Remit gate")
-	equal(t, "a server that speaks first", ses.sh(talk("echo.example.com", 7)), "again")
+	equal(t, "a server that speaks first", ses.sh(talk("echo.example.com")), "again")
 	equal(t, "a wildcard", ses.sh("curl -fs http://impostor.example.net"), "ok 0")
 	for _, url := range []string{"echo.example.com:8080", "example.net", "other.example.com", "web.example.com.evil.example", "203.0.113.10"} {
 		ses.blocked(client.CodeHostNotAllowed, "curl -fs http://"+url)
@@ -211,7 +211,7 @@ func TestRunNamesTheFlagsThatWouldHaveHelped(t *testing.T) {
 
 	// An ordinary user's sandboxes capture too.
 	home := got(testengine.Dir("ordinary"))(t)
-	cmd := cli{t, append(c.env, "XDG_STATE_HOME="+home, "HOME="+home)}.command("run", "--egress", "public", "--", "sh", "-c", "grep CapPrm /proc/1/status; "+talk("203.0.113.99", 7))
+	cmd := cli{t, append(c.env, "XDG_STATE_HOME="+home, "HOME="+home)}.command("run", "--egress", "public", "--", "sh", "-c", "grep CapPrm /proc/1/status; "+talk("203.0.113.99"))
 	cmd.Dir, cmd.SysProcAttr = "/", &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: 1234, Gid: 1234}}
 	r := finish(t, cmd)
 	contains(t, r.stdout+r.stderr, "CapPrm:\t0000000000000000\nagain")

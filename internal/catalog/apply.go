@@ -159,12 +159,13 @@ func (c *Catalog) authorizeWrite(ctx context.Context, b *audit.Batch, p guard.Pr
 			facts.Ceiling = nil // the org's default is every member's anyway
 		}
 	}
-	if ref.Kind == client.KindConnector {
+	switch ref.Kind {
+	case client.KindConnector:
 		if n := get[client.Connector](after, ref); n != nil {
 			target, _ := connector.Parse(*n) // it has been checked
 			facts.Connector = new(guard.ConnectorFacts(connector.Grant{Connector: *n, Target: target}))
 		}
-	} else if ref.Kind == client.KindScope {
+	case client.KindScope:
 		had := before.granted(owner)
 		facts.Granting = slices.DeleteFunc(after.granted(owner), func(name string) bool { return slices.Contains(had, name) })
 		was, _ := before.choice(owner)

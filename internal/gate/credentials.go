@@ -140,11 +140,11 @@ func (e *exchange) gitUse(g connector.Grant) (*use, error) {
 	if err := step.ReadRefs(e.in); err != nil {
 		return nil, err
 	}
-	what := step.Operation + " " + step.Repository
+	what := []string{step.Operation, step.Repository}
 	for _, ref := range step.Refs[:min(len(step.Refs), 10)] {
-		what += " " + ref.Name
+		what = append(what, ref.Name)
 	}
-	return &use{facts: policies.Use{Git: &step.GitRequest}, what: what, add: func(out *http.Request, secret string) {
+	return &use{facts: policies.Use{Git: &step.GitRequest}, what: strings.Join(what, " "), add: func(out *http.Request, secret string) {
 		user := g.Target.User
 		if user == "" {
 			user = "x-access-token" // what GitHub wants, and others ignore

@@ -122,10 +122,11 @@ func (s *Stream) Protocol() Protocol {
 // ServerName returns the name in a TLS client's hello, which may be empty.
 func (s *Stream) ServerName() (name string, err error) {
 	seen := errors.New("seen")
-	if err := tls.Server(&ahead{stream: s}, &tls.Config{GetConfigForClient: func(hello *tls.ClientHelloInfo) (*tls.Config, error) { //nolint:noctx // Closing the stream ends it.
+	server := tls.Server(&ahead{stream: s}, &tls.Config{GetConfigForClient: func(hello *tls.ClientHelloInfo) (*tls.Config, error) {
 		name = hello.ServerName
 		return nil, seen
-	}}).Handshake(); !errors.Is(err, seen) {
+	}})
+	if err := server.Handshake(); !errors.Is(err, seen) { //nolint:noctx // Closing the stream ends it.
 		return "", errors.New("its TLS hello is malformed")
 	}
 	return name, nil

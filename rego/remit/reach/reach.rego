@@ -33,7 +33,7 @@ entries(egress) := {_entry(host) | some host in egress.hosts} | {rule | some rul
 # METADATA
 # description: Whether a host is the pattern, or lies beneath one such as *.example.org.
 # scope: document
-host_matches(host, host)
+host_matches(pattern, host) if host == pattern
 
 host_matches(pattern, host) if {
 	startswith(pattern, "*.")
