@@ -23,6 +23,8 @@ type Connector struct {
 	URL     string        `json:"url"`
 	Env     ConnectorEnv  `json:"env,omitzero" required:"false"`
 	Query   string        `json:"query,omitempty" doc:"A query parameter in which the placeholder is replaced, as it is in headers."`
+	Methods []string      `json:"methods,omitempty" doc:"For http and model: the only requests that get the secret, as in an egress rule."`
+	Paths   []string      `json:"paths,omitempty"`
 	CA      string        `json:"ca,omitempty" doc:"Certificates in PEM, trusted for this service in place of the broker's own."`
 	HostKey string        `json:"hostKey,omitempty" doc:"For ssh: the server's public key."`
 	Secret  Secret        `json:"secret,omitzero" required:"false"`

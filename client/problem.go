@@ -70,6 +70,7 @@ const (
 	CodeWrongLogin         Code = "wrong_login"
 	CodeConnectorWithdrawn Code = "connector_withdrawn"
 	CodeTooManyConnections Code = "too_many_connections"
+	CodeAuditLimit         Code = "audit_limit"
 	CodeHostNotFound       Code = "host_not_found"
 	CodeUpstreamFailed     Code = "upstream_failed"
 	CodeSecretUnavailable  Code = "secret_unavailable"

@@ -92,17 +92,19 @@ type Egress struct {
 type EgressRule struct {
 	Host    string   `json:"host"`
 	Ports   []int    `json:"ports,omitempty"`
-	Methods []string `json:"methods,omitempty"`
+	Methods []string `json:"methods,omitempty" doc:"A switch of protocol, as to a WebSocket, is the method UPGRADE."`
 	Paths   []string `json:"paths,omitempty" doc:"* matches within a segment, and ** across them."`
 }
 
 // Route is a way to a private address: a CIDR, a host name with its address, or a name or
 // wildcard with the CIDR that it resolves within.
 type Route struct {
-	CIDR    string `json:"cidr,omitempty"`
-	Host    string `json:"host,omitempty"`
-	Address string `json:"address,omitempty"`
-	Ports   []int  `json:"ports,omitempty"`
+	CIDR    string   `json:"cidr,omitempty"`
+	Host    string   `json:"host,omitempty"`
+	Address string   `json:"address,omitempty"`
+	Ports   []int    `json:"ports,omitempty"`
+	Methods []string `json:"methods,omitempty" doc:"As in an egress rule."`
+	Paths   []string `json:"paths,omitempty"`
 }
 
 // Limits bound one sandbox. A zero field takes its default.
@@ -114,6 +116,7 @@ type Limits struct {
 	Output               Size    `json:"output,omitempty" doc:"How much of each output stream of an exec is kept."`
 	Connections          int64   `json:"connections,omitempty" doc:"How many a session has open through the gate."`
 	ConnectionsPerMinute int64   `json:"connectionsPerMinute,omitempty" doc:"Each request that policy is asked about counts as one too."`
+	GateAudit            Size    `json:"gateAudit,omitempty" doc:"How much a session's connections may add to the audit log."`
 }
 
 // Timeouts bound a session's life. A zero field takes its default.

@@ -102,6 +102,39 @@ print(u.urlopen(u.Request(os.environ["API_URL"] + "/drip", headers={"X-Api-Key":
 	})
 }
 
+func TestWhatLimitsAConnectorCannotBeShed(t *testing.T) {
+	s, w := serveWorld(t, engineFor(t, "bubblewrap"))
+	s.apply("{kind: Org, name: default, privateRanges: [10.20.0.0/16]}", "{kind: Member, name: member-1, scope: default}")
+	s.grant(apiConnector+", methods: [GET]", "wiki, type: http, url: 'http://web.example.com:8080', secret: {value: sesame}")
+	s.profile(`egress: {level: allowlist, hosts: ["*.example.com"], rules: [{host: api.example.com, methods: [GET]}]},
+		routes: [{host: web.example.com, address: 10.20.0.9}]`)
+	for _, egress := range []*client.Egress{nil, {Level: client.EgressNone}} {
+		opened := got(s.OpenSession(t.Context(), client.SessionRequest{Scope: "default", Narrow: &client.Narrowing{Egress: egress}}))(t)
+		ses := session{t, opened.ID, opened, s.Client}
+		equal(t, "a warning of the rule", strings.Contains(fmt.Sprint(opened.Warnings), "rule_bypassed"), egress == nil)
+		equal(t, "an echo asked for in part", ses.sh(callAPI+"-r 7-9 $API_URL/ranged"), "Bearer "+ses.sh("echo $API_TOKEN"))
+		ses.blocked("request_not_allowed", callAPI+"-X DELETE $API_URL")
+		ses.blocked("request_not_allowed", callAPI+"--http1.1 -H Connection:Upgrade -H Upgrade:websocket $API_URL/ws")
+		// The server behind a plain URL proves nothing, so no route chooses it.
+		ses.sh(`curl -fs -H "X-Api-Key: $WIKI_TOKEN" $WIKI_URL`)
+		contains(t, string(s.records(client.AuditQuery{Kind: "decision.egress"})[0].Payload), `"ip":"203.0.113.10"`, `"using":["wiki"]`)
+	}
+
+	// A member's own connector stays within a ceiling that the Owner has set, and then hides none of the org's.
+	s.apply("{kind: Scope, name: 'default/@*', connectors: [api], ceiling: {}}", "{kind: Connector, name: own, scope: default/@member-1, type: http, url: 'https://api.example.com', secret: {value: x}}")
+	ses := open(t, s.Client, "default/@member-1")
+	contains(t, fmt.Sprint(ses.view.Warnings), "the ceiling for members does not allow api.example.com")
+	w.requests.take()
+	ses.sh(callAPI + "$API_URL")
+	contains(t, w.requests.take(), webSecret)
+
+	key := write(t, s.path("keys/key"), "sesame")
+	s.profile("mounts: [{source: " + s.path("keys") + ", target: /k}]")
+	open(t, s.Client, "default")
+	s.profile("")
+	refused(t, apply(t, s.Client, "{kind: Connector, name: filed, scope: default, type: http, url: 'https://a.example', secret: {file: "+key+"}}"), client.CodeInvalidResource, "the live session")
+}
+
 func TestAServerMustProveItselfToGetASecret(t *testing.T) {
 	w := theWorld(t)
 	s := serve(t, engineFor(t, "bubblewrap"), "gate: {dns: '"+dnsAddress+"'}")

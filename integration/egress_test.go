@@ -3,6 +3,7 @@
 package integration
 
 import (
+	"encoding/json"
 	"fmt"
 	"strings"
 	"syscall"
@@ -173,6 +174,13 @@ func TestALoopCannotFillTheAuditLog(t *testing.T) {
 	ses.blocked(client.CodeTooManyConnections, `curl -fs 'http://host[1-300].example.com'`)
 	if records := s.records(client.AuditQuery{Verdict: client.VerdictDeny}); len(records) < 11 || len(records) > 40 {
 		t.Errorf("300 connections left %d records", len(records))
+	}
+
+	s.profile("egress: {level: allowlist, rules: [{host: api.example.com, methods: [PUT]}]}, limits: {gateAudit: 64Ki}")
+	ses = open(t, s.Client, "default")
+	ses.blocked(client.CodeAuditLimit, "curl -fs 'http://api.example.com/"+strings.Repeat("x", 8000)+"[1-40]'")
+	if written := len(got(json.Marshal(s.records(client.AuditQuery{SessionID: ses.ID, Kind: "decision.egress"})))(t)); written < 64<<10 || written > 128<<10 {
+		t.Errorf("long requests left %d bytes", written)
 	}
 
 	s.profile("egress: {level: public}, limits: {connections: 2}")

@@ -13,7 +13,7 @@ import (
 
 func TestGitFetchesAndPushesWhatPolicyAllows(t *testing.T) {
 	needNginx(t)
-	s, w := serveWorld(t, engineFor(t, "bubblewrap"))
+	s, w := serveWorld(t, engineFor(t, "docker"))
 	s.grant("code, type: git, url: 'https://git.example.com/team', secret: {value: " + webSecret + "}")
 	s.policy("connector", `
 deny contains {"code": "no_main", "message": "Open a pull request."} if { some ref in input.git.refs; ref.name == "refs/heads/main" }
@@ -31,6 +31,9 @@ deny contains {"code": "closed", "message": "Not this one."} if { input.git.repo
 	ok(t, w.script(`test "$(git -C git/team/app.git for-each-ref --format='%(refname)')" = refs/heads/work`))
 	contains(t, s.cli().run(0, "audit", "list", "--kind", "decision.connector").stdout, "use code: push team/app refs/heads/work", "use code: fetch team/app")
 	s.keptSecret(ses)
+
+	s.grant("code, type: git, url: 'https://git.example.com/team', secret: {value: "+webSecret+"}", "api, type: http, url: 'https://git.example.com', secret: {value: "+webSecret+"}")
+	ses.blocked(client.CodeProtocolNotAllowed, `curl -fs -u x:$API_TOKEN -d 0000 "$CODE_URL/app.git/git-receive-pack?a"`)
 }
 
 func sshConnector(t *testing.T, w *world, hostKey string) string {
@@ -40,7 +43,7 @@ func sshConnector(t *testing.T, w *world, hostKey string) string {
 
 func TestSSHRunsCommandsWithAKeyThatStaysInTheBroker(t *testing.T) {
 	needSSH(t)
-	s, w := serveWorld(t, engineFor(t, "bubblewrap"))
+	s, w := serveWorld(t, engineFor(t, "docker"))
 	s.grant(sshConnector(t, w, "ssh-host.pub"))
 	s.policy("connector", `deny contains {"code": "no_uptime", "message": "Not that."} if contains(input.ssh.command, "uptime")`)
 	ses := open(t, s.Client, "default")
@@ -51,9 +54,14 @@ func TestSSHRunsCommandsWithAKeyThatStaysInTheBroker(t *testing.T) {
 	ses.sh(`head -c 5M /dev/urandom >a && scp -q a builder:` + w.dir + `/copy && scp -q builder:` + w.dir + `/copy b && cmp a b`)
 	ses.sh(`git clone -q builder:` + w.dir + `/over-ssh.git repo && cd repo && git -c user.name=a -c user.email=a@example.com commit -q --allow-empty -m one && git push -q origin HEAD`)
 	contains(t, ses.blocked("no_uptime", "ssh builder uptime"), "remit: Not that. [no_uptime")
+	ses.blocked("no_uptime", "ssh builder env -u bearer uptime")
 	contains(t, ses.blocked(client.CodeWrongLogin, "ssh nobody@builder true"), "logs in as root")
 	contains(t, ses.fails("ssh -W 203.0.113.99:7 builder").Stdout, "forwards nothing")
 	s.keptSecret(ses, "PRIVATE KEY", strings.Split(w.read(t, "ssh-user"), "\n")[3])
+
+	s.grant(sshConnector(t, w, "ssh-host.pub"), strings.Replace(sshConnector(t, w, "ssh-host.pub"), "builder", "second", 1))
+	ses.sh("ssh second : by name; ssh $SECOND_URL : by URL")
+	contains(t, s.cli().run(0, "audit", "list", "--kind", "decision.connector").stdout, "use second: exec : by name", "use second: exec : by URL")
 
 	held := ses.started(client.ExecRequest{Command: "ssh builder 'echo in; cat'", OpenStdin: true})
 	s.grant(sshConnector(t, w, "ssh-stranger.pub"))
@@ -69,7 +77,7 @@ const (
 func TestDatabaseClientsLogInWithAPlaceholder(t *testing.T) {
 	needPostgres(t)
 	needMariaDB(t)
-	s, _ := serveWorld(t, engineFor(t, "bubblewrap"))
+	s, _ := serveWorld(t, engineFor(t, "docker"))
 	s.grant(postgresConnector, mysqlConnector)
 	ses := open(t, s.Client, "default")
 	ses.blocked(client.CodePrivateAddress, "psql -c ''")
@@ -93,6 +101,11 @@ func TestDatabaseClientsLogInWithAPlaceholder(t *testing.T) {
 	equal(t, "many rows", ses.sh(`mariadb -Ne 'select * from seq_1_to_500000' | wc -l`), "500000")
 	contains(t, ses.blocked("other_database", "mariadb other -e 'select 1'"), "is for the database shop")
 	ses.blocked(client.CodeWrongLogin, "mariadb -u root -e 'select 1'")
+	ses.blocked(client.CodeWrongLogin, `python3 -c '
+import ctypes as c, os
+lib = c.CDLL("libmariadb.so.3"); lib.mysql_init.restype = c.c_void_p; db = c.c_void_p(lib.mysql_init(None))
+lib.mysql_real_connect(db, b"db.corp.example", b"app", os.environb[b"MYSQL_PWD"], None, 3306, None, 0)
+exit(lib.mysql_ping(db) == 0 and lib.mysql_change_user(db, b"root", b"", b"mysql") != 0)'`)
 	ses.blocked(client.CodeWrongLogin, "MYSQL_PWD=guess mariadb -e 'select 1'")
 	s.keptSecret(ses)
 
@@ -111,7 +124,7 @@ func TestDatabaseClientsLogInWithAPlaceholder(t *testing.T) {
 
 func TestKubectlHasAReadyConfig(t *testing.T) {
 	needKubernetes(t)
-	s, w := serveWorld(t, engineFor(t, "bubblewrap"))
+	s, w := serveWorld(t, engineFor(t, "docker"))
 	const cluster = "type: kubernetes, url: 'https://k8s.example.com:6443', secret: "
 	s.grant("cluster, "+cluster+"{value: "+clusterSecret+"}", fmt.Sprintf("second, %s{value: %q}", cluster, w.read(t, "client.pem")+w.read(t, "client.key")))
 	s.profile("mounts: [{source: " + kubernetesBin + ", target: /opt/bin, readOnly: true}]")

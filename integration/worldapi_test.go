@@ -66,6 +66,8 @@ func echoHTTP(w http.ResponseWriter, r *http.Request) {
 		w.Header().Set("Trailer", "X-Again")
 		_, _ = io.WriteString(w, key+" "+r.URL.RawQuery)
 		w.Header().Set("X-Again", key)
+	case "/ranged":
+		http.ServeContent(w, r, "", time.Time{}, strings.NewReader(key))
 	case "/gzip":
 		w.Header().Set("Content-Encoding", "gzip")
 		z := gzip.NewWriter(w)

@@ -13,20 +13,23 @@ type Session struct {
 
 // Connector is a connector, without its secret.
 type Connector struct {
-	Name      string `json:"name"`
-	Type      string `json:"type" enum:"http,model,git,ssh,postgres,mysql,kubernetes"`
-	Scope     string `json:"scope" doc:"Who owns it."`
-	GrantedAt string `json:"grantedAt"`
-	Host      string `json:"host"`
-	Port      int    `json:"port"`
-	Path      string `json:"path" doc:"Its URL's, with no slash at either end."`
+	Name      string   `json:"name"`
+	Type      string   `json:"type" enum:"http,model,git,ssh,postgres,mysql,kubernetes"`
+	Scope     string   `json:"scope" doc:"Who owns it."`
+	GrantedAt string   `json:"grantedAt"`
+	Host      string   `json:"host"`
+	Port      int      `json:"port"`
+	Path      string   `json:"path" doc:"Its URL's, with no slash at either end."`
+	Methods   []string `json:"methods,omitempty" nullable:"false"`
+	Paths     []string `json:"paths,omitempty" nullable:"false"`
 }
 
 // Destination is where a connection goes.
 type Destination struct {
-	Host      string    `json:"host" doc:"A name in lower case, or an address."`
-	Port      int       `json:"port"`
-	Addresses []Address `json:"addresses" nullable:"false" doc:"What would be dialled. Empty while policy is asked whether a name may be looked up."`
+	Host        string    `json:"host" doc:"A name in lower case, or an address."`
+	Port        int       `json:"port"`
+	Addresses   []Address `json:"addresses" nullable:"false" doc:"What would be dialled. Empty while policy is asked whether a name may be looked up."`
+	LeftToProxy bool      `json:"leftToProxy" doc:"The name has no address here, and the upstream proxy would resolve it."`
 }
 
 // Address is an IP address.
@@ -37,7 +40,7 @@ type Address struct {
 
 // HTTPRequest is a request that the gate can read.
 type HTTPRequest struct {
-	Method string `json:"method"`
+	Method string `json:"method" doc:"UPGRADE for a switch of protocol, as to a WebSocket."`
 	Path   string `json:"path" doc:"Decoded, with no query and no doubled slash."`
 }
 
@@ -51,6 +54,7 @@ type EgressInput struct {
 	Destination Destination  `json:"destination"`
 	Connectors  []Connector  `json:"connectors" nullable:"false" doc:"The session's that serve this destination."`
 	HTTP        *HTTPRequest `json:"http,omitempty" doc:"For each request on a connection that is inspected or leads to a connector."`
+	Using       []string     `json:"using,omitempty" nullable:"false" doc:"The connectors whose secret that request asks for."`
 }
 
 // EgressDecision is the decision of remit.egress.
@@ -78,6 +82,7 @@ type ConnectorInput struct {
 	Scope     Scope          `json:"scope"`
 	Session   Session        `json:"session"`
 	Connector Connector      `json:"connector"`
+	Ceiling   *Egress        `json:"ceiling,omitempty" doc:"At the grant of a member's own connector: the egress of the ceiling that the Owner has set."`
 	Use
 }
 

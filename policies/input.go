@@ -53,10 +53,12 @@ type EgressRule struct {
 
 // Route is a way to a private address.
 type Route struct {
-	CIDR    string `json:"cidr,omitempty"`
-	Host    string `json:"host,omitempty"`
-	Address string `json:"address,omitempty"`
-	Ports   []int  `json:"ports,omitempty" nullable:"false"`
+	CIDR    string   `json:"cidr,omitempty"`
+	Host    string   `json:"host,omitempty"`
+	Address string   `json:"address,omitempty"`
+	Ports   []int    `json:"ports,omitempty" nullable:"false"`
+	Methods []string `json:"methods,omitempty" nullable:"false"`
+	Paths   []string `json:"paths,omitempty" nullable:"false"`
 }
 
 // Mount shows a path of the broker's host in a sandbox.
@@ -75,6 +77,7 @@ type Limits struct {
 	Output               int64   `json:"output" doc:"Bytes kept of each stream."`
 	Connections          int64   `json:"connections"`
 	ConnectionsPerMinute int64   `json:"connectionsPerMinute"`
+	GateAudit            int64   `json:"gateAudit" doc:"Bytes."`
 }
 
 // Timeouts bound a session's life.

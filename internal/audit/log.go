@@ -89,6 +89,14 @@ func Add[T any](b *Batch, e Entry, details T) string {
 	return record.ID
 }
 
+// Size returns how many bytes of payload the decisions so far have.
+func (b *Batch) Size() (size int) {
+	for _, record := range b.decisions {
+		size += len(record.Payload)
+	}
+	return size
+}
+
 // Note adds a record with no details.
 func (b *Batch) Note(e Entry) { Add(b, e, struct{}{}) }
 

@@ -10,6 +10,7 @@ import (
 
 	"github.com/remit-exec/remit/client"
 	"github.com/remit-exec/remit/internal/audit"
+	"github.com/remit-exec/remit/internal/connector"
 	"github.com/remit-exec/remit/internal/fault"
 	"github.com/remit-exec/remit/internal/guard"
 	"github.com/remit-exec/remit/internal/scope"
@@ -217,7 +218,7 @@ func (c *Catalog) DescribeScope(ctx context.Context, p guard.Principal, name str
 	}
 	detail := &client.ScopeDetail{Name: name, ChosenAt: string(terms.ChosenAt), Profile: terms.Profile}
 	v := c.view(ctx)
-	for _, grant := range c.grants(v, s) {
+	for _, grant := range connector.Narrowest(c.grants(v, s)) {
 		detail.Connectors = append(detail.Connectors, grant.View())
 	}
 	return detail, cmp.Or(err, v.err)

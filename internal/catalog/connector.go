@@ -58,7 +58,11 @@ func (c checker) connector(n *client.Connector) client.Ref {
 		c.require(field, variableName.MatchString(name) && !takenVariable.MatchString(name), "%.80q cannot be the name of its variable", name)
 	}
 	c.require("env", n.Env.URL == "" || n.Env.URL != n.Env.Placeholder, "the two variables need different names")
-	c.require("query", n.Query == "" || n.Type == client.ConnectorHTTP || n.Type == client.ConnectorModel, "it is for the types http and model")
+	web := n.Type == client.ConnectorHTTP || n.Type == client.ConnectorModel
+	c.require("query", n.Query == "" || web, "it is for the types http and model")
+	c.require("type", len(n.Methods)+len(n.Paths) == 0 || web, "methods and paths are for the types http and model")
+	c.note("methods", checkRequests(n.Methods, nil))
+	c.note("paths", checkRequests(nil, n.Paths))
 	c.require("query", parameterName.MatchString(n.Query), "give the name of a parameter, such as api_key")
 	if n.Type == client.ConnectorSSH {
 		_, err := connector.HostKey(n.HostKey)
@@ -107,12 +111,23 @@ func (c *Catalog) settleSecret(p guard.Principal, r declared, dir string, before
 	return nil
 }
 
-// exposed describes a secret's file that lies in a profile's mount, where a sandbox could read it or
+// exposed describes a secret's file that lies in a mount, where a sandbox could read it or
 // put a symlink in its place, or returns "". It looks at every org, as they share the host.
 func exposed(v *view) string {
 	stored, err := v.store.AllResources(v.ctx)
 	v.err = cmp.Or(v.err, err)
-	var files, mounts [][2]string
+	var files [][2]string
+	mounts := [][2]string{{"/usr", "the image host"}, {"/etc/ssl/certs", "the image host"}}
+	mount := func(p client.Profile, who string) {
+		for _, m := range p.Mounts {
+			mounts = append(mounts, [2]string{m.Source, who}, [2]string{resolved(m.Source), who})
+		}
+	}
+	live, err := v.store.LiveSessions(v.ctx)
+	v.err = cmp.Or(v.err, err)
+	for _, session := range live {
+		mount(session.Placement.Profile, "the live session "+session.ID)
+	}
 	for _, row := range v.overlay(stored, func(store.Resource) bool { return true }) {
 		if row.Kind == client.KindConnector {
 			if n, err := decode[client.Connector](row); err == nil && n.Secret.File != "" {
@@ -122,9 +137,7 @@ func exposed(v *view) string {
 				}
 			}
 		} else if profile, err := decode[client.Profile](row); row.Kind == client.KindProfile && err == nil {
-			for _, m := range profile.Mounts {
-				mounts = append(mounts, [2]string{m.Source, label(row.Ref)}, [2]string{resolved(m.Source), label(row.Ref)})
-			}
+			mount(*profile, label(row.Ref))
 		}
 	}
 	for _, file := range files {
@@ -174,7 +187,7 @@ func (c *Catalog) grants(v *view, s scope.Scope) []connector.Grant {
 			add(connectorRef(scope.Scope(s.Org()), name), at)
 		}
 	}
-	return connector.Narrowest(grants)
+	return grants
 }
 
 // granted returns the names of the org's connectors that a scope itself lists.
@@ -204,6 +217,9 @@ func (c *Catalog) Reach(ctx context.Context, s scope.Scope) (connector.Reach, er
 	defer c.changing.RUnlock()
 	v := c.view(ctx)
 	reach := connector.Reach{Grants: c.grants(v, s)}
+	if ceiling, set := v.ceiling(s.Org()); set && ceiling != nil {
+		reach.Ceiling = ceiling
+	}
 	for _, text := range v.org(s.Org()).PrivateRanges {
 		if prefix, err := netip.ParsePrefix(text); err == nil {
 			reach.PrivateRanges = append(reach.PrivateRanges, prefix)

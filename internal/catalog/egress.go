@@ -41,21 +41,31 @@ func checkRule(r *client.EgressRule) (err error) {
 	if r.Host, err = hostWithoutPort(r.Host); err != nil {
 		return err
 	}
-	for i, method := range r.Methods {
-		if r.Methods[i] = strings.ToUpper(method); !methodName.MatchString(r.Methods[i]) {
+	if r.Ports != nil && len(r.Ports) == 0 {
+		return fmt.Errorf("the rule for %s %w", r.Host, errEmptyList)
+	}
+	return cmp.Or(checkRequests(r.Methods, r.Paths), checkPorts(r.Ports))
+}
+
+// An empty list reads as "none", and would be stored as "any".
+var errEmptyList = errors.New("has an empty list; leave that out to allow any")
+
+// checkRequests checks the limits of a rule, a route or a connector, and puts methods in capitals.
+func checkRequests(methods, paths []string) error {
+	for i, method := range methods {
+		if methods[i] = strings.ToUpper(method); !methodName.MatchString(methods[i]) {
 			return fmt.Errorf("%.80q is not a method such as GET", method)
 		}
 	}
-	for _, path := range r.Paths {
+	for _, path := range paths {
 		if !pathPattern.MatchString(path) {
 			return fmt.Errorf("%.200q is not a path such as /docs/** or /repos/*/issues, decoded and with no query", path)
 		}
 	}
-	// An empty list reads as "none", and would be stored as "any".
-	if (r.Ports != nil && len(r.Ports) == 0) || (r.Methods != nil && len(r.Methods) == 0) || (r.Paths != nil && len(r.Paths) == 0) {
-		return fmt.Errorf("the rule for %s has an empty list; leave that out to allow any", r.Host)
+	if (methods != nil && len(methods) == 0) || (paths != nil && len(paths) == 0) {
+		return fmt.Errorf("it %w", errEmptyList)
 	}
-	return checkPorts(r.Ports)
+	return nil
 }
 
 func hostWithoutPort(text string) (string, error) {
@@ -103,6 +113,6 @@ func (c checker) route(field string, r *client.Route) {
 	default:
 		r.Address = address.Unmap().String()
 	}
-	c.note(field, cmp.Or(err, checkPorts(r.Ports)))
+	c.note(field, cmp.Or(err, checkPorts(r.Ports), checkRequests(r.Methods, r.Paths)))
 	c.require(field, r.Ports == nil || len(r.Ports) > 0, "ports is empty; leave it out to allow any")
 }

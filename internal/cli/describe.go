@@ -88,7 +88,7 @@ func showProfile(t table, p client.Profile) {
 	t.field("Run mode", string(p.RunMode))
 	showEgress(t, p.Egress)
 	for _, r := range p.Routes {
-		t.field("Route", joinSet(r.CIDR, r.Host, r.Address, portsText(r.Ports)))
+		t.field("Route", joinSet(r.CIDR, r.Host, r.Address, portsText(r.Ports), strings.Join(r.Methods, " "), strings.Join(r.Paths, " ")))
 	}
 	t.field("Image", p.Image)
 	if p.AgentImage != p.Image {
@@ -114,8 +114,8 @@ func showEgress(t table, e client.Egress) {
 }
 
 func limitsText(l client.Limits) string {
-	return fmt.Sprintf("cpus %g, memory %s, pids %d, disk %s, output %s, connections %d and %d a minute",
-		l.CPUs, l.Memory, l.Pids, l.Disk, l.Output, l.Connections, l.ConnectionsPerMinute)
+	return fmt.Sprintf("cpus %g, memory %s, pids %d, disk %s, output %s, connections %d and %d a minute, gateAudit %s",
+		l.CPUs, l.Memory, l.Pids, l.Disk, l.Output, l.Connections, l.ConnectionsPerMinute, l.GateAudit)
 }
 
 func showSession(t table, s *client.Session) {

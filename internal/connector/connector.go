@@ -19,8 +19,10 @@ import (
 // Reach is what the catalog gives a scope now.
 type Reach struct {
 	PrivateRanges []netip.Prefix
-	// Grants come narrowest first.
+	// Grants come narrowest first, with those that [Narrowest] would drop.
 	Grants []Grant
+	// Ceiling is the one that the Owner has set for members, or nil.
+	Ceiling *client.Profile
 }
 
 // Grant is a connector that a scope has. Its Secret field holds no value.
@@ -31,6 +33,9 @@ type Grant struct {
 	// Open returns the secret as it is now.
 	Open func() (string, error)
 }
+
+// Verified reports whether the server must prove itself before it gets the secret.
+func (g Grant) Verified() bool { return g.Target.TLS || g.Type == client.ConnectorSSH }
 
 // View returns the grant as the API shows it.
 func (g Grant) View() client.Grant {

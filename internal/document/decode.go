@@ -71,6 +71,8 @@ func (d *Document) decodeFields(node *yaml.Node, v reflect.Value, path string) {
 		name := p.key.Value
 		field, known := fields[name]
 		switch {
+		case !known && isNull(p.value) && strings.HasSuffix(path, "secret."): // the rest of a value with a comma
+			d.file.complain(p.key.Line, "%s has a stray field; put its value in quotes", strings.TrimSuffix(path, "."))
 		case !known:
 			d.file.complain(p.key.Line, "unknown field %.80q; %s", path+name, suggest.For(name, slices.Sorted(maps.Keys(fields))))
 		case !seen[name]:

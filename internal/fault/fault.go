@@ -55,6 +55,7 @@ var classes = map[client.Code]class{
 	client.CodeWrongLogin:          {http.StatusForbidden, false, "Use the connector's variables as this session was given them."},
 	client.CodeConnectorWithdrawn:  {http.StatusForbidden, false, "The connector was changed or taken away. Ask the org's Owner."},
 	client.CodeTooManyConnections:  {http.StatusTooManyRequests, true, "Slow down and reuse connections, or raise the profile's limits."},
+	client.CodeAuditLimit:          {http.StatusForbidden, false, "Restart the session, or raise limits.gateAudit in the profile."},
 	client.CodeHostNotFound:        {http.StatusBadGateway, false, "This is no refusal. Check the host's name."},
 	client.CodeUpstreamFailed:      {http.StatusBadGateway, true, "This is no refusal: the server, or the way to it, failed."},
 	client.CodeSecretUnavailable:   {http.StatusBadGateway, false, "The broker's log has the cause. Whoever keeps the connector can give its secret again."},

@@ -42,6 +42,7 @@ func (c *connection) hold(decide decider) (release func(), _ *client.Problem) {
 	if err == nil {
 		b := s.gate.Audit.Begin()
 		refusal = decide(t, b)
+		s.limits.charge(b.Size())
 		err = b.Commit(c.life, nil)
 	}
 	if err != nil {
@@ -90,8 +91,10 @@ func (c *connection) locate(t *terms) *client.Problem {
 		c.addresses = []netip.Addr{address}
 		return nil
 	}
+	// A route must not choose who gets a secret, as it would where the server proves nothing.
+	routable := !slices.ContainsFunc(t.serving(c.to), func(g connector.Grant) bool { return !g.Verified() })
 	for _, route := range c.session.profile.Routes {
-		if address, ok := hostport.Address(route.Address); ok && route.Host == c.to.Host && (len(route.Ports) == 0 || slices.Contains(route.Ports, c.to.Port)) {
+		if address, ok := hostport.Address(route.Address); ok && routable && route.Host == c.to.Host && (len(route.Ports) == 0 || slices.Contains(route.Ports, c.to.Port)) {
 			c.addresses = append(c.addresses, address)
 		}
 	}
@@ -102,6 +105,7 @@ func (c *connection) locate(t *terms) *client.Problem {
 	var err error
 	if decision.Allow {
 		if c.addresses, err = g.Dialer.Resolve(c.life, c.to.Host); err == nil {
+			c.leftToProxy = len(c.addresses) == 0
 			// A name often has addresses in a family that the org does not use.
 			if open := slices.DeleteFunc(slices.Clone(c.addresses), func(a netip.Addr) bool { return c.barred(t, a) != nil }); len(open) > 0 {
 				c.addresses = open
@@ -111,7 +115,8 @@ func (c *connection) locate(t *terms) *client.Problem {
 	}
 	b := g.Audit.Begin()
 	defer b.Close(c.life)
-	if refusal := record(b); refusal != nil {
+	refusal := record(b)
+	if c.session.limits.charge(b.Size()); refusal != nil {
 		return c.report(refusal)
 	}
 	return c.outage(err)
@@ -134,11 +139,11 @@ func (c *connection) barred(t *terms, address netip.Addr) *policies.Denial {
 }
 
 // askEgress asks about the connection, or about a request on it. Only record makes that a decision.
-func (c *connection) askEgress(t *terms, request *policies.HTTPRequest) (_ policies.EgressDecision, record func(*audit.Batch) *client.Problem) {
+func (c *connection) askEgress(t *terms, request *policies.HTTPRequest, using ...string) (_ policies.EgressDecision, record func(*audit.Batch) *client.Problem) {
 	s := c.session
 	input := policies.EgressInput{
-		Scope: guard.ScopeFacts(s.scope), Session: s.facts(t, c.side), Egress: s.profile.Egress, Routes: s.profile.Routes, HTTP: request,
-		Destination: policies.Destination{Host: c.to.Host, Port: c.to.Port, Addresses: []policies.Address{}}, Connectors: []policies.Connector{},
+		Scope: guard.ScopeFacts(s.scope), Session: s.facts(t, c.side), Egress: s.profile.Egress, Routes: s.profile.Routes, HTTP: request, Using: using,
+		Destination: policies.Destination{Host: c.to.Host, Port: c.to.Port, Addresses: []policies.Address{}, LeftToProxy: c.leftToProxy}, Connectors: []policies.Connector{},
 	}
 	var backstop *policies.Denial
 	if c.to == s.gate.PublicAPI {

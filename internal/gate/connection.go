@@ -38,6 +38,8 @@ type connection struct {
 	addresses []netip.Addr
 	grants    []connector.Grant
 	inspect   bool
+	// leftToProxy says that the name was looked up in vain.
+	leftToProxy bool
 	// tunnelled is a CONNECT that awaits its answer. relayed is any other request to a proxy.
 	tunnelled, relayed bool
 }

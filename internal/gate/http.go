@@ -21,7 +21,6 @@ import (
 	"github.com/remit-exec/remit/internal/duplex"
 	"github.com/remit-exec/remit/internal/fault"
 	"github.com/remit-exec/remit/internal/gate/sniff"
-	"github.com/remit-exec/remit/internal/redact"
 	"github.com/remit-exec/remit/policies"
 )
 
@@ -114,7 +113,7 @@ func (w *web) ServeHTTP(rw http.ResponseWriter, r *http.Request) {
 type exchange struct {
 	*web
 	in *http.Request
-	// path is as policy sees it, before redaction.
+	// path is as policy sees it.
 	path string
 	credentials
 	// refuse writes a problem in the form that the client shows.
@@ -173,15 +172,22 @@ func (e *exchange) decide() (release func(), _ *client.Problem) {
 	if err != nil {
 		return nil, e.report(fault.From(err))
 	}
-	request := &policies.HTTPRequest{Method: e.in.Method, Path: redact.Token(e.path)}
+	request := &policies.HTTPRequest{Method: e.in.Method, Path: e.path}
+	if e.in.Header.Get("Upgrade") != "" { // it looks like a GET, and can go on to do anything
+		request.Method = "UPGRADE"
+	}
 	if problem := e.findCredentials(e.usable(t), request); problem != nil {
 		return nil, problem
+	}
+	var using []string
+	for _, u := range e.uses {
+		using = append(using, u.grant.Name)
 	}
 	return e.hold(func(t *terms, b *audit.Batch) *client.Problem {
 		if problem := e.stillGranted(t, b, e.grants...); problem != nil {
 			return problem
 		}
-		_, record := e.askEgress(t, request)
+		_, record := e.askEgress(t, request, using...)
 		refusal := record(b)
 		for i := 0; i < len(e.uses) && refusal == nil; i++ {
 			refusal = e.askUse(t, b, e.uses[i].grant, e.uses[i].facts, e.uses[i].what)
@@ -221,7 +227,7 @@ func (e *exchange) check() *client.Problem {
 			return c.refuse(client.CodeProtocolNotAllowed, "the header %s would hide from policy what the request is", name)
 		}
 	}
-	if upgrade := strings.ToLower(r.Header.Get("Upgrade")); !slices.Contains([]string{"", "websocket", "spdy/3.1"}, upgrade) {
+	if upgrade := strings.ToLower(strings.Join(r.Header.Values("Upgrade"), ",")); !slices.Contains([]string{"", "websocket", "spdy/3.1"}, upgrade) {
 		return c.refuse(client.CodeProtocolNotAllowed, "the gate cannot follow a switch to %.40q", upgrade)
 	}
 	if e.path = path.Clean("/" + r.URL.Path); e.path != "/" && strings.HasSuffix(r.URL.Path, "/") {

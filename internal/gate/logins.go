@@ -27,6 +27,9 @@ func logsInAs(g connector.Grant, user string) bool {
 	return user == g.Target.User || user == layout.User
 }
 
+// aliasUser is the login by which a client picks one of several SSH connectors of a server.
+func aliasUser(g connector.Grant) string { return "remit." + g.Name }
+
 func (c *connection) failed(err error) error { return inOneLine(c.outage(err)) }
 
 // latest returns a connector's secret, which may have been rotated since the connection opened.
@@ -44,7 +47,8 @@ func (c *connection) latest(g connector.Grant) (string, *client.Problem) {
 func (c *connection) serveDatabase() {
 	release := func() {}
 	defer func() { release() }()
-	door := database.Door{TLS: c.towardsClient(), Dial: c.dial, Failed: c.failed, Admit: func(login database.Login) (database.Credential, error) {
+	refuse := func(why string) error { return inOneLine(c.refuse(client.CodeWrongLogin, "%s", why)) }
+	door := database.Door{TLS: c.towardsClient(), Dial: c.dial, Failed: c.failed, Refuse: refuse, Admit: func(login database.Login) (database.Credential, error) {
 		i := slices.IndexFunc(c.grants, func(g connector.Grant) bool { return logsInAs(g, login.User) && login.Knows(c.session.placeholder(g)) })
 		if i < 0 {
 			return database.Credential{}, inOneLine(c.refuse(client.CodeWrongLogin, "no connector of this session has the user %.80q with that password", login.User))
@@ -88,7 +92,7 @@ func (c *connection) serveSSH() {
 	(&bastion.Server{
 		HostKey: c.session.gate.hostKey, Dial: c.dial, Failed: c.failed,
 		Login: func(user string) error {
-			i := slices.IndexFunc(c.grants, func(g connector.Grant) bool { return logsInAs(g, user) })
+			i := slices.IndexFunc(c.grants, func(g connector.Grant) bool { return user == aliasUser(g) || logsInAs(g, user) })
 			if i < 0 {
 				return inOneLine(c.refuse(client.CodeWrongLogin, "the connector for %s logs in as %s, not %.80q", c.to, c.grants[0].Target.User, user))
 			}
@@ -99,7 +103,7 @@ func (c *connection) serveSSH() {
 			if len(command) > maxCommand || strings.ContainsRune(command, 0) {
 				return nil, inOneLine(c.refuse(client.CodeProtocolNotAllowed, "the command is over 32 KiB, or holds a NUL byte"))
 			}
-			request := &policies.SSHRequest{User: g.Target.User, Kind: kind, Command: redact.Command(command)}
+			request := &policies.SSHRequest{User: g.Target.User, Kind: kind, Command: redact.Token(command)}
 			release, problem := c.holdUse(g, policies.Use{SSH: request}, kind+" "+request.Command)
 			if problem != nil {
 				return nil, inOneLine(problem)

@@ -87,7 +87,9 @@ func (c *connection) refuse(code client.Code, format string, args ...any) *clien
 	}
 	b := c.session.gate.Audit.Begin()
 	defer b.Close(c.life)
-	return c.report(c.record(b, fault.New(code, format, args...)))
+	problem := c.record(b, fault.New(code, format, args...))
+	c.session.limits.charge(b.Size())
+	return c.report(problem)
 }
 
 // outage reports and returns the failure of something that was allowed.

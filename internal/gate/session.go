@@ -7,6 +7,7 @@ import (
 	"net/netip"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/remit-exec/remit/client"
 	"github.com/remit-exec/remit/internal/audit"
@@ -49,7 +50,9 @@ type terms struct {
 	asker         Asker
 	privateRanges []netip.Prefix
 	grants        []connector.Grant
-	withheld      []client.Warning
+	warnings      []client.Warning
+	// minute is the time that policy saw. In the next one the grants are decided again.
+	minute time.Time
 }
 
 // Open gives a session its way out, with the profile that it pinned. The caller must Close it.
@@ -93,8 +96,8 @@ func (s *Session) Resume(ctx context.Context, asker Asker) {
 	}
 }
 
-// Connectors returns those that policy gives the session, and a warning for each that it withholds.
-func (s *Session) Connectors(ctx context.Context) (grants []client.Grant, withheld []client.Warning) {
+// Connectors returns those that policy gives the session, and warnings of what is not as the profile reads.
+func (s *Session) Connectors(ctx context.Context) (grants []client.Grant, warnings []client.Warning) {
 	t, err := s.current(ctx)
 	if err != nil {
 		return nil, nil // whatever needs them reports it
@@ -102,12 +105,15 @@ func (s *Session) Connectors(ctx context.Context) (grants []client.Grant, withhe
 	for _, g := range t.grants {
 		grants = append(grants, g.View())
 	}
-	return grants, t.withheld
+	return grants, t.warnings
 }
 
 func (s *Session) loaded() *terms {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	if s.terms == nil || time.Since(s.terms.minute) >= time.Minute {
+		return nil
+	}
 	return s.terms
 }
 
@@ -121,7 +127,7 @@ func (s *Session) current(ctx context.Context) (*terms, error) {
 		return t, nil
 	}
 	s.mu.Lock()
-	t := &terms{asker: s.asker}
+	t := &terms{asker: s.asker, minute: time.Now().Truncate(time.Minute)}
 	s.mu.Unlock()
 	reach, err := s.gate.Reach(context.WithoutCancel(ctx), s.scope)
 	if err != nil {
@@ -135,8 +141,11 @@ func (s *Session) current(ctx context.Context) (*terms, error) {
 			side = client.SideAgent
 		}
 		input := policies.ConnectorInput{Phase: policies.PhaseGrant, Scope: guard.ScopeFacts(s.scope), Session: s.facts(t, side), Connector: guard.ConnectorFacts(g)}
+		if reach.Ceiling != nil && g.Scope != s.scope.Org() {
+			input.Ceiling = &guard.ProfileFacts(reach.Ceiling).Egress
+		}
 		if refusal := s.gate.Guard.Connector(ctx, b, s.entry(audit.Broker, "grant "+g.Name), input); refusal != nil {
-			t.withheld = append(t.withheld, client.Warning{Code: "connector_withheld", Message: fmt.Sprintf("policy withholds the connector %s: %s", g.Name, refusal.Detail)})
+			t.warnings = append(t.warnings, client.Warning{Code: "connector_withheld", Message: fmt.Sprintf("policy withholds the connector %s: %s", g.Name, refusal.Detail)})
 		} else {
 			t.grants = append(t.grants, g)
 		}
@@ -144,6 +153,8 @@ func (s *Session) current(ctx context.Context) (*terms, error) {
 	if err := b.Commit(ctx, nil); err != nil {
 		return nil, err
 	}
+	t.grants = connector.Narrowest(t.grants) // only now, so that a withheld one hides none
+	t.warnings = append(t.warnings, bypassed(s.profile, t.grants)...)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.terms = t

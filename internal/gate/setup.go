@@ -61,9 +61,10 @@ const knownHosts = layout.Run + "/known_hosts"
 
 type setup struct {
 	devicelink.Setup
-	captures  bool
-	clusters  []kube.Cluster
-	sshConfig string
+	captures   bool
+	clusters   []kube.Cluster
+	sshConfig  string
+	sshServers []hostport.Endpoint
 	// seen holds the types whose clients' own variables have been set.
 	seen []client.ConnectorType
 }
@@ -134,7 +135,10 @@ func (b *setup) add(g connector.Grant, placeholder string) {
 		usual("MYSQL_TCP_PORT", strconv.Itoa(at.Port))
 		usual("MYSQL_PWD", placeholder)
 	case client.ConnectorSSH:
-		address.User, placeholder = url.User(target.User), ""
+		if slices.Contains(b.sshServers, target.Endpoint) {
+			target.User = aliasUser(g)
+		}
+		address.User, placeholder, b.sshServers = url.User(target.User), "", append(b.sshServers, target.Endpoint)
 		b.sshConfig += fmt.Sprintf("Host %s %s %s\n  HostName %[3]s\n  Port %d\n  User \"%s\"\n  HostKeyAlias remit-gate\n  CheckHostIP no\n  GlobalKnownHostsFile %s\n",
 			g.Name, target.Host, at.Host, at.Port, target.User, knownHosts)
 	case client.ConnectorKubernetes:

@@ -30,7 +30,7 @@ func ProfileFacts(p *client.Profile) *policies.Profile {
 		Routes: []policies.Route{}, Mounts: []policies.Mount{},
 		Limits: policies.Limits{
 			CPUs: p.Limits.CPUs, Memory: int64(p.Limits.Memory), Pids: p.Limits.Pids, Disk: int64(p.Limits.Disk), Output: int64(p.Limits.Output),
-			Connections: p.Limits.Connections, ConnectionsPerMinute: p.Limits.ConnectionsPerMinute,
+			Connections: p.Limits.Connections, ConnectionsPerMinute: p.Limits.ConnectionsPerMinute, GateAudit: int64(p.Limits.GateAudit),
 		},
 		Timeouts: policies.Timeouts{Idle: seconds(p.Timeouts.Idle), MaxLife: seconds(p.Timeouts.MaxLife), TurnIdle: seconds(p.Timeouts.TurnIdle)},
 	}
@@ -50,5 +50,6 @@ func ProfileFacts(p *client.Profile) *policies.Profile {
 func ConnectorFacts(g connector.Grant) policies.Connector {
 	return policies.Connector{
 		Name: g.Name, Type: string(g.Type), Scope: g.Scope, GrantedAt: g.GrantedAt, Host: g.Target.Host, Port: g.Target.Port, Path: g.Target.Path,
+		Methods: g.Methods, Paths: g.Paths,
 	}
 }

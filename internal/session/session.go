@@ -148,9 +148,9 @@ func (ses *session) view(ctx context.Context) *client.Session {
 	if ses.way == nil { // it ended between the store's reading and now
 		return view
 	}
-	var withheld []client.Warning
-	view.Connectors, withheld = ses.way.Connectors(ctx)
-	view.Warnings = append(view.Warnings, withheld...)
+	var warnings []client.Warning
+	view.Connectors, warnings = ses.way.Connectors(ctx)
+	view.Warnings = append(view.Warnings, warnings...)
 	for side, box := range ses.sandboxes {
 		status := box.Status()
 		if status.Proxied && (p.Egress.Level != client.EgressNone || len(p.Routes)+len(view.Connectors) > 0) {

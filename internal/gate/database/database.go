@@ -1,5 +1,5 @@
 // Package database logs a sandbox's client in to PostgreSQL or MySQL. The client shows the gate its
-// placeholder, and the gate shows the server the secret. What follows the login is not read.
+// placeholder, and the gate shows the server the secret. No SQL is read.
 package database
 
 import (
@@ -21,6 +21,8 @@ type Door struct {
 	Admit func(Login) (Credential, error)
 	// Failed is told why the server did not take an admitted login, and returns what to show.
 	Failed func(error) error
+	// Refuse is told why a connection is cut after its login.
+	Refuse func(why string) error
 }
 
 // Login is what a client asks for.

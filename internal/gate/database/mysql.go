@@ -1,6 +1,7 @@
 package database
 
 import (
+	"bufio"
 	"bytes"
 	"cmp"
 	"context"
@@ -31,7 +32,38 @@ func MySQL(ctx context.Context, client net.Conn, door Door) *Streams {
 		return nil
 	}
 	_, _ = client.SetReadDeadline(time.Time{}), m.server.SetDeadline(time.Time{})
-	return &Streams{m.client.Conn, m.server.Conn}
+	return &Streams{&commands{Conn: m.client.Conn, in: bufio.NewReader(m.client.Conn), refuse: door.Refuse}, m.server.Conn}
+}
+
+// commands is a client that has logged in, and that may not log in again as someone else.
+type commands struct {
+	net.Conn
+	in     *bufio.Reader
+	refuse func(string) error
+	// left is how much of the current packet has not been read.
+	left int
+}
+
+func (c *commands) Read(p []byte) (int, error) {
+	const changeUser = 0x11
+	if c.left == 0 {
+		header, err := c.in.Peek(4)
+		if err != nil {
+			return 0, err
+		}
+		size := int(header[0]) | int(header[1])<<8 | int(header[2])<<16
+		if header[3] == 0 && size > 0 {
+			if start, err := c.in.Peek(5); err != nil {
+				return 0, err
+			} else if start[4] == changeUser {
+				return 0, c.refuse("a connection cannot change its user")
+			}
+		}
+		c.left = 4 + size
+	}
+	n, err := c.in.Read(p[:min(len(p), c.left)])
+	c.left -= n
+	return n, err
 }
 
 type mysql struct {

@@ -8,9 +8,11 @@ import (
 	"crypto/tls"
 	"encoding/binary"
 	"errors"
+	"fmt"
 	"io"
 	"maps"
 	"net"
+	"strings"
 	"time"
 
 	"github.com/jackc/pgx/v5/pgconn"
@@ -171,7 +173,8 @@ func (p *postgres) connect(ctx context.Context, c Credential, asked map[string]s
 	if refusal, ok := errors.AsType[*pgconn.PgError](err); ok {
 		return nil, refusal
 	} else if err != nil {
-		return nil, cmp.Or(errors.Unwrap(err), err)
+		// The library names the host that it was given above.
+		return nil, errors.New(strings.ReplaceAll(cmp.Or(errors.Unwrap(err), err).Error(), fmt.Sprintf("gate:%d (gate): ", config.Port), ""))
 	}
 	if err := conn.SyncConn(ctx); err != nil {
 		return nil, errors.Join(err, conn.Close(ctx))

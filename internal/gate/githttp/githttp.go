@@ -138,3 +138,8 @@ func (g *Request) Refuse(w http.ResponseWriter, r *http.Request, status int, rea
 	w.Header().Set("Content-Type", "application/x-git-receive-pack-result")
 	_, _ = io.WriteString(w, strings.Join(lines, ""))
 }
+
+var gitPath = regexp.MustCompile(`(?i)/(git-(receive|upload)-pack|info/refs)\b`)
+
+// Resembles reports whether a server could take a request with the path for git's.
+func Resembles(path string) bool { return gitPath.MatchString(path) }

@@ -21,12 +21,13 @@ const maxWhole = 256 << 10
 
 // Request asks only for what can be scrubbed.
 func Request(h http.Header) {
-	if strings.Contains(h.Get("Accept-Encoding"), "gzip") && h.Get("Range") == "" {
+	if strings.Contains(h.Get("Accept-Encoding"), "gzip") {
 		h.Set("Accept-Encoding", "gzip")
 	} else {
 		h.Set("Accept-Encoding", "identity")
 	}
-	for _, name := range []string{"Sec-Websocket-Extensions", "Grpc-Accept-Encoding", "Connect-Accept-Encoding"} {
+	// By ranges a client could fetch an echo in pieces too small to be known.
+	for _, name := range []string{"Range", "If-Range", "Request-Range", "X-Ms-Range", "Sec-Websocket-Extensions", "Grpc-Accept-Encoding", "Connect-Accept-Encoding"} {
 		h.Del(name)
 	}
 }

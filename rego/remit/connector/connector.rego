@@ -7,6 +7,7 @@
 #   - input: schema.connector
 package remit.connector
 
+import data.remit.reach
 import data.remit.verdict
 
 # METADATA
@@ -34,6 +35,24 @@ deny contains {
 } if {
 	not input.connector.path in {"", input.database.name}
 	input.database
+}
+
+deny contains {
+	"code": "request_not_allowed",
+	"message": $"connector {input.connector.name} is not for {input.http.method} {input.http.path}",
+	"hint": "The connector lists its methods and paths.",
+} if {
+	input.http
+	not reach.permits(input.connector, input.http)
+}
+
+deny contains {
+	"code": "above_ceiling",
+	"message": $"the ceiling for members does not allow {input.connector.host}",
+	"hint": "Ask an Owner for a connector, or for a higher ceiling.",
+} if {
+	input.ceiling
+	not reach.entry_within({"host": input.connector.host, "ports": [input.connector.port]}, input.ceiling)
 }
 
 # Servers store these, or send them back in forms in which the gate would not know the secret.

@@ -22,7 +22,12 @@ waive contains code if some code in set()
 
 # METADATA
 # description: Has the gate terminate TLS, and ask again with input.http for each request.
-inspect if _ruled
+inspect if {
+	some ways in _needs
+	every way in ways {
+		reach.limited(way)
+	}
+}
 
 deny contains {
 	"code": "agent_side",
@@ -39,8 +44,7 @@ deny contains {
 	"hint": "Work without it, or ask whoever keeps the profile to add the host to its egress.",
 } if {
 	input.session.side == "exec"
-	not _open
-	count(_entries) == 0
+	count(_by_name) == 0
 	count(_unrouted) == 0
 }
 
@@ -55,11 +59,13 @@ deny contains {
 deny contains {
 	"code": "request_not_allowed",
 	"message": $"no rule for {input.destination.host} allows {input.http.method} {input.http.path}",
-	"hint": "The profile's egress rules list the methods and paths.",
+	"hint": "The methods and paths are listed in the egress rule, route or connector that leads there.",
 } if {
 	input.http
-	_ruled
-	not _request_listed
+	some ways in _needs
+	every way in ways {
+		not reach.permits(way, input.http)
+	}
 }
 
 _why_not := {
@@ -68,37 +74,28 @@ _why_not := {
 	"public": "",
 }
 
-# What is reachable without being listed.
-_open if input.egress.level == "public"
+# A request needs one way from each of these sets. Ways only ever add, so a session that is given
+# fewer of them never reaches more.
+_needs contains _by_name if count(_by_name) > 0
 
-_open if count(input.connectors) > 0
+_needs contains ways if {
+	some address in input.destination.addresses
+	ways := _ways_to(address)
+	count(ways) > 0
+}
 
-_open if count(_routes) > 0
+# What allows the destination's name.
+_by_name := _outward | {route | not input.destination.leftToProxy; some route in _routes}
 
-_entries contains entry if {
+# What allows it at any public address.
+_outward contains {"level": "public"} if input.egress.level == "public"
+
+_outward contains connector if some connector in input.connectors
+
+_outward contains entry if {
 	some entry in reach.entries(input.egress)
 	reach.host_matches(entry.host, input.destination.host)
 	_covers_port(entry)
-}
-
-# Only entries with methods or paths lead here. A connector's or a route's host must be named outright.
-_ruled if {
-	some entry in _entries
-	_applies(entry)
-	every other in _entries {
-		count(object.keys(other) & {"methods", "paths"}) > 0
-	}
-}
-
-_applies(_) if not _open
-
-_applies(entry) if entry.host == input.destination.host
-
-_request_listed if {
-	some entry in _entries
-	input.http.method in object.get(entry, "methods", [input.http.method])
-	some pattern in object.get(entry, "paths", ["**"])
-	glob.match(pattern, ["/"], input.http.path)
 }
 
 _covers_port(entry) if input.destination.port in object.get(entry, "ports", [input.destination.port])
@@ -119,31 +116,18 @@ _routes contains route if {
 
 _unrouted contains address if {
 	some address in input.destination.addresses
-	not _reachable(address)
-}
+	count(_ways_to(address)) == 0
 
-_reachable(address) if {
-	some route in input.routes
-	_leads_to(route, address)
-}
-
-_reachable(address) if {
-	address.kind == "public"
-	not _only_by_route
+	# A name that nothing allows is refused as such.
+	true in {address.kind != "public", count(_routes) > 0}
 }
 
 # The org's own connector is its own route. A member's is not, or it would lift the ceiling on routes.
-_reachable(_) if {
-	some connector in input.connectors
-	connector.scope == input.scope.org
-}
-
-# A route's names count only where they resolve within it.
-_only_by_route if {
-	count(_routes) > 0
-	input.egress.level != "public"
-	count(input.connectors) + count(_entries) == 0
-}
+_ways_to(address) := union({
+	{route | some route in input.routes; _leads_to(route, address)},
+	{connector | some connector in input.connectors; connector.scope == input.scope.org},
+	{way | address.kind == "public"; some way in _outward},
+})
 
 _leads_to(route, address) if {
 	_covers_port(route)

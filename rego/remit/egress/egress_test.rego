@@ -65,9 +65,21 @@ test_refused[name] if {
 		"the agent side": ["agent_side", [public, connector("http", "acme"), {"session": {"side": "agent"}}]],
 		"another method": ["request_not_allowed", [rule({"methods": ["GET"]}), request("PUT", "/")]],
 		"a deeper path": ["request_not_allowed", [rule({"paths": ["/a/*"]}), request("GET", "/a/b/c")]],
-		"a connector's host with a rule": [
+		"a connector for reading": [
 			"request_not_allowed",
-			[rule({"methods": ["GET"]}), connector("http", "acme"), request("PUT", "/")],
+			[{"connectors": [{"scope": "acme", "methods": ["GET"]}]}, request("PUT", "/")],
+		],
+		"a route for reading, at level public": [
+			"request_not_allowed",
+			[public, route({"cidr": "10.20.0.0/16", "methods": ["GET"]}), inside, request("PUT", "/")],
+		],
+		"a rule for reading, through any route": [
+			"request_not_allowed",
+			[rule({"methods": ["GET"]}), route({"cidr": "10.20.0.0/16"}), inside, request("PUT", "/")],
+		],
+		"a route's name that the proxy would resolve": [
+			"host_not_allowed",
+			[route({"host": "*.example.com", "cidr": "10.20.0.0/16"}), {"destination": {"addresses": [], "leftToProxy": true}}],
 		],
 	}
 	codes(changes) == {code}

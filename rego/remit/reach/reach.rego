@@ -11,7 +11,7 @@ levels := {"none": 0, "allowlist": 1, "public": 2}
 excess(profile, bound) := union({
 	{"run mode sandbox" | bound.runMode == "paired"; profile.runMode != "paired"},
 	{$"egress level {profile.egress.level}" | not _level_within(profile.egress, bound.egress)},
-	{$"host {entry.host}" | some entry in entries(profile.egress); not _entry_within(entry, bound.egress)},
+	{$"host {entry.host}" | some entry in entries(profile.egress); not entry_within(entry, bound.egress)},
 	{$"route {json.marshal(route)}" | some route in profile.routes; not route in bound.routes},
 	{$"mount {mount.source}" | some mount in profile.mounts; not mount in bound.mounts},
 	{$"an OCI runtime other than {bound.ociRuntime}" | not bound.ociRuntime in {"", profile.ociRuntime}},
@@ -40,16 +40,24 @@ host_matches(pattern, host) if {
 	endswith(host, trim_prefix(pattern, "*"))
 }
 
-_entry(text) := {"host": trim(parts[1], "[]"), "ports": [to_number(parts[2])]} if {
-	contains(text, ":")
-	parts := regex.find_all_string_submatch_n(`^(\[.*\]|[^:]*):(\d+)$`, text, 1)[0]
-} else := {"host": text}
+# METADATA
+# description: Whether a rule, a route or a connector is for some requests only.
+limited(way) if count(object.keys(way) & {"methods", "paths"}) > 0
 
-_level_within(egress, bound) if levels[egress.level] <= levels[bound.level]
+# METADATA
+# description: Whether a rule, a route or a connector is for a request.
+permits(way, request) if {
+	request.method in object.get(way, "methods", [request.method])
+	some pattern in object.get(way, "paths", ["**"])
+	glob.match(pattern, ["/"], request.path)
+}
 
-_entry_within(_, bound) if bound.level == "public"
+# METADATA
+# description: Whether an egress gives all that an entry does.
+# scope: document
+entry_within(_, bound) if bound.level == "public"
 
-_entry_within(entry, bound) if {
+entry_within(entry, bound) if {
 	some wider in entries(bound)
 	host_matches(wider.host, entry.host)
 	every list in object.keys(wider) - {"host"} {
@@ -58,3 +66,10 @@ _entry_within(entry, bound) if {
 		}
 	}
 }
+
+_entry(text) := {"host": trim(parts[1], "[]"), "ports": [to_number(parts[2])]} if {
+	contains(text, ":")
+	parts := regex.find_all_string_submatch_n(`^(\[.*\]|[^:]*):(\d+)$`, text, 1)[0]
+} else := {"host": text}
+
+_level_within(egress, bound) if levels[egress.level] <= levels[bound.level]
