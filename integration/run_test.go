@@ -92,11 +92,18 @@ func TestRunPipesAGigabyteInFlatMemory(t *testing.T) {
 		// The sandbox's own limit bounds the runner, and the peak below bounds the broker and the client.
 		small := write(t, filepath.Join(t.TempDir(), "small.yaml"), "{kind: Profile, name: default, scope: default, limits: {memory: 64Mi}}")
 		cmd, in, out := remit.command("run", "-f", small, "--", "cat"), sha256.New(), sha256.New()
-		cmd.Stdin, cmd.Stdout = io.TeeReader(noise(size), in), out
-		ok(t, cmd.Run())
+		stdin := got(cmd.StdinPipe())(t)
+		cmd.Stdout = out
+		ok(t, cmd.Start())
+		got(io.Copy(stdin, io.TeeReader(noise(size), in)))(t)
+		// The peak that wait reports would include this process's own, from before the exec.
+		_, status, _ := strings.Cut(string(got(os.ReadFile(fmt.Sprintf("/proc/%d/status", cmd.Process.Pid)))(t)), "VmHWM:")
+		var peak int
+		got(fmt.Sscan(status, &peak))(t)
+		ok(t, stdin.Close())
+		ok(t, cmd.Wait())
 		equal(t, "digest", fmt.Sprintf("%x", out.Sum(nil)), fmt.Sprintf("%x", in.Sum(nil)))
-		usage, _ := cmd.ProcessState.SysUsage().(*syscall.Rusage)
-		if t.Logf("peak memory: %d MiB", usage.Maxrss>>10); usage.Maxrss>>10 > 200 {
+		if t.Logf("peak memory: %d MiB", peak>>10); peak>>10 > 200 {
 			t.Error("memory grew with the data")
 		}
 		e.awaitClean(t, state)
