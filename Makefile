@@ -2,17 +2,23 @@ OPA           := .tools/opa@v1.22.4/opa
 REGAL         := .tools/regal@v0.42.0/regal
 GOLANGCI_LINT := .tools/golangci-lint@v2.15.0/golangci-lint
 KUBERNETES    := .tools/kubernetes
+PLATFORMS     := linux-amd64 linux-arm64 darwin-amd64 darwin-arm64
 
 # The tests start engines, so their binaries run as root. CI=true makes a missing tool a failure.
 AS_ROOT := $(if $(filter 0,$(shell id -u)),,-exec 'sudo -E env "PATH=$(PATH)" GOFLAGS=-buildvcs=false GOCACHE=/root/.cache/go-build GOMODCACHE=$(shell go env GOMODCACHE)')
 GO_TEST := CI=true go test $(AS_ROOT)
 RUNNER  := remit-runner$(if $(filter linux,$(shell go env GOOS)),,-linux-$(shell go env GOARCH))
 
-.PHONY: build demo test lint bench clean
+.PHONY: build runners demo test lint bench clean
 
 build: ## Build bin/remit and its runner
 	CGO_ENABLED=0 go build -o bin/remit ./cmd/remit
 	CGO_ENABLED=0 GOOS=linux go build -o bin/$(RUNNER) ./cmd/remit-runner
+
+runners: build ## Also build the runners that the broker offers to devices of other kinds
+	for platform in $(filter-out linux-$(shell go env GOARCH),$(PLATFORMS)); do \
+		CGO_ENABLED=0 GOOS=$${platform%-*} GOARCH=$${platform#*-} go build -o bin/remit-runner-$$platform ./cmd/remit-runner || exit; \
+	done
 
 demo: build ## Show a command, refusals, a connector and the audit trail
 	@scripts/setup demo
@@ -26,12 +32,12 @@ test: $(OPA) $(KUBERNETES) ## Run every test, on real engines, with the race det
 lint: $(OPA) $(REGAL) $(GOLANGCI_LINT) ## Check the Go and the Rego
 	go mod tidy -diff
 	go vet ./...
-	GOOS=darwin CGO_ENABLED=0 go vet ./cmd/remit
+	GOOS=darwin CGO_ENABLED=0 go vet ./cmd/... ./internal/process ./internal/runner ./internal/daemon
 	$(GOLANGCI_LINT) run
 	$(OPA) check --strict --schema rego/schemas rego/remit examples/policy
 	$(REGAL) lint rego/remit examples/policy
 
-bench: ## Measure a command beside the Docker Engine API's exec, and the gate beside Squid
+bench: ## Measure a command beside the Docker Engine API's exec, the gate beside Squid, and a device beside OpenSSH
 	@scripts/setup test
 	$(GO_TEST) -run '^$$' -bench . -benchtime 25x ./integration
 

@@ -21,6 +21,7 @@ import (
 	"github.com/remit-exec/remit/internal/api"
 	"github.com/remit-exec/remit/internal/audit"
 	"github.com/remit-exec/remit/internal/catalog"
+	"github.com/remit-exec/remit/internal/device"
 	"github.com/remit-exec/remit/internal/exec"
 	"github.com/remit-exec/remit/internal/files"
 	"github.com/remit-exec/remit/internal/gate"
@@ -40,15 +41,15 @@ import (
 type Broker struct {
 	cfg Config
 	// dir is the installation's own folder.
-	dir            string
-	state, records *store.Store
-	auditKey       ed25519.PrivateKey
-	hostKey        ssh.Signer
-	outside        gate.Config
-	driver         runtime.Driver
-	services       api.Services
-	url            string
-	client         *client.Client
+	dir              string
+	state, records   *store.Store
+	auditKey         ed25519.PrivateKey
+	hostKey          ssh.Signer
+	outside          gate.Config
+	driver           runtime.Driver
+	services         api.Services
+	url, linkAddress string
+	client           *client.Client
 
 	closers []func() error
 	closing sync.Once
@@ -95,6 +96,10 @@ func (b *Broker) open(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	links, err := b.listenForDevices(ctx)
+	if err != nil {
+		return err
+	}
 	agents := api.NewAgentDoor()
 	b.onClose(agents.Close)
 	if err := b.openServices(ctx, engine, agents); err != nil {
@@ -104,6 +109,9 @@ func (b *Broker) open(ctx context.Context) error {
 		return err
 	}
 	b.startChores(engine)
+	if links != nil {
+		go b.services.Devices.Serve(links)
+	}
 	return b.serve(listener, agents)
 }
 
@@ -183,25 +191,30 @@ func (b *Broker) openServices(ctx context.Context, engine *policies.Engine, agen
 	b.afterClose(egress.Close)
 	sandboxes := sandbox.NewManager(sandbox.Config{Driver: b.driver, Store: b.state, HostKey: b.hostKey, Lease: b.cfg.Runtime.Lease, Logger: logger})
 	b.afterClose(sandboxes.Close)
+	runners := &device.Runners{Own: runnerPath(b.cfg.Runtime.Runner)}
+	devices := device.NewHub(device.Config{Store: b.state, Registry: resources, HostKey: b.hostKey, Runners: runners, Grace: b.cfg.Devices.Grace, Logger: logger})
 	sessions, err := session.New(ctx, session.Config{
-		Store: b.state, Audit: log, Guard: checks, Catalog: resources, Sandboxes: sandboxes, Gate: egress, Space: disk,
+		Store: b.state, Audit: log, Guard: checks, Catalog: resources, Sandboxes: sandboxes, Devices: devices, Gate: egress, Space: disk,
 		Runtime: info, ServeAgent: agents.ServeConn, MaxSessions: b.cfg.MaxSessions, Logger: logger,
 	})
 	if err != nil {
 		return err
 	}
 	resources.Removed = func(ctx context.Context, in scope.Scope) { sessions.EndWithin(ctx, in, client.EndScopeRemoved) }
+	resources.DevicesChanged, resources.Presence, devices.Attend = sessions.RecheckDevices, devices.Presence, sessions.Attend
+	resources.Address = func(invitation *client.Invitation, secret string) { b.addressInvitation(runners, invitation, secret) }
 	execs := exec.New(exec.Config{Store: b.state, Audit: log, Guard: checks, Sessions: sessions, Space: disk, Logger: logger})
 	b.afterClose(func() {
 		if b.cfg.Ephemeral {
 			sessions.EndWithin(context.WithoutCancel(ctx), "", client.EndRequested)
 		}
 		sessions.Close()
+		devices.Close()
 		sandboxes.Close() // frees any exec that is stuck writing to its link
 		execs.Close()
 	})
 	b.services = api.Services{
-		Guard: checks, Catalog: resources, Sessions: sessions, Execs: execs, Logger: logger, Ready: b.ready,
+		Guard: checks, Catalog: resources, Sessions: sessions, Execs: execs, Devices: devices, Logger: logger, Ready: b.ready,
 		Files: &files.Service{Guard: checks, Sessions: sessions, Space: disk},
 		Admin: &admin.Service{Engine: engine, Guard: checks, Audit: log, Catalog: resources, Sessions: sessions, Logger: logger},
 	}

@@ -27,6 +27,7 @@ type Config struct {
 	Runtime   RuntimeConfig
 	API       APIConfig
 	Gate      GateConfig
+	Devices   DevicesConfig
 	// MaxSessions bounds the live sessions. The default is 256.
 	MaxSessions int
 	// OutputRetention is how long an ended exec's output is kept. The default is 24 hours.
@@ -45,7 +46,7 @@ const (
 	RuntimeDocker     Runtime = "docker"
 	RuntimeContainerd Runtime = "containerd"
 	RuntimeBubblewrap Runtime = "bubblewrap"
-	// RuntimeNone makes a broker that starts no sandbox, for reading its audit log.
+	// RuntimeNone makes a broker that starts no sandbox: for devices alone, or for reading its audit log.
 	RuntimeNone Runtime = "none"
 )
 
@@ -93,6 +94,7 @@ func (c Config) complete() (Config, error) {
 	}
 	c.Runtime.Name, c.Runtime.Lease = cmp.Or(c.Runtime.Name, RuntimeAuto), cmp.Or(c.Runtime.Lease, lease)
 	c.MaxSessions, c.OutputRetention = cmp.Or(c.MaxSessions, 256), cmp.Or(c.OutputRetention, 24*time.Hour)
+	c.Devices.Grace = cmp.Or(c.Devices.Grace, 5*time.Minute)
 	c.Logger = cmp.Or(c.Logger, slog.New(slog.DiscardHandler))
 	public, err := url.Parse(c.API.PublicURL)
 	switch {
@@ -100,6 +102,10 @@ func (c Config) complete() (Config, error) {
 		return c, errors.New("no data folder is set")
 	case c.Runtime.Lease < time.Second:
 		return c, errors.New("the lease must be at least 1s")
+	case c.Devices.Grace < time.Second:
+		return c, errors.New("the grace for devices must be at least 1s")
+	case c.Devices.PublicAddress != "" && (c.Devices.Listen == "" || !hasPort(c.Devices.PublicAddress)):
+		return c, errors.New("the public address for devices is like remit.example.com:7401, and needs an address to listen on")
 	case c.MaxSessions < 0 || c.OutputRetention < 0:
 		return c, errors.New("maxSessions and outputRetention cannot be negative")
 	case c.Runtime.Address != "" && c.Runtime.Name == RuntimeAuto:

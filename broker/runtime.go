@@ -1,6 +1,7 @@
 package broker
 
 import (
+	"cmp"
 	"context"
 	"debug/elf"
 	"errors"
@@ -63,21 +64,18 @@ func openRuntime(ctx context.Context, cfg Config, installation, dir string) (run
 	return nil, fmt.Errorf("no runtime can be used; start Docker or containerd, or install bubblewrap\n%w", errors.Join(failures...))
 }
 
-// findRunner returns the configured runner, or the one beside this program, if it suits arch.
+// runnerPath returns the configured runner, or else where one belongs beside this program.
+func runnerPath(configured string) string {
+	self, _ := os.Executable()
+	self, _ = filepath.EvalSymlinks(self)
+	return cmp.Or(configured, filepath.Join(filepath.Dir(self), "remit-runner"))
+}
+
+// findRunner returns the runner for sandboxes, if it suits arch.
 func findRunner(configured, arch string) (string, error) {
-	path := configured
-	if path == "" {
-		self, err := os.Executable()
-		if err == nil {
-			self, err = filepath.EvalSymlinks(self)
-		}
-		if err != nil {
-			return "", err
-		}
-		path = filepath.Join(filepath.Dir(self), "remit-runner")
-		if _, err := os.Stat(path + "-linux-" + arch); err == nil {
-			path += "-linux-" + arch
-		}
+	path := runnerPath(configured)
+	if _, err := os.Stat(path + "-linux-" + arch); err == nil && configured == "" {
+		path += "-linux-" + arch
 	}
 	if fault := checkRunner(path, arch); fault != "" {
 		return "", fmt.Errorf("the runner %s %s; in Remit's source folder, build it with\nCGO_ENABLED=0 GOOS=linux GOARCH=%s go build -o %[1]s ./cmd/remit-runner", path, fault, arch)

@@ -41,6 +41,7 @@ type ExecRequest struct {
 	Argv           []string          `json:"argv,omitempty" doc:"A program and its arguments, run with no shell."`
 	TurnID         string            `json:"turnId,omitempty" maxLength:"64"`
 	Side           Side              `json:"side,omitempty" enum:"exec,agent"`
+	Device         string            `json:"device,omitempty" maxLength:"64" doc:"Run on this device in the session's scope, and not on the exec side."`
 	Cwd            string            `json:"cwd,omitempty" maxLength:"4096" doc:"Absolute, or relative to the work directory."`
 	Env            map[string]string `json:"env,omitempty"`
 	Stdin          string            `json:"stdin,omitempty" doc:"The first input; end of file follows unless openStdin is set."`
@@ -70,6 +71,7 @@ type Exec struct {
 	SessionID   string    `json:"sessionId"`
 	TurnID      string    `json:"turnId"`
 	Side        Side      `json:"side"`
+	Device      string    `json:"device,omitempty" doc:"As the request named it."`
 	Command     string    `json:"command,omitempty"`
 	Argv        []string  `json:"argv,omitempty"`
 	State       ExecState `json:"state" enum:"pending,running,exited,lost"`

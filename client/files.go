@@ -41,15 +41,23 @@ type Files struct {
 	c       *Client
 	session string
 	side    Side
+	device  string
 }
 
 // Files returns the files of one side of a session.
-func (c *Client) Files(sessionID string, side Side) Files { return Files{c, sessionID, side} }
+func (c *Client) Files(sessionID string, side Side) Files {
+	return Files{c: c, session: sessionID, side: side}
+}
+
+// DeviceFiles returns the files of a device in a session's scope.
+func (c *Client) DeviceFiles(sessionID, device string) Files {
+	return Files{c: c, session: sessionID, device: device}
+}
 
 func (f Files) request(method, route, path string) request {
 	return request{
 		method: method, path: pathOf("sessions", f.session) + route,
-		query: url.Values{"path": {path}, "side": {string(f.side)}},
+		query: url.Values{"path": {path}, "side": {string(f.side)}, "device": {f.device}},
 	}
 }
 
@@ -105,4 +113,24 @@ func (f Files) Remove(ctx context.Context, path string, recursive bool) error {
 	req.query.Set("recursive", flag(recursive))
 	_, err := call[struct{}](ctx, f.c, req)
 	return err
+}
+
+func (c *Client) provide(ctx context.Context, r io.Reader, query url.Values, parts ...string) (*FileInfo, error) {
+	return call[FileInfo](ctx, c, request{method: http.MethodPut, path: pathOf(append([]string{"sessions"}, parts...)...), query: query, body: r, contentType: octetStream})
+}
+
+// WriteAttachment puts a file into .remit in a session's work directory, which goes when the session
+// ends. With a path it goes there instead, and stays.
+func (c *Client) WriteAttachment(ctx context.Context, sessionID, name, path string, r io.Reader) (*FileInfo, error) {
+	return c.provide(ctx, r, url.Values{"path": {path}}, sessionID, "attachments", name)
+}
+
+// WriteSkill unpacks a tar archive of a skill's folder into a session's skills directory.
+func (c *Client) WriteSkill(ctx context.Context, sessionID, name string, tar io.Reader) (*FileInfo, error) {
+	return c.provide(ctx, tar, nil, sessionID, "skills", name)
+}
+
+// WriteInstructions writes AGENTS.md in a session's work directory.
+func (c *Client) WriteInstructions(ctx context.Context, sessionID string, r io.Reader) (*FileInfo, error) {
+	return c.provide(ctx, r, nil, sessionID, "instructions")
 }

@@ -76,6 +76,21 @@ const (
 	CodeSecretUnavailable  Code = "secret_unavailable"
 )
 
+// Codes of what keeps work from a device. A turn waits for the first three, for a bounded time.
+const (
+	CodeDeviceOffline          Code = "device_offline"
+	CodeDeviceUpdating         Code = "device_updating"
+	CodeDeviceBusy             Code = "device_busy"
+	CodeDeviceDisabled         Code = "device_disabled"
+	CodeDeviceRevoked          Code = "device_revoked"
+	CodeDeviceOutOfScope       Code = "device_out_of_scope"
+	CodeDeviceUnsupported      Code = "device_unsupported"
+	CodeDeviceNoLongerSelected Code = "device_no_longer_selected"
+	CodeDeviceRefused          Code = "device_refused"
+	CodeDeviceInterrupted      Code = "device_interrupted"
+	CodeDeviceLinkLost         Code = "device_link_lost"
+)
+
 // Reasons for which an exec, a turn or a session ends. One that a problem ended carries that
 // problem's code instead.
 const (

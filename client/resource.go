@@ -10,12 +10,13 @@ const (
 	KindMember    Kind = "Member"
 	KindProfile   Kind = "Profile"
 	KindConnector Kind = "Connector"
+	KindDevice    Kind = "Device"
 	KindScope     Kind = "Scope"
 )
 
 // Ref names a resource. Scope is its owner, and is empty for settings, orgs and scopes.
 type Ref struct {
-	Kind  Kind   `json:"kind" enum:"Settings,Org,Member,Profile,Connector,Scope"`
+	Kind  Kind   `json:"kind" enum:"Settings,Org,Member,Profile,Connector,Device,Scope"`
 	Name  string `json:"name,omitempty"`
 	Scope string `json:"scope,omitempty"`
 }
@@ -27,6 +28,7 @@ type Resources struct {
 	Members    []Member    `json:"members,omitempty"`
 	Profiles   []Profile   `json:"profiles,omitempty"`
 	Connectors []Connector `json:"connectors,omitempty"`
+	Devices    []Device    `json:"devices,omitempty"`
 	Scopes     []Scope     `json:"scopes,omitempty"`
 }
 
@@ -68,6 +70,8 @@ const (
 	ModeSandbox RunMode = "sandbox"
 	// ModePaired puts the commands in a second container.
 	ModePaired RunMode = "paired"
+	// ModeDevice runs the commands on someone's computer.
+	ModeDevice RunMode = "device"
 )
 
 // EgressLevel says how much of the network a sandbox may reach.
@@ -78,6 +82,8 @@ const (
 	EgressNone      EgressLevel = "none"
 	EgressAllowlist EgressLevel = "allowlist"
 	EgressPublic    EgressLevel = "public"
+	// EgressUnrestricted is what a session on a device has. No profile sets it.
+	EgressUnrestricted EgressLevel = "unrestricted"
 )
 
 // Egress is a sandbox's reach into the public network.
@@ -136,7 +142,8 @@ type Mount struct {
 // Profile is a sandbox configuration, owned by an org or by a direct chat.
 type Profile struct {
 	Ref
-	RunMode    RunMode  `json:"runMode,omitempty" enum:"sandbox,paired"`
+	RunMode    RunMode  `json:"runMode,omitempty" enum:"sandbox,paired,device"`
+	Device     string   `json:"device,omitempty" doc:"In device mode, where the commands run. Choosing it grants nothing."`
 	Image      string   `json:"image,omitempty"`
 	AgentImage string   `json:"agentImage,omitempty"`
 	Egress     Egress   `json:"egress,omitzero" required:"false"`
@@ -162,7 +169,7 @@ type Scope struct {
 	Ref
 	Profile    string   `json:"profile,omitempty"`
 	Connectors []string `json:"connectors,omitempty" doc:"The org's connectors that it is granted."`
-	Devices    []string `json:"devices,omitempty"`
+	Devices    []string `json:"devices,omitempty" doc:"The org's devices that it is granted."`
 	Ceiling    *Ceiling `json:"ceiling,omitempty" doc:"Only on ORG/@*."`
 }
 
@@ -185,15 +192,17 @@ const (
 
 // ProfileDetail is a profile with its defaults filled in, and where it is in force.
 type ProfileDetail struct {
-	Profile Profile  `json:"profile"`
-	UsedBy  []string `json:"usedBy" doc:"The scopes that chose it."`
-	Default bool     `json:"default" doc:"Whether scopes with no choice of their own use it too."`
+	Profile Profile        `json:"profile"`
+	UsedBy  []string       `json:"usedBy" doc:"The scopes that chose it."`
+	Default bool           `json:"default" doc:"Whether scopes with no choice of their own use it too."`
+	Device  *ProfileDevice `json:"device,omitempty"`
 }
 
 // ScopeDetail is the profile in force and the connectors of a scope, declared or not.
 type ScopeDetail struct {
-	Name       string  `json:"name"`
-	ChosenAt   string  `json:"chosenAt" doc:"The scope whose choice applies."`
-	Profile    Profile `json:"profile"`
-	Connectors []Grant `json:"connectors,omitempty"`
+	Name       string         `json:"name"`
+	ChosenAt   string         `json:"chosenAt" doc:"The scope whose choice applies."`
+	Profile    Profile        `json:"profile"`
+	Connectors []Grant        `json:"connectors,omitempty"`
+	Devices    []DeviceStatus `json:"devices,omitempty" doc:"Those in its scope."`
 }

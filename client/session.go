@@ -22,30 +22,38 @@ const OwnSession = "self"
 
 // Session is one stretch of work in one conversation.
 type Session struct {
-	ID           string       `json:"id"`
-	Scope        string       `json:"scope"`
-	Conversation string       `json:"conversation,omitempty"`
-	State        SessionState `json:"state" enum:"starting,running,ended"`
-	WaitingFor   Code         `json:"waitingFor,omitempty"`
-	Progress     string       `json:"progress,omitempty" doc:"What a slow start is doing, such as pulling an image."`
-	Profile      string       `json:"profile"`
-	RunMode      RunMode      `json:"runMode"`
-	Image        string       `json:"image"`
-	Egress       Egress       `json:"egress"`
-	Connectors   []Grant      `json:"connectors,omitempty" doc:"Those that policy gives it now."`
-	Limits       Limits       `json:"limits"`
-	Warnings     []Warning    `json:"warnings,omitempty"`
-	TurnID       string       `json:"turnId,omitempty" doc:"The open turn."`
-	CreatedAt    time.Time    `json:"createdAt"`
-	ExpiresAt    *time.Time   `json:"expiresAt,omitempty" doc:"When it ends if nothing more happens."`
-	EndedAt      *time.Time   `json:"endedAt,omitempty"`
-	EndReason    Code         `json:"endReason,omitempty"`
-	Error        *Problem     `json:"error,omitempty" doc:"The failure that ended it."`
+	ID           string        `json:"id"`
+	Scope        string        `json:"scope"`
+	Conversation string        `json:"conversation,omitempty"`
+	State        SessionState  `json:"state" enum:"starting,running,ended"`
+	WaitingFor   Code          `json:"waitingFor,omitempty"`
+	Progress     string        `json:"progress,omitempty" doc:"What a slow start is doing, such as pulling an image."`
+	Profile      string        `json:"profile"`
+	RunMode      RunMode       `json:"runMode"`
+	Device       string        `json:"device,omitempty"`
+	Image        string        `json:"image"`
+	Egress       SessionEgress `json:"egress"`
+	Connectors   []Grant       `json:"connectors,omitempty" doc:"Those that policy gives it now."`
+	Limits       Limits        `json:"limits"`
+	Warnings     []Warning     `json:"warnings,omitempty"`
+	TurnID       string        `json:"turnId,omitempty" doc:"The open turn."`
+	CreatedAt    time.Time     `json:"createdAt"`
+	ExpiresAt    *time.Time    `json:"expiresAt,omitempty" doc:"When it ends if nothing more happens."`
+	EndedAt      *time.Time    `json:"endedAt,omitempty"`
+	EndReason    Code          `json:"endReason,omitempty"`
+	Error        *Problem      `json:"error,omitempty" doc:"The failure that ended it."`
+}
+
+// SessionEgress is the egress that a session has, which on a device is that computer's own.
+type SessionEgress struct {
+	Level EgressLevel  `json:"level" enum:"none,allowlist,public,unrestricted"`
+	Hosts []string     `json:"hosts,omitempty"`
+	Rules []EgressRule `json:"rules,omitempty"`
 }
 
 // Narrowing asks for less than the profile in force gives. Policy refuses anything wider.
 type Narrowing struct {
-	RunMode RunMode  `json:"runMode,omitempty" enum:"sandbox,paired"`
+	RunMode RunMode  `json:"runMode,omitempty" enum:"sandbox,paired,device"`
 	Egress  *Egress  `json:"egress,omitempty"`
 	Image   string   `json:"image,omitempty"`
 	Idle    Duration `json:"idle,omitempty" doc:"Replaces the profile's idle time-out if it is shorter."`
@@ -95,6 +103,7 @@ type Turn struct {
 	SessionID  string     `json:"sessionId"`
 	NewSession bool       `json:"newSession"`
 	State      TurnState  `json:"state" enum:"open,ended"`
+	WaitingFor Code       `json:"waitingFor,omitempty" doc:"Why its device cannot take it yet. Its execs are pending meanwhile."`
 	Implicit   bool       `json:"implicit,omitempty" doc:"Opened by an exec that named no turn."`
 	Actor      string     `json:"actor,omitempty"`
 	Trigger    Trigger    `json:"trigger"`
@@ -102,6 +111,7 @@ type Turn struct {
 	CreatedAt  time.Time  `json:"createdAt"`
 	EndedAt    *time.Time `json:"endedAt,omitempty"`
 	EndReason  Code       `json:"endReason,omitempty"`
+	Error      *Problem   `json:"error,omitempty" doc:"The failure or refusal that ended it."`
 }
 
 // SessionQuery selects sessions. They come newest first.

@@ -8,6 +8,7 @@ import (
 	"io"
 	"slices"
 	"sync"
+	"time"
 
 	"golang.org/x/crypto/ssh"
 )
@@ -25,20 +26,36 @@ var ErrBroken = errors.New("the link to the runner broke")
 
 // Channel carries the messages of one call. Any goroutine may send; one receives.
 type Channel struct {
-	stream io.ReadWriteCloser
-	in     []byte
+	stream  io.ReadWriteCloser
+	closing func()
+	in      []byte
 
 	sending sync.Mutex
 	out     []byte
 }
 
-func newChannel(stream ssh.Channel, requests <-chan *ssh.Request) *Channel {
-	go ssh.DiscardRequests(requests) // an unread queue would stall the whole connection
-	return &Channel{stream: stream}
+// newChannel calls stuck if the other end does not close a channel that this end has. Until it does,
+// reads and writes go on waiting.
+func newChannel(stream ssh.Channel, requests <-chan *ssh.Request, stuck func()) *Channel {
+	closed := make(chan struct{})
+	go func() {
+		ssh.DiscardRequests(requests) // an unread queue would stall the whole connection
+		close(closed)
+	}()
+	return &Channel{stream: stream, closing: sync.OnceFunc(func() {
+		go func() {
+			defer time.AfterFunc(closeWithin, stuck).Stop()
+			_ = stream.Close() // which waits on a link that takes nothing
+			<-closed
+		}()
+	})}
 }
 
-// Close ends the call.
-func (c *Channel) Close() error { return c.stream.Close() }
+// Close ends the call, without waiting.
+func (c *Channel) Close() error {
+	c.closing()
+	return nil
+}
 
 // Send sends one message.
 func (c *Channel) Send(m Message) error {

@@ -24,6 +24,8 @@ type AcceptConfig struct {
 	RunnerKey string
 	// PingEvery is the time between pings, which renew the runner's lease and find a dead one.
 	PingEvery time.Duration
+	// Goodbye is set for a device. It is told of each that the runner says, and may decline it.
+	Goodbye func(*Link, Goodbye) bool
 	// ServeAgent serves one connection from the agent side. If it is nil they are refused.
 	ServeAgent func(io.ReadWriteCloser)
 	// ServeGate serves one connection to the outside, whose stream also has a CloseWrite method.
@@ -41,6 +43,7 @@ type Link struct {
 	stream net.Conn
 	conn   ssh.Conn
 	done   chan struct{}
+	remote bool
 }
 
 // Accept runs the broker's side of the handshake on stream, and closes stream if that fails.
@@ -48,8 +51,12 @@ func Accept(ctx context.Context, stream net.Conn, cfg AcceptConfig) (*Link, erro
 	if cfg.HostKey == nil || cfg.PingEvery <= 0 {
 		return nil, errors.Join(errors.New("devicelink: HostKey and PingEvery are required"), stream.Close())
 	}
+	remote := cfg.Goodbye != nil
+	if remote {
+		stream = listen(stream)
+	}
 	h := &handshake{
-		link:    &Link{RunnerKey: cfg.RunnerKey, stream: stream, done: make(chan struct{})},
+		link:    &Link{RunnerKey: cfg.RunnerKey, stream: stream, remote: remote, done: make(chan struct{})},
 		outcome: make(chan error, 1),
 	}
 	server := &gliderssh.Server{
@@ -58,6 +65,11 @@ func Accept(ctx context.Context, stream net.Conn, cfg AcceptConfig) (*Link, erro
 		ConnectionFailedCallback: func(_ net.Conn, err error) { h.settle(err) },
 		RequestHandlers:          map[string]gliderssh.RequestHandler{helloRequest: h.hello},
 		ChannelHandlers:          map[string]gliderssh.ChannelHandler{},
+	}
+	if remote {
+		server.RequestHandlers[byeRequest] = func(_ gliderssh.Context, _ *gliderssh.Server, req *ssh.Request) (bool, []byte) {
+			return h.greeted && cfg.Goodbye(h.link, Goodbye(req.Payload)), nil
+		}
 	}
 	if cfg.ServeAgent != nil {
 		server.ChannelHandlers[agentChannel] = streamHandler(maxAgentConns, func(_ context.Context, _ []byte, stream io.ReadWriteCloser) {
@@ -162,12 +174,12 @@ func streamHandler(limit int, serve func(ctx context.Context, opening []byte, st
 	}
 }
 
-// Open starts a call for a session, with first as its first message.
-func (l *Link) Open(sessionID string, first Message) (*Channel, error) {
-	opening, err := json.Marshal(call{SessionID: sessionID, First: &first})
+// Open starts a call with first as its first message.
+func (l *Link) Open(caller Caller, first Message) (*Channel, error) {
+	opening, err := json.Marshal(call{Caller: caller, First: &first})
 	fits := len(opening) <= maxOpening
 	if !fits {
-		opening, err = json.Marshal(call{SessionID: sessionID})
+		opening, err = json.Marshal(call{Caller: caller})
 	}
 	if err != nil {
 		return nil, err
@@ -177,11 +189,24 @@ func (l *Link) Open(sessionID string, first Message) (*Channel, error) {
 	if err != nil {
 		return nil, broken(err)
 	}
-	c := newChannel(stream, requests)
+	c := newChannel(stream, requests, func() { _ = l.Close() })
 	if !fits {
+		defer time.AfterFunc(closeWithin, func() { _ = c.Close() }).Stop()
 		err = c.Send(first)
 	}
 	return c, err
+}
+
+// Ask makes a call that has only an answer. If ctx ends first, the runner is taken for dead, and the
+// link is closed.
+func (l *Link) Ask(ctx context.Context, caller Caller, m Message) (*End, error) {
+	defer context.AfterFunc(ctx, func() { _ = l.Close() })()
+	c, err := l.Open(caller, m)
+	if err != nil {
+		return nil, err
+	}
+	defer c.Close()
+	return c.Answer()
 }
 
 // expectAnswer closes the link unless the returned function is called in time.
@@ -197,6 +222,9 @@ func (l *Link) ping(every time.Duration) {
 		case <-time.After(every):
 		}
 		answered := l.expectAnswer()
+		if l.remote { // its silence is watched instead
+			answered()
+		}
 		_, _, _ = l.conn.SendRequest(pingRequest, true, nil) // a failure closes done
 		answered()
 	}

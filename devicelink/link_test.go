@@ -50,7 +50,7 @@ func link(t *testing.T, broker AcceptConfig, runner ConnectConfig) (*Link, *Upli
 		uplink, _ := Connect(wire{duplex.Conn(b), dead}, runner)
 		connected <- uplink
 		if uplink != nil {
-			uplink.Serve(func(string, Message, *Channel) {}, func() {})
+			uplink.Serve(func(Caller, Message, *Channel) {}, func() {})
 		}
 	}()
 	l, err := Accept(t.Context(), a, broker)

@@ -7,7 +7,7 @@
 //	Attach   runner: Started, output Data..., Exit      broker: Ack, Signal, Resize..., Release
 //	Stdin    broker: Data..., End                       runner: End
 //	File     the sender: Data..., End; after a write    runner: End
-//	Setup, KillAll                                      runner: End
+//	Setup, KillAll, Finish, Skills, Find                runner: End
 //
 // Output is addressed by offset, and the runner keeps it until it is acknowledged, so after a
 // broken link an Attach goes on where the last one stopped. A runner remembers an exec until it is
@@ -30,12 +30,15 @@ const Version = 1
 const (
 	helloRequest = "hello@remit"
 	pingRequest  = "ping@remit"
+	byeRequest   = "goodbye@remit"
 	callChannel  = "call@remit"
 	agentChannel = "agent@remit"
 	gateChannel  = "gate@remit"
 
 	// answerWithin bounds the handshake, a ping, and the opening of a channel.
 	answerWithin = 20 * time.Second
+	// closeWithin bounds the closing of one, which may be queued behind its data.
+	closeWithin = time.Minute
 )
 
 const (
@@ -45,6 +48,8 @@ const (
 	OutputWindow = 1 << 20
 	// MaxGateConns is the most connections that one runner may have open to the gate.
 	MaxGateConns = 4096
+	// MaxSkills is the most skills that a runner lists, and MaxSkillHead how much it reads of each.
+	MaxSkills, MaxSkillHead = 200, 8 << 10
 )
 
 // Hello introduces a runner.
@@ -53,6 +58,8 @@ type Hello struct {
 	// BootID is new each time the runner starts. A command is only ever sent to one boot.
 	BootID string `json:"bootId"`
 	Traits
+	// Device is nil for a sandbox.
+	Device *Device `json:"device,omitempty"`
 }
 
 // Traits are what a runner's [Setup] must suit.
@@ -96,10 +103,19 @@ type Forward struct {
 	To   Destination    `json:"to"`
 }
 
+// Caller is on whose behalf a call is made. A device's owner sees it, and can refuse it.
+type Caller struct {
+	SessionID    string `json:"sessionId"`
+	Scope        string `json:"scope,omitempty"`
+	Conversation string `json:"conversation,omitempty"`
+	Actor        string `json:"actor,omitempty"`
+	Trigger      string `json:"trigger,omitempty"`
+}
+
 // call opens a channel. It carries the first message if that is small, which saves a round trip.
 type call struct {
-	SessionID string   `json:"sessionId"`
-	First     *Message `json:"first,omitempty"`
+	Caller
+	First *Message `json:"first,omitempty"`
 }
 
 // maxOpening is well within the packet that every SSH implementation takes.
@@ -113,6 +129,13 @@ type Message struct {
 	Setup  *Setup       `json:"setup,omitempty"`
 	// KillAll ends every process of the session.
 	KillAll bool `json:"killAll,omitempty"`
+	// Finish does too, for good, and takes Remit's own files out of the work directory.
+	Finish bool `json:"finish,omitempty"`
+	// Skills asks for those in the work directory, and Find which of some programs are missing.
+	Skills  bool     `json:"skills,omitempty"`
+	Find    []string `json:"find,omitempty"`
+	Welcome *Welcome `json:"welcome,omitempty"`
+	Update  *Update  `json:"update,omitempty"`
 
 	Data *Data `json:"-"`
 	End  *End  `json:"end,omitempty"`
@@ -182,7 +205,7 @@ type Exit struct {
 	TimedOut bool   `json:"timedOut,omitempty"`
 	// Output is how many bytes each stream had in all.
 	Output Offsets `json:"output"`
-	// Error says why it never started.
+	// Error says why it never started, or why the runner ended it.
 	Error *Error `json:"error,omitempty"`
 }
 
@@ -215,6 +238,16 @@ type FileRequest struct {
 	Op   FileOp      `json:"op"`
 	Path string      `json:"path"`
 	Mode fs.FileMode `json:"mode,omitempty"`
+	// Provided marks a write in the work directory that Finish takes back. It follows no symlink.
+	Provided bool `json:"provided,omitempty"`
+	// Mounted says that the work directory is, or holds, a project, in which that replaces nothing.
+	Mounted bool `json:"mounted,omitempty"`
+}
+
+// Skill is a folder with a SKILL.md, and the start of that file.
+type Skill struct {
+	Name string `json:"name"`
+	Head []byte `json:"head"`
 }
 
 // FileInfo describes a file.
@@ -229,8 +262,10 @@ type FileInfo struct {
 type End struct {
 	Error *Error `json:"error,omitempty"`
 	// Offset is how much stdin the exec has been given.
-	Offset int64      `json:"offset,omitempty"`
-	Files  []FileInfo `json:"files,omitempty"`
+	Offset  int64      `json:"offset,omitempty"`
+	Files   []FileInfo `json:"files,omitempty"`
+	Skills  []Skill    `json:"skills,omitempty"`
+	Missing []string   `json:"missing,omitempty"`
 }
 
 // Error is a failure at the runner.
@@ -252,4 +287,9 @@ const (
 	KindNoSpace       ErrorKind = "noSpace"
 	KindClosed        ErrorKind = "closed"
 	KindUnknownExec   ErrorKind = "unknownExec"
+	// KindRefused is work that a device's owner does not accept.
+	KindRefused ErrorKind = "refused"
+	// KindInterrupted is a command that ended with its runner, and KindLinkLost one that outlived its grace.
+	KindInterrupted ErrorKind = "interrupted"
+	KindLinkLost    ErrorKind = "linkLost"
 )

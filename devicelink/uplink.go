@@ -3,7 +3,6 @@ package devicelink
 import (
 	"encoding/json"
 	"errors"
-	"fmt"
 	"io"
 	"net"
 	"time"
@@ -18,6 +17,8 @@ type ConnectConfig struct {
 	BrokerKey string
 	BootID    string
 	Traits    Traits
+	// Device is nil for a sandbox.
+	Device *Device
 }
 
 // Uplink is the runner's end of a link.
@@ -30,13 +31,16 @@ type Uplink struct {
 // Connect runs the runner's side of the handshake on stream, and closes stream if that fails.
 // The caller must then call Serve.
 func Connect(stream net.Conn, cfg ConnectConfig) (*Uplink, error) {
+	if cfg.Device != nil {
+		stream = listen(stream)
+	}
 	defer time.AfterFunc(answerWithin, func() { _ = stream.Close() }).Stop()
 	conn, channels, requests, err := ssh.NewClientConn(stream, "broker", &ssh.ClientConfig{
 		User: "runner",
 		Auth: []ssh.AuthMethod{ssh.PublicKeys(cfg.Key)},
 		HostKeyCallback: func(_ string, _ net.Addr, key ssh.PublicKey) error {
 			if got := ssh.FingerprintSHA256(key); got != cfg.BrokerKey {
-				return fmt.Errorf("the broker's key is %s, not %s", got, cfg.BrokerKey)
+				return &KeyError{Got: got, Want: cfg.BrokerKey}
 			}
 			return nil
 		},
@@ -44,7 +48,7 @@ func Connect(stream net.Conn, cfg ConnectConfig) (*Uplink, error) {
 	if err != nil {
 		return nil, err
 	}
-	hello, err := json.Marshal(Hello{Version: Version, BootID: cfg.BootID, Traits: cfg.Traits})
+	hello, err := json.Marshal(Hello{Version: Version, BootID: cfg.BootID, Traits: cfg.Traits, Device: cfg.Device})
 	if err == nil {
 		// No reply is asked for: a broker that refuses closes the link.
 		_, _, err = conn.SendRequest(helloRequest, false, hello)
@@ -57,7 +61,7 @@ func Connect(stream net.Conn, cfg ConnectConfig) (*Uplink, error) {
 
 // Serve runs handle in a goroutine for each call, and pinged for each ping, until the link ends.
 // A channel is closed when its handler returns.
-func (u *Uplink) Serve(handle func(sessionID string, first Message, c *Channel), pinged func()) {
+func (u *Uplink) Serve(handle func(caller Caller, first Message, c *Channel), pinged func()) {
 	go func() {
 		for req := range u.requests {
 			pinged()
@@ -65,11 +69,11 @@ func (u *Uplink) Serve(handle func(sessionID string, first Message, c *Channel),
 		}
 	}()
 	for offer := range u.channels {
-		go answer(offer, handle)
+		go u.answer(offer, handle)
 	}
 }
 
-func answer(offer ssh.NewChannel, handle func(string, Message, *Channel)) {
+func (u *Uplink) answer(offer ssh.NewChannel, handle func(Caller, Message, *Channel)) {
 	var opening call
 	if offer.ChannelType() != callChannel || json.Unmarshal(offer.ExtraData(), &opening) != nil {
 		_ = offer.Reject(ssh.UnknownChannelType, "not a call")
@@ -79,13 +83,20 @@ func answer(offer ssh.NewChannel, handle func(string, Message, *Channel)) {
 	if err != nil {
 		return
 	}
-	c := newChannel(stream, requests)
+	c := newChannel(stream, requests, func() { _ = u.Close() })
 	defer c.Close()
 	if opening.First != nil {
-		handle(opening.SessionID, *opening.First, c)
+		handle(opening.Caller, *opening.First, c)
 	} else if first, err := c.Receive(); err == nil {
-		handle(opening.SessionID, first, c)
+		handle(opening.Caller, first, c)
 	}
+}
+
+// Say says goodbye, and reports whether the broker has taken it within a moment.
+func (u *Uplink) Say(goodbye Goodbye) bool {
+	defer time.AfterFunc(2*time.Second, func() { _ = u.Close() }).Stop()
+	taken, _, _ := u.conn.SendRequest(byeRequest, true, []byte(goodbye))
+	return taken
 }
 
 // DialAgent opens a connection from the agent side to the broker.

@@ -43,6 +43,9 @@ type Placement struct {
 	Decision
 	RunMode string `json:"runMode,omitempty"`
 	Egress  Egress `json:"egress,omitzero"`
+	// Wait holds what a turn must wait for before it works on its device.
+	Wait     []Denial   `json:"wait,omitempty"`
+	Withheld []Withheld `json:"withheld,omitempty"`
 }
 
 // Evaluation says how a decision was reached, so that it can be recorded and repeated.
@@ -64,16 +67,21 @@ func (d *Decision) settle(err error) {
 	d.Allow = len(d.Deny) == 0
 }
 
-func (p *Placement) check() error {
-	if !p.Allow {
+// check holds whatever a policy says: no session moves between a device and a sandbox.
+func (p *Placement) check(input PlacementInput) error {
+	if !p.Allow || input.Phase != PhaseOpen {
 		return nil
 	}
-	var errs []error
-	if !slices.Contains([]string{"sandbox", "paired"}, p.RunMode) {
-		errs = append(errs, fmt.Errorf("%q is not a run mode", p.RunMode))
+	modes, levels := []string{"sandbox", "paired"}, []string{"none", "allowlist", "public"}
+	if input.Profile.RunMode == "device" || input.Configured.RunMode == "device" {
+		modes, levels = []string{input.Configured.RunMode}, []string{input.Configured.Egress.Level}
 	}
-	if !slices.Contains([]string{"none", "allowlist", "public"}, p.Egress.Level) {
-		errs = append(errs, fmt.Errorf("%q is not an egress level", p.Egress.Level))
+	var errs []error
+	if !slices.Contains(modes, p.RunMode) {
+		errs = append(errs, fmt.Errorf("%q is not a run mode that this session can have", p.RunMode))
+	}
+	if !slices.Contains(levels, p.Egress.Level) {
+		errs = append(errs, fmt.Errorf("%q is not an egress level that this session can have", p.Egress.Level))
 	}
 	return errors.Join(errs...)
 }

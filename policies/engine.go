@@ -141,7 +141,7 @@ func (e *Engine) Access(ctx context.Context, input AccessInput) (Decision, Evalu
 func (e *Engine) Placement(ctx context.Context, input PlacementInput) (Placement, Evaluation) {
 	placement, how, err := decide[Placement](ctx, e, placementPackage, input)
 	if err == nil {
-		err = placement.check()
+		err = placement.check(input)
 	}
 	placement.settle(err)
 	return placement, how

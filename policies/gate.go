@@ -4,7 +4,7 @@ import "context"
 
 // Session is the session that a connection comes from.
 type Session struct {
-	RunMode string `json:"runMode" enum:"sandbox,paired"`
+	RunMode string `json:"runMode" enum:"sandbox,paired,device"`
 	Side    string `json:"side" enum:"exec,agent" doc:"In sandbox mode, exec."`
 	Profile string `json:"profile"`
 	Actor   string `json:"actor" doc:"Of the latest turn."`

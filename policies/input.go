@@ -25,7 +25,8 @@ type Scope struct {
 type Profile struct {
 	Name       string   `json:"name"`
 	Scope      string   `json:"scope" doc:"Who owns it."`
-	RunMode    string   `json:"runMode" enum:"sandbox,paired"`
+	RunMode    string   `json:"runMode" enum:"sandbox,paired,device"`
+	Device     string   `json:"device" doc:"Empty unless the run mode is device."`
 	Image      string   `json:"image"`
 	AgentImage string   `json:"agentImage"`
 	OCIRuntime string   `json:"ociRuntime"`
@@ -38,7 +39,7 @@ type Profile struct {
 
 // Egress is a sandbox's reach into the public network.
 type Egress struct {
-	Level string       `json:"level" enum:"none,allowlist,public"`
+	Level string       `json:"level" enum:"none,allowlist,public,unrestricted" doc:"A device's is unrestricted."`
 	Hosts []string     `json:"hosts" nullable:"false"`
 	Rules []EgressRule `json:"rules" nullable:"false"`
 }
@@ -92,50 +93,57 @@ type Action string
 
 // The actions.
 const (
-	StatusRead     Action = "status.read"
-	PolicyReload   Action = "policy.reload"
-	ResourceRead   Action = "resource.read"
-	ResourceWrite  Action = "resource.write"
-	ResourceDelete Action = "resource.delete"
-	TokenCreate    Action = "token.create"
-	TokenList      Action = "token.list"
-	TokenRevoke    Action = "token.revoke"
-	SessionOpen    Action = "session.open"
-	SessionRead    Action = "session.read"
-	SessionEnd     Action = "session.end"
-	TurnBegin      Action = "turn.begin"
-	TurnRead       Action = "turn.read"
-	TurnEnd        Action = "turn.end"
-	ExecStart      Action = "exec.start"
-	ExecRead       Action = "exec.read"
-	ExecWrite      Action = "exec.write"
-	FileRead       Action = "file.read"
-	FileWrite      Action = "file.write"
-	AuditRead      Action = "audit.read"
+	StatusRead        Action = "status.read"
+	PolicyReload      Action = "policy.reload"
+	ResourceRead      Action = "resource.read"
+	ResourceWrite     Action = "resource.write"
+	ResourceDelete    Action = "resource.delete"
+	TokenCreate       Action = "token.create"
+	TokenList         Action = "token.list"
+	TokenRevoke       Action = "token.revoke"
+	DeviceInvite      Action = "device.invite"
+	DeviceReassociate Action = "device.reassociate"
+	DeviceEnable      Action = "device.enable"
+	DeviceDisable     Action = "device.disable"
+	DeviceRevoke      Action = "device.revoke"
+	SessionOpen       Action = "session.open"
+	SessionRead       Action = "session.read"
+	SessionEnd        Action = "session.end"
+	TurnBegin         Action = "turn.begin"
+	TurnRead          Action = "turn.read"
+	TurnEnd           Action = "turn.end"
+	ExecStart         Action = "exec.start"
+	ExecRead          Action = "exec.read"
+	ExecWrite         Action = "exec.write"
+	FileRead          Action = "file.read"
+	FileWrite         Action = "file.write"
+	AuditRead         Action = "audit.read"
 )
 
 // AccessInput is the input of remit.access.
 type AccessInput struct {
 	Time      string    `json:"time" doc:"RFC 3339, in UTC, to the minute."`
 	Principal Principal `json:"principal"`
-	Action    Action    `json:"action" enum:"status.read,policy.reload,resource.read,resource.write,resource.delete,token.create,token.list,token.revoke,session.open,session.read,session.end,turn.begin,turn.read,turn.end,exec.start,exec.read,exec.write,file.read,file.write,audit.read"`
+	Action    Action    `json:"action" enum:"status.read,policy.reload,resource.read,resource.write,resource.delete,token.create,token.list,token.revoke,device.invite,device.reassociate,device.enable,device.disable,device.revoke,session.open,session.read,session.end,turn.begin,turn.read,turn.end,exec.start,exec.read,exec.write,file.read,file.write,audit.read"`
 	Scope     Scope     `json:"scope"`
 	Side      string    `json:"side,omitempty" enum:"exec,agent" doc:"For exec and file actions."`
-	Resource  *Resource `json:"resource,omitempty" doc:"For resource actions."`
+	Device    string    `json:"device,omitempty" doc:"For exec and file actions that name a device to operate."`
+	Resource  *Resource `json:"resource,omitempty" doc:"For resource and device actions."`
 }
 
 // Resource is the resource that an action concerns.
 type Resource struct {
-	Kind         string     `json:"kind" doc:"Empty in a listing of every kind."`
-	Name         string     `json:"name"`
-	Profile      *Profile   `json:"profile,omitempty" doc:"The profile being written, or the one that a scope being written chooses."`
-	Previous     *Profile   `json:"previous,omitempty" doc:"The profile that it replaces."`
-	Ceiling      *Profile   `json:"ceiling,omitempty" doc:"In a direct chat: the Owner's ceiling, or else the org's default profile."`
-	Images       []string   `json:"images,omitempty" nullable:"false" doc:"The images that the org may use."`
-	DefaultImage string     `json:"defaultImage,omitempty"`
-	Connector    *Connector `json:"connector,omitempty" doc:"The connector being written."`
-	Granting     []string   `json:"granting,omitempty" nullable:"false" doc:"The org's connectors that a scope being written gains."`
-	SameProfile  bool       `json:"sameProfile,omitempty" doc:"A scope being written keeps its choice of profile."`
+	Kind            string     `json:"kind" doc:"Empty in a listing of every kind."`
+	Name            string     `json:"name"`
+	Profile         *Profile   `json:"profile,omitempty" doc:"The profile being written, or the one that a scope being written chooses."`
+	Previous        *Profile   `json:"previous,omitempty" doc:"The profile that it replaces."`
+	Ceiling         *Profile   `json:"ceiling,omitempty" doc:"In a direct chat: the Owner's ceiling, or else the org's default profile."`
+	Images          []string   `json:"images,omitempty" nullable:"false" doc:"The images that the org may use."`
+	DefaultImage    string     `json:"defaultImage,omitempty"`
+	Connector       *Connector `json:"connector,omitempty" doc:"The connector being written."`
+	Granting        []string   `json:"granting,omitempty" nullable:"false" doc:"The org's connectors that a scope being written gains."`
+	GrantingDevices []string   `json:"grantingDevices,omitempty" nullable:"false" doc:"The same for devices."`
+	SameProfile     bool       `json:"sameProfile,omitempty" doc:"A scope being written keeps its choice of profile."`
 }
 
 // Phase says why placement is asked.
@@ -147,14 +155,17 @@ const (
 	PhaseOpen Phase = "open"
 	// PhaseTurn is for a turn in a session that is open already.
 	PhaseTurn Phase = "turn"
-	// PhaseRecheck is for each open session after the policy has changed, and before a file is written.
+	// PhaseRecheck is for each open session after a change, before a file is written, while a device is
+	// awaited, and for a capability.
 	PhaseRecheck Phase = "recheck"
+	// PhaseChoose asks only whether a profile of the scope's may choose a device.
+	PhaseChoose Phase = "choose"
 )
 
 // PlacementInput is the input of remit.placement.
 type PlacementInput struct {
 	Time       string    `json:"time" doc:"RFC 3339, in UTC, to the minute."`
-	Phase      Phase     `json:"phase" enum:"open,turn,recheck"`
+	Phase      Phase     `json:"phase" enum:"open,turn,recheck,choose"`
 	Principal  Principal `json:"principal"`
 	Scope      Scope     `json:"scope"`
 	Actor      string    `json:"actor" doc:"Who sent the message, as the platform names them."`
@@ -165,6 +176,9 @@ type PlacementInput struct {
 	Org        Org       `json:"org"`
 	Settings   Settings  `json:"settings"`
 	Runtime    Runtime   `json:"runtime"`
+	Device     *Device   `json:"device,omitempty" doc:"The one that the session runs on, or with a capability the one to operate."`
+	Capability string    `json:"capability,omitempty" enum:"connectors.use,mcp.use,artifacts.publish,devices.list,devices.read,devices.terminal,devices.files,devices.screenshot,devices.desktop" doc:"What the session asks to use."`
+	Skills     []Skill   `json:"skills,omitempty" nullable:"false" doc:"When its capabilities are reported."`
 }
 
 // Org is what the service administrator has set for an org.
@@ -180,5 +194,5 @@ type Settings struct {
 // Runtime is what runs the broker's sandboxes.
 type Runtime struct {
 	Name       string   `json:"name"`
-	Unenforced []string `json:"unenforced" nullable:"false" doc:"The limits that it cannot enforce here: cpus, memory, pids, disk."`
+	Unenforced []string `json:"unenforced" nullable:"false" doc:"The limits that it cannot enforce here: cpus, memory, pids, disk. On a device, all four."`
 }

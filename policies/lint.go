@@ -17,7 +17,7 @@ import (
 // extensible lists, by package, the rules that a team can add to.
 var extensible = map[string][]string{
 	accessPackage:    {"deny", "permitted", "waive"},
-	placementPackage: {"deny", "narrow", "waive"},
+	placementPackage: {"deny", "ineligible", "narrow", "wait", "waive", "withhold"},
 	egressPackage:    {"deny", "inspect", "waive"},
 	connectorPackage: {"deny", "waive"},
 }
@@ -35,9 +35,9 @@ func checkConsulted(module *ast.Module) error {
 				return fmt.Errorf("%s: %s is a set; write `%[2]s contains ... if`", rule.Location, name)
 			}
 		case len(rule.Head.Args) > 0:
-		case deciding && slices.Contains([]string{"allow", "ask", "denied", "denies", "inspect", "narrow", "permit", "permitted", "violation"}, name):
+		case deciding && slices.Contains([]string{"allow", "ask", "denied", "denies", "ineligible", "inspect", "narrow", "permit", "permitted", "violation", "wait", "withheld", "withhold"}, name):
 			return fmt.Errorf("%s: %s would have no effect in %s, which takes %s", rule.Location, name, pkg, strings.Join(names, ", "))
-		case !deciding && slices.Contains([]string{"ask", "deny", "inspect", "narrow", "permitted", "waive"}, name):
+		case !deciding && slices.Contains([]string{"ask", "deny", "ineligible", "inspect", "narrow", "permitted", "waive", "withhold"}, name):
 			return fmt.Errorf("%s: %s would have no effect, as Remit does not consult package %s; %s",
 				rule.Location, name, pkg, suggest.For(pkg, decidingPackages))
 		}

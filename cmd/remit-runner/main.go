@@ -1,27 +1,28 @@
-//go:build linux
+//go:build linux || darwin
 
-// Command remit-runner starts processes for a broker. It is the first process of every sandbox.
+// Command remit-runner starts processes for a broker. It is the first process of every sandbox, and
+// the daemon on every device.
 package main
 
 import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"time"
-
-	"github.com/spf13/pflag"
 
 	"github.com/remit-exec/remit/internal/agentcli"
 	"github.com/remit-exec/remit/internal/layout"
-	"github.com/remit-exec/remit/internal/runner"
+	"github.com/remit-exec/remit/internal/ownercli"
+	"github.com/remit-exec/remit/internal/plain"
+	"github.com/remit-exec/remit/internal/process"
 	"github.com/remit-exec/remit/internal/version"
 )
 
-const usage = `remit-runner starts processes for a Remit broker, which puts it into every sandbox.
+const usage = `remit-runner starts processes for a Remit broker.
 
+` + ownercli.Usage + `
 On a session's agent side:
-  remit-runner exec [flags] -- ARGV...   run a command on the exec side
-  $SHELL -c TEXT                         the same, in paired mode
+  remit-runner exec [flags] -- ARGV...     run a command on the exec side
+  $SHELL -c TEXT                           the same, in paired and device mode
 
   remit-runner version
 `
@@ -30,43 +31,29 @@ func main() {
 	if filepath.Base(os.Args[0]) == filepath.Base(layout.Shim) {
 		os.Exit(agentcli.Shell(os.Args[1:]))
 	}
-	command, args := "", []string(nil)
+	command, args := "help", []string(nil)
 	if len(os.Args) > 1 {
 		command, args = os.Args[1], os.Args[2:]
 	}
 	var err error
-	switch command {
-	case "exec":
+	switch {
+	case command == "exec":
 		os.Exit(agentcli.Exec(args))
-	case "sandbox":
-		err = sandbox(args)
-	case "capture":
-		err = runner.CaptureThen(args)
-	case "relay":
-		err = runner.Relay()
-	case "version", "--version":
+	case sandboxCommands[command] != nil:
+		err = sandboxCommands[command](args)
+	case command == process.KeepCommand && len(args) == 1:
+		err = process.Keep(args[0])
+	case ownercli.Has(command):
+		err = ownercli.Main(command, args)
+	case command == "version" || command == "--version":
 		fmt.Println("remit-runner", version.String())
-	case "", "help", "-h", "--help":
+	case command == "help" || command == "-h" || command == "--help":
 		fmt.Print(usage)
 	default:
 		err = fmt.Errorf("unknown command %q\n\n%s", command, usage)
 	}
 	if err != nil {
-		fmt.Fprintln(os.Stderr, "remit-runner:", err)
+		fmt.Fprintln(os.Stderr, "remit-runner:", plain.Lines(err.Error(), ""))
 		os.Exit(1)
 	}
-}
-
-func sandbox(args []string) error {
-	var cfg runner.SandboxConfig
-	flags := pflag.NewFlagSet("remit-runner sandbox", pflag.ContinueOnError)
-	flags.StringVar(&cfg.BrokerKey, "broker-key", "", "fingerprint of the broker's host key")
-	flags.DurationVar(&cfg.Lease, "lease", time.Minute, "how long to live without a broker")
-	flags.BoolVar(&cfg.Relay, "relay", false, "wait for a relay instead of dialling the broker's socket")
-	flags.BoolVar(&cfg.Capture, "capture", false, "set up capture first")
-	flags.IntSliceVar(&cfg.Become, "become", nil, "user and group to become")
-	if err := flags.Parse(args); err != nil {
-		return err
-	}
-	return runner.ServeSandbox(cfg)
 }

@@ -71,7 +71,7 @@ func run(req client.ExecRequest, tty bool) int {
 	if err != nil {
 		return foreground.Fail(err)
 	}
-	if !filepath.IsAbs(req.Cwd) {
+	if !filepath.IsAbs(req.Cwd) && req.Device == "" {
 		req.Cwd = filepath.Join(relativeDir(), req.Cwd)
 	}
 	return process.Run(ctx, c, client.OwnSession, req, tty)

@@ -16,6 +16,7 @@ import (
 	"github.com/remit-exec/remit/client"
 	"github.com/remit-exec/remit/internal/admin"
 	"github.com/remit-exec/remit/internal/catalog"
+	"github.com/remit-exec/remit/internal/device"
 	"github.com/remit-exec/remit/internal/exec"
 	"github.com/remit-exec/remit/internal/fault"
 	"github.com/remit-exec/remit/internal/files"
@@ -35,6 +36,7 @@ type Services struct {
 	Execs    *exec.Service
 	Files    *files.Service
 	Admin    *admin.Service
+	Devices  *device.Hub
 	// Ready returns why the broker cannot take new work, if it cannot.
 	Ready  func(context.Context) error
 	Logger *slog.Logger
@@ -81,6 +83,8 @@ func New(services Services, publicURL string) API {
 	d.execRoutes()
 	d.fileRoutes()
 	d.catalogRoutes()
+	d.deviceRoutes()
+	d.runnerRoutes()
 	d.adminRoutes()
 	delete(d.api.OpenAPI().Components.Schemas.Map(), "ErrorModel") // huma's own, which is never sent
 	delete(d.api.OpenAPI().Components.Schemas.Map(), "ErrorDetail")

@@ -15,19 +15,19 @@ type applyInput struct {
 }
 
 type matchInput struct {
-	Kind  client.Kind `query:"kind" enum:"Settings,Org,Member,Profile,Connector,Scope"`
+	Kind  client.Kind `query:"kind" enum:"Settings,Org,Member,Profile,Connector,Device,Scope"`
 	Name  string      `query:"name" maxLength:"256"`
 	Scope string      `query:"scope" maxLength:"256" doc:"This scope and those beneath it."`
 }
 
 type deleteInput struct {
-	Kind   client.Kind `query:"kind" required:"true" enum:"Org,Member,Profile,Connector,Scope"`
+	Kind   client.Kind `query:"kind" required:"true" enum:"Org,Member,Profile,Connector,Device,Scope"`
 	Name   string      `query:"name" required:"true" maxLength:"256"`
-	Scope  string      `query:"scope" maxLength:"256" doc:"The owner of a Member, Profile or Connector."`
+	Scope  string      `query:"scope" maxLength:"256" doc:"The owner of a Member, Profile, Connector or Device."`
 	DryRun bool        `query:"dryRun"`
 }
 
-type profileInput struct {
+type ownedInput struct {
 	Name  string `path:"name" maxLength:"64"`
 	Scope string `query:"scope" maxLength:"256" doc:"Its owner."`
 }
@@ -61,7 +61,7 @@ func (d *door) catalogRoutes() {
 			return d.Catalog.Delete(ctx, c.principal, client.Ref{Kind: in.Kind, Name: in.Name, Scope: in.Scope}, in.DryRun)
 		})
 	route(d, d.operation("describeProfile", "GET /v1/profiles/{name}", "Read a profile with its defaults, and who uses it"),
-		func(ctx context.Context, c call, in *profileInput) (*client.ProfileDetail, error) {
+		func(ctx context.Context, c call, in *ownedInput) (*client.ProfileDetail, error) {
 			return d.Catalog.DescribeProfile(ctx, c.principal, in.Scope, in.Name)
 		})
 	route(d, d.operation("describeScope", "GET /v1/scopes/{name}", "Read the profile in force for a scope"),

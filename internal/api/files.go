@@ -14,6 +14,7 @@ import (
 type PathInput struct {
 	SessionID string      `path:"id" maxLength:"64"`
 	Side      client.Side `query:"side" enum:"exec,agent"`
+	Device    string      `query:"device" maxLength:"64" doc:"A device in the session's scope, in the place of the exec side."`
 	Path      string      `query:"path" required:"true" maxLength:"4096" doc:"Absolute, or relative to the work directory."`
 }
 
@@ -27,7 +28,31 @@ type removeInput struct {
 	Recursive bool `query:"recursive"`
 }
 
+type skillInput struct {
+	ID   string `path:"id" maxLength:"64"`
+	Name string `path:"name" maxLength:"255"`
+}
+
+type attachmentInput struct {
+	ID   string `path:"id" maxLength:"64"`
+	Name string `path:"name" maxLength:"255"`
+	Path string `query:"path" maxLength:"4096" doc:"Another place than .remit, where it outlives the session."`
+}
+
 func (d *door) fileRoutes() {
+	upload(d, d.operation("writeAttachment", "PUT /v1/sessions/{id}/attachments/{name}", "Upload an attachment"), octetStream, stallAfter,
+		func(ctx context.Context, c call, in *attachmentInput, body io.Reader) (*client.FileInfo, error) {
+			return d.Files.WriteAttachment(ctx, c.principal, in.ID, in.Name, in.Path, body)
+		})
+	upload(d, d.operation("writeSkill", "PUT /v1/sessions/{id}/skills/{name}", "Upload a skill's folder as tar"), tarStream, stallAfter,
+		func(ctx context.Context, c call, in *skillInput, body io.Reader) (*client.FileInfo, error) {
+			return d.Files.WriteSkill(ctx, c.principal, in.ID, in.Name, body)
+		})
+	upload(d, d.operation("writeInstructions", "PUT /v1/sessions/{id}/instructions", "Upload AGENTS.md"), octetStream, stallAfter,
+		func(ctx context.Context, c call, in *idPath, body io.Reader) (*client.FileInfo, error) {
+			return d.Files.WriteInstructions(ctx, c.principal, in.ID, body)
+		})
+
 	const base = " /v1/sessions/{id}/files"
 	route(d, d.operation("statFile", "GET"+base+"/stat", "Describe a file or folder"),
 		func(ctx context.Context, c call, in *PathInput) (*client.FileInfo, error) {

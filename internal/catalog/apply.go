@@ -7,6 +7,7 @@ import (
 	"iter"
 	"net/netip"
 	"slices"
+	"strings"
 
 	"github.com/remit-exec/remit/client"
 	"github.com/remit-exec/remit/internal/audit"
@@ -26,7 +27,7 @@ const (
 	maxInOrg        = 100_000
 )
 
-// maxGrants bounds the connectors that one scope lists.
+// maxGrants bounds the connectors, and the devices, that one scope lists.
 const maxGrants = 100
 
 // Apply creates or replaces the resources in a file, all or nothing.
@@ -49,6 +50,8 @@ func (c *Catalog) Apply(ctx context.Context, p guard.Principal, data []byte, opt
 		err := c.authorizeWrite(ctx, b, p, r.Ref, before, after)
 		if err == nil && r.Kind == client.KindConnector {
 			err = c.settleSecret(p, r, opts.Dir, before, after)
+		} else if err == nil && r.Kind == client.KindProfile {
+			err = c.checkChoice(ctx, b, p, r, before, after)
 		}
 		if err != nil {
 			return nil, locate(r, err)
@@ -98,16 +101,18 @@ func stage(before, after *view, resources []declared) []client.Ref {
 		if ref, _ := after.choice(scope.Scope(r.Org)); r.Kind == client.KindOrg && ref.Name == DefaultName && after.row(ref) == nil {
 			after.changed[ref], refs = new(defaultProfile(r.Org)), append(refs, ref)
 		}
-		// A member's own connector needs no grant. Kept in the list, its name could come to mean the org's.
-		if owner := ownerOf(r.Ref); r.Kind == client.KindScope && owner.Kind() == scope.Direct {
-			after.ungrant(r.Ref, func(name string) bool {
-				return after.row(connectorRef(owner, name)) != nil && after.row(connectorRef(scope.Scope(r.Org), name)) == nil
-			})
+		// A member's own connector or device needs no grant. Kept in the list, its name could come to mean the org's.
+		for kind := range grantable {
+			if owner := ownerOf(r.Ref); r.Kind == client.KindScope && owner.Kind() == scope.Direct {
+				after.ungrant(r.Ref, kind, func(name string) bool {
+					return after.row(client.Ref{Kind: kind, Scope: string(owner), Name: name}) != nil && after.row(client.Ref{Kind: kind, Scope: r.Org, Name: name}) == nil
+				})
+			}
 		}
 		// While run modes are off, no form shows one, so leaving it out keeps the stored choice.
 		if r.Kind == client.KindProfile && !before.runModes() {
 			if old, p := get[client.Profile](before, r.Ref), get[client.Profile](after, r.Ref); old != nil && p != nil && p.RunMode == "" {
-				p.RunMode = old.RunMode
+				p.RunMode, p.Device = old.RunMode, old.Device
 				after.changed[r.Ref] = new(encode(r.Ref, p))
 			}
 		}
@@ -166,8 +171,7 @@ func (c *Catalog) authorizeWrite(ctx context.Context, b *audit.Batch, p guard.Pr
 			facts.Connector = new(guard.ConnectorFacts(connector.Grant{Connector: *n, Target: target}))
 		}
 	case client.KindScope:
-		had := before.granted(owner)
-		facts.Granting = slices.DeleteFunc(after.granted(owner), func(name string) bool { return slices.Contains(had, name) })
+		facts.Granting, facts.GrantingDevices = gained(before, after, owner, client.KindConnector), gained(before, after, owner, client.KindDevice)
 		was, _ := before.choice(owner)
 		now, _ := after.choice(owner)
 		facts.SameProfile = was == now
@@ -186,9 +190,11 @@ func checkTogether(v *view, resources []declared) {
 			if choice, chosen := v.choice(ownerOf(r.Ref)); chosen && v.row(choice) == nil {
 				r.doc.Complain("profile", "%s has no profile %q; %s", r.Org, choice.Name, suggest.For(choice.Name, names(v, client.KindProfile, ownerOf(r.Ref))))
 			}
-			for i, name := range v.granted(ownerOf(r.Ref)) {
-				if org := scope.Scope(r.Org); v.row(connectorRef(org, name)) == nil {
-					r.doc.Complain(fmt.Sprintf("connectors[%d]", i), "%s has no connector %.80q; %s", org, name, suggest.For(name, names(v, client.KindConnector, org)))
+			for kind, field := range grantable {
+				for i, name := range v.granted(ownerOf(r.Ref), kind) {
+					if v.row(client.Ref{Kind: kind, Scope: r.Org, Name: name}) == nil {
+						r.doc.Complain(fmt.Sprintf("%s[%d]", field, i), "%s has no %s %.80q; %s", r.Org, strings.TrimSuffix(field, "s"), name, suggest.For(name, names(v, kind, scope.Scope(r.Org))))
+					}
 				}
 			}
 		case client.KindProfile:
@@ -204,7 +210,7 @@ func checkTogether(v *view, resources []declared) {
 					r.doc.Complain("privateRanges", "privateRanges would no longer cover the route to %s of %s", route, label(row.Ref))
 				}
 			}
-		case client.KindSettings, client.KindMember, client.KindConnector:
+		case client.KindSettings, client.KindMember, client.KindConnector, client.KindDevice:
 		}
 	}
 }

@@ -1,4 +1,4 @@
-// Package catalog keeps what is configured: orgs, members, profiles, connectors, scopes, settings and tokens.
+// Package catalog keeps what is configured: orgs, members, profiles, connectors, devices, scopes, settings and tokens.
 package catalog
 
 import (
@@ -31,6 +31,13 @@ type Catalog struct {
 	Removed func(context.Context, scope.Scope)
 	// ReachChanged is told of an org whose connectors, grants or private ranges may have changed.
 	ReachChanged func(context.Context, scope.Scope)
+
+	// DevicesChanged is told of an org whose devices, or their grants or profiles, may have changed.
+	DevicesChanged func(context.Context, scope.Scope)
+	// Presence says whether the device with an id is there, and how many turns work on it.
+	Presence func(id string) (client.Presence, int)
+	// Address gives an invitation with a secret its token and its command.
+	Address func(invitation *client.Invitation, secret string)
 
 	// editing is held from the checks of a change to its commit.
 	editing sync.Mutex
@@ -68,6 +75,8 @@ type Terms struct {
 	// Profile is the one in force, with its defaults filled in.
 	Profile  client.Profile
 	ChosenAt scope.Scope
+	// Device is the one that it chooses, if it is in device mode.
+	Device store.DevicePin
 	// Ceiling is the one that the Owner has set for members, or nil.
 	Ceiling *client.Profile
 	// Fallback stands in for it when a session opens: the org's default profile, unless the service
@@ -94,6 +103,9 @@ func (c *Catalog) Terms(ctx context.Context, s scope.Scope) (Terms, error) {
 			terms.Fallback = ceiling
 		}
 		terms.MemberChosen = profile != nil && ceiling != nil && profile.Ref != ceiling.Ref
+	}
+	if ref := v.deviceOf(profile); ref.Name != "" {
+		terms.Device = store.DevicePin{Ref: ref, ID: v.device(s, ref).Row.ID}
 	}
 	switch {
 	case v.err != nil:
@@ -162,13 +174,15 @@ func (c *Catalog) List(ctx context.Context, p guard.Principal, match client.Ref)
 			collect(v, &list.Profiles, row)
 		case client.KindConnector:
 			collect(v, &list.Connectors, row)
+		case client.KindDevice:
+			collect(v, &list.Devices, row)
 		case client.KindScope:
 			collect(v, &list.Scopes, row)
 		}
 	}
 	if !v.runModes() {
 		for i := range list.Profiles {
-			list.Profiles[i].RunMode = ""
+			list.Profiles[i].RunMode, list.Profiles[i].Device = "", ""
 		}
 	}
 	return list, v.err
@@ -196,17 +210,19 @@ func (c *Catalog) DescribeProfile(ctx context.Context, p guard.Principal, owner,
 		return nil, cmp.Or(v.err, missing(ref))
 	}
 	if !v.runModes() {
-		profile.RunMode = ""
+		profile.RunMode, profile.Device = "", ""
 	}
 	users := v.users(ref)
-	return &client.ProfileDetail{Profile: *profile, UsedBy: users, Default: slices.Contains(users, ownerOf(ref).Org())}, v.err
+	detail := &client.ProfileDetail{Profile: *profile, UsedBy: users, Default: slices.Contains(users, ownerOf(ref).Org())}
+	detail.Device = c.profileDevice(v, p, profile, detail.Default)
+	return detail, v.err
 }
 
 func missing(ref client.Ref) error {
 	return fault.New(client.CodeNotFound, "there is no %s", label(ref))
 }
 
-// DescribeScope returns the profile in force for a scope, and its connectors.
+// DescribeScope returns the profile in force for a scope, its connectors and its devices.
 func (c *Catalog) DescribeScope(ctx context.Context, p guard.Principal, name string) (*client.ScopeDetail, error) {
 	s, err := c.authorizeRead(ctx, p, name, scopeRef(scope.Scope(name)))
 	if err != nil {
@@ -214,12 +230,15 @@ func (c *Catalog) DescribeScope(ctx context.Context, p guard.Principal, name str
 	}
 	terms, err := c.Terms(ctx, s)
 	if !terms.RunModes {
-		terms.Profile.RunMode = ""
+		terms.Profile.RunMode, terms.Profile.Device = "", ""
 	}
 	detail := &client.ScopeDetail{Name: name, ChosenAt: string(terms.ChosenAt), Profile: terms.Profile}
 	v := c.view(ctx)
 	for _, grant := range connector.Narrowest(c.grants(v, s)) {
 		detail.Connectors = append(detail.Connectors, grant.View())
+	}
+	for _, d := range v.inScope(s) {
+		detail.Devices = append(detail.Devices, c.status(d))
 	}
 	return detail, cmp.Or(err, v.err)
 }

@@ -35,7 +35,7 @@ func (c checker) require(field string, ok bool, format string, args ...any) {
 // checkRef checks that a reference has the parts that its kind needs, and returns the field at fault.
 func checkRef(ref client.Ref) (field string, err error) {
 	owner, ownerErr := scope.Parse(ref.Scope)
-	owned := ref.Kind == client.KindMember || ref.Kind == client.KindProfile || ref.Kind == client.KindConnector
+	owned := ref.Kind == client.KindMember || ref.Kind == client.KindProfile || ref.Kind == client.KindConnector || ref.Kind == client.KindDevice
 	switch {
 	case !owned && ref.Scope != "":
 		return "scope", fmt.Errorf("kind %s takes no scope", ref.Kind)
@@ -90,6 +90,11 @@ func (c checker) member(m *client.Member) client.Ref {
 var runtimeName = regexp.MustCompile(`^(\w[\w.-]*)?$`)
 
 func (c checker) profile(p *client.Profile) client.Ref {
+	c.require("runMode", p.RunMode != client.ModeDevice || p.Device != "", "say which device, as in `device: laptop`")
+	c.require("device", p.RunMode == client.ModeDevice || p.Device == "", "it goes with `runMode: device`")
+	if p.Device != "" {
+		c.note("device", scope.CheckName(p.Device))
+	}
 	c.note("image", CheckImage(p.Image))
 	c.note("agentImage", CheckImage(p.AgentImage))
 	c.require("ociRuntime", runtimeName.MatchString(p.OCIRuntime), "give the name that the engine knows it by, such as runsc")
@@ -112,7 +117,7 @@ func (c checker) scope(s *client.Scope) client.Ref {
 	c.require("profile", !members || s.Profile == "", "a direct chat uses its member's choice or the org's default, so this scope takes no profile")
 	c.require("ceiling", members || s.Ceiling == nil, "a ceiling belongs on the scope %s", scope.AllMembers(scope.Scope(s.Name).Org()))
 	c.require("connectors", len(s.Connectors) <= maxGrants, "a scope lists at most %d", maxGrants)
-	c.require("devices", len(s.Devices) == 0, "this broker has no devices to grant")
+	c.require("devices", len(s.Devices) <= maxGrants, "a scope lists at most %d", maxGrants)
 	if s.Ceiling != nil {
 		c.bounds("ceiling.", &s.Ceiling.Egress, s.Ceiling.Routes, s.Ceiling.Limits, s.Ceiling.Timeouts)
 	}

@@ -45,14 +45,17 @@ func (c *Catalog) commit(ctx context.Context, b *audit.Batch, p guard.Principal,
 	if err := c.write(ctx, b, refs, after); err != nil {
 		return nil, err
 	}
-	told := map[string]bool{}
-	for _, change := range changes.Changes {
-		org := ownerOf(change.Ref).Org()
-		if slices.Contains([]client.Kind{client.KindOrg, client.KindConnector, client.KindScope}, change.Kind) && change.Result != client.Unchanged && !told[org] {
-			told[org] = true
-			c.ReachChanged(context.WithoutCancel(ctx), scope.Scope(org))
+	tell := func(of func(context.Context, scope.Scope), kinds ...client.Kind) {
+		told := map[string]bool{}
+		for _, change := range changes.Changes {
+			if org := ownerOf(change.Ref).Org(); slices.Contains(kinds, change.Kind) && change.Result != client.Unchanged && !told[org] {
+				told[org] = true
+				of(context.WithoutCancel(ctx), scope.Scope(org))
+			}
 		}
 	}
+	tell(c.ReachChanged, client.KindOrg, client.KindConnector, client.KindScope)
+	tell(c.DevicesChanged, client.KindDevice, client.KindProfile, client.KindScope)
 	return changes, nil
 }
 
@@ -65,6 +68,11 @@ func (c *Catalog) write(ctx context.Context, b *audit.Batch, refs []client.Ref, 
 				err = tx.PutResource(ctx, *row)
 			} else if err = tx.DeleteResource(ctx, ownerOf(ref).Org(), ref); err == nil {
 				err = tx.DeleteTokens(ctx, ownedBy(ref))
+			}
+			if err == nil && ref.Kind == client.KindDevice && after.changed[ref] != nil {
+				err = tx.AddDevice(ctx, newDevice(ref))
+			} else if err == nil && ref.Kind == client.KindDevice {
+				err = tx.DeleteDevice(ctx, ref)
 			}
 			if err != nil {
 				return err

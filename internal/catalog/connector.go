@@ -173,42 +173,17 @@ func (c *Catalog) grants(v *view, s scope.Scope) []connector.Grant {
 			return c.Vault.Open(stored.Sealed, connector.Binding(stored.Connector))
 		}})
 	}
-	lineage := s.Lineage()
 	if s.Kind() == scope.Direct {
-		lineage = []scope.Scope{s, scope.AllMembers(s.Org())}
-		own, err := v.store.ResourcesOf(v.ctx, s, client.KindConnector)
-		v.err = cmp.Or(v.err, err)
-		for _, row := range own {
-			add(row.Ref, s)
+		for _, own := range v.owned(s, client.KindConnector) {
+			add(own, s)
 		}
 	}
-	for _, at := range lineage {
-		for _, name := range v.granted(at) {
+	for _, at := range grantors(s) {
+		for _, name := range v.granted(at, client.KindConnector) {
 			add(connectorRef(scope.Scope(s.Org()), name), at)
 		}
 	}
 	return grants
-}
-
-// granted returns the names of the org's connectors that a scope itself lists.
-func (v *view) granted(s scope.Scope) []string {
-	if declared := get[client.Scope](v, scopeRef(s)); declared != nil {
-		return declared.Connectors
-	}
-	return nil
-}
-
-// ungrant takes the connectors that match out of a scope's list, and reports whether it had any.
-func (v *view) ungrant(ref client.Ref, match func(name string) bool) bool {
-	s := get[client.Scope](v, ref)
-	if s == nil || !slices.ContainsFunc(s.Connectors, match) {
-		return false
-	}
-	s.Connectors = slices.DeleteFunc(s.Connectors, match)
-	row := encode(ref, s)
-	row.ByAdministrator = v.row(ref).ByAdministrator
-	v.changed[ref] = &row
-	return true
 }
 
 // Reach returns what a scope has now.

@@ -15,7 +15,7 @@ import (
 )
 
 // Delete deletes a resource. An org or a member takes along its resources, tokens and sessions,
-// and a connector its grants.
+// and a connector or a device its grants.
 func (c *Catalog) Delete(ctx context.Context, p guard.Principal, ref client.Ref, dryRun bool) (*client.Changes, error) {
 	if field, err := checkRef(ref); err != nil {
 		return nil, fault.Invalid("%s: %v", field, err)
@@ -74,9 +74,9 @@ func (c *Catalog) delete(ctx context.Context, p guard.Principal, ref client.Ref,
 	for _, gone := range refs {
 		v.changed[gone] = nil
 	}
-	if ref.Kind == client.KindConnector && owner.Kind() == scope.Org { // or a namesake would inherit its grants
+	if grantable[ref.Kind] != "" && owner.Kind() == scope.Org { // or a namesake would inherit its grants
 		for _, row := range v.rows(owner.Org()) {
-			if row.Kind == client.KindScope && v.ungrant(row.Ref, func(name string) bool { return name == ref.Name }) {
+			if row.Kind == client.KindScope && v.ungrant(row.Ref, ref.Kind, func(name string) bool { return name == ref.Name }) {
 				refs = append(refs, row.Ref)
 			}
 		}

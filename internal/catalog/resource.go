@@ -86,7 +86,7 @@ func invalid(err error) error { return fault.New(client.CodeInvalidResource, "%v
 func kinds() []string {
 	return []string{
 		string(client.KindOrg), string(client.KindMember), string(client.KindProfile),
-		string(client.KindConnector), string(client.KindScope), string(client.KindSettings),
+		string(client.KindConnector), string(client.KindDevice), string(client.KindScope), string(client.KindSettings),
 	}
 }
 
@@ -104,6 +104,8 @@ func parseOne(doc *document.Document) (store.Resource, bool) {
 		return parseAs(doc, checker.profile)
 	case client.KindConnector:
 		return parseAs(doc, checker.connector)
+	case client.KindDevice:
+		return parseAs(doc, checker.device)
 	case client.KindScope:
 		return parseAs(doc, checker.scope)
 	}

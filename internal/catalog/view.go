@@ -141,16 +141,20 @@ func (v *view) ceiling(org string) (ceiling *client.Profile, set bool) {
 	return ceiling, set
 }
 
-// users returns the scopes that have chosen a profile.
-func (v *view) users(profile client.Ref) []string {
-	org := ownerOf(profile).Org()
-	candidates := []string{org}
+// declaredScopes returns an org, and the scopes that it has declared.
+func (v *view) declaredScopes(org string) []string {
+	scopes := []string{org}
 	for _, row := range v.rows(org) {
 		if row.Kind == client.KindScope && row.Name != org {
-			candidates = append(candidates, row.Name)
+			scopes = append(scopes, row.Name)
 		}
 	}
-	return slices.DeleteFunc(candidates, func(s string) bool {
+	return scopes
+}
+
+// users returns the scopes that have chosen a profile.
+func (v *view) users(profile client.Ref) []string {
+	return slices.DeleteFunc(v.declaredScopes(ownerOf(profile).Org()), func(s string) bool {
 		ref, chosen := v.choice(scope.Scope(s))
 		return !chosen || ref != profile
 	})

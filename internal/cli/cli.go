@@ -40,7 +40,7 @@ those runs recorded.`,
 	root.SetFlagErrorFunc(usage)
 	run, exec := runCommand(), execCommand()
 	addGroup(root, "Run commands:", run, sessionCommand(), exec, logsCommand(), killCommand(), cpCommand())
-	addGroup(root, "Configure:", applyCommand(), getCommand(), describeCommand(), deleteCommand(), tokenCommand(), policyCommand())
+	addGroup(root, "Configure:", applyCommand(), getCommand(), describeCommand(), deleteCommand(), deviceCommand(), tokenCommand(), policyCommand())
 	addGroup(root, "Operate:", serveCommand(), auditCommand(), doctorCommand(), versionCommand())
 	root.SetArgs(args)
 

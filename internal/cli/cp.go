@@ -24,12 +24,13 @@ import (
 
 func cpCommand() *cobra.Command {
 	var side client.Side
+	var device string
 	cmd := &cobra.Command{
 		Use:   "cp SOURCE TARGET",
 		Short: "Copy a file or folder into or out of a session",
 		Long: `Copy a file or folder into or out of a session, with its modes.
 
-One of the two is SESSION:PATH, where a relative path starts at /workspace. The
+One of the two is SESSION:PATH, where a relative path starts at its work directory. The
 other is a local path, or - for stdin or stdout. A target that is a folder gets
 the source inside it; a source that ends in /. stands for its content. Nothing
 is replaced until everything has arrived.`,
@@ -41,16 +42,23 @@ is replaced until everything has arrived.`,
 			defer stop()
 			fromSession, source := splitPlace(args[0])
 			toSession, target := splitPlace(args[1])
+			files := c.Files(fromSession+toSession, side)
+			if device != "" {
+				files = c.DeviceFiles(fromSession+toSession, device)
+			}
 			switch {
+			case device != "" && side != "":
+				return errors.New("give --device or --side, not both")
 			case (fromSession == "") == (toSession == ""):
 				return errors.New("write exactly one of the two as SESSION:PATH")
 			case toSession != "":
-				return copyIn(ctx, c.Files(toSession, side), source, target)
+				return copyIn(ctx, files, source, target)
 			}
-			return copyOut(ctx, c.Files(fromSession, side), source, target)
+			return copyOut(ctx, files, source, target)
 		}),
 	}
 	cmd.Flags().Var(oneOf(&side, "exec", "agent"), "side", "side of the session")
+	cmd.Flags().StringVar(&device, "device", "", "use the files of this device in the session's scope")
 	return cmd
 }
 

@@ -19,11 +19,11 @@ func describeCommand() *cobra.Command {
 	var asJSON bool
 	cmd := &cobra.Command{
 		Use:     "describe KIND NAME",
-		Short:   "Show a profile, the profile in force for a scope, a session or an exec",
+		Short:   "Show a profile, the profile in force for a scope, a device, a session or an exec",
 		Example: "  remit describe profile builds --scope acme\n  remit describe scope acme/eng/deploys",
 		Args:    takes(2, 2),
 		RunE: remote(func(ctx context.Context, c *client.Client, args []string) error {
-			kind, err := parseKind(args[0], []string{"profile", "scope", "session", "exec", "org", "member", "connector"})
+			kind, err := parseKind(args[0], []string{"profile", "scope", "device", "session", "exec", "org", "member", "connector"})
 			if err != nil {
 				return err
 			}
@@ -34,6 +34,9 @@ func describeCommand() *cobra.Command {
 			case "scope":
 				detail, err := c.DescribeScope(ctx, name)
 				return show(detail, err, asJSON, showScope)
+			case "device":
+				detail, err := c.DescribeDevice(ctx, owner, name)
+				return show(detail, err, asJSON, showDevice)
 			case "session":
 				session, err := c.Session(ctx, name, 0)
 				return show(session, err, asJSON, showSession)
@@ -45,7 +48,7 @@ func describeCommand() *cobra.Command {
 			return get(ctx, c, client.Ref{Scope: owner}, args, asJSON)
 		}),
 	}
-	cmd.Flags().StringVar(&owner, "scope", "", "the owner of a profile, connector or member")
+	cmd.Flags().StringVar(&owner, "scope", "", "the owner of a profile, connector, device or member")
 	return jsonFlag(cmd, &asJSON)
 }
 
@@ -68,6 +71,11 @@ func showProfileDetail(t table, d *client.ProfileDetail) {
 		users += ", and every scope with no choice of its own"
 	}
 	t.field("Used by", cmp.Or(users, "no scope"))
+	if d.Device != nil {
+		t.field("Device status", choiceText(d.Device.DeviceChoice))
+		t.field("Not granted to", strings.Join(d.Device.LackingGrant, ", "))
+		t.field("Note", d.Device.Note)
+	}
 }
 
 func showScope(t table, d *client.ScopeDetail) {
@@ -75,6 +83,9 @@ func showScope(t table, d *client.ScopeDetail) {
 	t.field("Chosen at", d.ChosenAt)
 	showProfile(t, d.Profile)
 	showGrants(t, d.Connectors)
+	for _, device := range d.Devices {
+		t.field("Has device", joinSet(device.Name, string(device.State), string(device.Presence)))
+	}
 }
 
 func showGrants(t table, grants []client.Grant) {
@@ -86,6 +97,10 @@ func showGrants(t table, grants []client.Grant) {
 func showProfile(t table, p client.Profile) {
 	t.field("Profile", p.Name+" in "+p.Scope)
 	t.field("Run mode", string(p.RunMode))
+	t.field("Device", p.Device)
+	if p.RunMode == client.ModeDevice {
+		p.Egress, p.Routes, p.Mounts = client.Egress{Level: client.EgressUnrestricted}, nil, nil
+	}
 	showEgress(t, p.Egress)
 	for _, r := range p.Routes {
 		t.field("Route", joinSet(r.CIDR, r.Host, r.Address, portsText(r.Ports), strings.Join(r.Methods, " "), strings.Join(r.Paths, " ")))
@@ -126,7 +141,9 @@ func showSession(t table, s *client.Session) {
 	t.field("Open turn", s.TurnID)
 	t.field("Profile", s.Profile)
 	t.field("Run mode", string(s.RunMode))
-	showEgress(t, s.Egress)
+	t.field("Device", s.Device)
+	t.field("Waiting for", string(s.WaitingFor))
+	showEgress(t, client.Egress(s.Egress))
 	showGrants(t, s.Connectors)
 	t.field("Image", s.Image)
 	t.field("Limits", limitsText(s.Limits))
@@ -144,6 +161,7 @@ func showExec(t table, e *client.Exec) {
 	t.field("Session", e.SessionID)
 	t.field("Turn", e.TurnID)
 	t.field("Side", string(e.Side))
+	t.field("Device", e.Device)
 	t.field("Command", cmp.Or(e.Command, plain.Shell(e.Argv)))
 	t.field("State", string(e.State))
 	t.field("Waiting for", string(e.WaitingFor))

@@ -20,7 +20,7 @@ import (
 	"github.com/remit-exec/remit/internal/scope"
 )
 
-var resourceKinds = []string{"Org", "Member", "Profile", "Connector", "Scope", "Settings"}
+var resourceKinds = []string{"Org", "Member", "Profile", "Connector", "Device", "Scope", "Settings"}
 
 // parseKind takes a kind in any letter case, singular or plural.
 func parseKind(text string, kinds []string) (string, error) {
@@ -91,8 +91,8 @@ func getCommand() *cobra.Command {
 	var asJSON bool
 	cmd := &cobra.Command{
 		Use:   "get [KIND [NAME]]",
-		Short: "List orgs, members, profiles, connectors, scopes and settings",
-		Long:  "List orgs, members, profiles, connectors, scopes and settings. What --json prints can be applied again.",
+		Short: "List orgs, members, profiles, connectors, devices, scopes and settings",
+		Long:  "List orgs, members, profiles, connectors, devices, scopes and settings. What --json prints can be applied again.",
 		Args:  takes(0, 2),
 		RunE: remote(func(ctx context.Context, c *client.Client, args []string) error {
 			return get(ctx, c, match, args, asJSON)
@@ -160,13 +160,17 @@ func flatten(r *client.Resources) []listed {
 		all = append(all, list(m.Ref, m, labelled("role", m.Role)))
 	}
 	for _, p := range r.Profiles {
-		all = append(all, list(p.Ref, p, labelled("mode", p.RunMode), labelled("egress", cmp.Or(p.Egress.Level, client.EgressNone)), labelled("image", p.Image)))
+		all = append(all, list(p.Ref, p, labelled("mode", p.RunMode), cmp.Or(p.Device, labelled("egress", cmp.Or(p.Egress.Level, client.EgressNone))), labelled("image", p.Image)))
 	}
 	for _, n := range r.Connectors {
 		all = append(all, list(n.Ref, n, string(n.Type), n.URL, cmp.Or(labelled("secret in", n.Secret.File), "secret stored")))
 	}
+	for _, d := range r.Devices {
+		all = append(all, list(d.Ref, d))
+	}
 	for _, s := range r.Scopes {
-		all = append(all, list(s.Ref, s, labelled("profile", s.Profile), labelled("connectors", strings.Join(s.Connectors, " ")), map[bool]string{true: "ceiling"}[s.Ceiling != nil]))
+		all = append(all, list(s.Ref, s, labelled("profile", s.Profile), labelled("connectors", strings.Join(s.Connectors, " ")), labelled("devices", strings.Join(s.Devices, " ")),
+			map[bool]string{true: "ceiling"}[s.Ceiling != nil]))
 	}
 	return all
 }
@@ -191,7 +195,7 @@ func deleteCommand() *cobra.Command {
 		Long:  "Delete a resource. An org or a member takes along its resources, tokens and sessions, so that is confirmed first.",
 		Args:  takes(2, 2),
 		RunE: remote(func(ctx context.Context, c *client.Client, args []string) error {
-			kind, err := parseKind(args[0], []string{"Org", "Member", "Profile", "Connector", "Scope"})
+			kind, err := parseKind(args[0], []string{"Org", "Member", "Profile", "Connector", "Device", "Scope"})
 			ref.Kind, ref.Name = client.Kind(kind), args[1]
 			if err == nil && ref.Scope == "" && ref.Kind != client.KindOrg && ref.Kind != client.KindScope {
 				if ref.Scope, err = scopeOr(ctx, c, ""); ref.Kind == client.KindMember {
@@ -200,6 +204,8 @@ func deleteCommand() *cobra.Command {
 			}
 			if err == nil && !yes && (ref.Kind == client.KindOrg || ref.Kind == client.KindMember) {
 				err = confirmDelete(ctx, c, ref)
+			} else if err == nil && ref.Kind == client.KindDevice {
+				err = confirmDevice(ctx, c, ref.Scope, ref.Name, yes)
 			}
 			if err != nil {
 				return err
@@ -211,7 +217,7 @@ func deleteCommand() *cobra.Command {
 			return printChanges(changes, asJSON)
 		}),
 	}
-	cmd.Flags().StringVar(&ref.Scope, "scope", "", "the owner of a member, profile or connector")
+	cmd.Flags().StringVar(&ref.Scope, "scope", "", "the owner of a member, profile, connector or device")
 	cmd.Flags().BoolVarP(&yes, "yes", "y", false, "do not ask")
 	return jsonFlag(cmd, &asJSON)
 }
@@ -222,13 +228,18 @@ func confirmDelete(ctx context.Context, c *client.Client, ref client.Ref) error 
 		return err
 	}
 	say("this deletes %s %s with its tokens, its sessions and its other resources (%d)", ref.Kind, ref.Name, len(changes.Changes)-1)
+	return confirm("nothing was deleted")
+}
+
+// confirm asks whether to go on. If not, the error begins with otherwise.
+func confirm(otherwise string) error {
 	if !term.IsTerminal(int(os.Stdin.Fd())) {
-		return errors.New("nothing was deleted; pass --yes to confirm")
+		return errors.New(otherwise + "; pass --yes to confirm")
 	}
 	fmt.Fprint(os.Stderr, "Go on? [y/N] ")
 	answer, _ := bufio.NewReader(os.Stdin).ReadString('\n')
 	if _, err := document.Choose(strings.TrimSpace(answer), []string{"y", "yes"}); err != nil {
-		return errors.New("nothing was deleted")
+		return errors.New(otherwise)
 	}
 	return nil
 }

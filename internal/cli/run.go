@@ -36,7 +36,7 @@ type placementFlags struct {
 
 func (f *placementFlags) register(set *pflag.FlagSet) {
 	set.StringVar(&f.scope, "scope", "", "where the chat lives, such as acme/eng")
-	set.Var(oneOf(&f.mode, "sandbox", "paired"), "mode", "run mode")
+	set.Var(oneOf(&f.mode, "sandbox", "paired", "device"), "mode", "run mode")
 	set.Var(oneOf(&f.egress, "none", "allowlist", "public"), "egress", "egress level")
 	set.StringSliceVar(&f.hosts, "allow-host", nil, "allow `HOST`[:PORT], at egress level allowlist")
 	set.StringVar(&f.image, "image", "", "an OCI image, or host for this machine's /usr")

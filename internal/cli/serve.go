@@ -35,7 +35,12 @@ type serveSettings struct {
 		ProxyResolves bool   `json:"proxyResolves"`
 		CAFile        string `json:"caFile"`
 	} `json:"gate"`
-	Runtime         broker.Runtime  `json:"runtime" enum:"auto,docker,containerd,bubblewrap"`
+	Devices struct {
+		Listen        string          `json:"listen"`
+		PublicAddress string          `json:"publicAddress"`
+		Grace         client.Duration `json:"grace"`
+	} `json:"devices"`
+	Runtime         broker.Runtime  `json:"runtime" enum:"auto,docker,containerd,bubblewrap,none"`
 	Runner          string          `json:"runner"`
 	Relay           bool            `json:"relay"`
 	Lease           client.Duration `json:"lease"`
@@ -79,6 +84,9 @@ func (flags serveSettings) over(file serveSettings) (cfg broker.Config, err erro
 			Name: cmp.Or(flags.Runtime, file.Runtime), Runner: cmp.Or(file.Runner, os.Getenv(envRunner)),
 			Relay: file.Relay, Lease: time.Duration(file.Lease),
 		},
+		Devices: broker.DevicesConfig{
+			Listen: cmp.Or(flags.Devices.Listen, file.Devices.Listen), PublicAddress: file.Devices.PublicAddress, Grace: time.Duration(file.Devices.Grace),
+		},
 		Gate:        broker.GateConfig(file.Gate),
 		MaxSessions: file.MaxSessions, OutputRetention: time.Duration(file.OutputRetention),
 		Logger: slog.New(slog.NewTextHandler(os.Stderr, nil)),
@@ -92,7 +100,7 @@ func (flags serveSettings) over(file serveSettings) (cfg broker.Config, err erro
 
 func serveCommand() *cobra.Command {
 	var flags serveSettings
-	var configFile, linkListen string
+	var configFile string
 	cmd := &cobra.Command{
 		Use:   "serve",
 		Short: "Run a broker",
@@ -108,9 +116,6 @@ next broker with the same data folder takes them over. SIGHUP reloads the policy
 			if err != nil {
 				return err
 			}
-			if linkListen != "" {
-				say("warning: nothing listens on --link-listen, as this broker takes no devices")
-			}
 			return serve(cmd.Context(), cfg)
 		},
 	}
@@ -122,9 +127,8 @@ next broker with the same data folder takes them over. SIGHUP reloads the policy
 	set.StringVar(&flags.TLS.Cert, "tls-cert", "", "serve HTTPS with the certificate in `FILE`")
 	set.StringVar(&flags.TLS.Key, "tls-key", "", "that certificate's key `FILE`")
 	set.Var(onceOnly{&flags.Policy}, "policy", "load and watch the Rego files in `DIR`")
-	set.Var(oneOf(&flags.Runtime, "auto", "docker", "containerd", "bubblewrap"), "runtime", "what runs the sandboxes (default auto)")
-	set.StringVar(&linkListen, "link-listen", "", "reserved for devices")
-	set.Lookup("link-listen").Hidden = true
+	set.Var(oneOf(&flags.Runtime, "auto", "docker", "containerd", "bubblewrap", "none"), "runtime", "what runs the sandboxes (default auto)")
+	set.StringVar(&flags.Devices.Listen, "link-listen", "", "take devices' links on `ADDR` too, and not only on the API's port")
 	return cmd
 }
 

@@ -44,7 +44,7 @@ func openSession(ctx context.Context, c *client.Client, req client.SessionReques
 
 func sessionCommand() *cobra.Command {
 	return parent("session", "Open, list and end sessions",
-		sessionOpenCommand(), sessionListCommand(),
+		sessionOpenCommand(), sessionListCommand(), capabilitiesCommand(),
 		sessionEndCommand("end", "End sessions, and remove their sandboxes", (*client.Client).EndSession),
 		sessionEndCommand("restart", "End sessions, so that their next turn starts afresh", (*client.Client).RestartSession))
 }

@@ -12,7 +12,7 @@ import (
 	"github.com/remit-exec/remit/internal/audit"
 	"github.com/remit-exec/remit/internal/fault"
 	"github.com/remit-exec/remit/internal/plain"
-	"github.com/remit-exec/remit/internal/sandbox"
+	"github.com/remit-exec/remit/internal/session"
 	"github.com/remit-exec/remit/internal/store"
 )
 
@@ -24,6 +24,9 @@ const (
 
 // drive sees an exec through to its stored end, over as many links as it takes.
 func (r *run) drive(ctx context.Context) {
+	life := ctx
+	ctx, cancel := session.Bind(life, r.work.Abandoned)
+	defer cancel()
 	err := r.attach(ctx)
 	for errors.Is(err, devicelink.ErrBroken) {
 		time.Sleep(retryAfter)
@@ -32,8 +35,8 @@ func (r *run) drive(ctx context.Context) {
 	if r.deserted != nil {
 		defer r.deserted.Stop()
 	}
-	if err != nil && ctx.Err() == nil && !errors.Is(err, sandbox.ErrClosed) {
-		_ = r.finish(ctx, lost(fault.From(err))) // it fails only when the broker stops
+	if err != nil && life.Err() == nil && !errors.Is(err, fault.Stopping) {
+		_ = r.finish(life, lost(fault.From(err))) // it fails only when the broker stops
 	}
 }
 
@@ -56,17 +59,18 @@ func (r *run) attach(ctx context.Context) error {
 		call.From[i] = r.streams[i].held.End()
 	}
 	r.mu.Unlock()
-	c, err := link.Open(r.row.SessionID, devicelink.Message{Attach: &call})
+	c, err := r.work.Open(link, devicelink.Message{Attach: &call})
 	if err != nil {
 		return err
 	}
 	defer c.Close()
+	defer context.AfterFunc(ctx, func() { _ = c.Close() })()
 
 	exit, err := r.pump(ctx, c)
 	if err != nil {
 		return err
 	}
-	if err := r.finish(ctx, r.outcomeOf(exit)); err != nil {
+	if err := r.finish(r.service.life, r.outcomeOf(exit)); err != nil {
 		return err
 	}
 	_ = c.Send(devicelink.Message{Release: true}) // if this is lost, the runner just remembers
@@ -77,15 +81,12 @@ func (r *run) attach(ctx context.Context) error {
 func (r *run) dispatch(ctx context.Context) (*devicelink.Link, error) {
 	if r.row.BootID == "" { // not sent yet, so a stop needs no runner
 		var cancel context.CancelFunc
-		ctx, cancel = r.work.Bind(ctx)
+		ctx, cancel = session.Bind(ctx, r.work.Stopped)
 		defer cancel()
 	}
-	link, err := r.work.Sandbox.Link(ctx)
-	switch {
-	case err != nil || r.row.BootID == link.Hello.BootID:
+	link, err := r.work.Link(ctx, r.row.BootID)
+	if err != nil || r.row.BootID != "" {
 		return link, err
-	case r.row.BootID != "":
-		return nil, fault.New(client.CodeSandboxInterrupted, "the runner that had the command has restarted")
 	}
 	if err := r.service.Store.Write(ctx, func(tx store.Tx) error { return tx.DispatchExec(ctx, r.id, link.Hello.BootID) }); err != nil {
 		r.service.Logger.ErrorContext(ctx, "cannot record a dispatch", "exec", r.id, "error", err)
@@ -188,8 +189,10 @@ func (r *run) outcomeOf(exit *devicelink.Exit) store.Outcome {
 	switch {
 	case exit.Error != nil && exit.Error.Kind == devicelink.KindUnknownExec && stopped:
 		return lost(stop)
+	case exit.Error != nil && exit.Error.Kind == devicelink.KindInterrupted && stopped:
+		outcome.Problem = stop
 	case exit.Error != nil:
-		outcome.Problem = fault.New(cmp.Or(startFailures[exit.Error.Kind], client.EndStartFailed), "%s", plain.Cut(exit.Error.Message, 1000))
+		outcome.Problem = fault.New(r.work.CodeOf(exit.Error, cmp.Or(startFailures[exit.Error.Kind], client.EndStartFailed)), "%s", plain.Cut(exit.Error.Message, 1000))
 	case exit.TimedOut:
 		outcome.Problem = fault.New(client.EndTimeout, "the command was killed after %s", r.row.Request.Timeout)
 	case exit.Signal != "" && stopped:
@@ -234,7 +237,7 @@ func (r *run) record(ctx context.Context, outcome store.Outcome) error {
 	r.mu.Unlock()
 	details := endDetails{r.id, row.Outcome} // the gate has audited its own part
 	if r.work != nil {
-		row.Outcome.Connections = r.work.Gate.Connections()
+		row.Outcome.Connections = r.work.Connections()
 	}
 	summary := string(outcome.Reason)
 	if outcome.ExitCode != nil {

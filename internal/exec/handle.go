@@ -14,7 +14,7 @@ import (
 	"github.com/remit-exec/remit/internal/fault"
 	"github.com/remit-exec/remit/internal/guard"
 	"github.com/remit-exec/remit/internal/plain"
-	"github.com/remit-exec/remit/internal/sandbox"
+	"github.com/remit-exec/remit/internal/session"
 	"github.com/remit-exec/remit/policies"
 )
 
@@ -40,7 +40,7 @@ func (s *Service) Open(ctx context.Context, p guard.Principal, id string) (conte
 		return nil, nil, err
 	}
 	r.mu.Lock()
-	request := guard.Request{Scope: r.row.Scope, SessionID: r.row.SessionID, Side: r.row.Request.Side, Target: id}
+	request := guard.Request{Scope: r.row.Scope, SessionID: r.row.SessionID, Side: r.row.Request.Side, Device: r.row.Request.Device, Target: id}
 	r.mu.Unlock()
 	if !p.ReachesSession(request.SessionID, request.Scope) || (p.Kind == client.PrincipalAgent && request.Side != client.SideExec) {
 		return nil, nil, fault.NotFound("exec", id)
@@ -105,7 +105,10 @@ func (h *Handle) Write(ctx context.Context, offset int64, input io.Reader, eof b
 	}
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	c, err := h.run.work.Sandbox.Call(ctx, devicelink.Message{Stdin: &devicelink.Stdin{ExecID: h.run.id, Offset: offset, EOF: eof}})
+	h.run.mu.Lock()
+	bootID := h.run.row.BootID
+	h.run.mu.Unlock()
+	c, err := h.run.work.Call(ctx, bootID, devicelink.Message{Stdin: &devicelink.Stdin{ExecID: h.run.id, Offset: offset, EOF: eof}})
 	var end *devicelink.End
 	if err == nil {
 		end, err = c.Upload(input)
@@ -116,10 +119,12 @@ func (h *Handle) Write(ctx context.Context, offset int64, input io.Reader, eof b
 		return end.Offset, nil
 	case refused && refusal.Kind == devicelink.KindFailed:
 		return 0, fault.Invalid("%s", plain.Cut(refusal.Message, 1000))
+	case refused && refusal.Kind == devicelink.KindRefused:
+		return 0, fault.New(client.CodeDeviceRefused, "%s", plain.Cut(refusal.Message, 1000))
 	case refused:
 		return 0, fault.New(client.CodeStdinClosed, "the command's stdin is closed")
 	}
-	return 0, sandbox.CallError(ctx, err)
+	return 0, session.CallError(ctx, err)
 }
 
 // Signal sends the command a signal, named with or without SIG. One that has not been sent to its
@@ -160,5 +165,5 @@ func (h *Handle) send(ctx context.Context, m devicelink.Message) error {
 	if err != nil {
 		return err
 	}
-	return sandbox.CallError(ctx, c.Send(m))
+	return session.CallError(ctx, c.Send(m))
 }

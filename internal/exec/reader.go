@@ -153,13 +153,13 @@ func (r *run) view(ctx context.Context, withText bool) (*client.Exec, error) {
 	row, sizes := r.row, [2]int64{r.streams[0].held.End(), r.streams[1].held.End()}
 	r.mu.Unlock()
 	view := &client.Exec{
-		ID: row.ID, SessionID: row.SessionID, TurnID: row.TurnID, Side: row.Request.Side,
+		ID: row.ID, SessionID: row.SessionID, TurnID: row.TurnID, Side: row.Request.Side, Device: row.Request.Device,
 		Command: row.Request.Command, Argv: row.Request.Argv, CreatedAt: row.CreatedAt,
 		EndReason: row.Outcome.Reason, ExitCode: row.Outcome.ExitCode, Signal: row.Outcome.Signal, Error: row.Outcome.Problem,
 		StdoutBytes: sizes[0], StderrBytes: sizes[1], Connections: row.Outcome.Connections,
 	}
 	if row.EndedAt.IsZero() && r.work != nil {
-		view.Connections = r.work.Gate.Connections()
+		view.Connections = r.work.Connections()
 	}
 	switch {
 	case !row.EndedAt.IsZero() && view.ExitCode == nil:
@@ -167,7 +167,9 @@ func (r *run) view(ctx context.Context, withText bool) (*client.Exec, error) {
 	case !row.EndedAt.IsZero():
 		view.State, view.EndedAt = client.ExecExited, &row.EndedAt
 	case row.BootID == "":
-		view.State, view.WaitingFor = client.ExecPending, client.CodeSandboxStarting
+		if view.State = client.ExecPending; r.work != nil {
+			_, view.WaitingFor = r.work.BootID()
+		}
 	default:
 		view.State = client.ExecRunning
 	}

@@ -22,7 +22,6 @@ import (
 	"github.com/remit-exec/remit/internal/ids"
 	"github.com/remit-exec/remit/internal/plain"
 	"github.com/remit-exec/remit/internal/redact"
-	"github.com/remit-exec/remit/internal/sandbox"
 	"github.com/remit-exec/remit/internal/session"
 	"github.com/remit-exec/remit/internal/space"
 	"github.com/remit-exec/remit/internal/store"
@@ -91,7 +90,7 @@ func (s *Service) Resume(ctx context.Context) error {
 // Close lets go of the execs, which go on under the next broker.
 func (s *Service) Close() {
 	s.mu.Lock()
-	s.stop(sandbox.ErrClosed)
+	s.stop(fault.Stopping)
 	s.mu.Unlock()
 	s.drivers.Wait()
 }
@@ -115,7 +114,7 @@ func (s *Service) Start(ctx context.Context, p guard.Principal, sessionID string
 		}
 	}
 	request := ref.Request(policies.ExecStart)
-	request.Side = req.Side
+	request.Side, request.Device = req.Side, req.Device
 	ctx, stop := s.Guard.Watch(ctx, p, request)
 	defer stop()
 	r, err := s.accept(ctx, p, ref, request, req)
@@ -148,12 +147,13 @@ func (s *Service) accept(ctx context.Context, p guard.Principal, ref session.Ref
 	if err := s.Space.Check(); err != nil {
 		return nil, err
 	}
-	work, err := ref.Join(ctx, b, p, req.TurnID, req.Side)
+	work, err := ref.Join(ctx, b, p, req.TurnID, session.Where{Side: req.Side, Device: req.Device})
 	if err != nil {
 		return nil, err
 	}
 
-	row.TurnID, row.CreatedAt, row.BootID = work.TurnID, store.Now(), work.Sandbox.Status().BootID
+	row.TurnID, row.CreatedAt = work.TurnID, store.Now()
+	row.BootID, _ = work.BootID()
 	r := s.newRun(row, work)
 	r.auditStart(b)
 	s.track(r) // first, or a retry could find it stored and not running
@@ -230,6 +230,7 @@ type startDetails struct {
 	ExecID   string          `json:"execId"`
 	TurnID   string          `json:"turnId"`
 	Side     client.Side     `json:"side"`
+	Device   string          `json:"device,omitempty"`
 	Command  string          `json:"command"`
 	Shell    bool            `json:"shell"`
 	Cwd      string          `json:"cwd,omitempty"`
@@ -244,9 +245,13 @@ func (r *run) entry(kind, summary string) audit.Entry {
 
 func (r *run) auditStart(b *audit.Batch) {
 	req := r.row.Request
+	device := req.Device
+	if device == "" && req.Side == client.SideExec {
+		device = r.work.Profile.Device
+	}
 	command := redact.Command(cmp.Or(req.Command, plain.Shell(req.Argv)))
 	audit.Add(b, r.entry("exec.started", plain.Cut(command, 200)), startDetails{
-		ExecID: r.id, TurnID: r.row.TurnID, Side: req.Side, Command: command, Shell: req.Command != "", Cwd: req.Cwd,
+		ExecID: r.id, TurnID: r.row.TurnID, Side: req.Side, Device: device, Command: command, Shell: req.Command != "", Cwd: req.Cwd,
 		EnvNames: slices.Sorted(maps.Keys(req.Env)), Timeout: req.Timeout, Terminal: req.Terminal != nil,
 	})
 }

@@ -26,7 +26,7 @@ func ExitForExec(e *client.Exec) int {
 	switch {
 	case e.EndReason == client.EndTimeout:
 		return ExitTimeout
-	case e.Error != nil && e.Error.DecisionID != "":
+	case e.Error != nil && (e.Error.DecisionID != "" || e.EndReason == client.CodeDeviceRefused):
 		return ExitRefused
 	case e.ExitCode == nil || e.EndReason == client.EndStartFailed:
 		return ExitFailed

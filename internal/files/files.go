@@ -1,5 +1,5 @@
 // Package files moves files and folders into and out of sessions. The runner does the work, as the
-// sandbox's own user, so the broker follows no path that a sandbox could write.
+// sandbox's or device's own user, so the broker follows no path that either could write.
 package files
 
 import (
@@ -8,6 +8,7 @@ import (
 	"errors"
 	"io"
 	"io/fs"
+	"path"
 	"slices"
 	"strconv"
 	"strings"
@@ -17,8 +18,8 @@ import (
 	"github.com/remit-exec/remit/devicelink"
 	"github.com/remit-exec/remit/internal/fault"
 	"github.com/remit-exec/remit/internal/guard"
+	"github.com/remit-exec/remit/internal/layout"
 	"github.com/remit-exec/remit/internal/plain"
-	"github.com/remit-exec/remit/internal/sandbox"
 	"github.com/remit-exec/remit/internal/session"
 	"github.com/remit-exec/remit/internal/space"
 	"github.com/remit-exec/remit/policies"
@@ -35,6 +36,7 @@ type Service struct {
 type Path struct {
 	SessionID string
 	Side      client.Side
+	Device    string
 	Path      string
 }
 
@@ -49,27 +51,36 @@ func (s *Service) call(ctx context.Context, p guard.Principal, action policies.A
 	}
 	request := ref.Request(action)
 	request.Side, request.Target, req.Path = cmp.Or(at.Side, client.SideExec), string(req.Op)+" "+at.Path, at.Path
+	request.Device = at.Device
+	req.Mounted = req.Provided && slices.ContainsFunc(ref.Profile.Mounts, func(m client.Mount) bool {
+		target := path.Join(layout.WorkDir, at.Path) + "/"
+		return strings.HasPrefix(target, m.Target+"/") || strings.HasPrefix(m.Target+"/", target)
+	})
 	ctx, stop, err := s.Guard.Hold(ctx, p, request)
 	if err != nil {
 		return err
 	}
 	defer stop()
-	work, err := ref.Use(ctx, p, request.Side, action == policies.FileWrite)
+	work, err := ref.Use(ctx, p, session.Where{Side: request.Side, Device: at.Device}, action == policies.FileWrite)
 	if err != nil {
 		return err
 	}
 	defer work.Done()
-	ctx, cancel := work.Bind(ctx)
+	ctx, cancel := session.Bind(ctx, work.Stopped)
 	defer cancel()
 
-	c, err := work.Sandbox.Call(ctx, devicelink.Message{File: &req})
+	c, err := work.Call(ctx, "", devicelink.Message{File: &req})
 	if err == nil {
 		err = use(c)
 	}
+	return callError(ctx, work, err)
+}
+
+func callError(ctx context.Context, work *session.Work, err error) error {
 	if failure, ok := errors.AsType[*devicelink.Error](err); ok {
-		return fault.New(cmp.Or(codes[failure.Kind], client.CodeFileError), "%s", plain.Cut(failure.Message, 5000))
+		return fault.New(work.CodeOf(failure, cmp.Or(codes[failure.Kind], client.CodeFileError)), "%s", plain.Cut(failure.Message, 5000))
 	}
-	return sandbox.CallError(ctx, err)
+	return session.CallError(ctx, err)
 }
 
 var codes = map[devicelink.ErrorKind]client.Code{

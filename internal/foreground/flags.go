@@ -17,6 +17,7 @@ import (
 type Flags struct {
 	env     []string
 	workDir string
+	device  string
 	timeout time.Duration
 	// TTY asks for a terminal.
 	TTY bool
@@ -26,14 +27,15 @@ type Flags struct {
 func (f *Flags) Register(set *pflag.FlagSet) {
 	set.SetInterspersed(false)
 	set.StringArrayVarP(&f.env, "env", "e", nil, "set a variable, as `K=V`, or as K to pass on this process's")
-	set.StringVarP(&f.workDir, "workdir", "w", "", "run in `DIR` (default /workspace)")
+	set.StringVarP(&f.workDir, "workdir", "w", "", "run in `DIR` (default the work directory)")
+	set.StringVar(&f.device, "device", "", "run on this device in the session's scope")
 	set.DurationVar(&f.timeout, "timeout", 0, "kill the command after this long, such as 90s")
 	set.BoolVarP(&f.TTY, "tty", "t", false, "run on a terminal")
 }
 
 // Request returns the request for argv.
 func (f *Flags) Request(argv []string) (client.ExecRequest, error) {
-	req := client.ExecRequest{Argv: argv, Cwd: f.workDir, Timeout: client.Duration(f.timeout), Env: map[string]string{}}
+	req := client.ExecRequest{Argv: argv, Device: f.device, Cwd: f.workDir, Timeout: client.Duration(f.timeout), Env: map[string]string{}}
 	if len(argv) == 0 {
 		return req, errors.New("no command given; put it after --")
 	}

@@ -136,6 +136,9 @@ func (s *Session) current(ctx context.Context) (*terms, error) {
 	t.privateRanges = reach.PrivateRanges
 	b := s.gate.Audit.Begin()
 	for _, g := range reach.Grants {
+		if s.profile.RunMode == string(client.ModeDevice) && g.Type != client.ConnectorModel {
+			continue // its commands use the device's own logins
+		}
 		side := client.SideExec
 		if !s.has(side, g) {
 			side = client.SideAgent

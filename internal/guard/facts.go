@@ -25,7 +25,7 @@ func ProfileFacts(p *client.Profile) *policies.Profile {
 	}
 	seconds := func(d client.Duration) float64 { return time.Duration(d).Seconds() }
 	facts := &policies.Profile{
-		Name: p.Name, Scope: p.Scope, RunMode: string(p.RunMode), Image: p.Image, AgentImage: p.AgentImage, OCIRuntime: p.OCIRuntime,
+		Name: p.Name, Scope: p.Scope, RunMode: string(p.RunMode), Device: p.Device, Image: p.Image, AgentImage: p.AgentImage, OCIRuntime: p.OCIRuntime,
 		Egress: policies.Egress{Level: string(p.Egress.Level), Hosts: append([]string{}, p.Egress.Hosts...), Rules: []policies.EgressRule{}},
 		Routes: []policies.Route{}, Mounts: []policies.Mount{},
 		Limits: policies.Limits{
@@ -44,6 +44,24 @@ func ProfileFacts(p *client.Profile) *policies.Profile {
 		facts.Mounts = append(facts.Mounts, policies.Mount(mount))
 	}
 	return facts
+}
+
+// Effective returns what a profile gives. On a device, that is the computer's own network and files.
+func Effective(p client.Profile) client.Profile {
+	if p.RunMode == client.ModeDevice {
+		p.Egress, p.Routes, p.Mounts = client.Egress{Level: client.EgressUnrestricted}, nil, nil
+	} else {
+		p.Device = ""
+	}
+	return p
+}
+
+// EffectiveFacts is [ProfileFacts] of what a profile gives.
+func EffectiveFacts(p *client.Profile) *policies.Profile {
+	if p == nil {
+		return nil
+	}
+	return ProfileFacts(new(Effective(*p)))
 }
 
 // ConnectorFacts returns a connector as policy sees it.

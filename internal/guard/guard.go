@@ -3,6 +3,7 @@
 package guard
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"strings"
@@ -38,6 +39,7 @@ type Request struct {
 	Scope     scope.Scope
 	SessionID string
 	Side      client.Side
+	Device    string
 	Resource  *policies.Resource
 	// Target names what it acts on, for the audit log only.
 	Target string
@@ -54,7 +56,7 @@ func (g *Guard) Check(ctx context.Context, b *audit.Batch, p Principal, r Reques
 		return UnknownOrg(r.Scope.Org())
 	}
 	decision, how := g.engine.Access(ctx, policies.AccessInput{
-		Time: minute(), Principal: p.Facts(), Action: r.Action, Scope: ScopeFacts(r.Scope), Side: string(r.Side), Resource: r.Resource,
+		Time: minute(), Principal: p.Facts(), Action: r.Action, Scope: ScopeFacts(r.Scope), Side: string(r.Side), Device: r.Device, Resource: r.Resource,
 	})
 	entry := audit.Entry{
 		Kind: "decision.access", Principal: p.String(), Scope: r.Scope, SessionID: r.SessionID,
@@ -85,18 +87,25 @@ func (g *Guard) Authorize(ctx context.Context, p Principal, r Request) error {
 	return b.Commit(ctx, nil)
 }
 
-// Place decides a placement, and adds the decision to b. by names the caller in the record.
-func (g *Guard) Place(ctx context.Context, b *audit.Batch, by, sessionID string, input policies.PlacementInput) (policies.Placement, *client.Problem) {
+// Placement asks about a placement. That is a decision once the returned function has added it to a
+// batch, with a name for the caller and the session's id.
+func (g *Guard) Placement(ctx context.Context, input policies.PlacementInput) (policies.Placement, func(b *audit.Batch, by, sessionID string) *client.Problem) {
 	input.Time = minute()
 	placement, how := g.engine.Placement(ctx, input)
-	entry := audit.Entry{
-		Kind: "decision.placement", Principal: by, Scope: scope.Scope(input.Scope.Name), SessionID: sessionID,
-		Summary: fmt.Sprintf("%s with profile %s", input.Phase, input.Profile.Name),
+	return placement, func(b *audit.Batch, by, sessionID string) *client.Problem {
+		summary := strings.TrimSpace(fmt.Sprintf("%s with profile %s", cmp.Or(input.Capability, string(input.Phase)), input.Profile.Name))
+		if input.Device != nil {
+			summary += ", on device " + input.Device.Name
+		}
+		if placement.Allow && input.Phase == policies.PhaseOpen {
+			summary += fmt.Sprintf(": %s mode, egress %s", placement.RunMode, placement.Egress.Level)
+		}
+		if placement.Allow && len(placement.Wait) > 0 {
+			summary += ": waits for " + placement.Wait[0].Code
+		}
+		entry := audit.Entry{Kind: "decision.placement", Principal: by, Scope: scope.Scope(input.Scope.Name), SessionID: sessionID, Summary: summary}
+		return record(b, entry, placement.Decision, decisionDetails[policies.Placement]{how, placement})
 	}
-	if placement.Allow && input.Phase == policies.PhaseOpen {
-		entry.Summary += fmt.Sprintf(": %s mode, egress %s", placement.RunMode, placement.Egress.Level)
-	}
-	return placement, record(b, entry, placement.Decision, decisionDetails[policies.Placement]{how, placement})
 }
 
 // Egress decides a connection or a request. The decision counts once the returned function has added
@@ -131,8 +140,8 @@ func record[T any](b *audit.Batch, entry audit.Entry, d policies.Decision, detai
 	messages := make([]string, len(d.Deny))
 	for i, denial := range d.Deny {
 		messages[i] = denial.Message
-		// The broker acts on this one, and a caller who may do nothing here needs no other reason.
-		if code := client.Code(denial.Code); code == client.CodeRunModeDisabled || code == client.CodeForbidden {
+		// The broker acts on these, and a caller who may do nothing here needs no other reason.
+		if code := client.Code(denial.Code); fault.EndsSession(code) || code == client.CodeForbidden {
 			lead = denial
 		}
 	}

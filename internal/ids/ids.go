@@ -17,6 +17,7 @@ const (
 	Turn     Prefix = "trn"
 	Exec     Prefix = "exe"
 	Sandbox  Prefix = "sbx"
+	Device   Prefix = "dev"
 	Token    Prefix = "tok"
 	Decision Prefix = "dec"
 	Event    Prefix = "evt"

@@ -41,6 +41,13 @@ const (
 	Ready = "ready"
 )
 
+// What Remit keeps in a work directory, in a sandbox or on a device.
+const (
+	Attachments  = ".remit"
+	Skills       = ".agents/skills"
+	Instructions = "AGENTS.md"
+)
+
 // Variables that the broker gives to commands.
 const (
 	EnvSession = "REMIT_SESSION"

@@ -1,4 +1,4 @@
-//go:build linux
+//go:build linux || darwin
 
 package runner
 
@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/remit-exec/remit/devicelink"
+	"github.com/remit-exec/remit/internal/process"
 	"github.com/remit-exec/remit/internal/window"
 )
 
@@ -27,7 +28,7 @@ var readBuffers = sync.Pool{New: func() any { return new([readSize]byte) }}
 
 // execution is one command, from its start until the broker releases it.
 type execution struct {
-	pid   int
+	child process.Child
 	input *input
 
 	mu       sync.Mutex
@@ -36,6 +37,12 @@ type execution struct {
 	reading  int // streams that may still yield output
 	exit     *devicelink.Exit
 	timedOut bool
+	// stopped is why the runner itself is ending it.
+	stopped   *devicelink.Error
+	closed    bool
+	followers int
+	// followedAt is by the calendar, so that time asleep counts.
+	followedAt time.Time
 }
 
 func (e *execution) update(change func()) {
@@ -46,31 +53,40 @@ func (e *execution) update(change func()) {
 }
 
 // start always returns an execution. One that could not start has ended already.
-func (r *runner) start(command *devicelink.Command) *execution {
-	e := &execution{input: newInput(nil, command)}
+func (s *Session) start(caller devicelink.Caller, command *devicelink.Command) *execution {
+	e := &execution{input: newInput(nil, command), followedAt: time.Now().Round(0)}
 	e.changed = sync.NewCond(&e.mu)
-	p, failure := r.spawn(command)
+	ended := func(devicelink.Exit) {}
+	if s.Admit != nil {
+		var refusal *devicelink.Error
+		if ended, refusal = s.Admit(caller, command); refusal != nil {
+			e.exit = &devicelink.Exit{Code: 125, Error: refusal}
+			return e
+		}
+	}
+	p, failure := s.spawn(command)
 	if failure != nil {
 		e.exit = failure
+		ended(*failure)
 		return e
 	}
-	e.pid, e.reading = p.pid, len(p.outputs)
+	e.child, e.reading = p.Child, len(p.outputs)
 	e.input = newInput(p.stdin, command)
 	for stream, f := range p.outputs {
 		go e.collect(devicelink.Stream(stream), f)
 	}
-	go e.await(p, command.Timeout)
+	go e.await(p, command.Timeout, ended)
 	return e
 }
 
-func (e *execution) await(p *process, timeout time.Duration) {
+func (e *execution) await(p *spawned, timeout time.Duration, ended func(devicelink.Exit)) {
 	if timeout > 0 {
 		defer time.AfterFunc(timeout, func() {
 			e.update(func() { e.timedOut = true })
 			e.signal("KILL")
 		}).Stop()
 	}
-	status := <-p.exited
+	status := <-p.Exited
 	exit := &devicelink.Exit{Code: status.ExitStatus()}
 	if status.Signaled() {
 		exit.Code = 128 + int(status.Signal())
@@ -78,8 +94,10 @@ func (e *execution) await(p *process, timeout time.Duration) {
 	}
 	e.update(func() {
 		exit.TimedOut = e.timedOut && status.Signaled()
+		exit.Error = e.stopped
 		e.exit = exit
 	})
+	defer ended(*exit)
 	e.input.abort()
 	// A background child may hold the pipes open for ever, so tell the collectors not to wait.
 	for _, f := range p.outputs {
@@ -95,10 +113,12 @@ func (e *execution) collect(stream devicelink.Stream, f *os.File) {
 	buf := array[:]
 	keep := func(p []byte) {
 		e.update(func() {
-			for e.output[stream].Len()+len(p) > devicelink.OutputWindow {
+			for e.output[stream].Len()+len(p) > devicelink.OutputWindow && !e.closed {
 				e.changed.Wait()
 			}
-			e.output[stream].Append(p)
+			if !e.closed {
+				e.output[stream].Append(p)
+			}
 		})
 	}
 
@@ -142,6 +162,7 @@ func (e *execution) acknowledge(offsets devicelink.Offsets) {
 // follow sends output from the offsets on, and then the exit, until stop is called.
 func (e *execution) follow(c *devicelink.Channel, from devicelink.Offsets) (stop func()) {
 	f := &follower{execution: e, sent: from}
+	e.update(func() { e.followers++ })
 	go func() {
 		for m := (devicelink.Message{Started: true}); c.Send(m) == nil && m.Exit == nil; {
 			var ok bool
@@ -150,21 +171,23 @@ func (e *execution) follow(c *devicelink.Channel, from devicelink.Offsets) (stop
 			}
 		}
 	}()
-	return func() { e.update(func() { f.stopped = true }) }
+	return func() {
+		e.update(func() { f.gone, e.followers, e.followedAt = true, e.followers-1, time.Now().Round(0) })
+	}
 }
 
 type follower struct {
 	*execution
-	sent    devicelink.Offsets
-	last    devicelink.Stream
-	stopped bool
-	buf     []byte
+	sent devicelink.Offsets
+	last devicelink.Stream
+	gone bool
+	buf  []byte
 }
 
 func (f *follower) next() (devicelink.Message, bool) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	for ; !f.stopped; f.changed.Wait() {
+	for ; !f.gone; f.changed.Wait() {
 		for range f.output {
 			f.last ^= 1 // take turns, so that neither stream starves the other
 			held := &f.output[f.last]
@@ -183,15 +206,8 @@ func (f *follower) next() (devicelink.Message, bool) {
 	return devicelink.Message{}, false
 }
 
-// signal holds the lock throughout, so the exit is not reported before a killed tree is dead.
 func (e *execution) signal(name string) {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	switch sig := unix.SignalNum("SIG" + name); {
-	case e.exit != nil || sig == 0:
-	case sig == syscall.SIGKILL:
-		killTree(e.pid)
-	default:
-		_ = syscall.Kill(-e.pid, sig)
+	if sig := unix.SignalNum("SIG" + name); sig != 0 && e.child.Signal != nil {
+		e.child.Signal(sig)
 	}
 }

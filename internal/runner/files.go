@@ -1,4 +1,4 @@
-//go:build linux
+//go:build linux || darwin
 
 package runner
 
@@ -11,8 +11,6 @@ import (
 	"os"
 	"syscall"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/remit-exec/remit/devicelink"
 	"github.com/remit-exec/remit/internal/tree"
 )
@@ -20,10 +18,16 @@ import (
 // maxListing keeps the answer within one message, even with the longest names.
 const maxListing = 20_000
 
-func (r *runner) file(req *devicelink.FileRequest, c *devicelink.Channel) devicelink.End {
-	path := r.resolve(req.Path)
+func (s *Session) file(req *devicelink.FileRequest, c *devicelink.Channel) devicelink.End {
+	path := s.resolve(req.Path)
 	var files []devicelink.FileInfo
 	var err error
+	if req.Provided {
+		// A sandbox's own work directory is a mount too, so there only the broker can tell.
+		if err := s.provide(req.Path, req.Mounted || (os.Getpid() != 1 && mountsAt(s.WorkDir, req.Path))); err != nil {
+			return devicelink.End{Error: describe(err)}
+		}
+	}
 	switch req.Op {
 	case devicelink.OpStat:
 		files, err = stat(path)
@@ -112,20 +116,18 @@ func read(w io.Writer, path string) error {
 	return err
 }
 
-// openRegular refuses what could block or never end, and /proc, where the runner would be reading
-// its own memory on someone's behalf.
+// openRegular refuses what could block or never end, and /proc.
 func openRegular(path string) (*os.File, error) {
 	f, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK|syscall.O_NOCTTY, 0)
 	if err != nil {
 		return nil, err
 	}
-	var mount unix.Statfs_t
 	info, err := f.Stat()
 	switch {
 	case err != nil:
 	case info.IsDir():
 		err = fmt.Errorf("%s is a folder", path)
-	case !info.Mode().IsRegular() || unix.Fstatfs(int(f.Fd()), &mount) != nil || mount.Type == unix.PROC_SUPER_MAGIC:
+	case !info.Mode().IsRegular() || inProc(f):
 		err = fmt.Errorf("%s is not a regular file", path)
 	default:
 		return f, nil

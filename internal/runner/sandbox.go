@@ -20,9 +20,8 @@ import (
 	"github.com/remit-exec/remit/internal/capture"
 	"github.com/remit-exec/remit/internal/duplex"
 	"github.com/remit-exec/remit/internal/layout"
+	"github.com/remit-exec/remit/internal/process"
 )
-
-const systemPath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 // SandboxConfig configures the runner of a sandbox.
 type SandboxConfig struct {
@@ -41,7 +40,8 @@ type SandboxConfig struct {
 // sandbox keeps a runner linked to its broker.
 type sandbox struct {
 	SandboxConfig
-	runner   *runner
+	session  *Session
+	network  *network
 	identity devicelink.ConnectConfig
 	lease    *time.Timer
 
@@ -76,7 +76,7 @@ func ServeSandbox(cfg SandboxConfig) error {
 		identity:      devicelink.ConnectConfig{Key: key, BrokerKey: cfg.BrokerKey, BootID: rand.Text(), Traits: traits},
 		lease:         time.NewTimer(cfg.Lease),
 	}
-	if s.runner, err = newSandboxRunner(&network{dial: s.dialGate, captured: traits.Captures}); err != nil {
+	if err := s.openSession(traits.Captures); err != nil {
 		return err
 	}
 	if err := listenUnix(layout.AgentSocket, s.forwardAgent); err != nil {
@@ -92,21 +92,24 @@ func ServeSandbox(cfg SandboxConfig) error {
 	return fmt.Errorf("no broker for %s, so the lease has run out", cfg.Lease)
 }
 
-func newSandboxRunner(n *network) (*runner, error) {
-	proxyEnv, err := n.start()
-	path := cmp.Or(os.Getenv("PATH"), systemPath)
-	shell := cmp.Or(lookPath("bash", "/", path), lookPath("sh", "/", path+":"+systemPath))
-	return &runner{
-		workDir: layout.WorkDir,
-		// LANG would do, but makes every program load a dozen files as it starts.
-		env: mergeEnv([]string{"LC_CTYPE=C.UTF-8", "SHELL=" + shell}, os.Environ(), proxyEnv, []string{
-			"PATH=" + path + ":" + layout.Bin, "HOME=" + layout.Home, "USER=" + layout.User, "LOGNAME=" + layout.User,
-		}),
-		shell:   shell,
-		reaper:  newReaper(),
-		network: n,
-		execs:   map[string]*execution{},
-	}, err
+func (s *sandbox) openSession(captured bool) error {
+	s.network = &network{dial: s.dialGate, captured: captured}
+	proxyEnv, err := s.network.start()
+	s.session = NewSession(Config{WorkDir: layout.WorkDir, Processes: process.NewReaper(), Env: [][]string{
+		{"LC_CTYPE=C.UTF-8"}, // LANG would do, but makes every program load a dozen files as it starts
+		os.Environ(),
+		proxyEnv,
+		{"PATH=" + cmp.Or(os.Getenv("PATH"), systemPath) + ":" + layout.Bin, "HOME=" + layout.Home, "USER=" + layout.User, "LOGNAME=" + layout.User},
+	}})
+	return err
+}
+
+func (s *sandbox) handle(caller devicelink.Caller, first devicelink.Message, c *devicelink.Channel) {
+	if first.Setup == nil {
+		s.session.Handle(caller, first, c)
+		return
+	}
+	_ = c.Send(devicelink.Message{End: &devicelink.End{Error: describe(s.setUp(first.Setup))}})
 }
 
 func (s *sandbox) dialBroker() {
@@ -138,13 +141,13 @@ func (s *sandbox) serve(conn net.Conn) {
 	if s.Relay {
 		// A relay can outlive its broker, so only pings count.
 		renew()
-		uplink.Serve(s.runner.handle, renew)
+		uplink.Serve(s.handle, renew)
 		return
 	}
 	// The kernel closes the socket when the broker dies, and one that is only suspended keeps it.
 	s.lease.Stop()
 	defer renew()
-	uplink.Serve(s.runner.handle, func() {})
+	uplink.Serve(s.handle, func() {})
 }
 
 // linked returns the latest link, which may have ended.

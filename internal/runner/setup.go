@@ -20,7 +20,7 @@ var bundleVariables = []string{
 }
 
 // setUp gives later commands what the session has now, in place of what it had.
-func (r *runner) setUp(setup *devicelink.Setup) error {
+func (s *sandbox) setUp(setup *devicelink.Setup) error {
 	const bundleFile = layout.Run + "/ca.pem"
 	files := slices.Concat(setup.Files, []devicelink.SetupFile{
 		{Path: layout.GateCA, Text: setup.Trust},
@@ -31,10 +31,10 @@ func (r *runner) setUp(setup *devicelink.Setup) error {
 		env = append(env, name+"="+bundleFile)
 	}
 
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	r.sessionEnv = slices.Concat(env, setup.Env)
-	r.network.forward(setup.Forwards)
+	s.session.mu.Lock()
+	defer s.session.mu.Unlock()
+	s.session.sessionEnv = slices.Concat(env, setup.Env)
+	s.network.forward(setup.Forwards)
 	var err error
 	for _, file := range files {
 		err = errors.Join(err, replace(file))

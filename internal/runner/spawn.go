@@ -1,4 +1,4 @@
-//go:build linux
+//go:build linux || darwin
 
 package runner
 
@@ -16,12 +16,12 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/remit-exec/remit/devicelink"
+	"github.com/remit-exec/remit/internal/process"
 )
 
-// process is a started command, with the runner's ends of its streams.
-type process struct {
-	pid     int
-	exited  <-chan syscall.WaitStatus
+// spawned is a started command, with the runner's ends of its streams.
+type spawned struct {
+	process.Child
 	stdin   *os.File
 	outputs []*os.File
 }
@@ -33,8 +33,8 @@ func notStarted(kind devicelink.ErrorKind, format string, args ...any) *deviceli
 
 // spawn starts a command in a POSIX session of its own, or returns the exit that says why not.
 // The lock is held.
-func (r *runner) spawn(command *devicelink.Command) (*process, *devicelink.Exit) {
-	dir := r.resolve(command.Dir)
+func (s *Session) spawn(command *devicelink.Command) (*spawned, *devicelink.Exit) {
+	dir := s.resolve(command.Dir)
 	if err := unix.Access(dir+"/.", unix.X_OK); err != nil {
 		return nil, notStarted(devicelink.KindFailed, "cannot work in %s: %v", dir, err)
 	}
@@ -42,14 +42,14 @@ func (r *runner) spawn(command *devicelink.Command) (*process, *devicelink.Exit)
 	if command.Terminal != nil {
 		defaults = append(defaults, "TERM=xterm-256color")
 	}
-	env := mergeEnv(r.env, r.sessionEnv, defaults, command.Env)
+	env := mergeEnv(s.env, s.sessionEnv, defaults, command.Env)
 
 	argv := command.Argv
 	if len(argv) == 0 {
-		if r.shell == "" {
+		if s.shell == "" {
 			return nil, notStarted(devicelink.KindNotFound, "this image has no shell; give the command as argv")
 		}
-		argv = []string{r.shell, "-c", command.Shell}
+		argv = []string{s.shell, "-c", command.Shell}
 		if strings.HasPrefix(command.Shell, "-") || strings.HasPrefix(command.Shell, "+") {
 			argv[2] = " " + command.Shell // or the shell would read it as an option
 		}
@@ -59,15 +59,11 @@ func (r *runner) spawn(command *devicelink.Command) (*process, *devicelink.Exit)
 		return nil, notStarted(devicelink.KindNotFound, "%s: program not found", argv[0])
 	}
 
-	p := &process{}
+	p := &spawned{}
 	child, err := p.connect(command)
 	defer closeAll(child)
 	if err == nil {
-		p.pid, p.exited, err = r.reaper.start(program, argv, &syscall.ProcAttr{
-			Dir: dir, Env: env,
-			Files: []uintptr{child[0].Fd(), child[1].Fd(), child[2].Fd()},
-			Sys:   &syscall.SysProcAttr{Setsid: true, Setctty: command.Terminal != nil},
-		})
+		p.Child, err = s.Processes.Start(process.Launch{Program: program, Argv: argv, Env: env, Dir: dir, Terminal: command.Terminal != nil}, child)
 	}
 	if err == nil {
 		return p, nil
@@ -79,14 +75,14 @@ func (r *runner) spawn(command *devicelink.Command) (*process, *devicelink.Exit)
 	case errors.Is(err, fs.ErrPermission), errors.Is(err, syscall.ENOEXEC):
 		return nil, notStarted(devicelink.KindNotExecutable, "%s: %v", argv[0], err)
 	case errors.Is(err, syscall.EAGAIN):
-		return nil, notStarted(devicelink.KindFailed, "%s: the sandbox is at its limit of processes", argv[0])
+		return nil, notStarted(devicelink.KindFailed, "%s: the limit on processes is reached", argv[0])
 	default:
 		return nil, notStarted(devicelink.KindFailed, "%s: %v", argv[0], err)
 	}
 }
 
 // connect makes the command's streams, and returns the child's ends.
-func (p *process) connect(command *devicelink.Command) ([]*os.File, error) {
+func (p *spawned) connect(command *devicelink.Command) ([]*os.File, error) {
 	if command.Terminal != nil {
 		return p.connectTerminal(*command.Terminal)
 	}
@@ -104,7 +100,7 @@ func (p *process) connect(command *devicelink.Command) ([]*os.File, error) {
 	return child, err
 }
 
-func (p *process) connectTerminal(size devicelink.TerminalSize) ([]*os.File, error) {
+func (p *spawned) connectTerminal(size devicelink.TerminalSize) ([]*os.File, error) {
 	master, tty, err := pty.Open()
 	if err != nil {
 		return nil, fmt.Errorf("opening a terminal: %s", err.Error()) // not to be taken for a missing program
@@ -138,11 +134,11 @@ func closeAll(files []*os.File) {
 }
 
 // resolve makes a path absolute.
-func (r *runner) resolve(path string) string {
+func (s *Session) resolve(path string) string {
 	if filepath.IsAbs(path) {
 		return filepath.Clean(path)
 	}
-	return filepath.Join(r.workDir, path)
+	return filepath.Join(s.WorkDir, path)
 }
 
 // lookPath finds a program as a shell in dir would, or returns "".
@@ -155,11 +151,16 @@ func lookPath(name, dir, path string) string {
 			entry = filepath.Join(dir, entry)
 		}
 		candidate := filepath.Join(entry, name)
-		if info, err := os.Stat(candidate); err == nil && info.Mode().IsRegular() && info.Mode()&0o111 != 0 {
+		if executable(candidate) {
 			return candidate
 		}
 	}
 	return ""
+}
+
+func executable(path string) bool {
+	info, err := os.Stat(path)
+	return err == nil && info.Mode().IsRegular() && info.Mode()&0o111 != 0
 }
 
 // mergeEnv joins lists of NAME=value, keeping the last of each name.

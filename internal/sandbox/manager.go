@@ -15,6 +15,7 @@ import (
 
 	"github.com/remit-exec/remit/client"
 	"github.com/remit-exec/remit/devicelink"
+	"github.com/remit-exec/remit/internal/fault"
 	"github.com/remit-exec/remit/internal/ids"
 	"github.com/remit-exec/remit/internal/store"
 	"github.com/remit-exec/remit/runtime"
@@ -95,7 +96,7 @@ func (m *Manager) Reap(ctx context.Context) error {
 func (m *Manager) Close() {
 	m.mu.Lock()
 	for _, s := range m.owned {
-		s.stop(ErrClosed)
+		s.stop(fault.Stopping)
 	}
 	m.mu.Unlock()
 	m.keepers.Wait()

@@ -23,9 +23,6 @@ const (
 	destroyWithin = time.Minute
 )
 
-// ErrClosed says that the broker is stopping, and that the sandbox goes on without it.
-var ErrClosed error = fault.New(client.CodeUnavailable, "the broker is stopping")
-
 // Sandbox is one sandbox.
 type Sandbox struct {
 	manager *Manager
@@ -95,19 +92,18 @@ func (s *Sandbox) Link(ctx context.Context) (*devicelink.Link, error) {
 	}
 }
 
-// Call waits for the link, and opens a call to the runner. The channel is
-// closed when ctx ends; the caller must end ctx.
-func (s *Sandbox) Call(ctx context.Context, first devicelink.Message) (*devicelink.Channel, error) {
+// Tell makes a call that has only an answer, unless the sandbox never started.
+func (s *Sandbox) Tell(ctx context.Context, m devicelink.Message) error {
+	if s.Status().BootID == "" {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 10*time.Second)
+	defer cancel()
 	link, err := s.Link(ctx)
-	if err != nil {
-		return nil, err
+	if err == nil {
+		_, err = link.Ask(ctx, devicelink.Caller{SessionID: s.owner.SessionID}, m)
 	}
-	c, err := link.Open(s.owner.SessionID, first)
-	if err != nil {
-		return nil, err
-	}
-	context.AfterFunc(ctx, func() { _ = c.Close() })
-	return c, nil
+	return err
 }
 
 // SetUp sends a runner its setup, unless it has just that. If this fails, as on a full disk, commands
@@ -119,26 +115,11 @@ func (s *Sandbox) SetUp(link *devicelink.Link, setup *devicelink.Setup) {
 		return
 	}
 	s.setUpOn = nil
-	c, err := link.Open(s.owner.SessionID, devicelink.Message{Setup: setup})
-	if err != nil {
-		return
-	}
-	defer c.Close()
-	defer time.AfterFunc(setUpWithin, func() { _ = link.Close() }).Stop()
-	if _, err := c.Answer(); err == nil {
+	ctx, cancel := context.WithTimeout(context.Background(), setUpWithin)
+	defer cancel()
+	if _, err := link.Ask(ctx, devicelink.Caller{SessionID: s.owner.SessionID}, devicelink.Message{Setup: setup}); err == nil {
 		s.setUpOn, s.setup = link, setup
 	}
-}
-
-// CallError returns what a caller is told of a call that failed with err, which may be nil.
-func CallError(ctx context.Context, err error) error {
-	switch {
-	case err != nil && ctx.Err() != nil:
-		return context.Cause(ctx)
-	case errors.Is(err, devicelink.ErrBroken):
-		return fault.New(client.CodeUnavailable, "the link to the sandbox broke")
-	}
-	return err
 }
 
 // Destroy removes the sandbox with all its processes. Whoever waits for its link gets cause. If the

@@ -2,7 +2,6 @@ package session
 
 import (
 	"context"
-	"errors"
 	"maps"
 	"slices"
 	"sync"
@@ -11,9 +10,7 @@ import (
 	"github.com/remit-exec/remit/client"
 	"github.com/remit-exec/remit/devicelink"
 	"github.com/remit-exec/remit/internal/audit"
-	"github.com/remit-exec/remit/internal/fault"
 	"github.com/remit-exec/remit/internal/guard"
-	"github.com/remit-exec/remit/internal/sandbox"
 	"github.com/remit-exec/remit/internal/scope"
 	"github.com/remit-exec/remit/internal/store"
 	"github.com/remit-exec/remit/policies"
@@ -44,7 +41,7 @@ func (s *Service) End(ctx context.Context, p guard.Principal, id string, reason 
 	return ses.view(ctx), nil
 }
 
-// end records the session's end, and removes its sandboxes in the background. The lock is held.
+// end records the session's end, and clears up after it in the background. The lock is held.
 func (ses *session) end(ctx context.Context, b *audit.Batch, by string, end store.Ending) error {
 	if ses.row.End.Ended() {
 		return b.Commit(ctx, nil)
@@ -52,6 +49,9 @@ func (ses *session) end(ctx context.Context, b *audit.Batch, by string, end stor
 	end.At = store.Now()
 	open := ses.openTurn()
 	turnEnd := store.Ending{At: end.At, Reason: client.CodeSessionEnded}
+	if end.Reason == client.CodeDeviceNoLongerSelected {
+		turnEnd = end
+	}
 	audit.Add(b, ses.entry("session.ended", by, string(end.Reason)), end.Problem)
 	if err := b.Commit(ctx, func(tx store.Tx) error {
 		if err := tx.EndSession(ctx, ses.id, end); err != nil || open == nil {
@@ -64,7 +64,11 @@ func (ses *session) end(ctx context.Context, b *audit.Batch, by string, end stor
 	ses.row.End = end
 	s, why := ses.service, ses.endedProblem()
 	s.forget(ses)
-	stopped, boxes := ses.stopWorks(anyTurn, why), slices.Collect(maps.Values(ses.sandboxes))
+	stopped, boxes := ses.stopWorks(anyTurn, why), maps.Clone(ses.sandboxes)
+	releases := map[*seat]func(){}
+	for _, st := range ses.seats {
+		releases[st] = stopOn(ses.worksOn(st), st, why)
+	}
 
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -74,10 +78,21 @@ func (ses *session) end(ctx context.Context, b *audit.Batch, by string, end stor
 	}
 	s.removals.Go(func() {
 		defer close(ses.removed)
-		awaitWorks(stopped) // so that they end with a status, and not as lost
 		var removing sync.WaitGroup
-		for _, box := range boxes {
-			removing.Go(func() { box.Destroy(ctx, why) })
+		for st, release := range releases {
+			removing.Go(func() {
+				release()
+				st.device.Finish(ctx, ses.id)
+			})
+		}
+		awaitWorks(stopped) // so that they end with a status, and not as lost
+		for side, box := range boxes {
+			removing.Go(func() {
+				if side == client.SideExec && len(ses.profile.Mounts) > 0 && end.Reason != client.CodeSandboxInterrupted {
+					_ = box.Tell(ctx, devicelink.Message{Finish: true}) // a project outlives the sandbox
+				}
+				box.Destroy(ctx, why)
+			})
 		}
 		removing.Wait()
 	})
@@ -120,8 +135,12 @@ func (ses *session) expire(ctx context.Context, b *audit.Batch, now time.Time) e
 	if ses.failure != nil {
 		return ses.end(ctx, b, audit.Broker, store.Ending{Reason: ses.failure.Code, Problem: ses.failure})
 	}
-	if ses.sandboxes[client.SideExec].Status().BootID == "" {
-		ses.row.ActiveAt = now // a slow start is not idleness
+	ses.freePlaces()
+	if err := ses.tendTurn(ctx, b, now); err != nil {
+		return err
+	}
+	if box := ses.sandboxes[client.SideExec]; (box != nil && box.Status().BootID == "") || ses.turnWaitsFor() != nil {
+		ses.row.ActiveAt = now // waiting is not idleness
 	}
 	if at, reason := ses.expiry(now); now.After(at) {
 		return ses.end(ctx, b, audit.Broker, store.Ending{Reason: reason})
@@ -135,9 +154,7 @@ func (ses *session) expire(ctx context.Context, b *audit.Batch, now time.Time) e
 
 // EndWithin ends every session within a scope, and waits until their sandboxes are gone.
 func (s *Service) EndWithin(ctx context.Context, in scope.Scope, reason client.Code) {
-	s.deciding.Lock()
-	sessions := slices.DeleteFunc(s.all(), func(ses *session) bool { return !in.Contains(ses.scope) })
-	s.deciding.Unlock()
+	sessions := slices.DeleteFunc(s.settled(), func(ses *session) bool { return !in.Contains(ses.scope) })
 	var removed []chan struct{}
 	for _, ses := range sessions {
 		ses.act(ctx, func(b *audit.Batch) error {
@@ -150,57 +167,5 @@ func (s *Service) EndWithin(ctx context.Context, in scope.Scope, reason client.C
 	}
 	for _, done := range removed {
 		<-done
-	}
-}
-
-// Recheck asks policy about every live session again, and its connections. One that is now denied loses its turn and all
-// its processes. It keeps its files, since the policy may be the mistake. The caller must
-// call wait, which returns once those processes are dead.
-func (s *Service) Recheck(ctx context.Context) (wait func()) {
-	s.deciding.Lock()
-	sessions := s.all()
-	s.deciding.Unlock()
-	s.Gate.Recheck(ctx, "")
-	var halting sync.WaitGroup
-	for _, ses := range sessions {
-		ses.act(ctx, func(b *audit.Batch) error {
-			err := ses.checkPlacement(ctx, b, policies.PhaseRecheck, audit.Broker, ses.lastAsker())
-			refusal, refused := errors.AsType[*client.Problem](err)
-			switch {
-			case !refused:
-				return err
-			case refusal.Code == client.CodeUnknownOrg: // a broker died while deleting it
-				return ses.end(ctx, b, audit.Broker, store.Ending{Reason: client.EndScopeRemoved})
-			}
-			ses.way.Shut(refusal)
-			stopped := ses.stopWorks(anyTurn, refusal)
-			for _, box := range ses.sandboxes {
-				halting.Go(func() {
-					awaitWorks(stopped)
-					ses.killAll(ctx, box)
-				})
-			}
-			if open := ses.openTurn(); open != nil {
-				return ses.endTurn(ctx, b, audit.Broker, *open, store.Ending{Reason: refusal.Code, Problem: refusal})
-			}
-			return nil
-		})
-	}
-	return halting.Wait
-}
-
-// killAll ends a sandbox's processes. One that cannot be reached for that is destroyed instead.
-func (ses *session) killAll(ctx context.Context, box *sandbox.Sandbox) {
-	if box.Status().BootID == "" {
-		return
-	}
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 10*time.Second)
-	defer cancel()
-	c, err := box.Call(ctx, devicelink.Message{KillAll: true})
-	if err == nil {
-		_, err = c.Answer()
-	}
-	if err != nil && !errors.Is(err, sandbox.ErrClosed) {
-		ses.fail(fault.New(client.CodeSandboxInterrupted, "policy now denies this session, and its runner did not answer: %v", err))
 	}
 }

@@ -120,26 +120,37 @@ func (s *Service) place(ctx context.Context, b *audit.Batch, p guard.Principal, 
 	if err != nil {
 		return nil, err
 	}
-	placement := store.Placement{Profile: narrowed(terms.Profile, narrow), MemberChosen: terms.MemberChosen, OpenedBy: asker}
 	if !terms.RunModes { // policy sees what would take effect
-		placement.Profile.RunMode, terms.Profile.RunMode = client.ModeSandbox, client.ModeSandbox
+		terms.Profile.RunMode = client.ModeSandbox
+	}
+	placement := store.Placement{Profile: narrowed(terms.Profile, narrow), MemberChosen: terms.MemberChosen, OpenedBy: asker}
+	if !terms.RunModes {
+		placement.Profile.RunMode = client.ModeSandbox
+	}
+	if placement.Profile = guard.Effective(placement.Profile); terms.Profile.RunMode != client.ModeDevice {
+		placement.Warnings = Warnings(s.Runtime)
+	} else if placement.Device = &terms.Device; narrow != nil && narrow.Egress != nil {
+		return nil, fault.Invalid("profile %s runs on a device, whose own network cannot be narrowed", terms.Profile.Name)
 	}
 	terms.Ceiling = cmp.Or(terms.Ceiling, terms.Fallback)
-	id, input := ids.New(ids.Session), s.placementInput(policies.PhaseOpen, chat.scope, asker, placement, terms)
-	input.Configured = *guard.ProfileFacts(&terms.Profile)
-	decision, refusal := s.Guard.Place(ctx, b, p.String(), id, input)
-	if refusal != nil {
-		return nil, refusal
+	input, now := s.placementInput(policies.PhaseOpen, chat.scope, asker, placement, terms), store.Now()
+	input.Configured = *guard.EffectiveFacts(&terms.Profile)
+	ses := s.newSession(store.Session{ID: ids.New(ids.Session), Scope: chat.scope, Conversation: chat.name, Placement: placement, CreatedAt: now, ActiveAt: now})
+	decision, err := ses.judge(ctx, b, question{by: p.String(), seat: ses.own}, input)
+	if err != nil {
+		return nil, err
 	}
 	egress := client.Egress{Level: client.EgressLevel(decision.Egress.Level), Hosts: decision.Egress.Hosts}
 	for _, rule := range decision.Egress.Rules {
 		egress.Rules = append(egress.Rules, client.EgressRule(rule))
 	}
-	placement.Profile = narrowed(placement.Profile, &client.Narrowing{RunMode: client.RunMode(decision.RunMode), Egress: &egress})
-	placement.Warnings = Warnings(s.Runtime)
-	now := store.Now()
-	ses := s.newSession(store.Session{ID: id, Scope: chat.scope, Conversation: chat.name, Placement: placement, CreatedAt: now, ActiveAt: now})
-	audit.Add(b, ses.entry("session.opened", p.String(), fmt.Sprintf("%s mode, image %s", ses.profile.RunMode, ses.profile.Image)), placement)
+	ses.profile = narrowed(placement.Profile, &client.Narrowing{RunMode: client.RunMode(decision.RunMode), Egress: &egress})
+	ses.row.Placement.Profile = ses.profile
+	where := "image " + ses.profile.Image
+	if ses.own != nil {
+		where = "device " + ses.own.Name
+	}
+	audit.Add(b, ses.entry("session.opened", p.String(), fmt.Sprintf("%s mode, %s", ses.profile.RunMode, where)), ses.row.Placement)
 	return ses, nil
 }
 
@@ -176,6 +187,9 @@ func (s *Service) placementInput(phase policies.Phase, in scope.Scope, asker sto
 	for _, u := range s.Runtime.Unenforced {
 		input.Runtime.Unenforced = append(input.Runtime.Unenforced, string(u.Limit))
 	}
+	if placement.Device != nil {
+		input.Runtime.Unenforced = []string{"cpus", "memory", "pids", "disk"}
+	}
 	return input
 }
 
@@ -194,9 +208,13 @@ func (s *Service) start(ctx context.Context, b *audit.Batch, ses *session) error
 		}
 		return tx.InsertTurn(ctx, *ses.turn)
 	})
-	if err == nil {
-		s.register(ses)
-		ses.sandbox(client.SideExec)
+	if err != nil {
+		return err
 	}
-	return err
+	if s.register(ses); ses.own == nil {
+		ses.sandbox(client.SideExec)
+	} else if ses.turn != nil {
+		_ = ses.reclaim(ctx, ses.own, "") // the next sweep tries again, and acts on a refusal
+	}
+	return nil
 }

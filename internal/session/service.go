@@ -1,7 +1,7 @@
 // Package session keeps sessions and their turns.
 //
-// A session pins a placement when it opens, and owns its sandboxes until it ends. It has at most one
-// open turn. Each command is a [Work] in a turn, which is how cancelling and ending reach it.
+// A session pins a placement when it opens, and owns its sandboxes, and its processes on any device,
+// until it ends. It has at most one open turn. Each command is a [Work] in a turn, which is how cancelling and ending reach it.
 package session
 
 import (
@@ -19,6 +19,7 @@ import (
 	"github.com/remit-exec/remit/client"
 	"github.com/remit-exec/remit/internal/audit"
 	"github.com/remit-exec/remit/internal/catalog"
+	"github.com/remit-exec/remit/internal/device"
 	"github.com/remit-exec/remit/internal/fault"
 	"github.com/remit-exec/remit/internal/gate"
 	"github.com/remit-exec/remit/internal/guard"
@@ -37,6 +38,7 @@ type Config struct {
 	Guard     *guard.Guard
 	Catalog   *catalog.Catalog
 	Sandboxes *sandbox.Manager
+	Devices   *device.Hub
 	Gate      *gate.Gate
 	Space     *space.Monitor
 	Runtime   runtime.Info
@@ -104,7 +106,9 @@ func (s *Service) adopt(ctx context.Context, row store.Session) error {
 	for _, found := range sandboxes {
 		ses.sandboxes[found.Side] = s.Sandboxes.Adopt(ses.owner(found.Side), found)
 	}
-	ses.sandbox(client.SideExec) // if it was still starting, nothing ran in it
+	if ses.own == nil {
+		ses.sandbox(client.SideExec) // if it was still starting, nothing ran in it
+	}
 	return nil
 }
 

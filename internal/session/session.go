@@ -36,12 +36,20 @@ type session struct {
 	way       *gate.Session   // nil in a stand-in
 	works     map[*Work]struct{}
 	sandboxes map[client.Side]*sandbox.Sandbox
+	seats     map[string]*seat // by the device's id
+	own       *seat            // nil unless it runs on a device
+	// waitingSince is when the open turn began, or this broker took it over.
+	waitingSince time.Time
 }
 
 func (s *Service) newSession(row store.Session) *session {
 	ses := &session{
 		service: s, id: row.ID, scope: row.Scope, profile: row.Placement.Profile, removed: make(chan struct{}),
-		row: row, works: map[*Work]struct{}{}, sandboxes: map[client.Side]*sandbox.Sandbox{},
+		row: row, works: map[*Work]struct{}{}, sandboxes: map[client.Side]*sandbox.Sandbox{}, seats: map[string]*seat{}, waitingSince: time.Now(),
+	}
+	if pin := row.Placement.Device; pin != nil {
+		ses.own = ses.newSeat(*pin)
+		ses.seats[pin.ID] = ses.own
 	}
 	if row.End.Ended() {
 		close(ses.removed)
@@ -100,7 +108,7 @@ func (ses *session) endedProblem() *client.Problem {
 	switch end := ses.row.End; {
 	case !end.Ended():
 		return nil
-	case end.Reason == client.CodeSandboxInterrupted || end.Reason == client.CodeSandboxStartFailed:
+	case end.Reason == client.CodeSandboxInterrupted || end.Reason == client.CodeSandboxStartFailed || end.Reason == client.CodeDeviceNoLongerSelected:
 		return end.Problem
 	default:
 		return fault.New(client.CodeSessionEnded, "session %s has ended (%s)", ses.id, end.Reason)
@@ -133,7 +141,7 @@ func (ses *session) view(ctx context.Context) *client.Session {
 	row, p := ses.row, ses.profile
 	view := &client.Session{
 		ID: row.ID, Scope: string(row.Scope), Conversation: row.Conversation, State: client.SessionRunning,
-		Profile: p.Name, RunMode: p.RunMode, Image: p.Image, Egress: p.Egress, Limits: p.Limits,
+		Profile: p.Name, RunMode: p.RunMode, Device: p.Device, Image: p.Image, Egress: client.SessionEgress(p.Egress), Limits: p.Limits,
 		Warnings: slices.Clone(row.Placement.Warnings), CreatedAt: row.CreatedAt,
 	}
 	if row.End.Ended() {
@@ -148,12 +156,15 @@ func (ses *session) view(ctx context.Context) *client.Session {
 	if ses.way == nil { // it ended between the store's reading and now
 		return view
 	}
+	if waiting := ses.turnWaitsFor(); waiting != nil {
+		view.WaitingFor = waiting.Code
+	}
 	var warnings []client.Warning
 	view.Connectors, warnings = ses.way.Connectors(ctx)
 	view.Warnings = append(view.Warnings, warnings...)
 	for side, box := range ses.sandboxes {
 		status := box.Status()
-		if status.Proxied && (p.Egress.Level != client.EgressNone || len(p.Routes)+len(view.Connectors) > 0) {
+		if status.Proxied && ses.own == nil && (p.Egress.Level != client.EgressNone || len(p.Routes)+len(view.Connectors) > 0) {
 			status.Warnings = append(slices.Clone(status.Warnings), client.Warning{
 				Code: "no_capture", Message: "connections cannot be captured here, so only connectors and programs that honour HTTPS_PROXY get out",
 			})
@@ -181,7 +192,7 @@ func (ses *session) await(ctx context.Context, wait time.Duration) *client.Sessi
 	if box != nil && wait > 0 {
 		ctx, cancel := context.WithTimeout(ctx, wait)
 		defer cancel()
-		if _, err := box.Link(ctx); err != nil && !errors.Is(err, sandbox.ErrClosed) {
+		if _, err := box.Link(ctx); err != nil && !errors.Is(err, fault.Stopping) {
 			select {
 			case <-ses.removed:
 			case <-ctx.Done():

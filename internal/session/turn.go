@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/remit-exec/remit/client"
 	"github.com/remit-exec/remit/internal/audit"
@@ -56,22 +57,30 @@ func (s *Service) BeginTurn(ctx context.Context, p guard.Principal, req client.T
 func (s *Service) begin(ctx context.Context, b *audit.Batch, p guard.Principal, chat conversation, turn store.Turn) (*client.Turn, error) {
 	if ses := s.sessionOf(chat); ses != nil {
 		ses.mu.Lock()
+		var err error
 		if !ses.row.End.Ended() {
-			defer ses.mu.Unlock()
-			if err := ses.nextTurn(ctx, b, p, turn); err != nil {
-				return nil, err
-			}
-			return turnView(*ses.turn), nil
+			err = ses.nextTurn(ctx, b, p, turn)
 		}
+		// A profile that has moved on costs the next turn nothing, as it opens a new session.
+		ended, next := ses.row.End.Ended() && (err == nil || client.CodeOf(err) == client.CodeDeviceNoLongerSelected), ses.turn
 		ses.mu.Unlock()
+		if !ended && err != nil {
+			return nil, err
+		} else if !ended {
+			return ses.turnView(next), nil
+		}
 	}
 	ses, err := s.place(ctx, b, p, chat, turn.Asker, nil)
 	if err != nil {
 		return nil, err
 	}
 	turn.NewSession = true
-	ses.turn = ses.newTurn(b, p, turn)
-	return turnView(*ses.turn), s.start(ctx, b, ses)
+	first := ses.newTurn(b, p, turn)
+	ses.turn = first
+	if err := s.start(ctx, b, ses); err != nil {
+		return nil, err
+	}
+	return ses.turnView(first), nil
 }
 
 func (ses *session) newTurn(b *audit.Batch, p guard.Principal, turn store.Turn) *store.Turn {
@@ -89,7 +98,7 @@ func (ses *session) nextTurn(ctx context.Context, b *audit.Batch, p guard.Princi
 	if err := ses.service.Space.Check(); err != nil {
 		return err
 	}
-	if err := ses.checkPlacement(ctx, b, policies.PhaseTurn, p.String(), turn.Asker); err != nil {
+	if err := ses.checkPlacement(ctx, b, question{phase: policies.PhaseTurn, by: p.String(), asker: turn.Asker}); err != nil {
 		return err
 	}
 	if open != nil {
@@ -102,29 +111,35 @@ func (ses *session) nextTurn(ctx context.Context, b *audit.Batch, p guard.Princi
 		return errors.Join(tx.InsertTurn(ctx, *next), tx.TouchSession(ctx, ses.id, next.CreatedAt))
 	})
 	if err == nil {
-		ses.turn, ses.row.ActiveAt = next, next.CreatedAt
+		ses.turn, ses.row.ActiveAt, ses.waitingSince = next, next.CreatedAt, time.Now()
+	}
+	if err == nil && ses.own != nil && !next.Implicit {
+		_ = ses.reclaim(ctx, ses.own, "") // the next sweep tries again, and acts on a refusal
 	}
 	return err
 }
 
-// checkPlacement asks again whether the session's placement is allowed. The lock is held.
-func (ses *session) checkPlacement(ctx context.Context, b *audit.Batch, phase policies.Phase, by string, asker store.Asker) error {
-	s := ses.service
-	terms, err := s.Catalog.Terms(ctx, ses.scope)
+// ask asks about a live session, and about its own device unless the question has another. The lock is held.
+func (ses *session) ask(ctx context.Context, b *audit.Batch, q question) (policies.Placement, error) {
+	terms, err := ses.service.Catalog.Terms(ctx, ses.scope)
 	if err != nil {
-		return err
+		return policies.Placement{}, err
 	}
-	_, refusal := s.Guard.Place(ctx, b, by, ses.id, s.placementInput(phase, ses.scope, asker, ses.row.Placement, terms))
-	if refusal == nil {
-		ses.way.Resume(ctx, gateAsker(asker))
-		return nil
+	if q.seat == nil && q.capability == "" {
+		q.seat = ses.own
 	}
-	if refusal.Code == client.CodeRunModeDisabled { // so that a retry opens a new session
-		if err := ses.end(ctx, b, by, store.Ending{Reason: refusal.Code, Problem: refusal}); err != nil {
-			return err
-		}
+	return ses.judge(ctx, b, q, ses.service.placementInput(q.phase, ses.scope, q.asker, ses.row.Placement, terms))
+}
+
+// checkPlacement asks again whether the session's placement is allowed. The lock is held.
+func (ses *session) checkPlacement(ctx context.Context, b *audit.Batch, q question) error {
+	_, err := ses.ask(ctx, b, q)
+	if err == nil {
+		ses.way.Resume(ctx, gateAsker(q.asker))
+	} else if refusal, ok := errors.AsType[*client.Problem](err); ok && fault.EndsSession(refusal.Code) {
+		return cmp.Or(ses.end(ctx, b, q.by, store.Ending{Reason: refusal.Code, Problem: refusal}), err)
 	}
-	return refusal
+	return err
 }
 
 // endTurn records a turn's end. If that has a problem, the turn's commands are killed with it. The
@@ -141,6 +156,7 @@ func (ses *session) endTurn(ctx context.Context, b *audit.Batch, by string, turn
 	if ses.turn != nil && ses.turn.ID == turn.ID {
 		ses.turn.End = end
 	}
+	ses.freePlaces()
 	return nil
 }
 
@@ -167,7 +183,7 @@ func (s *Service) Turn(ctx context.Context, p guard.Principal, id string) (*clie
 		return nil, err
 	}
 	turn, err := s.Store.Turn(ctx, id)
-	return turnView(turn), err
+	return ref.session.turnView(&turn), err
 }
 
 // EndTurn ends a turn. With cancel it also kills the turn's commands, even if it had ended before.
@@ -209,13 +225,24 @@ func (ses *session) finishTurn(ctx context.Context, b *audit.Batch, by, id strin
 	return stopped, ses.endTurn(ctx, b, by, turn, end)
 }
 
+// turnView returns a turn of the session's, with what it waits for.
+func (ses *session) turnView(t *store.Turn) *client.Turn {
+	ses.mu.Lock()
+	defer ses.mu.Unlock()
+	view := turnView(*t)
+	if waiting := ses.turnWaitsFor(); waiting != nil && ses.turn.ID == t.ID && !t.End.Ended() {
+		view.WaitingFor = waiting.Code
+	}
+	return view
+}
+
 func turnView(t store.Turn) *client.Turn {
 	view := &client.Turn{
 		ID: t.ID, SessionID: t.SessionID, NewSession: t.NewSession, State: client.TurnOpen, Implicit: t.Implicit,
 		Actor: t.Asker.Actor, Trigger: t.Asker.Trigger, Intent: t.Intent, CreatedAt: t.CreatedAt,
 	}
 	if t.End.Ended() {
-		view.State, view.EndedAt, view.EndReason = client.TurnEnded, &t.End.At, t.End.Reason
+		view.State, view.EndedAt, view.EndReason, view.Error = client.TurnEnded, &t.End.At, t.End.Reason, t.End.Problem
 	}
 	return view
 }

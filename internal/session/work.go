@@ -3,10 +3,10 @@ package session
 import (
 	"context"
 	"errors"
+	"strings"
 	"time"
 
 	"github.com/remit-exec/remit/client"
-	"github.com/remit-exec/remit/devicelink"
 	"github.com/remit-exec/remit/internal/audit"
 	"github.com/remit-exec/remit/internal/fault"
 	"github.com/remit-exec/remit/internal/gate"
@@ -27,45 +27,43 @@ const (
 type Work struct {
 	Ref
 	// TurnID is empty for a transfer.
-	TurnID  string
-	Sandbox *sandbox.Sandbox
-	// Gate gathers what goes wrong there for that sandbox meanwhile.
-	Gate *gate.Report
+	TurnID string
 	// Stopped ends when the work must stop. Its cause is a problem that says why.
 	Stopped context.Context //nolint:containedctx // It is the work's life, not a request's.
+	// Abandoned ends, likewise, when its device has not reported that in time.
+	Abandoned context.Context //nolint:containedctx // The same.
 
-	side client.Side
-	stop context.CancelCauseFunc
-	done chan struct{}
+	// It is in a sandbox, where gate gathers what goes wrong meanwhile, or else on a seat's device.
+	sandbox    *sandbox.Sandbox
+	side       client.Side
+	gate       *gate.Report
+	seat       *seat
+	capability client.Capability
+
+	asker         store.Asker
+	conversation  string
+	stop, abandon context.CancelCauseFunc
+	done          chan struct{}
+}
+
+// Where is the place of a piece of work.
+type Where struct {
+	Side client.Side
+	// Device names one to operate, in the place of the exec side.
+	Device string
 }
 
 // Stop tells the work to stop.
 func (w *Work) Stop(why *client.Problem) { w.stop(why) }
 
-// Bind returns a context that also ends, with the same cause, when the work must stop.
-func (w *Work) Bind(parent context.Context) (context.Context, context.CancelFunc) {
+// Bind returns a context that also ends, with the same cause, when other does.
+func Bind(parent, other context.Context) (context.Context, context.CancelFunc) {
 	ctx, cancel := context.WithCancelCause(parent)
-	unbind := context.AfterFunc(w.Stopped, func() { cancel(context.Cause(w.Stopped)) })
+	unbind := context.AfterFunc(other, func() { cancel(context.Cause(other)) })
 	return ctx, func() {
 		unbind()
 		cancel(nil)
 	}
-}
-
-// SetUp gives the runner at the end of a link the connectors that the session has now.
-func (w *Work) SetUp(ctx context.Context, link *devicelink.Link) error {
-	setup, err := w.session.way.Setup(ctx, w.side, link.Hello.Traits)
-	if err == nil {
-		w.Sandbox.SetUp(link, setup)
-	}
-	return err
-}
-
-// Distrust ends the session, because its runner broke the protocol.
-func (w *Work) Distrust(cause error) *client.Problem {
-	problem := fault.New(client.CodeSandboxInterrupted, "the sandbox's runner misbehaved: %v", cause)
-	w.session.fail(problem)
-	return problem
 }
 
 // Done must be called once, when the work is over.
@@ -74,15 +72,23 @@ func (w *Work) Done() {
 	defer w.session.mu.Unlock()
 	delete(w.session.works, w)
 	w.session.row.ActiveAt = store.Now()
-	w.Gate.Close()
+	if w.seat != nil {
+		w.seat.device.Work(-1)
+		w.session.freePlaces()
+	} else {
+		w.gate.Close()
+	}
 	w.stop(nil)
 	close(w.done)
 }
 
 // admit checks that the session can take more work. The lock is held.
-func (ses *session) admit(side client.Side) error {
-	if side != client.SideExec && side != client.SideAgent {
-		return fault.Invalid("%.80q is not a side", side)
+func (ses *session) admit(where Where) error {
+	if where.Side != client.SideExec && where.Side != client.SideAgent {
+		return fault.Invalid("%.80q is not a side", where.Side)
+	}
+	if where.Side == client.SideAgent && where.Device != "" {
+		return fault.Invalid("give a device or the agent side, not both")
 	}
 	if problem := ses.endedProblem(); problem != nil {
 		return problem
@@ -93,17 +99,50 @@ func (ses *session) admit(side client.Side) error {
 	return nil
 }
 
-func (ses *session) addWork(turnID string, side client.Side) *Work {
-	w := &Work{Ref: ses.ref(), TurnID: turnID, Sandbox: ses.sandbox(side), side: ses.container(side), done: make(chan struct{})}
-	w.Gate = ses.way.Report(w.side)
+// locate returns work that is not the session's yet. If it operates a device, it is by capability.
+func (ses *session) locate(ctx context.Context, where Where, capability client.Capability) (w *Work, err error) {
+	w = &Work{Ref: ses.ref(), side: ses.container(where.Side), conversation: ses.row.Conversation, asker: ses.lastAsker(), done: make(chan struct{})}
+	if where.Device != "" {
+		w.capability = capability
+		w.seat, err = ses.seatNamed(ctx, where.Device)
+	} else if where.Side == client.SideExec {
+		w.seat = ses.own
+	}
+	return w, err
+}
+
+// begin decides work that operates a device, or that has no place on the session's own yet, and
+// makes it the session's.
+func (ses *session) begin(ctx context.Context, b *audit.Batch, p guard.Principal, where Where, capability client.Capability) (*Work, error) {
+	w, err := ses.locate(ctx, where, capability)
+	if err == nil && w.seat != nil && (w.capability != "" || !w.seat.device.Admitted(ses.id)) {
+		_, err = ses.ask(ctx, b, question{phase: policies.PhaseRecheck, by: p.String(), asker: w.asker, seat: w.seat, capability: w.capability, claims: true})
+	}
+	if err != nil {
+		return nil, err
+	}
+	return ses.add(w), nil
+}
+
+func (ses *session) add(w *Work) *Work {
+	if w.seat == nil {
+		w.sandbox, w.gate = ses.sandbox(w.side), ses.way.Report(w.side)
+	} else {
+		ses.seats[w.seat.ID] = w.seat
+		w.seat.device.Work(1)
+	}
+	if w.capability != "" {
+		w.seat.uses[w.capability] = struct{}{}
+	}
 	w.Stopped, w.stop = context.WithCancelCause(context.Background())
+	w.Abandoned, w.abandon = context.WithCancelCause(context.Background())
 	ses.works[w] = struct{}{}
 	return w
 }
 
 // Use begins work that belongs to no turn. A session that policy has come to deny can still be read
-// from, but is not written to and starts no sandbox.
-func (r Ref) Use(ctx context.Context, p guard.Principal, side client.Side, writes bool) (*Work, error) {
+// from in a sandbox that it has, but is not written to, starts no sandbox and reaches no device.
+func (r Ref) Use(ctx context.Context, p guard.Principal, where Where, writes bool) (*Work, error) {
 	ses := r.session
 	b := ses.service.Audit.Begin()
 	defer b.Close(ctx)
@@ -111,26 +150,32 @@ func (r Ref) Use(ctx context.Context, p guard.Principal, side client.Side, write
 	defer ses.service.deciding.RUnlock()
 	ses.mu.Lock()
 	defer ses.mu.Unlock()
-	err := ses.admit(side)
-	if err == nil && (writes || ses.sandboxes[side] == nil) {
-		if err = ses.checkPlacement(ctx, b, policies.PhaseRecheck, p.String(), ses.lastAsker()); err == nil {
-			err = b.Commit(ctx, nil)
-		}
+	err := ses.admit(where)
+	if err == nil && where.Device == "" && (writes || ses.sandboxes[ses.container(where.Side)] == nil) {
+		err = ses.checkPlacement(ctx, b, question{phase: policies.PhaseRecheck, by: p.String(), asker: ses.lastAsker(), claims: where.Side == client.SideExec})
 	}
 	if err != nil {
 		return nil, err
 	}
-	return ses.addWork("", side), nil
+	w, err := ses.begin(ctx, b, p, where, client.CanTransferFiles)
+	if err != nil {
+		return nil, err
+	}
+	if err := b.Commit(ctx, nil); err != nil {
+		go w.Done()
+		return nil, err
+	}
+	return w, nil
 }
 
 // Join begins a command's work in a turn. With no turn named it joins the open one, or opens one.
-func (r Ref) Join(ctx context.Context, b *audit.Batch, p guard.Principal, turnID string, side client.Side) (*Work, error) {
+func (r Ref) Join(ctx context.Context, b *audit.Batch, p guard.Principal, turnID string, where Where) (*Work, error) {
 	ses := r.session
 	ses.service.deciding.RLock()
 	defer ses.service.deciding.RUnlock()
 	ses.mu.Lock()
 	defer ses.mu.Unlock()
-	err := ses.admit(side)
+	err := ses.admit(where)
 	switch open := ses.openTurn(); {
 	case err != nil:
 	case turnID != "" && (open == nil || open.ID != turnID):
@@ -139,12 +184,16 @@ func (r Ref) Join(ctx context.Context, b *audit.Batch, p guard.Principal, turnID
 		err = ses.nextTurn(ctx, b, p, store.Turn{Implicit: true, Asker: ses.askerFor(p)})
 	case open.Implicit:
 		// Nobody marks where one message ends here, so each command is checked as a turn would be.
-		err = ses.checkPlacement(ctx, b, policies.PhaseTurn, p.String(), ses.askerFor(p))
+		err = ses.checkPlacement(ctx, b, question{phase: policies.PhaseTurn, by: p.String(), asker: ses.askerFor(p), claims: where == Where{Side: client.SideExec}})
 	}
 	if err != nil {
 		return nil, err
 	}
-	return ses.addWork(ses.turn.ID, side), nil
+	w, err := ses.begin(ctx, b, p, where, client.CanUseTerminal)
+	if err == nil {
+		w.TurnID = ses.turn.ID
+	}
+	return w, err
 }
 
 // lastAsker returns on whose behalf the session last worked. The lock is held.
@@ -177,6 +226,9 @@ func (ses *session) whyNotOpen(ctx context.Context, turnID string) error {
 	case turn.SessionID != ses.id:
 		return fault.New(client.CodeNotFound, "session %s has no turn %q", ses.id, turnID)
 	}
+	if problem := turn.End.Problem; problem != nil && strings.HasPrefix(string(problem.Code), "device_") {
+		return problem
+	}
 	return fault.New(client.CodeTurnEnded, "turn %s has ended (%s)", turnID, turn.End.Reason)
 }
 
@@ -196,7 +248,14 @@ func (s *Service) Resume(ctx context.Context, exec store.Exec) (*Work, error) {
 	if problem := ses.endedProblem(); problem != nil {
 		return nil, problem
 	}
-	w := ses.addWork(exec.TurnID, exec.Request.Side)
+	w, err := ses.locate(ctx, Where{Side: exec.Request.Side, Device: exec.Request.Device}, client.CanUseTerminal)
+	if err != nil {
+		return nil, err
+	}
+	w.TurnID, w.asker = exec.TurnID, turn.Asker
+	if ses.add(w); w.seat != nil && exec.BootID != "" { // it had its place
+		w.seat.device.Admit(ses.id, func(client.Presence, int) bool { return true })
+	}
 	if turn.End.Problem != nil {
 		w.Stop(turn.End.Problem)
 	}

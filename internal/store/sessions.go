@@ -17,6 +17,13 @@ type Placement struct {
 	MemberChosen bool             `json:"memberChosen,omitempty"`
 	Warnings     []client.Warning `json:"warnings,omitempty"`
 	OpenedBy     Asker            `json:"openedBy"`
+	Device       *DevicePin       `json:"device,omitempty"`
+}
+
+// DevicePin is one device, and no later one of its name.
+type DevicePin struct {
+	client.Ref
+	ID string `json:"id"`
 }
 
 // Asker is on whose behalf, and why, work was asked for.

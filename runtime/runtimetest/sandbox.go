@@ -106,7 +106,7 @@ func (s *sandbox) connect(runnerKey string) {
 // try runs shell text, and returns its output and status.
 func (s *sandbox) try(script string) (string, int) {
 	s.Helper()
-	c, err := s.link.Open("session", devicelink.Message{Attach: &devicelink.Attach{
+	c, err := s.link.Open(devicelink.Caller{SessionID: "session"}, devicelink.Message{Attach: &devicelink.Attach{
 		ExecID: rand.Text(), Command: &devicelink.Command{Shell: script, Timeout: time.Minute},
 	}})
 	s.check(err)

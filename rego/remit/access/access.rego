@@ -35,6 +35,15 @@ deny contains {
 	some name in input.resource.granting
 }
 
+deny contains {
+	"code": "owner_only",
+	"message": $"only an Owner grants the org's device {name}",
+} if {
+	input.principal.kind != "administrator"
+	input.principal.role != "owner"
+	some name in input.resource.grantingDevices
+}
+
 # The other denials concern a profile that is being written or chosen.
 deny contains {
 	"code": "administrator_only",
@@ -77,7 +86,10 @@ _work := {
 	"file.read", "file.write",
 }
 
-_edits := {"resource.write", "resource.delete"}
+_edits := {
+	"resource.write", "resource.delete",
+	"device.invite", "device.reassociate", "device.enable", "device.disable", "device.revoke",
+}
 
 _tokens := {"token.create", "token.list", "token.revoke"}
 
@@ -107,7 +119,7 @@ permitted if {
 permitted if {
 	input.principal.kind == "platform"
 	input.action == "resource.read"
-	input.resource.kind in {"Profile", "Scope"}
+	input.resource.kind in {"Profile", "Device", "Scope"}
 }
 
 # The agent side runs commands. The broker holds it to the exec side of its own session.
@@ -140,7 +152,7 @@ permitted if {
 	input.principal.role == "owner"
 	_group_scope
 	input.action in _edits
-	input.resource.kind in {"Member", "Profile", "Connector", "Scope"}
+	input.resource.kind in {"Member", "Profile", "Connector", "Device", "Scope"}
 }
 
 # An Owner changes a member's grants, and leaves the choice of profile to the member.
@@ -155,14 +167,14 @@ permitted if {
 permitted if {
 	input.principal.role == "owner"
 	_in_org
-	input.action in (_tokens | {"session.end", "turn.end"})
+	input.action in (_tokens | {"session.end", "turn.end", "device.disable", "device.revoke"})
 }
 
 permitted if {
 	input.principal.role == "owner"
 	_in_org
 	input.action == "resource.delete"
-	input.resource.kind in {"Profile", "Connector", "Scope"}
+	input.resource.kind in {"Profile", "Connector", "Device", "Scope"}
 }
 
 # Undefined for the service administrator, whom no rule about profiles holds back.

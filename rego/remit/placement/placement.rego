@@ -11,9 +11,16 @@ import data.remit.reach
 import data.remit.verdict
 
 # METADATA
-# description: Teams add to deny, narrow and waive.
+# description: Teams add to deny, narrow, wait, withhold, ineligible and waive.
 # entrypoint: true
-decision := object.union(verdict.of(deny, waive), {"runMode": run_mode, "egress": egress})
+decision := verdict.of(ineligible, waive) if {
+	input.phase == "choose"
+} else := object.union(verdict.of(deny, waive), {
+	"runMode": run_mode,
+	"egress": egress,
+	"wait": wait,
+	"withheld": verdict.of(withhold, waive).deny,
+})
 
 # METADATA
 # description: The codes of the denials to switch off. None, until a team adds one.
@@ -24,17 +31,20 @@ waive contains code if some code in set()
 narrow contains narrowing if some narrowing in set()
 
 # METADATA
-# description: While run modes are off, every new session runs in a sandbox.
+# description: While run modes are off, every new session runs in a sandbox. Nothing narrows a device to one.
 run_mode := "sandbox" if {
 	not input.settings.runModes
 } else := "paired" if {
+	not _on_device
 	some narrowing in narrow
 	narrowing.runMode == "paired"
 } else := input.profile.runMode
 
 # METADATA
 # description: The profile's egress, unless a rule narrows it to a lower level.
-egress := {"level": level, "hosts": hosts, "rules": rules} if {
+egress := input.profile.egress if {
+	_on_device
+} else := {"level": level, "hosts": hosts, "rules": rules} if {
 	ranks := {reach.levels[narrowing.egress] | some narrowing in narrow}
 	lowest := min(ranks | {reach.levels[input.profile.egress.level]})
 	some level, rank in reach.levels
@@ -74,7 +84,7 @@ deny contains {
 	"message": $"the request asks for {what}, which profile {input.configured.name} does not give",
 	"hint": "A request can only narrow the profile in force. The profile's owner can widen it.",
 } if {
-	some what in (reach.excess(input.profile, input.configured) | _other_image)
+	some what in (reach.excess(input.profile, input.configured) | _other_place)
 }
 
 deny contains {
@@ -91,7 +101,7 @@ deny contains {
 	"hint": "The service administrator lists an org's images in its Org resource.",
 } if {
 	count(input.org.images) > 0
-	some image in {input.profile.image, input.profile.agentImage}
+	some image in ({input.profile.agentImage} | {input.profile.image | not _on_device})
 	not reach.image_listed(image, input.org.images)
 }
 
@@ -102,4 +112,9 @@ _understood(narrowing) if {
 	}
 }
 
-_other_image contains $"image {input.profile.image}" if input.profile.image != input.configured.image
+_other_place contains $"image {input.profile.image}" if input.profile.image != input.configured.image
+
+_other_place contains $"run mode {input.profile.runMode}" if {
+	input.profile.runMode != input.configured.runMode
+	"device" in {input.profile.runMode, input.configured.runMode}
+}

@@ -7,10 +7,12 @@ package remit.reach
 levels := {"none": 0, "allowlist": 1, "public": 2}
 
 # METADATA
-# description: Each way in which a profile gives more than a bound, in words. Empty if it gives no more.
+# description: |
+#   Each way in which a profile gives more than a bound, in words. Empty if it gives no more.
+#   A device's own network has no level, so no bound on egress applies to it.
 excess(profile, bound) := union({
-	{"run mode sandbox" | bound.runMode == "paired"; profile.runMode != "paired"},
-	{$"egress level {profile.egress.level}" | not _level_within(profile.egress, bound.egress)},
+	{"run mode sandbox" | bound.runMode != "sandbox"; profile.runMode == "sandbox"},
+	{$"egress level {profile.egress.level}" | levels[profile.egress.level] > levels[bound.egress.level]},
 	{$"host {entry.host}" | some entry in entries(profile.egress); not entry_within(entry, bound.egress)},
 	{$"route {json.marshal(route)}" | some route in profile.routes; not route in bound.routes},
 	{$"mount {mount.source}" | some mount in profile.mounts; not mount in bound.mounts},
@@ -72,4 +74,3 @@ _entry(text) := {"host": trim(parts[1], "[]"), "ports": [to_number(parts[2])]} i
 	parts := regex.find_all_string_submatch_n(`^(\[.*\]|[^:]*):(\d+)$`, text, 1)[0]
 } else := {"host": text}
 
-_level_within(egress, bound) if levels[egress.level] <= levels[bound.level]

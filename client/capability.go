@@ -1,0 +1,70 @@
+package client
+
+import (
+	"context"
+	"net/http"
+)
+
+// Capability names something that a session may or may not be able to do.
+type Capability string
+
+// The capabilities. Remit itself carries connectors, and the terminal and files of a device. The
+// others are the platform's, which asks.
+const (
+	CanUseConnectors    Capability = "connectors.use"
+	CanUseMCP           Capability = "mcp.use"
+	CanPublishArtifacts Capability = "artifacts.publish"
+	CanListDevices      Capability = "devices.list"
+	CanReadDevices      Capability = "devices.read"
+	CanUseTerminal      Capability = "devices.terminal"
+	CanTransferFiles    Capability = "devices.files"
+	CanTakeScreenshots  Capability = "devices.screenshot"
+	CanUseDesktop       Capability = "devices.desktop"
+)
+
+// CapabilityStatus says whether a session has a capability.
+type CapabilityStatus struct {
+	Name    Capability `json:"name"`
+	Allowed bool       `json:"allowed"`
+	Refusal *Obstacle  `json:"refusal,omitempty"`
+}
+
+// Skill is a folder with a SKILL.md in a session's skills directory.
+type Skill struct {
+	Name        string    `json:"name"`
+	Path        string    `json:"path" doc:"Relative to the work directory."`
+	Description string    `json:"description,omitempty"`
+	Requires    []string  `json:"requires,omitempty" doc:"The programs that it needs."`
+	Offered     bool      `json:"offered"`
+	Refusal     *Obstacle `json:"refusal,omitempty"`
+}
+
+// Capabilities is what a session can do.
+type Capabilities struct {
+	Capabilities []CapabilityStatus `json:"capabilities"`
+	Skills       []Skill            `json:"skills"`
+	// SkillsUnknown is set while the exec side cannot be asked, as when its device is offline.
+	SkillsUnknown *Obstacle `json:"skillsUnknown,omitempty" doc:"Why the skills could not be listed."`
+}
+
+// CapabilityRequest asks whether a session may use a capability now.
+type CapabilityRequest struct {
+	Capability Capability `json:"capability" enum:"connectors.use,mcp.use,artifacts.publish,devices.list,devices.read,devices.terminal,devices.files,devices.screenshot,devices.desktop"`
+	Device     string     `json:"device,omitempty" maxLength:"64" doc:"The device to operate, for a terminal, files, a screenshot or a desktop."`
+}
+
+// Capabilities returns what a session can do.
+func (c *Client) Capabilities(ctx context.Context, sessionID string) (*Capabilities, error) {
+	return call[Capabilities](ctx, c, request{method: http.MethodGet, path: pathOf("sessions", sessionID, "capabilities")})
+}
+
+// CheckCapability returns nil if policy allows one use of a capability, and else the refusal.
+func (c *Client) CheckCapability(ctx context.Context, sessionID string, req CapabilityRequest) error {
+	_, err := send[struct{}](ctx, c, pathOf("sessions", sessionID, "capabilities", "check"), req)
+	return err
+}
+
+// SessionDevices lists the devices in a session's scope.
+func (c *Client) SessionDevices(ctx context.Context, sessionID string) (*DeviceList, error) {
+	return call[DeviceList](ctx, c, request{method: http.MethodGet, path: pathOf("sessions", sessionID, "devices")})
+}

@@ -1,0 +1,165 @@
+package client
+
+import (
+	"context"
+	"net/http"
+	"net/url"
+	"time"
+)
+
+// Device is someone's computer, owned by an org or by a direct chat. An invitation declares it too.
+type Device struct {
+	Ref
+	MaxTurns int      `json:"maxTurns,omitempty" doc:"How many turns work on it at once. The default is 8."`
+	Wait     Duration `json:"wait,omitempty" doc:"How long a turn waits while it is offline, updating or busy. The default is 60s."`
+}
+
+// DeviceState is what has been decided about a device.
+type DeviceState string
+
+// The states of a device.
+const (
+	DeviceEnabled  DeviceState = "enabled"
+	DeviceDisabled DeviceState = "disabled"
+	// DeviceRevoked lasts until the device is re-associated.
+	DeviceRevoked DeviceState = "revoked"
+)
+
+// Presence says whether a device's runner is there.
+type Presence string
+
+// The kinds of presence.
+const (
+	Online   Presence = "online"
+	Offline  Presence = "offline"
+	Paused   Presence = "paused"
+	Updating Presence = "updating"
+)
+
+// DeviceSystem is what a device's runner last said of its computer.
+type DeviceSystem struct {
+	OS       string `json:"os"`
+	Arch     string `json:"arch"`
+	Hostname string `json:"hostname"`
+	User     string `json:"user"`
+	Root     bool   `json:"root,omitempty"`
+	Home     string `json:"home"`
+	Runner   string `json:"runner" doc:"The runner's version."`
+}
+
+// DeviceStatus is a device, with its defaults filled in, and how it stands.
+type DeviceStatus struct {
+	Device
+	State        DeviceState   `json:"state" enum:"enabled,disabled,revoked"`
+	Presence     Presence      `json:"presence" enum:"online,offline,paused,updating"`
+	Turns        int           `json:"turns" doc:"How many are working on it."`
+	System       *DeviceSystem `json:"system,omitempty" doc:"Missing until it has connected."`
+	Key          string        `json:"key,omitempty" doc:"The fingerprint of its runner's key."`
+	SeenAt       *time.Time    `json:"seenAt,omitempty" doc:"When it last connected or went."`
+	InvitedUntil *time.Time    `json:"invitedUntil,omitempty" doc:"When the invitation that is open expires."`
+}
+
+// DeviceList holds devices.
+type DeviceList struct {
+	Devices []DeviceStatus `json:"devices"`
+}
+
+// DeviceDetail is a device and what depends on it.
+type DeviceDetail struct {
+	DeviceStatus
+	Unavailable *Obstacle `json:"unavailable,omitempty" doc:"Why it cannot be chosen now."`
+	Profiles    []Ref     `json:"profiles" doc:"Those that chose it, which disabling, revoking or deleting it affects."`
+	GrantedTo   []string  `json:"grantedTo"`
+}
+
+// Obstacle says why something is not to be had, and what to do instead.
+type Obstacle struct {
+	Code   Code   `json:"code"`
+	Reason string `json:"reason"`
+	Hint   string `json:"hint,omitempty"`
+}
+
+// DeviceChoice is a device as a profile's form offers it.
+type DeviceChoice struct {
+	Name          string    `json:"name"`
+	Scope         string    `json:"scope" doc:"Its owner."`
+	Presence      Presence  `json:"presence" enum:"online,offline,paused,updating"`
+	ProvidedByOrg bool      `json:"providedByOrg,omitempty" doc:"The org's, in a member's form."`
+	Chosen        bool      `json:"chosen,omitempty"`
+	Unavailable   *Obstacle `json:"unavailable,omitempty" doc:"Only the chosen device is listed when it does not qualify."`
+}
+
+// DeviceChoices is what a profile's form shows of devices. It is empty while run modes are off.
+type DeviceChoices struct {
+	Choices    []DeviceChoice `json:"choices"`
+	Conditions string         `json:"conditions,omitempty" doc:"What a device needs, if none qualifies."`
+	Warnings   []Warning      `json:"warnings,omitempty"`
+}
+
+// ProfileDevice is the device of a profile in device mode.
+type ProfileDevice struct {
+	DeviceChoice
+	LackingGrant []string `json:"lackingGrant" doc:"The declared scopes that use the profile and do not have the device."`
+	Note         string   `json:"note,omitempty" doc:"For an org's default profile: that undeclared scopes need the grant too."`
+}
+
+// InvitationRequest asks for a token with which one computer can enrol as a device.
+type InvitationRequest struct {
+	ExpiresIn Duration `json:"expiresIn,omitempty" doc:"The default is 1h, and the most 168h."`
+}
+
+// Invitation is shown once. The broker keeps only a digest of its secret.
+type Invitation struct {
+	Name      string    `json:"name"`
+	Scope     string    `json:"scope"`
+	Token     string    `json:"token"`
+	Command   string    `json:"command" doc:"For the computer's owner to paste into a terminal."`
+	ExpiresAt time.Time `json:"expiresAt"`
+	Steps     []string  `json:"steps" doc:"What remains to be done once it has connected."`
+	Warnings  []Warning `json:"warnings,omitempty"`
+}
+
+func deviceRequest(method, scope string, parts ...string) request {
+	return request{method: method, path: pathOf(append([]string{"devices"}, parts...)...), query: url.Values{"scope": {scope}}}
+}
+
+// Devices lists the devices within a scope.
+func (c *Client) Devices(ctx context.Context, scope string) (*DeviceList, error) {
+	return call[DeviceList](ctx, c, deviceRequest(http.MethodGet, scope))
+}
+
+// DescribeDevice returns the detail of the device that scope owns under name.
+func (c *Client) DescribeDevice(ctx context.Context, scope, name string) (*DeviceDetail, error) {
+	return call[DeviceDetail](ctx, c, deviceRequest(http.MethodGet, scope, name))
+}
+
+// DeviceChoices returns what a profile that scope owns may choose. The profile may be "" for a new one.
+func (c *Client) DeviceChoices(ctx context.Context, scope, profile string) (*DeviceChoices, error) {
+	return call[DeviceChoices](ctx, c, request{method: http.MethodGet, path: "/v1/device-choices", query: url.Values{"scope": {scope}, "profile": {profile}}})
+}
+
+// InviteDevice declares a device, and invites a computer to be it. It replaces an unused invitation.
+func (c *Client) InviteDevice(ctx context.Context, scope, name string, req InvitationRequest) (*Invitation, error) {
+	return send[Invitation](ctx, c, pathOf("devices", name, "invite")+"?scope="+url.QueryEscape(scope), req)
+}
+
+// ReassociateDevice cuts a device off from its computer, and invites another. Its grants, and the
+// profiles and sessions that use it, stay.
+func (c *Client) ReassociateDevice(ctx context.Context, scope, name string, req InvitationRequest) (*Invitation, error) {
+	return send[Invitation](ctx, c, pathOf("devices", name, "reassociate")+"?scope="+url.QueryEscape(scope), req)
+}
+
+// DisableDevice ends all that runs on a device, and refuses more until it is enabled.
+func (c *Client) DisableDevice(ctx context.Context, scope, name string) (*DeviceDetail, error) {
+	return call[DeviceDetail](ctx, c, deviceRequest(http.MethodPost, scope, name, "disable"))
+}
+
+// EnableDevice undoes [Client.DisableDevice].
+func (c *Client) EnableDevice(ctx context.Context, scope, name string) (*DeviceDetail, error) {
+	return call[DeviceDetail](ctx, c, deviceRequest(http.MethodPost, scope, name, "enable"))
+}
+
+// RevokeDevice ends all that runs on a device, and never takes its key again.
+func (c *Client) RevokeDevice(ctx context.Context, scope, name string) (*DeviceDetail, error) {
+	return call[DeviceDetail](ctx, c, deviceRequest(http.MethodPost, scope, name, "revoke"))
+}

@@ -1,0 +1,4 @@
+package main
+
+// A sandbox is always Linux.
+var sandboxCommands map[string]func(args []string) error

@@ -1,0 +1,105 @@
+//go:build linux || darwin
+
+package daemon
+
+import (
+	"context"
+	"crypto/rand"
+	mathrand "math/rand/v2"
+	"time"
+
+	"github.com/remit-exec/remit/devicelink"
+)
+
+const shortestPause, longestPause = 100 * time.Millisecond, 30 * time.Second
+
+// goOnline keeps a link up until hangUp. Each time online is a boot of its own, as no command
+// outlives one.
+func (d *daemon) goOnline() {
+	ctx, cancel := context.WithCancel(context.Background())
+	done := make(chan struct{})
+	d.mu.Lock()
+	d.leaving = nil
+	d.mu.Unlock()
+	d.hangUp = func() {
+		cancel()
+		<-done
+	}
+	go func() {
+		defer close(done)
+		bootID := rand.Text()
+		for pause := shortestPause; ctx.Err() == nil; pause = min(2*pause, longestPause) {
+			if d.serveLink(ctx, bootID) {
+				pause = shortestPause
+			}
+			select { // spread out, so that a broker's devices do not all return at once
+			case <-time.After(pause/4 + mathrand.N(pause*3/4)):
+			case <-ctx.Done():
+			}
+		}
+	}()
+}
+
+// serveLink serves one link to its end, and reports whether the broker welcomed it.
+func (d *daemon) serveLink(ctx context.Context, bootID string) (welcomed bool) {
+	hello := describeSelf()
+	hello.Sessions = d.state.names(sessionsDir)
+	hello.Sessions = hello.Sessions[max(len(hello.Sessions)-devicelink.MaxSessions, 0):]
+	d.mu.Lock()
+	if d.settings.Updates {
+		hello.Digest = d.updater.digest
+	}
+	d.mu.Unlock()
+	failure := "the link to the broker broke"
+	uplink, err := d.dialer.connect(ctx, bootID, hello)
+	if err == nil {
+		stop := context.AfterFunc(ctx, func() { _ = uplink.Close() })
+		link, ended := context.WithCancel(ctx)
+		uplink.Serve(func(caller devicelink.Caller, first devicelink.Message, c *devicelink.Channel) {
+			switch {
+			case first.Welcome != nil:
+				d.welcomed(link, uplink, *first.Welcome)
+				_ = c.Send(devicelink.Message{End: &devicelink.End{}})
+			case first.Update != nil:
+				_ = c.Send(devicelink.Message{End: &devicelink.End{Error: d.updater.receive(ctx, hello.Digest != "", *first.Update, c.Body())}})
+			default:
+				d.serve(caller, first, c)
+			}
+		}, func() {})
+		ended()
+		_, _ = stop(), uplink.Close()
+	} else {
+		failure = err.Error()
+	}
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if failure != d.failure && d.leaving == nil && len(d.refused) == 0 {
+		d.Say("%s; trying again", failure)
+	}
+	welcomed, d.uplink, d.failure = d.uplink != nil, nil, failure
+	return welcomed
+}
+
+func (d *daemon) welcomed(link context.Context, uplink *devicelink.Uplink, welcome devicelink.Welcome) {
+	d.mu.Lock()
+	before, fresh := d.welcome, d.uplink != uplink && link.Err() == nil
+	if d.welcome = welcome; fresh {
+		d.uplink, d.linkedAt, d.failure = uplink, time.Now(), ""
+	}
+	if welcome.Refusal != "" && len(d.refused) == 0 {
+		d.refused <- Refused(welcome.Refusal)
+	}
+	d.mu.Unlock()
+	switch {
+	case welcome.Refusal != "":
+		return
+	case welcome.Disabled && (fresh || !before.Disabled):
+		d.Say("connected as %s in %s, which is disabled", welcome.Name, welcome.Scope)
+	case fresh || before.Disabled:
+		d.Say("connected as %s in %s", welcome.Name, welcome.Scope)
+		d.remember("")
+	}
+	if welcome.Epoch != before.Epoch {
+		d.stopSessions(func(*session) *devicelink.Error { return errDisabled })
+	}
+}

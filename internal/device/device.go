@@ -1,0 +1,240 @@
+package device
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"golang.org/x/time/rate"
+
+	"github.com/remit-exec/remit/client"
+	"github.com/remit-exec/remit/devicelink"
+	"github.com/remit-exec/remit/internal/fault"
+	"github.com/remit-exec/remit/internal/store"
+)
+
+// updateWithin is how long a runner that has gone to update counts as updating.
+const updateWithin = 2 * time.Minute
+
+// Device is one device, as this broker sees it.
+type Device struct {
+	hub      *Hub
+	connects *rate.Limiter
+	// admitting is held from counting the turns until a new one is among them.
+	admitting sync.Mutex
+
+	telling sync.Mutex
+	toldOn  *devicelink.Link
+	told    devicelink.Welcome
+
+	mu      sync.Mutex
+	changed chan struct{} // closed and replaced at each change
+	row     store.Device  // as its latest runner was identified
+	link    *devicelink.Link
+	// ready says that the link takes work.
+	ready bool
+	// since is when it stopped taking work.
+	since time.Time
+	away  devicelink.Goodbye
+	// over is why the latest runner's commands will never be heard of again.
+	over *client.Problem
+	// turns holds the sessions that have one of its places.
+	turns map[string]struct{}
+	works int
+	// halts holds the sessions whose processes must end, until the runner has said that they have.
+	halts map[string]struct{}
+}
+
+func (d *Device) update(change func()) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	wasReady := d.ready
+	if change(); wasReady && !d.ready {
+		d.since = time.Now()
+	}
+	close(d.changed)
+	d.changed = make(chan struct{})
+}
+
+func (d *Device) current() (*devicelink.Link, store.Device) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return d.link, d.row
+}
+
+// connect puts a link in the place of any other, which may be dead without having noticed.
+func (d *Device) connect(link *devicelink.Link, row store.Device) {
+	d.update(func() {
+		if d.link != nil {
+			go d.link.Close()
+		}
+		d.link, d.row, d.ready, d.over = link, row, false, nil
+	})
+}
+
+func (d *Device) disconnect(link *devicelink.Link) (why devicelink.Goodbye, current bool) {
+	d.update(func() {
+		if current = d.link == link; current {
+			if d.over == nil {
+				d.away = ""
+			}
+			d.link, d.ready, why = nil, false, d.away
+		}
+	})
+	return why, current
+}
+
+func (d *Device) dismiss(was store.Device, why *client.Problem) {
+	d.update(func() {
+		if d.row.RunnerKey == was.RunnerKey {
+			d.row.RunnerKey, d.ready, d.over, d.away = "", false, why, ""
+		}
+	})
+}
+
+func (d *Device) goodbye(link *devicelink.Link, why devicelink.Goodbye) (taken bool) {
+	if why != devicelink.Paused && why != devicelink.Updating {
+		why = devicelink.Stopped
+	}
+	d.mu.Lock()
+	said := d.over != nil
+	d.mu.Unlock()
+	if said {
+		return true
+	}
+	d.update(func() {
+		if taken = d.link == link && (why != devicelink.Updating || d.works == 0); taken {
+			d.ready, d.away, d.over = false, why, fault.New(client.CodeDeviceInterrupted, "the runner of device %s is %s", d.row.Name, why)
+		}
+	})
+	return taken
+}
+
+func (d *Device) status() (client.Presence, int) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	presence := client.Offline
+	switch {
+	case d.ready:
+		presence = client.Online
+	case d.away == devicelink.Paused && d.over != nil:
+		presence = client.Paused
+	case d.away == devicelink.Updating && time.Since(d.since) < updateWithin:
+		presence = client.Updating
+	}
+	return presence, len(d.turns)
+}
+
+// Admit has decide judge a session by the device's presence and by the number of other turns on it.
+// If that returns true, the session has a place until Release.
+func (d *Device) Admit(sessionID string, decide func(presence client.Presence, turns int) bool) {
+	d.admitting.Lock()
+	defer d.admitting.Unlock()
+	presence, turns := d.status()
+	if d.Admitted(sessionID) {
+		turns--
+	}
+	if decide(presence, max(turns, 0)) {
+		d.update(func() { d.turns[sessionID] = struct{}{} })
+	}
+}
+
+// Admitted reports whether a session has a place.
+func (d *Device) Admitted(sessionID string) bool {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	_, admitted := d.turns[sessionID]
+	return admitted
+}
+
+// Release frees a session's place, if it has one.
+func (d *Device) Release(sessionID string) {
+	if d.Admitted(sessionID) {
+		d.update(func() { delete(d.turns, sessionID) })
+	}
+}
+
+// Work counts work that begins or ends. While there is any, the runner does not update.
+func (d *Device) Work(change int) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.works += change
+}
+
+// Link returns the link if it takes work, or else nil, and a channel that is closed at the next change.
+func (d *Device) Link() (*devicelink.Link, <-chan struct{}) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.ready {
+		select {
+		case <-d.link.Done():
+		default:
+			return d.link, d.changed
+		}
+	}
+	return nil, d.changed
+}
+
+// Relink waits for a link on behalf of a command that has been sent, for the rest of its grace.
+func (d *Device) Relink(ctx context.Context) (*devicelink.Link, error) {
+	for {
+		link, changed := d.Link()
+		d.mu.Lock()
+		over, left := d.over, d.hub.Grace
+		if !d.ready {
+			left -= time.Since(d.since)
+		}
+		d.mu.Unlock()
+		switch {
+		case link != nil:
+			return link, nil
+		case d.hub.life.Err() != nil:
+			return nil, fault.Stopping
+		case over != nil:
+			return nil, over
+		case left <= 0:
+			return nil, fault.New(client.CodeDeviceLinkLost, "the device had no link for %s, after which its runner ends the command", d.hub.Grace)
+		}
+		select {
+		case <-changed:
+		case <-time.After(left):
+		case <-ctx.Done():
+			return nil, context.Cause(ctx)
+		}
+	}
+}
+
+// Cut closes the link. The runner may come back.
+func (d *Device) Cut() {
+	if link, _ := d.current(); link != nil {
+		_ = link.Close()
+	}
+}
+
+// Halt ends a session's processes, now or when the runner is back.
+func (d *Device) Halt(ctx context.Context, sessionID string) {
+	d.update(func() { d.halts[sessionID] = struct{}{} })
+	if link, _ := d.current(); link != nil && ask(ctx, answerWithin, link, sessionID, devicelink.Message{KillAll: true}) == nil {
+		d.update(func() { delete(d.halts, sessionID) })
+	}
+}
+
+func (d *Device) owedHalts() []string {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return slices.Collect(maps.Keys(d.halts))
+}
+
+// Finish ends the processes of a session that has ended, and cleans up its directory. A runner that
+// is away names the session when it is back, and is told then.
+func (d *Device) Finish(ctx context.Context, sessionID string) {
+	d.update(func() {
+		delete(d.halts, sessionID)
+		delete(d.turns, sessionID)
+	})
+	if link, _ := d.current(); link != nil {
+		_ = ask(ctx, answerWithin, link, sessionID, devicelink.Message{Finish: true})
+	}
+}

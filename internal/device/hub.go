@@ -1,0 +1,138 @@
+// Package device keeps the links of devices: it takes their runners in, knows who is there, and
+// tells each what has been decided about it, at once or when it next connects.
+package device
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"maps"
+	"net"
+	"slices"
+	"sync"
+	"time"
+
+	"golang.org/x/crypto/ssh"
+	"golang.org/x/time/rate"
+
+	"github.com/remit-exec/remit/client"
+	"github.com/remit-exec/remit/devicelink"
+	"github.com/remit-exec/remit/internal/fault"
+	"github.com/remit-exec/remit/internal/scope"
+	"github.com/remit-exec/remit/internal/store"
+)
+
+// Registry knows which runner is which device.
+type Registry interface {
+	// Identify returns the device whose runner has a key, after enrolling it if it brings an
+	// invitation. A [*client.Problem] is a refusal for good.
+	Identify(ctx context.Context, key string, hello *devicelink.Device) (store.Device, error)
+	// See records that a runner has come or gone.
+	See(ctx context.Context, d store.Device, kind, summary string) error
+}
+
+// Config is what a [Hub] works with.
+type Config struct {
+	Store    *store.Store
+	Registry Registry
+	HostKey  ssh.Signer
+	Runners  *Runners
+	// Grace is how long a command outlives its link.
+	Grace  time.Duration
+	Logger *slog.Logger
+}
+
+// Hub holds the devices of one broker.
+type Hub struct {
+	Config
+	// Attend is told of a device that has connected, before it gets work, with the sessions that its
+	// runner knows. It returns those of them that have ended. Set it before any link is served.
+	Attend func(ctx context.Context, d store.Device, sessions []string) (ended []string)
+
+	life       context.Context //nolint:containedctx // Links outlive the requests that bring them.
+	stop       context.CancelCauseFunc
+	links      sync.WaitGroup
+	handshakes chan struct{}
+	uploads    chan struct{}
+	startedAt  time.Time
+
+	mu      sync.Mutex
+	devices map[string]*Device
+}
+
+const maxHandshakes, maxUploads = 1024, 4
+
+// NewHub returns a hub with no links.
+func NewHub(cfg Config) *Hub {
+	h := &Hub{Config: cfg, handshakes: make(chan struct{}, maxHandshakes), uploads: make(chan struct{}, maxUploads), startedAt: time.Now(), devices: map[string]*Device{}}
+	h.life, h.stop = context.WithCancelCause(context.Background())
+	return h
+}
+
+// Device returns the device with an id, whether or not it is there.
+func (h *Hub) Device(id string) *Device {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if h.devices[id] == nil {
+		h.devices[id] = &Device{
+			hub: h, changed: make(chan struct{}), since: h.startedAt, turns: map[string]struct{}{}, halts: map[string]struct{}{},
+			connects: rate.NewLimiter(rate.Every(5*time.Second), 200), // each is in the audit log
+		}
+	}
+	return h.devices[id]
+}
+
+// Presence returns whether the device with an id is there, and how many turns work on it.
+func (h *Hub) Presence(id string) (client.Presence, int) { return h.Device(id).status() }
+
+// Serve takes links from a listener until that is closed.
+func (h *Hub) Serve(listener net.Listener) {
+	for {
+		conn, err := listener.Accept()
+		if errors.Is(err, net.ErrClosed) {
+			return
+		} else if err != nil {
+			time.Sleep(100 * time.Millisecond) // out of descriptors, most likely
+			continue
+		}
+		go h.ServeConn(conn)
+	}
+}
+
+// ServeConn serves one link to its end.
+func (h *Hub) ServeConn(conn net.Conn) {
+	defer conn.Close()
+	h.mu.Lock()
+	if h.life.Err() != nil {
+		h.mu.Unlock()
+		return
+	}
+	h.links.Add(1)
+	h.mu.Unlock()
+	defer h.links.Done()
+	defer context.AfterFunc(h.life, func() { _ = conn.Close() })()
+	h.serve(h.life, conn)
+}
+
+// Refresh acts on what has been decided about the devices within a scope. Nothing new reaches a
+// runner that is cut off once it returns, and wait returns when the runners have heard.
+func (h *Hub) Refresh(ctx context.Context, in scope.Scope) (wait func()) {
+	h.mu.Lock()
+	devices := slices.Collect(maps.Values(h.devices))
+	h.mu.Unlock()
+	var telling sync.WaitGroup
+	for _, d := range devices {
+		if link, row := d.current(); row.RunnerKey != "" && in.Contains(row.Scope) {
+			telling.Go(d.refresh(ctx, link, row))
+		}
+	}
+	return telling.Wait
+}
+
+// Close lets go of every link. The runners and their commands go on for their grace.
+func (h *Hub) Close() {
+	h.mu.Lock()
+	h.stop(fault.Stopping)
+	h.mu.Unlock()
+	h.links.Wait()
+}

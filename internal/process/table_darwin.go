@@ -1,0 +1,40 @@
+package process
+
+import (
+	"os"
+
+	"golang.org/x/sys/unix"
+)
+
+// adoptsOrphans is false, as macOS gives orphans to launchd. A keeper knows only those that it saw in time.
+const adoptsOrphans = false
+
+func becomeSubreaper() error { return nil }
+
+func self() (string, error) { return os.Executable() }
+
+// boot is empty, as start times here are by the calendar.
+func boot() string { return "" }
+
+func list() []info {
+	all, _ := unix.SysctlKinfoProcSlice("kern.proc.uid", os.Getuid())
+	table := make([]info, len(all))
+	for i := range all {
+		table[i] = infoOf(&all[i])
+	}
+	return table
+}
+
+func read(pid int) (info, bool) {
+	p, err := unix.SysctlKinfoProc("kern.proc.pid", pid)
+	if err != nil || int(p.Proc.P_pid) != pid {
+		return info{}, false
+	}
+	return infoOf(p), true
+}
+
+func infoOf(p *unix.KinfoProc) info {
+	const zombie = 5
+	session, _ := unix.Getsid(int(p.Proc.P_pid))
+	return info{id: id{int(p.Proc.P_pid), p.Proc.P_starttime.Nano()}, parent: int(p.Eproc.Ppid), session: session, zombie: p.Proc.P_stat == zombie}
+}

@@ -1,0 +1,131 @@
+//go:build linux || darwin
+
+package runner
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/moby/sys/mountinfo"
+
+	"github.com/remit-exec/remit/devicelink"
+	"github.com/remit-exec/remit/internal/layout"
+	"github.com/remit-exec/remit/internal/tree"
+)
+
+// ownPaths are what Remit keeps in a work directory, and all that it removes from one.
+var ownPaths = []string{layout.Attachments, layout.Skills, layout.Instructions}
+
+// mountsAt reports whether something is mounted at a work directory, or between that and name, or
+// beneath name. Such a place is a project, whose own files are never touched.
+func mountsAt(workDir, name string) bool {
+	dir, err := filepath.EvalSymlinks(workDir)
+	if err != nil {
+		return true
+	}
+	mounts, err := mountinfo.GetMounts(mountinfo.PrefixFilter(dir))
+	return err != nil || slices.ContainsFunc(mounts, func(m *mountinfo.Info) bool {
+		return within(m.Mountpoint, filepath.Join(dir, name)) || within(filepath.Join(dir, name), m.Mountpoint)
+	})
+}
+
+func within(dir, path string) bool { return strings.HasPrefix(path+"/", dir+"/") }
+
+// walk returns the first part of name that is missing, or "" if all is there. A symlink at any part,
+// or at the work directory, is an error.
+func walk(workDir, name string) (missing string, _ error) {
+	at := ""
+	for part := range strings.SplitSeq("./"+name, "/") {
+		at = filepath.Join(at, part)
+		switch info, err := os.Lstat(filepath.Join(workDir, at)); {
+		case errors.Is(err, fs.ErrNotExist):
+			return at, nil
+		case err != nil:
+			return "", err
+		case info.Mode().Type() == fs.ModeSymlink:
+			return "", fmt.Errorf("%s is a symlink, which Remit does not write through", filepath.Join(workDir, at))
+		}
+	}
+	return "", nil
+}
+
+// provide checks that the platform may write name in the work directory, and notes it if it is new
+// to a project.
+func (s *Session) provide(name string, inProject bool) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	missing, err := walk(s.WorkDir, name)
+	if err != nil || !inProject {
+		return err
+	}
+	if missing == layout.Attachments {
+		name = missing
+	}
+	switch {
+	case slices.ContainsFunc(s.provided, func(own string) bool { return within(own, name) }):
+	case missing != "":
+		s.provided = append(s.provided, name)
+	default:
+		return fmt.Errorf("the mounted project has its own %s, which is not replaced", name)
+	}
+	return nil
+}
+
+// Finish ends the session's processes, and takes back what the platform added to a project.
+func (s *Session) Finish() {
+	s.Processes.KillAll()
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, name := range s.provided {
+		if missing, err := walk(s.WorkDir, name); err == nil && missing == "" {
+			_ = tree.Remove(filepath.Join(s.WorkDir, name))
+			for dir := filepath.Dir(name); dir != "." && os.Remove(filepath.Join(s.WorkDir, dir)) == nil; {
+				dir = filepath.Dir(dir)
+			}
+		}
+	}
+	s.provided = nil
+}
+
+// CleanUp removes Remit's own paths from a work directory. It follows no symlink and enters no mount.
+func CleanUp(workDir string) (err error) {
+	for _, name := range ownPaths {
+		parent := filepath.Dir(name)
+		if missing, err := walk(workDir, parent); err != nil || missing != "" || mountsAt(workDir, name) {
+			continue
+		}
+		if err = errors.Join(err, tree.Remove(filepath.Join(workDir, name))); parent != "." {
+			_ = os.Remove(filepath.Join(workDir, parent)) // if that has left it empty
+		}
+	}
+	return err
+}
+
+// skills returns the start of each SKILL.md, for the broker to read.
+func (s *Session) skills() (skills []devicelink.Skill) {
+	dir := filepath.Join(s.WorkDir, layout.Skills)
+	entries, _ := list(dir)
+	slices.SortFunc(entries, func(a, b devicelink.FileInfo) int { return strings.Compare(a.Name, b.Name) })
+	for i := 0; i < len(entries) && len(skills) < devicelink.MaxSkills; i++ {
+		if f, err := openRegular(filepath.Join(dir, entries[i].Name, "SKILL.md")); err == nil {
+			head, _ := io.ReadAll(io.LimitReader(f, devicelink.MaxSkillHead))
+			skills = append(skills, devicelink.Skill{Name: entries[i].Name, Head: head})
+			_ = f.Close()
+		}
+	}
+	return skills
+}
+
+// missing returns the programs that a command would not find.
+func (s *Session) missing(programs []string) []string {
+	return slices.DeleteFunc(programs, func(name string) bool {
+		found := lookPath(name, s.WorkDir, getenv(s.env, "PATH"))
+		return found != "" && executable(s.resolve(found))
+	})
+}

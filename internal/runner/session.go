@@ -1,0 +1,157 @@
+//go:build linux || darwin
+
+// Package runner runs commands and moves files for a broker: for one session as the first process
+// of a sandbox, and for many on a device.
+package runner
+
+import (
+	"cmp"
+	"sync"
+	"time"
+
+	"github.com/remit-exec/remit/devicelink"
+	"github.com/remit-exec/remit/internal/process"
+)
+
+const systemPath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+
+// Config says where and how a session's commands run.
+type Config struct {
+	WorkDir string
+	// Env holds lists of NAME=value, of which later ones win.
+	Env       [][]string
+	Processes process.Starter
+	// Admit, if it is set, is asked before each command starts. ended is then told of its end.
+	Admit func(devicelink.Caller, *devicelink.Command) (ended func(devicelink.Exit), refusal *devicelink.Error)
+}
+
+// Session serves the calls of one session. It outlives any one link.
+type Session struct {
+	Config
+	env   []string
+	shell string // empty if there is none
+
+	mu         sync.Mutex
+	sessionEnv []string
+	execs      map[string]*execution
+	// provided lists what the platform has added to a mounted project.
+	provided []string
+}
+
+// NewSession returns a session with no commands.
+func NewSession(cfg Config) *Session {
+	path := getenv(mergeEnv(cfg.Env...), "PATH")
+	shell := cmp.Or(lookPath("bash", "/", path), lookPath("sh", "/", path+":"+systemPath))
+	return &Session{Config: cfg, env: mergeEnv(append([][]string{{"SHELL=" + shell}}, cfg.Env...)...), shell: shell, execs: map[string]*execution{}}
+}
+
+// Handle serves one call.
+func (s *Session) Handle(caller devicelink.Caller, first devicelink.Message, c *devicelink.Channel) {
+	var end devicelink.End
+	switch {
+	case first.Attach != nil:
+		s.attach(caller, first.Attach, c)
+		return
+	case first.Stdin != nil:
+		end = s.stdin(first.Stdin, c)
+	case first.File != nil:
+		end = s.file(first.File, c)
+	case first.Skills:
+		end.Skills = s.skills()
+	case first.Find != nil:
+		end.Missing = s.missing(first.Find)
+	case first.KillAll:
+		s.Processes.KillAll()
+	case first.Finish:
+		s.Finish()
+	default:
+		end.Error = &devicelink.Error{Kind: devicelink.KindFailed, Message: "this runner does not know the call"}
+	}
+	_ = c.Send(devicelink.Message{End: &end})
+}
+
+var errUnknownExec = &devicelink.Error{Kind: devicelink.KindUnknownExec, Message: "the runner never got this command"}
+
+func (s *Session) find(id string) *execution {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.execs[id]
+}
+
+// Stop ends all the session's processes. Its running commands report why.
+func (s *Session) Stop(why devicelink.Error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, e := range s.execs {
+		e.update(func() { e.stopped = cmp.Or(e.stopped, &why) })
+	}
+	s.Processes.KillAll()
+}
+
+// EndDeserted kills the commands that no broker has followed since a time. They are remembered, so
+// that a broker that does come back learns of it, and starts none again.
+func (s *Session) EndDeserted(since time.Time, why devicelink.Error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, e := range s.execs {
+		deserted := false
+		e.update(func() {
+			if deserted = e.followers == 0 && e.exit == nil && e.followedAt.Before(since); deserted {
+				e.stopped = cmp.Or(e.stopped, &why)
+			}
+		})
+		if deserted {
+			e.signal("KILL")
+		}
+	}
+}
+
+// Close lets go of the output that no broker has taken. Call it once the processes have ended.
+func (s *Session) Close() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, e := range s.execs {
+		e.update(func() { e.closed = true })
+	}
+}
+
+func (s *Session) attach(caller devicelink.Caller, req *devicelink.Attach, c *devicelink.Channel) {
+	s.mu.Lock()
+	if s.execs[req.ExecID] == nil && req.Command != nil {
+		s.execs[req.ExecID] = s.start(caller, req.Command)
+	}
+	e := s.execs[req.ExecID]
+	s.mu.Unlock()
+	if e == nil {
+		_ = c.Send(devicelink.Message{Exit: &devicelink.Exit{Error: errUnknownExec}})
+		return
+	}
+	defer e.follow(c, req.From)()
+	for {
+		m, err := c.Receive()
+		switch {
+		case err != nil:
+			return
+		case m.Ack != nil:
+			e.acknowledge(*m.Ack)
+		case m.Signal != "":
+			e.signal(m.Signal)
+		case m.Resize != nil:
+			e.input.resize(*m.Resize)
+		case m.Release:
+			s.mu.Lock()
+			delete(s.execs, req.ExecID)
+			s.mu.Unlock()
+			return
+		}
+	}
+}
+
+func (s *Session) stdin(req *devicelink.Stdin, c *devicelink.Channel) devicelink.End {
+	e := s.find(req.ExecID)
+	if e == nil {
+		return devicelink.End{Error: errUnknownExec}
+	}
+	offset, err := e.input.receive(req.Offset, c.Body(), req.EOF)
+	return devicelink.End{Offset: offset, Error: describe(err)}
+}

@@ -1,0 +1,5 @@
+package runner
+
+import "os"
+
+func inProc(*os.File) bool { return false }
