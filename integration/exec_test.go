@@ -12,6 +12,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/moby/moby/api/types/container"
+
 	"github.com/remit-exec/remit/client"
 	"github.com/remit-exec/remit/internal/testengine"
 )
@@ -35,6 +37,7 @@ var suite = map[string]func(session){
 	"uploads":                      testUploads,
 	"a failed upload":              testFailedUpload,
 	"folders":                      testFolders,
+	"attachments and skills":       testProvided,
 	"file errors":                  testFileErrors,
 }
 
@@ -50,11 +53,34 @@ func TestCommandsAndFiles(t *testing.T) {
 		t.Run(place.name, func(t *testing.T) {
 			s := serve(t, engineFor(t, place.runtime), place.config)
 			s.profile("limits: {disk: 32Mi, output: 2Mi}, " + place.profile)
-			for name, test := range suite {
-				t.Run(name, func(t *testing.T) { test(open(t, s.Client, "default")) })
-			}
+			runSuite(t, s)
 		})
 	}
+	t.Run("device", func(t *testing.T) {
+		s := serveDevices(t)
+		c := s.computer(func(config *container.HostConfig) {
+			config.Tmpfs = map[string]string{deviceHome + "/Remit": "size=32m,uid=1000,exec"}
+		}).enrol("laptop")
+		s.profile("limits: {output: 2Mi}, runMode: device, device: laptop")
+		s.apply("{kind: Scope, name: default, devices: [laptop]}")
+		runSuite(t, s.server)
+		equal(t, "its user, and the states of all that user's sockets", c.sh(`id -u; cat /proc/net/{tcp,udp}{,6} | awk '$8 == 1000 {print $4}'`), "1000\n01")
+	})
+}
+
+func runSuite(t *testing.T, s *server) {
+	t.Helper()
+	for name, test := range suite {
+		t.Run(name, func(t *testing.T) { test(open(t, s.Client, "default")) })
+	}
+}
+
+// dir returns the session's work directory.
+func (s session) dir() string {
+	if s.view.RunMode == client.ModeDevice {
+		return deviceHome + "/Remit/sessions/" + s.ID
+	}
+	return "/workspace"
 }
 
 func testArgvAndShell(s session) {
@@ -65,8 +91,8 @@ func testArgvAndShell(s session) {
 	s.sh("mkdir sub")
 	e = s.exec(client.ExecRequest{Command: `echo "$PWD $A"; echo oops >&2; exit 7`, Cwd: "sub", Env: map[string]string{"A": "x=y\nz"}})
 	ended(s, e, client.EndExited, 7)
-	equal(s, "streams", e.Stdout+"/"+e.Stderr, "/workspace/sub x=y\nz\n/oops\n")
-	equal(s, "the next command's environment", s.sh(`echo "$PWD $A"`), "/workspace")
+	equal(s, "streams", e.Stdout+"/"+e.Stderr, s.dir()+"/sub x=y\nz\n/oops\n")
+	equal(s, "the next command's environment", s.sh(`echo "$PWD $A"`), s.dir())
 }
 
 func (s session) output(id string, stream client.Stream, offset int64) (string, error) {
@@ -96,7 +122,7 @@ func testFailureToStart(s session) {
 	ended(s, s.exec(client.ExecRequest{Command: "--version"}), client.EndExited, 127)
 	e := s.exec(client.ExecRequest{Command: "true", Cwd: "nowhere"})
 	ended(s, e, client.EndStartFailed, 125)
-	contains(s, e.Error.Detail, "/workspace/nowhere")
+	contains(s, e.Error.Detail, s.dir()+"/nowhere")
 }
 
 // sleepers counts the live processes named sleep.

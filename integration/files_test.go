@@ -25,7 +25,7 @@ func (s session) roundTrip(size int64) {
 	s.Helper()
 	info := got(s.files().Write(s.Context(), "new folder/ü&?.bin", 0o750, noise(size)))(s)
 	equal(s, "written", fmt.Sprint(info.Size, " ", info.Mode), fmt.Sprint(size, " 750"))
-	content := got(s.files().Read(s.Context(), "/workspace/new folder/ü&?.bin"))(s)
+	content := got(s.files().Read(s.Context(), s.dir()+"/new folder/ü&?.bin"))(s)
 	defer content.Close()
 	equal(s, "read back", sumOf(s, content), sumOf(s, noise(size)))
 }
@@ -56,7 +56,7 @@ func testFailedUpload(s session) {
 	s.sh("echo old >file; mkdir folder; echo old >folder/a")
 	intact := func() bool { return s.sh("cat file folder/a; find . -mindepth 1 | wc -l") == "old\nold\n3" }
 
-	refused(s, failure(s.files().Write(s.Context(), "file", 0, noise(64<<20))), client.CodeDiskFull, "/workspace/file")
+	refused(s, failure(s.files().Write(s.Context(), "file", 0, noise(64<<20))), client.CodeDiskFull, s.dir()+"/file")
 	equal(s, "intact after a full disk", intact(), true)
 
 	broken := io.MultiReader(noise(1<<20), iotest.ErrReader(errors.New("unplugged")))
@@ -104,11 +104,60 @@ func testFolders(s session) {
 
 func testFileErrors(s session) {
 	s.sh("mkfifo pipe")
-	refused(s, failure(s.files().Read(s.Context(), "missing")), client.CodeFileNotFound, "/workspace/missing")
+	refused(s, failure(s.files().Read(s.Context(), "missing")), client.CodeFileNotFound, s.dir()+"/missing")
 	refused(s, failure(s.files().Write(s.Context(), "/usr/file", 0, noise(9))), client.CodeFileError, "/usr/file")
 	refused(s, failure(s.files().Write(s.Context(), ".", 0, noise(9))), client.CodeFileError, "directory")
 	refused(s, failure(s.files().List(s.Context(), "pipe")), client.CodeFileError, "not a directory")
 	for _, path := range []string{"pipe", "/dev/zero", "/proc/self/maps"} {
 		refused(s, failure(s.files().Read(s.Context(), path)), client.CodeFileError, "not a regular file")
 	}
+}
+
+func (s session) addSkill(name, text string) error {
+	var archive bytes.Buffer
+	w := tar.NewWriter(&archive)
+	ok(s, w.WriteHeader(&tar.Header{Name: "SKILL.md", Mode: 0o644, Size: int64(len(text))}))
+	got(io.WriteString(w, text))(s)
+	ok(s, w.Close())
+	return failure(s.c.WriteSkill(s.Context(), s.ID, name, &archive))
+}
+
+func (s session) attach(name, path string) error {
+	return failure(s.c.WriteAttachment(s.Context(), s.ID, name, path, strings.NewReader("attached\n")))
+}
+
+func (s session) instruct() error {
+	return failure(s.c.WriteInstructions(s.Context(), s.ID, strings.NewReader("instructions\n")))
+}
+
+// Rules 19 and 22.
+func testProvided(s session) {
+	ok(s, errors.Join(s.attach("report ü.pdf", ""), s.attach("kept", "docs/"), s.instruct()))
+	equal(s, "where they are", s.sh("cat .remit/report* docs/kept AGENTS.md"), "attached\nattached\ninstructions")
+	refused(s, s.attach("../up", ""), client.CodeInvalidRequest, "not a name")
+	s.sh("ln -sf docs/kept AGENTS.md")
+	refused(s, s.instruct(), client.CodeFileError, "symlink")
+
+	ok(s, errors.Join(
+		s.addSkill("a", "\ufeff---\r\ndescription: Has what it needs\r\nrequires: [sh, /bin/cat]\r\n---\r\ntext"), s.addSkill("b", "---\nrequires: sh, no-such-program\n---\n"),
+		s.addSkill("c", "No front matter."), s.addSkill("d", "---\nrequires: [sh\n---\n")))
+	skills := got(s.c.Capabilities(s.Context(), s.ID))(s).Skills
+	equal(s, "offered", fmt.Sprint(len(skills), skills[0].Offered, skills[1].Offered, skills[2].Offered, skills[3].Offered), "4 true false true false")
+	equal(s, "the first", skills[0].Path+": "+skills[0].Description, ".agents/skills/a: Has what it needs")
+	contains(s, fmt.Sprint(skills[1].Refusal, skills[3].Refusal), "it requires no-such-program, which", "Install", "skill_invalid")
+}
+
+// Rule 22.
+func TestAMountedProjectKeepsItsOwnFiles(t *testing.T) {
+	s, project := serve(t, engineFor(t, "bubblewrap")), t.TempDir()
+	write(t, project+"/AGENTS.md", "its own")
+	write(t, project+"/.agents/skills/own/SKILL.md", "its own")
+	s.profile("mounts: [{source: " + project + ", target: /workspace}]")
+	ses := open(t, s.Client, "default")
+	refused(t, ses.instruct(), client.CodeFileError, "has its own AGENTS.md")
+	refused(t, ses.addSkill("own", "other"), client.CodeFileError, "has its own")
+	ok(t, errors.Join(ses.attach("a", ""), ses.attach("a", ""), ses.addSkill("added", "text")))
+	got(s.EndSession(t.Context(), ses.ID))(t)
+	equal(t, "what is left", open(t, s.Client, "default").sh("find . -mindepth 1 | sort; cat AGENTS.md"),
+		"./.agents\n./.agents/skills\n./.agents/skills/own\n./.agents/skills/own/SKILL.md\n./AGENTS.md\nits own")
 }

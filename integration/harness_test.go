@@ -212,6 +212,8 @@ type server struct {
 	program         string
 	dir, url, token string
 	process         *exec.Cmd
+	// runner is the file that it offers to devices.
+	runner string
 }
 
 // serve starts a broker with an empty policy folder, and with more lines for its configuration.

@@ -78,9 +78,10 @@ func (s State) Enrol(ctx context.Context, token string) (name, owner string, _ e
 	}
 	defer held.Close()
 	if !again {
-		e = enrolment{Format: format, Broker: invitation.Broker, Secret: invitation.Secret, Seed: make([]byte, ed25519.SeedSize)}
+		e = enrolment{Format: format, Secret: invitation.Secret, Seed: make([]byte, ed25519.SeedSize)}
 		rand.Read(e.Seed)
 	}
+	e.Broker = invitation.Broker
 	if e.Proxy, e.CAFile = proxyFor(e.Broker.URL), os.Getenv("REMIT_CA_FILE"); e.CAFile != "" {
 		e.CAFile, _ = filepath.Abs(e.CAFile)
 	}

@@ -27,7 +27,7 @@ const (
 var (
 	sessionID = regexp.MustCompile(`^ses_[0-9a-z]{1,60}$`)
 
-	errDisabled = &devicelink.Error{Kind: devicelink.KindInterrupted, Message: "the device has been disabled or revoked"}
+	errDisabled = &devicelink.Error{Kind: devicelink.KindInterrupted, Message: "the device has been disabled"}
 	errEnded    = &devicelink.Error{Kind: devicelink.KindInterrupted, Message: "the session has ended"}
 	errLinkLost = &devicelink.Error{Kind: devicelink.KindLinkLost, Message: "the device had no link for too long, and ended the command"}
 )

@@ -108,7 +108,7 @@ func (d *Device) refresh(ctx context.Context, link *devicelink.Link, was store.D
 		return func() {}
 	}
 	if row.ID != was.ID || row.State == client.DeviceRevoked {
-		d.dismiss(was, fault.New(client.CodeDeviceRevoked, "device %s has been revoked, deleted or given to another computer", was.Name))
+		d.dismiss(was, fault.New(client.CodeDeviceInterrupted, "device %s has been revoked, deleted or given to another computer", was.Name))
 		return func() {
 			if link != nil {
 				refusal := fmt.Sprintf("the device %s has been revoked, deleted or given to another computer. To go on here, ask for a new invitation.", was.Name)

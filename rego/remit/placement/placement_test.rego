@@ -23,10 +23,12 @@ codes(change) := {denial.code | some denial in decide(change).deny}
 
 paired := {"profile": {"runMode": "paired"}, "configured": {"runMode": "paired"}}
 
+allowed := {"allow": true, "deny": set(), "wait": set(), "withheld": set()}
+
 no_egress := {"level": "none", "hosts": [], "rules": []}
 
 test_placement_follows_the_profile if {
-	decide(paired) == {"allow": true, "deny": set(), "runMode": "paired", "egress": reach_test.profile.egress}
+	decide(paired) == object.union(allowed, {"runMode": "paired", "egress": reach_test.profile.egress})
 }
 
 test_new_sessions_are_sandboxes_while_run_modes_are_off if {
@@ -64,7 +66,7 @@ test_a_team_waives_by_code if {
 
 test_a_team_narrows if {
 	decision := decide({}) with placement.narrow as {{"runMode": "paired"}, {"egress": "none"}}
-	decision == {"allow": true, "deny": set(), "runMode": "paired", "egress": no_egress}
+	decision == object.union(allowed, {"runMode": "paired", "egress": no_egress})
 }
 
 test_a_turn_that_needs_narrowing_is_refused_in_a_wider_session if {

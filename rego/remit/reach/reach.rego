@@ -73,4 +73,3 @@ _entry(text) := {"host": trim(parts[1], "[]"), "ports": [to_number(parts[2])]} i
 	contains(text, ":")
 	parts := regex.find_all_string_submatch_n(`^(\[.*\]|[^:]*):(\d+)$`, text, 1)[0]
 } else := {"host": text}
-
