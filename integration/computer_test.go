@@ -52,8 +52,9 @@ type computer struct {
 	box testcontainers.Container
 	s   *server
 	// home is its user's home, as the tests see it.
-	home string
-	pid  int
+	home    string
+	pid     int
+	address string
 	// name and owner are those of the device that it was last enrolled as.
 	name, owner string
 }
@@ -95,6 +96,7 @@ func (s *server) computer(changes ...func(*container.HostConfig)) *computer {
 	})
 
 	n := wires.Add(1)
+	c.address = fmt.Sprintf("192.168.%d.2", n)
 	wire := &netlink.Veth{LinkAttrs: netlink.LinkAttrs{Name: fmt.Sprint("wire", n), Flags: net.FlagUp}, PeerName: "wire", PeerNamespace: netlink.NsPid(c.pid)}
 	ok(t, netlink.LinkAdd(wire))
 	ok(t, netlink.AddrAdd(wire, got(netlink.ParseAddr(fmt.Sprintf("192.168.%d.1/24", n)))(t)))
@@ -171,7 +173,7 @@ func (c *computer) enrol(name string) *computer {
 // signal signals the runner, and with keepers those too.
 func (c *computer) signal(name string, keepers bool) {
 	c.Helper()
-	c.sh("pkill -" + name + ` -f '^[^ ]*remit-runner (run|connect` + map[bool]string{true: "|keep"}[keepers] + ")'")
+	c.sh("pkill -" + name + ` -f 'remit-runne[r] (run|connect` + map[bool]string{true: "|keep"}[keepers] + ")'")
 }
 
 // sleepers lists the arguments of the processes named sleep, in order.

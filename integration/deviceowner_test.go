@@ -104,7 +104,8 @@ func (c *computer) startLogind() {
 	testengine.Require(c, "/usr/bin/dbus-daemon", "/usr/bin/systemd-inhibit", "/usr/lib/polkit-1/polkitd")
 	write(c, c.home+"/bus.conf", `<busconfig><type>system</type><listen>unix:path=/run/dbus/system_bus_socket</listen><auth>EXTERNAL</auth>
 <policy context="default"><allow user="*"/><allow own="*"/><allow send_destination="*"/><allow receive_sender="*"/></policy></busconfig>`)
-	c.asRoot(`mkdir -p /run/dbus /run/systemd/{system,seats,sessions,users,machines} /etc/polkit-1/rules.d; echo 0123456789abcdef0123456789abcdef >/etc/machine-id
+	c.asRoot(`export DBUS_SYSTEM_BUS_ADDRESS=unix:path=/run/dbus/system_bus_socket
+		mkdir -p /run/dbus /run/systemd/{system,seats,sessions,users,machines} /etc/polkit-1/rules.d; echo 0123456789abcdef0123456789abcdef >/etc/machine-id
 		echo 'polkit.addRule(function() { return polkit.Result.YES; });' >/etc/polkit-1/rules.d/0.rules
 		exec >>runner.log 2>&1; dbus-daemon --config-file=bus.conf --fork; setsid /usr/lib/polkit-1/polkitd --no-debug & SYSTEMD_LOG_TARGET=console setsid /lib/systemd/systemd-logind &`)
 	testengine.Eventually(c, "logind answers", func() bool { status, _ := c.try("1000:1000", "systemd-inhibit true"); return status == 0 })

@@ -41,11 +41,14 @@ func (s State) lock() (*os.File, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := syscall.FcntlFlock(f.Fd(), syscall.F_SETLK, &syscall.Flock_t{Type: syscall.F_WRLCK}); err != nil {
-		_ = f.Close()
-		return nil, fmt.Errorf("a runner is running already, as process %d; see `remit-runner status`", s.holder())
+	for range 100 { // one that is stopping takes a moment
+		if syscall.FcntlFlock(f.Fd(), syscall.F_SETLK, &syscall.Flock_t{Type: syscall.F_WRLCK}) == nil {
+			return f, nil
+		}
+		time.Sleep(20 * time.Millisecond)
 	}
-	return f, nil
+	_ = f.Close()
+	return nil, fmt.Errorf("a runner is running already, as process %d; see `remit-runner status`", s.holder())
 }
 
 // holder returns the pid of the running runner, or 0.

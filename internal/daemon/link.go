@@ -6,12 +6,16 @@ import (
 	"context"
 	"crypto/rand"
 	mathrand "math/rand/v2"
+	"regexp"
 	"time"
 
 	"github.com/remit-exec/remit/devicelink"
 )
 
 const shortestPause, longestPause = 100 * time.Millisecond, 30 * time.Second
+
+// digits are what differs between two failures of one kind, as ports do.
+var digits = regexp.MustCompile(`\d+`)
 
 // goOnline keeps a link up until hangUp. Each time online is a boot of its own, as no command
 // outlives one.
@@ -73,7 +77,7 @@ func (d *daemon) serveLink(ctx context.Context, bootID string) (welcomed bool) {
 	}
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if failure != d.failure && d.leaving == nil && len(d.refused) == 0 {
+	if digits.ReplaceAllString(failure, "") != digits.ReplaceAllString(d.failure, "") && d.leaving == nil && len(d.refused) == 0 {
 		d.Say("%s; trying again", failure)
 	}
 	welcomed, d.uplink, d.failure = d.uplink != nil, nil, failure

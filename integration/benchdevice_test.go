@@ -1,0 +1,99 @@
+//go:build linux
+
+package integration
+
+import (
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/remit-exec/remit/client"
+	"github.com/remit-exec/remit/internal/testengine"
+)
+
+// BenchmarkDevice works on one computer through Remit and through OpenSSH, whose connection is shared
+// and open already. Remit's commands go through the HTTP API, with policy and audit. Files go by
+// `remit cp` and by scp, between files on one disk.
+func BenchmarkDevice(b *testing.B) {
+	testengine.Require(b, "/usr/sbin/sshd", "ssh", "scp")
+	s := serveWith(b, testengine.Remit(b), engineFor(b, "bubblewrap"), "devices: {listen: '"+testengine.HostAddress+":0'}")
+	c := s.computer().enrol("laptop")
+	s.useLaptop()
+	platform := s.caller("default", "")
+	turn := got(platform.BeginTurn(b.Context(), client.TurnRequest{Scope: "default", Conversation: "bench"}))(b)
+	options := c.startSSH()
+	run := func(program string, args ...string) {
+		if out, err := exec.CommandContext(b.Context(), program, append(options, args...)...).CombinedOutput(); err != nil {
+			b.Fatalf("%s: %v: %s", program, err, out)
+		}
+	}
+
+	b.Run("command", func(b *testing.B) {
+		var remit, peer timings
+		for b.Loop() {
+			remit.time(func() {
+				ended(b, got(platform.Exec(b.Context(), turn.SessionID, client.ExecRequest{Command: "true"}))(b), client.EndExited, 0)
+			})
+			peer.time(func() { run("ssh", "laptop", "true") })
+		}
+		b.ReportMetric(0, "ns/op")
+		b.ReportMetric(remit.quantile(0.5), "remit-ms")
+		b.ReportMetric(remit.quantile(0.99), "remit-p99-ms")
+		b.ReportMetric(peer.quantile(0.5), "ssh-ms")
+		b.ReportMetric(peer.quantile(0.99), "ssh-p99-ms")
+		b.ReportMetric(peer.quantile(0.5)/remit.quantile(0.5), "x-faster-than-ssh")
+	})
+
+	const size = 128 << 20
+	here, there := s.path("here"), deviceHome+"/there"
+	for _, path := range []string{here, c.home + "/there"} {
+		f := got(os.Create(path))(b)
+		got(io.Copy(f, noise(size)))(b)
+		ok(b, f.Close())
+	}
+	for _, way := range []struct{ name, from, to, copy string }{
+		{"upload", here, "HOST:" + there + ".copy", c.home + "/there.copy"},
+		{"download", "HOST:" + there, here + ".copy", here + ".copy"},
+	} {
+		b.Run(way.name, func(b *testing.B) {
+			var remit, peer timings
+			transfer := func(t *timings, host string, do func(from, to string)) {
+				syscall.Sync() // so that neither pays for what the other has left unwritten
+				start := time.Now()
+				do(strings.Replace(way.from, "HOST", host, 1), strings.Replace(way.to, "HOST", host, 1))
+				*t = append(*t, time.Since(start))
+				equal(b, "size", got(os.Stat(way.copy))(b).Size(), size)
+				ok(b, os.Remove(way.copy))
+			}
+			for b.Loop() {
+				transfer(&remit, turn.SessionID, func(from, to string) { s.cli().run(0, "cp", from, to) })
+				transfer(&peer, "laptop", func(from, to string) { run("scp", from, to) })
+			}
+			b.ReportMetric(0, "ns/op")
+			b.ReportMetric(size/1e3/remit.quantile(0.5), "remit-MB/s")
+			b.ReportMetric(size/1e3/peer.quantile(0.5), "scp-MB/s")
+			b.ReportMetric(peer.quantile(0.5)/remit.quantile(0.5), "x-faster-than-scp")
+		})
+	}
+}
+
+// startSSH starts the owner's sshd, opens a shared connection to it, and returns the options that use that.
+func (c *computer) startSSH() []string {
+	c.Helper()
+	c.sh(`ssh-keygen -qt ed25519 -N '' -f host; ssh-keygen -qt ed25519 -N '' -f user
+		printf '%s\n' 'Port 2222' "HostKey $HOME/host" "AuthorizedKeysFile $HOME/user.pub" 'PidFile none' 'Subsystem sftp /usr/lib/openssh/sftp-server' >sshd.conf
+		/usr/sbin/sshd -f sshd.conf`)
+	options := []string{"-F", write(c, c.s.path("ssh.conf"), fmt.Sprintf(
+		"Hostname %s\nPort 2222\nUser agent\nIdentityFile %s/user\nStrictHostKeyChecking no\nUserKnownHostsFile /dev/null\nBatchMode yes\nControlPath %s\n",
+		c.address, c.home, c.s.path("shared")))}
+	master := exec.CommandContext(c.Context(), "ssh", append(options, "-MN", "laptop")...)
+	ok(c, master.Start())
+	c.Cleanup(func() { _ = master.Wait() })
+	testengine.Eventually(c, "the shared connection is open", func() bool { _, err := os.Stat(c.s.path("shared")); return err == nil })
+	return options
+}
