@@ -13,6 +13,7 @@ import (
 	"io"
 	"net/http"
 	"net/url"
+	"os"
 	"strings"
 	"time"
 )
@@ -81,6 +82,13 @@ func (c *Client) do(ctx context.Context, r request) (*http.Response, error) {
 	req, err := http.NewRequestWithContext(ctx, r.method, c.url(r.path, r.query), r.body)
 	if err != nil {
 		return nil, err
+	}
+	// With its length known, a file is sent by the kernel. Short ones may be of /proc or /sys, which misstate it.
+	if f, ok := r.body.(*os.File); ok {
+		info, err := f.Stat()
+		if at, unknown := f.Seek(0, io.SeekCurrent); err == nil && unknown == nil && info.Mode().IsRegular() && info.Size()-at > 1<<20 {
+			req.ContentLength = info.Size() - at
+		}
 	}
 	req.Header.Set("Authorization", "Bearer "+c.token)
 	if r.contentType != "" {

@@ -188,7 +188,7 @@ func (c *Channel) Upload(r io.Reader) (*End, error) {
 			source.Interrupt()
 		}
 	}()
-	_, err := io.CopyBuffer(c, r, make([]byte, 64<<10))
+	_, err := io.CopyBuffer(c, r, make([]byte, MaxData))
 	if err == nil {
 		err = c.Send(Message{End: &End{}})
 	}

@@ -55,6 +55,7 @@ func Accept(ctx context.Context, stream net.Conn, cfg AcceptConfig) (*Link, erro
 	if remote {
 		stream = listen(stream)
 	}
+	stream = batch(stream)
 	h := &handshake{
 		link:    &Link{RunnerKey: cfg.RunnerKey, stream: stream, remote: remote, done: make(chan struct{})},
 		outcome: make(chan error, 1),

@@ -34,6 +34,7 @@ func Connect(stream net.Conn, cfg ConnectConfig) (*Uplink, error) {
 	if cfg.Device != nil {
 		stream = listen(stream)
 	}
+	stream = batch(stream)
 	defer time.AfterFunc(answerWithin, func() { _ = stream.Close() }).Stop()
 	conn, channels, requests, err := ssh.NewClientConn(stream, "broker", &ssh.ClientConfig{
 		User: "runner",

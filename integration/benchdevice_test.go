@@ -33,21 +33,22 @@ func BenchmarkDevice(b *testing.B) {
 		}
 	}
 
-	b.Run("command", func(b *testing.B) {
-		var remit, peer timings
-		for b.Loop() {
-			remit.time(func() {
-				ended(b, got(platform.Exec(b.Context(), turn.SessionID, client.ExecRequest{Command: "true"}))(b), client.EndExited, 0)
-			})
-			peer.time(func() { run("ssh", "laptop", "true") })
-		}
-		b.ReportMetric(0, "ns/op")
-		b.ReportMetric(remit.quantile(0.5), "remit-ms")
-		b.ReportMetric(remit.quantile(0.99), "remit-p99-ms")
-		b.ReportMetric(peer.quantile(0.5), "ssh-ms")
-		b.ReportMetric(peer.quantile(0.99), "ssh-p99-ms")
-		b.ReportMetric(peer.quantile(0.5)/remit.quantile(0.5), "x-faster-than-ssh")
-	})
+	// ssh has no way to start a program but through a shell.
+	for name, request := range map[string]client.ExecRequest{"argv": {Argv: []string{"true"}}, "shell": {Command: "true"}} {
+		b.Run(name, func(b *testing.B) {
+			var remit, peer timings
+			for b.Loop() {
+				remit.time(func() { ended(b, got(platform.Exec(b.Context(), turn.SessionID, request))(b), client.EndExited, 0) })
+				peer.time(func() { run("ssh", "laptop", "true") })
+			}
+			b.ReportMetric(0, "ns/op")
+			b.ReportMetric(remit.quantile(0.5), "remit-ms")
+			b.ReportMetric(remit.quantile(0.99), "remit-p99-ms")
+			b.ReportMetric(peer.quantile(0.5), "ssh-ms")
+			b.ReportMetric(peer.quantile(0.99), "ssh-p99-ms")
+			b.ReportMetric(peer.quantile(0.5)/remit.quantile(0.5), "x-faster-than-ssh")
+		})
+	}
 
 	const size = 128 << 20
 	here, there := s.path("here"), deviceHome+"/there"

@@ -35,8 +35,11 @@ type journal struct {
 	state State
 	say   func(string, ...any)
 
-	mu     sync.Mutex
-	broken bool
+	mu       sync.Mutex
+	file     *os.File
+	size     int64
+	openedAt time.Time
+	broken   bool
 }
 
 func (j *journal) add(caller devicelink.Caller, action, what, dir string) {
@@ -53,19 +56,28 @@ func (j *journal) write(entry Entry) {
 	line, _ := json.Marshal(entry)
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	path := j.state.path(journalFile)
-	if info, err := os.Stat(path); err == nil && info.Size() > maxJournal {
-		_ = os.Rename(path, path+".old")
-	}
-	f, err := os.OpenFile(path, os.O_WRONLY|os.O_APPEND|os.O_CREATE, 0o600)
-	if err == nil {
-		_, err = f.Write(append(line, '\n'))
-		err = errors.Join(err, f.Close())
-	}
+	err := j.append(append(line, '\n'))
 	if err != nil && !j.broken {
 		j.say("cannot write the log: %v", err)
 	}
 	j.broken = err != nil
+}
+
+// append opens the file again each second, in case its owner has removed it.
+func (j *journal) append(line []byte) (err error) {
+	if path := j.state.path(journalFile); j.file == nil || j.size > maxJournal || time.Since(j.openedAt) > time.Second {
+		_, j.size = j.file.Close(), 0
+		if info, err := os.Stat(path); err == nil && (info.Size() <= maxJournal || os.Rename(path, path+".old") != nil) {
+			j.size = info.Size()
+		}
+		if j.file, err = os.OpenFile(path, os.O_WRONLY|os.O_APPEND|os.O_CREATE, 0o600); err != nil {
+			return err
+		}
+		j.openedAt = time.Now()
+	}
+	n, err := j.file.Write(line)
+	j.size += int64(n)
+	return err
 }
 
 // Log yields the owner's log, oldest first. A line that a crash cut short is left out.

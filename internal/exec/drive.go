@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"runtime"
 	"time"
 
 	"github.com/remit-exec/remit/client"
@@ -36,7 +37,7 @@ func (r *run) drive(ctx context.Context) {
 		defer r.deserted.Stop()
 	}
 	if err != nil && life.Err() == nil && !errors.Is(err, fault.Stopping) {
-		_ = r.finish(life, lost(fault.From(err))) // it fails only when the broker stops
+		_ = r.finish(life, lost(fault.From(err)), false) // it fails only when the broker stops
 	}
 }
 
@@ -70,10 +71,15 @@ func (r *run) attach(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if err := r.finish(r.service.life, r.outcomeOf(exit)); err != nil {
+	// A device outlives a power cut here, and would report the same end again until it is released.
+	kept := r.work.OnDevice()
+	if err := r.finish(r.service.life, r.outcomeOf(exit), kept); err != nil {
 		return err
 	}
-	_ = c.Send(devicelink.Message{Release: true}) // if this is lost, the runner just remembers
+	runtime.Gosched() // the caller's answer goes first
+	if !kept || r.service.Store.Sync() == nil {
+		_ = c.Send(devicelink.Message{Release: true}) // if this is lost, the runner just remembers
+	}
 	return nil
 }
 
@@ -207,8 +213,8 @@ func (r *run) outcomeOf(exit *devicelink.Exit) store.Outcome {
 }
 
 // finish records the exec's end, trying for as long as the broker runs, and then lets it go.
-func (r *run) finish(ctx context.Context, outcome store.Outcome) error {
-	for err := r.record(ctx, outcome); err != nil; err = r.record(ctx, outcome) {
+func (r *run) finish(ctx context.Context, outcome store.Outcome, kept bool) error {
+	for err := r.record(ctx, outcome, kept); err != nil; err = r.record(ctx, outcome, kept) {
 		r.service.Logger.ErrorContext(ctx, "cannot record the end of an exec yet", "exec", r.id, "error", err)
 		select {
 		case <-ctx.Done():
@@ -225,8 +231,9 @@ type endDetails struct {
 	store.Outcome
 }
 
-// record stores the exec's end with the last of its output, and only then shows it.
-func (r *run) record(ctx context.Context, outcome store.Outcome) error {
+// record stores the exec's end with the last of its output, and only then shows it. That does not
+// wait for the disk if the end is kept elsewhere.
+func (r *run) record(ctx context.Context, outcome store.Outcome, kept bool) error {
 	row := r.row
 	row.EndedAt, row.Outcome = store.Now(), outcome
 	row.Request.Env, row.Request.Stdin = nil, ""
@@ -245,7 +252,11 @@ func (r *run) record(ctx context.Context, outcome store.Outcome) error {
 	}
 	b, output := r.service.Audit.Begin(), r.unstored(true)
 	audit.Add(b, r.entry("exec.ended", summary), details)
-	if err := b.Commit(ctx, func(tx store.Tx) error {
+	commit := b.Commit
+	if kept {
+		commit = b.CommitUnsynced
+	}
+	if err := commit(ctx, func(tx store.Tx) error {
 		return errors.Join(tx.InsertOutput(ctx, output), tx.EndExec(ctx, row), tx.TouchSession(ctx, row.SessionID, row.EndedAt))
 	}); err != nil {
 		return err

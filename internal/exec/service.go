@@ -71,7 +71,7 @@ func (s *Service) Resume(ctx context.Context) error {
 			return err
 		}
 		if problem, ended := errors.AsType[*client.Problem](err); ended {
-			err = r.record(ctx, lost(problem))
+			err = r.record(ctx, lost(problem), false)
 		} else if err == nil {
 			runs = append(runs, r)
 		}

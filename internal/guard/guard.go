@@ -26,6 +26,9 @@ type Guard struct {
 
 	mu      sync.Mutex
 	watches map[*watch]struct{}
+	// known holds the principals of the tokens that were used since knownAt, by their digests.
+	known   map[string]Principal
+	knownAt time.Time
 }
 
 // New returns a guard.

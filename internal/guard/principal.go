@@ -85,12 +85,32 @@ func (g *Guard) Authenticate(ctx context.Context, secret string) (Principal, err
 	if secret == "" {
 		return Principal{}, fault.New(client.CodeUnauthenticated, "the request has no token")
 	}
-	token, err := g.store.TokenByDigest(ctx, Digest(secret))
+	digest := Digest(secret)
+	g.mu.Lock()
+	if g.known == nil || time.Since(g.knownAt) > knownFor {
+		g.known, g.knownAt = map[string]Principal{}, time.Now()
+	}
+	// What is read from here on goes into this map, which a change drops.
+	known := g.known
+	p, ok := known[digest]
+	g.mu.Unlock()
+	if ok && (p.ExpiresAt.IsZero() || time.Now().Before(p.ExpiresAt)) {
+		return p, nil
+	}
+	token, err := g.store.TokenByDigest(ctx, digest)
 	if err != nil {
 		return Principal{}, unknownToken(err)
 	}
-	return g.principalOf(ctx, token)
+	if p, err = g.principalOf(ctx, token); err == nil {
+		g.mu.Lock()
+		defer g.mu.Unlock()
+		known[digest] = p
+	}
+	return p, err
 }
+
+// knownFor bounds how long, and so how many, tokens are remembered. [Guard.Recheck] forgets them at once.
+const knownFor = 500 * time.Millisecond
 
 // refresh returns p as it is now, which may be with another role or not at all.
 func (g *Guard) refresh(ctx context.Context, p Principal) (Principal, error) {

@@ -50,6 +50,7 @@ func (g *Guard) Hold(ctx context.Context, p Principal, r Request) (_ context.Con
 // Recheck decides every open request again, after a change to tokens, roles or policy.
 func (g *Guard) Recheck(ctx context.Context) {
 	g.mu.Lock()
+	g.known = nil
 	watches := slices.Collect(maps.Keys(g.watches))
 	g.mu.Unlock()
 

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"os"
 	"os/signal"
+	"runtime"
 	"slices"
 	"sync"
 	"syscall"
@@ -33,6 +34,7 @@ func Keep(ledgerPath string) error {
 	if err := errors.Join(err, becomeSubreaper()); err != nil {
 		return err
 	}
+	runtime.GOMAXPROCS(1) // it does one thing at a time, and waking a second thread costs more than that
 	// Caught signals are reset for a child, where those that the runner ignores would stay ignored.
 	stop := make(chan os.Signal, 1)
 	signal.Notify(stop, syscall.SIGTERM, syscall.SIGINT, syscall.SIGHUP, syscall.SIGQUIT)

@@ -5,6 +5,7 @@ package runner
 import (
 	"errors"
 	"os"
+	"runtime"
 	"strings"
 	"sync"
 	"syscall"
@@ -98,6 +99,7 @@ func (e *execution) await(p *spawned, timeout time.Duration, ended func(deviceli
 		e.exit = exit
 	})
 	defer ended(*exit)
+	defer runtime.Gosched() // the broker's answer goes first
 	e.input.abort()
 	// A background child may hold the pipes open for ever, so tell the collectors not to wait.
 	for _, f := range p.outputs {

@@ -47,6 +47,9 @@ func (w *Work) Link(ctx context.Context, bootID string) (link *devicelink.Link, 
 	return link, err
 }
 
+// OnDevice reports whether the work is on a device.
+func (w *Work) OnDevice() bool { return w.seat != nil }
+
 func (w *Work) interrupted() client.Code {
 	if w.seat != nil {
 		return client.CodeDeviceInterrupted

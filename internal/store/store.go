@@ -30,11 +30,15 @@ var (
 // Store is a database. Its own query methods see what has been committed.
 type Store struct {
 	Queries
-	db *sql.DB
+	db         *sql.DB
+	path       string
+	durability Durability
 
 	writing sync.Mutex
 	writer  *sql.Conn
 	tx      Tx
+	// mode is the writer's durability now.
+	mode Durability
 }
 
 // Queries holds what can be read, in a transaction or outside one.
@@ -51,6 +55,8 @@ const (
 	Durable Durability = "FULL"
 	// Scratch is for a database that is of no use after a crash.
 	Scratch Durability = "OFF"
+	// deferred outlives the process, and the machine only after a sync.
+	deferred Durability = "NORMAL"
 )
 
 // Open opens or creates the database at path, and brings it to the current format. The caller makes
@@ -70,7 +76,7 @@ func Open(ctx context.Context, path string, durability Durability) (*Store, erro
 	}
 	db.SetMaxOpenConns(8)
 	db.SetMaxIdleConns(8)
-	s := &Store{Queries: Queries{newStatements(db)}, db: db}
+	s := &Store{Queries: Queries{newStatements(db)}, db: db, path: path, durability: durability, mode: durability}
 	if err = migrate(ctx, db); err == nil {
 		s.writer, err = db.Conn(ctx)
 	}
@@ -104,8 +110,33 @@ func migrate(ctx context.Context, db *sql.DB) error {
 // Write runs change in a transaction, which is committed unless change fails. Once begun, a
 // transaction does not heed ctx, so a caller always knows whether it took effect.
 func (s *Store) Write(ctx context.Context, change func(Tx) error) error {
+	return s.write(ctx, s.durability, change)
+}
+
+// WriteUnsynced is [Store.Write] without the wait for the disk. It is for what has a copy elsewhere
+// until [Store.Sync] has returned.
+func (s *Store) WriteUnsynced(ctx context.Context, change func(Tx) error) error {
+	return s.write(ctx, deferred, change)
+}
+
+// Sync returns once all that has been committed is on disk.
+func (s *Store) Sync() error {
+	log, err := os.Open(s.path + "-wal") // SQLite keeps no lock on this file, which closing it would drop
+	if err != nil {
+		return err
+	}
+	return errors.Join(log.Sync(), log.Close())
+}
+
+func (s *Store) write(ctx context.Context, mode Durability, change func(Tx) error) error {
 	s.writing.Lock()
 	defer s.writing.Unlock()
+	if s.mode != mode { // not a prepared statement, as this pragma acts when it is prepared
+		if _, err := s.writer.ExecContext(context.WithoutCancel(ctx), "PRAGMA synchronous = "+string(mode)); err != nil {
+			return err
+		}
+		s.mode = mode
+	}
 	if err := s.tx.exec(ctx, "BEGIN IMMEDIATE"); err != nil {
 		return err
 	}

@@ -9,6 +9,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"sync"
 	"syscall"
 )
 
@@ -53,10 +54,31 @@ func WriteFile(path string, mode fs.FileMode, r io.Reader) error {
 
 // fill drops the set-id bits, which would let the sender act as the receiver.
 func fill(f *os.File, mode fs.FileMode, r io.Reader) error {
-	if _, err := io.Copy(f, r); err != nil {
+	buffer := buffers.Get().(*[bufferSize]byte) //nolint:forcetypeassert // It holds nothing else.
+	defer buffers.Put(buffer)
+	if _, err := io.CopyBuffer(&filling{file: f}, r, buffer[:]); err != nil {
 		return err
 	}
 	return f.Chmod(mode.Perm())
+}
+
+const bufferSize, writebackAfter = 256 << 10, 8 << 20
+
+var buffers = sync.Pool{New: func() any { return new([bufferSize]byte) }}
+
+// filling is a file that is being written from its start.
+type filling struct {
+	file             *os.File
+	written, started int64
+}
+
+func (f *filling) Write(p []byte) (int, error) {
+	n, err := f.file.Write(p)
+	if f.written += int64(n); f.written-f.started >= writebackAfter {
+		startWriteback(f.file, f.started, f.written-f.started)
+		f.started = f.written
+	}
+	return n, err
 }
 
 // about rewords an error about a temporary file to name the path that the caller knows.
