@@ -83,6 +83,7 @@ const (
 	CodeDeviceBusy             Code = "device_busy"
 	CodeDeviceDisabled         Code = "device_disabled"
 	CodeDeviceRevoked          Code = "device_revoked"
+	CodeDeviceNotFound         Code = "device_not_found"
 	CodeDeviceOutOfScope       Code = "device_out_of_scope"
 	CodeDeviceUnsupported      Code = "device_unsupported"
 	CodeDeviceNoLongerSelected Code = "device_no_longer_selected"

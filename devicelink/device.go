@@ -14,6 +14,8 @@ import (
 // The broker's first call is a Welcome, and it sends another whenever that changes. A runner that is
 // about to go says so with a [Goodbye]. Either end closes a link on which it has heard nothing for
 // [Silence], so pings must come more often.
+//
+// Hello, Welcome, Update and Goodbye work across versions, so that any runner can be updated.
 
 const (
 	// Silence is how long a device's link lives with nothing arriving on it.

@@ -24,7 +24,9 @@ type AcceptConfig struct {
 	RunnerKey string
 	// PingEvery is the time between pings, which renew the runner's lease and find a dead one.
 	PingEvery time.Duration
-	// Goodbye is set for a device. It is told of each that the runner says, and may decline it.
+	// Device says that the runner is a device's. Its link ends by [Silence], and may be of any version.
+	Device bool
+	// Goodbye, if it is set, is told of each that the runner says, and may decline it.
 	Goodbye func(*Link, Goodbye) bool
 	// ServeAgent serves one connection from the agent side. If it is nil they are refused.
 	ServeAgent func(io.ReadWriteCloser)
@@ -51,13 +53,12 @@ func Accept(ctx context.Context, stream net.Conn, cfg AcceptConfig) (*Link, erro
 	if cfg.HostKey == nil || cfg.PingEvery <= 0 {
 		return nil, errors.Join(errors.New("devicelink: HostKey and PingEvery are required"), stream.Close())
 	}
-	remote := cfg.Goodbye != nil
-	if remote {
+	if cfg.Device {
 		stream = listen(stream)
 	}
 	stream = batch(stream)
 	h := &handshake{
-		link:    &Link{RunnerKey: cfg.RunnerKey, stream: stream, remote: remote, done: make(chan struct{})},
+		link:    &Link{RunnerKey: cfg.RunnerKey, stream: stream, remote: cfg.Device, done: make(chan struct{})},
 		outcome: make(chan error, 1),
 	}
 	server := &gliderssh.Server{
@@ -67,7 +68,7 @@ func Accept(ctx context.Context, stream net.Conn, cfg AcceptConfig) (*Link, erro
 		RequestHandlers:          map[string]gliderssh.RequestHandler{helloRequest: h.hello},
 		ChannelHandlers:          map[string]gliderssh.ChannelHandler{},
 	}
-	if remote {
+	if cfg.Goodbye != nil {
 		server.RequestHandlers[byeRequest] = func(_ gliderssh.Context, _ *gliderssh.Server, req *ssh.Request) (bool, []byte) {
 			return h.greeted && cfg.Goodbye(h.link, Goodbye(req.Payload)), nil
 		}
@@ -139,7 +140,7 @@ func (h *handshake) hello(ctx gliderssh.Context, _ *gliderssh.Server, req *ssh.R
 	err := json.Unmarshal(req.Payload, hello)
 	switch {
 	case err != nil:
-	case hello.Version != Version:
+	case hello.Version != Version && !h.link.remote:
 		err = fmt.Errorf("the runner speaks version %d of the link, and this broker version %d", hello.Version, Version)
 	case hello.BootID == "" || len(hello.BootID) > 64:
 		err = errors.New("the runner sent no usable boot id")
@@ -229,6 +230,13 @@ func (l *Link) ping(every time.Duration) {
 		_, _, _ = l.conn.SendRequest(pingRequest, true, nil) // a failure closes done
 		answered()
 	}
+}
+
+// Answers reports whether the runner answers a ping in time. If not, the link is closed.
+func (l *Link) Answers(within time.Duration) bool {
+	defer time.AfterFunc(within, func() { _ = l.Close() }).Stop()
+	_, _, err := l.conn.SendRequest(pingRequest, true, nil)
+	return err == nil
 }
 
 // Done is closed when the link has ended.

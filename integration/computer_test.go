@@ -55,6 +55,7 @@ type computer struct {
 	home    string
 	pid     int
 	address string
+	wire    netlink.Link
 	// name and owner are those of the device that it was last enrolled as.
 	name, owner string
 }
@@ -99,6 +100,7 @@ func (s *server) computer(changes ...func(*container.HostConfig)) *computer {
 	c.address = fmt.Sprintf("192.168.%d.2", n)
 	wire := &netlink.Veth{LinkAttrs: netlink.LinkAttrs{Name: fmt.Sprint("wire", n), Flags: net.FlagUp}, PeerName: "wire", PeerNamespace: netlink.NsPid(c.pid)}
 	ok(t, netlink.LinkAdd(wire))
+	c.wire = wire
 	ok(t, netlink.AddrAdd(wire, got(netlink.ParseAddr(fmt.Sprintf("192.168.%d.1/24", n)))(t)))
 	ok(t, exec.CommandContext(t.Context(), "nsenter", fmt.Sprintf("--net=/proc/%d/ns/net", c.pid), "busybox", "sh", "-ec",
 		fmt.Sprintf("ip addr add 192.168.%d.2/24 dev wire; ip link set wire up; ip route replace default via 192.168.%[1]d.1", n)).Run())

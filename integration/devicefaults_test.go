@@ -12,6 +12,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/vishvananda/netlink"
 	"golang.org/x/crypto/ssh"
 
 	"github.com/remit-exec/remit/client"
@@ -87,18 +88,26 @@ func TestAHundredBrokenLinksLoseAndRepeatNothing(t *testing.T) {
 	ses := open(t, s.Client, "default")
 	id := ses.started(client.ExecRequest{Command: `echo ran >>~/runs; i=0; until test -e ~/stop; do seq $((i+1)) $((i+500)); echo $((i+=500)) >&2; sleep 0.005; done`})
 	size := func() int64 { return got(s.ExecStatus(t.Context(), id, 0))(t).StdoutBytes }
+	flows := func() {
+		before := size()
+		testengine.Eventually(t, "output goes on", func() bool { return size() > before })
+	}
 	random := rand.New(rand.NewPCG(4, 4))
 	for i := range 100 {
-		if i%2 == 0 { // first what is in flight vanishes, both ways
-			s.link.lossy.Store(true)
-			time.Sleep(time.Duration(10+random.IntN(50)) * time.Millisecond)
-		}
+		moment := func() { time.Sleep(time.Duration(10+random.IntN(50)) * time.Millisecond) }
+		// Packets vanish, and the same connection goes on.
+		ok(t, netlink.LinkSetDown(c.wire))
+		moment()
+		ok(t, netlink.LinkSetUp(c.wire))
+		flows()
+		// Then bytes vanish, both ways, and it is cut.
+		s.link.lossy.Store(true)
+		moment()
 		links := s.link.connections.Load()
 		s.link.cut()
 		s.link.lossy.Store(false)
 		testengine.Eventually(t, "there is a new link", func() bool { return s.link.connections.Load() > links })
-		before := size()
-		testengine.Eventually(t, "output goes on", func() bool { return size() > before })
+		flows()
 		if i == 50 {
 			s.stop(syscall.SIGKILL)
 			s.start()
@@ -152,12 +161,16 @@ func TestPastItsGraceACommandEnds(t *testing.T) {
 
 func TestBothEndsNoticeSilenceAndAnOldLinkHarmsNoNewOne(t *testing.T) {
 	s, c := onLaptop(t)
+	s.apply("{kind: Device, name: laptop, scope: default, wait: 1s}")
 	ses := open(t, s.Client, "default")
 	id := ses.started(client.ExecRequest{Command: "echo before; until test -e ~/go; do sleep 0.05; done; echo after"})
 	s.link.lossy.Store(true)
 	s.api.unplugged.Store(true)
 	c.sh("touch go")
+	unheard := ses.exec(client.ExecRequest{Command: "touch ~/late", Detach: true}).ID
+	ended(t, ses.wait(unheard), client.CodeDeviceOffline, -1)
 	c.await(client.Offline)
+	equal(t, "what the other waits for", got(s.ExecStatus(t.Context(), id, 0))(t).WaitingFor, client.CodeDeviceOffline)
 	testengine.Eventually(t, "the runner has noticed", func() bool { return strings.Contains(c.sh("remit-runner status"), "connecting") })
 	s.link.lossy.Store(false)
 	s.link.cut()

@@ -8,6 +8,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/moby/moby/api/types/container"
+
 	"github.com/remit-exec/remit/client"
 	"github.com/remit-exec/remit/internal/testengine"
 )
@@ -34,6 +36,20 @@ func TestTheOwnersListHoldsWhateverTheBrokerSays(t *testing.T) {
 	c.await(client.Paused)
 }
 
+func TestPauseNeverFailsOpen(t *testing.T) {
+	s := serveDevices(t)
+	c := s.computer(func(config *container.HostConfig) {
+		config.Tmpfs = map[string]string{deviceHome + "/.local/state": "size=1m,uid=1000,mode=700"}
+	}).enrol("laptop")
+	s.useLaptop()
+	ses := open(t, s.Client, "default")
+	ses.detach(901)
+	contains(t, c.fails("XDG_STATE_HOME=/tmp/other remit-runner pause"), "not enrolled")
+	ses.sh("cat /dev/zero >~/.local/state/full || true")
+	contains(t, c.fails("remit-runner pause"), "the runner is stopped", "no space left")
+	equal(t, "sleepers", c.sleepers(), "")
+}
+
 // Rule 27.
 func TestAnUpdateWaitsForIdlenessAndMustConnect(t *testing.T) {
 	s, c := onLaptop(t)
@@ -54,6 +70,14 @@ func TestAnUpdateWaitsForIdlenessAndMustConnect(t *testing.T) {
 	status("one was rolled back: the new runner did not connect (exit status 1) no way out")
 	equal(t, "after a bad one", c.sh(version+"; ls .local/bin")+c.sleepers(), before+"remit-runner"+thrice(901))
 	testengine.Eventually(t, "the audit log has it", func() bool { return len(s.records(client.AuditQuery{Kind: "device.update_failed"})) == 1 })
+
+	// This one passes its trial, and then dies. A service manager would start the old one again.
+	offer("#!/bin/sh\ntest $1 = try")
+	testengine.Eventually(t, "it has died", func() bool { return strings.Contains(c.sh("remit-runner status"), "stopped") })
+	c.launch("remit-runner run")
+	status("one was rolled back: the new runner did not come back")
+	equal(t, "after one that died", c.sh(version+"; ls .local/bin"), before+"remit-runner")
+	ses.detach(901)
 
 	c.sh("remit-runner config --updates off")
 	offer(string(genuine) + "new")

@@ -84,6 +84,18 @@ func TestASessionsProcessesEndAndTheOwnersNever(t *testing.T) {
 	equal(t, "the session, all along", b.sh("pwd"), b.dir())
 }
 
+// Rule 26.
+func TestTheOwnerDoesNotWanderIntoASessionsTmux(t *testing.T) {
+	testengine.Require(t, "tmux")
+	s, c := onLaptop(t)
+	ses := open(t, s.Client, "default")
+	ses.sh("LC_ALL=C.UTF-8 tmux new -d sleep 900")
+	c.sh("LC_ALL=C.UTF-8 tmux new -d sleep 100000")
+	c.awaitSleepers("900 100000")
+	got(s.EndSession(t.Context(), ses.ID))(t)
+	equal(t, "sleepers", c.sleepers(), "100000")
+}
+
 // awaitLedger waits until a keeper has written down its session's processes.
 func awaitLedger(c *computer, processes int) {
 	c.Helper()
@@ -167,7 +179,7 @@ func TestTheRunnerAsASystemdUserService(t *testing.T) {
 		status, _ := c.try("1000:1000", user+"systemctl --user show-environment")
 		return status == 0
 	})
-	c.sh("echo 'export PATH=~/tools:$PATH' >.bash_profile; mkdir '100% $odd'; mv .local/bin/remit-runner 100*; ln -s ~/100*/remit-runner .local/bin/")
+	c.sh("echo 'export PATH=~/tools:$PATH; test -e ~/agent || { touch ~/agent; setsid sleep 200000 >/dev/null 2>&1 & }' >.bash_profile; mkdir '100% $odd'; mv .local/bin/remit-runner 100*; ln -s ~/100*/remit-runner .local/bin/")
 	contains(t, c.sh(user+"remit-runner connect --install "+c.invite("laptop").Token), "running as a service")
 	c.await(client.Online)
 	s.useLaptop()
@@ -179,9 +191,9 @@ func TestTheRunnerAsASystemdUserService(t *testing.T) {
 
 	c.signal("KILL", false)
 	c.await(client.Offline)
-	equal(t, "once systemd has restarted it", ses.sh("pgrep -ax sleep | cut -d' ' -f3"), "100000")
+	equal(t, "once systemd has restarted it", ses.sh("pgrep -ax sleep | cut -d' ' -f3 | sort | xargs"), "100000 200000")
 	ses.detach(902)
 	c.sh(user + "remit-runner uninstall")
-	equal(t, "after an uninstall", c.sleepers()+c.sh("find .config .local/state -name 'remit-runner*' -o -name enrolment.json"), "100000")
+	equal(t, "after an uninstall", c.sleepers()+c.sh("find .config .local/state -name 'remit-runner*' -o -name enrolment.json"), "100000 200000")
 	c.await(client.Offline)
 }

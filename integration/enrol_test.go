@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"net/http"
 	"os"
+	"os/exec"
 	"strings"
 	"syscall"
 	"testing"
@@ -43,6 +44,19 @@ func TestAnOwnerPastesOneCommand(t *testing.T) {
 	contains(t, c.fails("remit-runner run"), "a runner is running already")
 	contains(t, s.cli().run(0, "audit", "list", "--kind", "device").stdout, "device.invited", "device.enrolled", "device.connected")
 	contains(t, s.cli().run(1, "device", "invite", "laptop").stderr, "remit device reassociate")
+
+	ok(t, os.WriteFile(s.runner, append(genuine, "other"...), 0o755))
+	contains(t, c.fails(s.cli().run(0, "device", "invite", "second").stdout), "enrolled already")
+	equal(t, "the runner after a paste that was refused", c.sh("ls .local/bin; wc -c <.local/bin/remit-runner"), fmt.Sprint("remit-runner\n", len(genuine)))
+}
+
+func TestACopyOfADeviceGetsNoCommands(t *testing.T) {
+	s, c := onLaptop(t)
+	twin := s.computer()
+	ok(t, exec.CommandContext(t.Context(), "cp", "-a", c.home+"/.local/state", twin.home+"/.local/").Run())
+	contains(t, twin.fails("remit-runner run"), "another computer is connected as the device laptop")
+	equal(t, "where commands run", open(t, s.Client, "default").sh("hostname"), c.sh("hostname"))
+	equal(t, "records of it", len(s.records(client.AuditQuery{Kind: "device.twin_refused"})), 1)
 }
 
 func TestAnEnrolmentThatCannotWorkSaysWhatToDo(t *testing.T) {
@@ -165,7 +179,7 @@ func TestRevokingReassociatingAndDeletingADevice(t *testing.T) {
 	ses.detach(905)
 	contains(t, s.cli().run(0, "delete", "device", "laptop", "--yes").stderr, "default in default")
 	c.awaitSleepers("")
-	refused(t, failure(s.Exec(t.Context(), ses.ID, client.ExecRequest{Command: "true"})), client.CodeDeviceRevoked, "deleted")
+	refused(t, failure(s.Exec(t.Context(), ses.ID, client.ExecRequest{Command: "true"})), client.CodeDeviceNotFound, "deleted")
 	// A namesake has neither its grants nor its sessions.
 	other.enrol("laptop")
 	refused(t, failure(s.BeginTurn(t.Context(), client.TurnRequest{Scope: "default", Conversation: "chat"})), client.CodeDeviceOutOfScope)

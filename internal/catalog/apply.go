@@ -36,8 +36,7 @@ func (c *Catalog) Apply(ctx context.Context, p guard.Principal, data []byte, opt
 	if err != nil {
 		return nil, err
 	}
-	c.editing.Lock()
-	defer c.editing.Unlock()
+	defer c.edit()()
 	b := c.Audit.Begin()
 	defer b.Close(ctx)
 

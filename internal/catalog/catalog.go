@@ -33,7 +33,8 @@ type Catalog struct {
 	ReachChanged func(context.Context, scope.Scope)
 
 	// DevicesChanged is told of an org whose devices, or their grants or profiles, may have changed.
-	DevicesChanged func(context.Context, scope.Scope)
+	// What it returns waits for the runners.
+	DevicesChanged func(context.Context, scope.Scope) (wait func())
 	// Presence says whether the device with an id is there, and how many turns work on it.
 	Presence func(id string) (client.Presence, int)
 	// Address gives an invitation with a secret its token and its command.
@@ -41,8 +42,26 @@ type Catalog struct {
 
 	// editing is held from the checks of a change to its commit.
 	editing sync.Mutex
+	waits   []func()
 	// changing is held for the commit alone, and for reading by whoever must see resources agree.
 	changing sync.RWMutex
+}
+
+// edit begins a change. done ends it, and only then waits for runners, so that a slow one holds up no other.
+func (c *Catalog) edit() (done func()) {
+	c.editing.Lock()
+	return func() {
+		waits := c.waits
+		c.waits = nil
+		c.editing.Unlock()
+		for _, wait := range waits {
+			wait()
+		}
+	}
+}
+
+func (c *Catalog) devicesChanged(ctx context.Context, org scope.Scope) {
+	c.waits = append(c.waits, c.DevicesChanged(ctx, org))
 }
 
 // Seed gives a new broker its settings and its first org. It does nothing the second time, even if

@@ -55,7 +55,7 @@ func (c *Catalog) commit(ctx context.Context, b *audit.Batch, p guard.Principal,
 		}
 	}
 	tell(c.ReachChanged, client.KindOrg, client.KindConnector, client.KindScope)
-	tell(c.DevicesChanged, client.KindDevice, client.KindProfile, client.KindScope)
+	tell(c.devicesChanged, client.KindDevice, client.KindProfile, client.KindScope)
 	return changes, nil
 }
 

@@ -28,7 +28,6 @@ func (c *Catalog) Delete(ctx context.Context, p guard.Principal, ref client.Ref,
 	}
 	changes, err := c.delete(ctx, p, ref, dryRun)
 	if owned := ownedBy(ref); err == nil && !dryRun && owned != "" {
-		c.Guard.Recheck(ctx)
 		c.Removed(ctx, owned)
 	}
 	return changes, err
@@ -47,8 +46,7 @@ func ownedBy(ref client.Ref) scope.Scope {
 }
 
 func (c *Catalog) delete(ctx context.Context, p guard.Principal, ref client.Ref, dryRun bool) (*client.Changes, error) {
-	c.editing.Lock()
-	defer c.editing.Unlock()
+	defer c.edit()()
 	b := c.Audit.Begin()
 	defer b.Close(ctx)
 	owner := ownerOf(ref)
@@ -63,6 +61,13 @@ func (c *Catalog) delete(ctx context.Context, p guard.Principal, ref client.Ref,
 	}
 	if users := v.users(ref); len(users) > 0 {
 		return nil, fault.New(client.CodeInUse, "%s is in use by %s", label(ref), plain.Cut(strings.Join(users, ", "), 1000))
+	}
+	if namesake := deviceRef(scope.Scope(owner.Org()), ref.Name); ref.Kind == client.KindDevice && ref != namesake && v.row(namesake) != nil {
+		for _, profile := range v.owned(owner, client.KindProfile) {
+			if v.deviceOf(v.profile(profile)) == ref {
+				return nil, fault.WithHint(fault.New(client.CodeInUse, "%s would move to the org's device of the same name", label(profile)), "Change that profile first, or revoke the device.")
+			}
+		}
 	}
 	refs := []client.Ref{ref}
 	for _, row := range v.rows(owner.Org()) {
@@ -84,5 +89,9 @@ func (c *Catalog) delete(ctx context.Context, p guard.Principal, ref client.Ref,
 	if fallback, _ := v.choice(owner); ref.Kind == client.KindScope && owner.Kind() == scope.Org && v.row(fallback) == nil {
 		return nil, fault.WithHint(fault.New(client.CodeInUse, "%s would be left with no default profile", owner), "Make a profile named default first.")
 	}
-	return c.commit(ctx, b, p, refs, v, dryRun)
+	changes, err := c.commit(ctx, b, p, refs, v, dryRun)
+	if err == nil && !dryRun && ownedBy(ref) != "" { // its tokens have gone with it
+		c.Guard.Recheck(ctx)
+	}
+	return changes, err
 }

@@ -45,8 +45,7 @@ func (c *Catalog) changeDevice(ctx context.Context, p guard.Principal, action po
 	} else if err := scope.CheckName(name); err != nil {
 		return ref, fault.Invalid("%v", err)
 	}
-	c.editing.Lock()
-	defer c.editing.Unlock()
+	defer c.edit()()
 	b := c.Audit.Begin()
 	defer b.Close(ctx)
 	if err := c.Guard.Check(ctx, b, p, guard.Request{Action: action, Scope: owner, Target: label(ref), Resource: &policies.Resource{Kind: string(ref.Kind), Name: name}}); err != nil {
@@ -71,7 +70,7 @@ func (c *Catalog) changeDevice(ctx context.Context, p guard.Principal, action po
 	})
 	c.changing.Unlock()
 	if err == nil {
-		c.DevicesChanged(context.WithoutCancel(ctx), scope.Scope(owner.Org()))
+		c.devicesChanged(context.WithoutCancel(ctx), scope.Scope(owner.Org()))
 	}
 	return ref, err
 }
@@ -184,8 +183,7 @@ func (c *Catalog) enrol(ctx context.Context, key, secret string, system *client.
 	if row, err := c.invited(ctx, secret); err != nil { // so that strangers never hold the lock
 		return row, err
 	}
-	c.editing.Lock()
-	defer c.editing.Unlock()
+	defer c.edit()()
 	row, err := c.invited(ctx, secret)
 	v := c.view(ctx)
 	d := v.device(row.Scope, row.Ref())

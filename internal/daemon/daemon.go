@@ -73,6 +73,7 @@ func (s State) Run(ctx context.Context, opts Options) error {
 	for _, name := range s.names(ledgersDir) {
 		process.Sweep(s.path(ledgersDir, name))
 	}
+	d.updater.buryFailed()
 	d.loginEnv = loginEnv(ctx, opts.Say)
 	defer d.awake.hold(false)
 	if d.reload(); d.hangUp == nil {
@@ -143,7 +144,7 @@ func (d *daemon) reload() {
 		_ = uplink.Close() // an update is offered to a new link
 	}
 	if !slices.Equal(before.Scopes, settings.Scopes) || !slices.Equal(before.Triggers, settings.Triggers) {
-		d.stopSessions(func(s *session) *devicelink.Error { return settings.refusal(s.caller) })
+		d.stopSessions(func(s *session) *devicelink.Error { return s.unwelcome(settings) })
 	}
 	d.keepAwake()
 	status := d.status(at)

@@ -99,12 +99,9 @@ func (s State) Enrol(ctx context.Context, token string) (name, owner string, _ e
 
 // Try connects once and takes no work. A runner has its successor do this before it makes way.
 func (s State) Try(ctx context.Context) error {
-	e, err := s.enrolled()
+	d, err := newDaemon(s, Options{Say: func(string, ...any) {}})
 	if err == nil {
-		_, err = s.Settings()
-	}
-	if err == nil {
-		_, err = e.visit(ctx, "")
+		_, err = d.dialer.visit(ctx, "")
 	}
 	return err
 }

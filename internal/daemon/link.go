@@ -49,11 +49,9 @@ func (d *daemon) serveLink(ctx context.Context, bootID string) (welcomed bool) {
 	hello := describeSelf()
 	hello.Sessions = d.state.names(sessionsDir)
 	hello.Sessions = hello.Sessions[max(len(hello.Sessions)-devicelink.MaxSessions, 0):]
-	d.mu.Lock()
-	if d.settings.Updates {
+	if d.wantsUpdates() {
 		hello.Digest = d.updater.digest
 	}
-	d.mu.Unlock()
 	failure := "the link to the broker broke"
 	uplink, err := d.dialer.connect(ctx, bootID, hello)
 	if err == nil {
@@ -65,7 +63,7 @@ func (d *daemon) serveLink(ctx context.Context, bootID string) (welcomed bool) {
 				d.welcomed(link, uplink, *first.Welcome)
 				_ = c.Send(devicelink.Message{End: &devicelink.End{}})
 			case first.Update != nil:
-				_ = c.Send(devicelink.Message{End: &devicelink.End{Error: d.updater.receive(ctx, hello.Digest != "", *first.Update, c.Body())}})
+				_ = c.Send(devicelink.Message{End: &devicelink.End{Error: d.updater.receive(ctx, d.wantsUpdates, *first.Update, c.Body())}})
 			default:
 				d.serve(caller, first, c)
 			}
@@ -94,6 +92,9 @@ func (d *daemon) welcomed(link context.Context, uplink *devicelink.Uplink, welco
 		d.refused <- Refused(welcome.Refusal)
 	}
 	d.mu.Unlock()
+	if welcome.Refusal == "" {
+		d.updater.settle()
+	}
 	switch {
 	case welcome.Refusal != "":
 		return

@@ -7,6 +7,7 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"net"
 	"os"
 	"os/exec"
 	"regexp"
@@ -38,9 +39,14 @@ var notForCommands = regexp.MustCompile(`^(REMIT_\w+|_|PWD|OLDPWD|SHLVL|TERM|TMU
 // loginEnv returns the environment of the owner's interactive login shell, which a service lacks.
 func loginEnv(ctx context.Context, say func(string, ...any)) []string {
 	shell := cmp.Or(os.Getenv("SHELL"), accountShell(), "/bin/sh")
-	env, err := askShell(ctx, shell, "-l", "-i")
-	if err != nil { // its interactive set-up may want a terminal, or start another program
-		env, err = askShell(ctx, shell, "-l")
+	// Its interactive set-up may want a terminal, or start another program.
+	ways := [][]string{{shell, "-l", "-i"}, {shell, "-l"}}
+	if underSystemd() { // an agent that the login starts is the owner's, and must not end with the service
+		ways = append([][]string{{"systemd-run", "--user", "--scope", "--quiet", "--collect", shell, "-l", "-i"}}, ways...)
+	}
+	env, err := askShell(ctx, ways[0])
+	for i := 1; err != nil && i < len(ways); i++ {
+		env, err = askShell(ctx, ways[i])
 	}
 	if err != nil {
 		say("commands get this runner's own variables, as the login shell %s gave none: %v", shell, err)
@@ -48,6 +54,8 @@ func loginEnv(ctx context.Context, say func(string, ...any)) []string {
 	}
 	return slices.DeleteFunc(env, notForCommands.MatchString)
 }
+
+func underSystemd() bool { return runtime.GOOS == "linux" && os.Getenv("INVOCATION_ID") != "" }
 
 func accountShell() string {
 	accounts, _ := os.ReadFile("/etc/passwd")
@@ -59,14 +67,14 @@ func accountShell() string {
 	return ""
 }
 
-func askShell(ctx context.Context, shell string, flags ...string) (env []string, _ error) {
+func askShell(ctx context.Context, argv []string) (env []string, _ error) {
 	self, err := os.Executable()
 	if err != nil {
 		return nil, err
 	}
 	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
 	defer cancel()
-	cmd := exec.CommandContext(ctx, shell, append(flags, "-c", "exec "+plain.Shell([]string{self, EnvCommand}))...)
+	cmd := exec.CommandContext(ctx, argv[0], append(argv[1:], "-c", "exec "+plain.Shell([]string{self, EnvCommand}))...)
 	cmd.SysProcAttr, cmd.WaitDelay = &syscall.SysProcAttr{Setsid: true}, 200*time.Millisecond
 	out, err := cmd.Output()
 	if _, answer, found := strings.Cut(string(out), "\n"+envMark); found {
@@ -81,7 +89,7 @@ var desktopVariable = regexp.MustCompile(`^(DISPLAY|WAYLAND_DISPLAY|XAUTHORITY|X
 // desktopEnv returns what the owner's desktop has told systemd, perhaps long after the service
 // started. It overrides only what the login did not set itself.
 func desktopEnv(login []string) (env []string) {
-	if runtime.GOOS != "linux" || os.Getenv("INVOCATION_ID") == "" {
+	if !underSystemd() {
 		return nil
 	}
 	out, _ := manage("systemctl", "--user", "show-environment")
@@ -94,4 +102,21 @@ func desktopEnv(login []string) (env []string) {
 		}
 	}
 	return env
+}
+
+// tmuxEnv gives a session a tmux of its own in dir, unless the owner's is running. One that it started
+// in the usual place would come to hold the owner's windows too, and end them with the session.
+func tmuxEnv(login []string, dir string) []string {
+	usual := "/tmp"
+	for _, entry := range login {
+		if value, set := strings.CutPrefix(entry, "TMUX_TMPDIR="); set {
+			usual = value
+		}
+	}
+	if server, err := new(net.Dialer).DialContext(context.Background(), "unix", fmt.Sprintf("%s/tmux-%d/default", usual, os.Getuid())); err == nil {
+		_ = server.Close()
+		return nil
+	}
+	_ = os.MkdirAll(dir, 0o700) // without it tmux uses the usual place
+	return []string{"TMUX_TMPDIR=" + dir}
 }

@@ -34,8 +34,19 @@ var (
 
 type session struct {
 	*runner.Session
-	// caller is the latest that was let in. The daemon's lock guards it.
-	caller devicelink.Caller
+	// admitted holds each scope and trigger that may have left a process. The daemon's lock guards it.
+	admitted map[devicelink.Caller]struct{}
+}
+
+// unwelcome returns why the owner would now refuse some of what the session has started, or nil.
+func (s *session) unwelcome(settings Settings) *devicelink.Error {
+	for caller := range s.admitted {
+		if refusal := settings.refusal(caller); refusal != nil {
+			clear(s.admitted)
+			return refusal
+		}
+	}
+	return nil
 }
 
 // serve serves a call for a session.
@@ -76,8 +87,8 @@ func (d *daemon) session(caller devicelink.Caller, open bool) (*session, *device
 	if s != nil || !open {
 		return s, nil
 	}
-	s = &session{caller: caller, Session: runner.NewSession(runner.Config{
-		WorkDir: filepath.Join(d.root, id), Env: [][]string{d.loginEnv, desktopEnv(d.loginEnv)},
+	s = &session{admitted: map[devicelink.Caller]struct{}{}, Session: runner.NewSession(runner.Config{
+		WorkDir: filepath.Join(d.root, id), Env: [][]string{d.loginEnv, desktopEnv(d.loginEnv), tmuxEnv(d.loginEnv, d.tmuxDir(id))},
 		Processes: &process.Keeper{Ledger: d.state.path(ledgersDir, id)}, Admit: d.admitCommand,
 	})}
 	d.mu.Lock()
@@ -103,7 +114,7 @@ func (d *daemon) admit(caller devicelink.Caller, needsDir bool) *devicelink.Erro
 	case s == nil:
 		refusal = errEnded
 	default:
-		s.caller = caller
+		s.admitted[devicelink.Caller{Scope: caller.Scope, Trigger: caller.Trigger}] = struct{}{}
 	}
 	d.mu.Unlock()
 	if refusal != nil && refusal.Kind == devicelink.KindRefused {
@@ -153,8 +164,11 @@ func (d *daemon) finish(id string, s *session) {
 	if err := runner.CleanUp(filepath.Join(d.root, id)); err != nil {
 		d.Say("cannot clean up after session %s: %v", id, err)
 	}
-	_ = os.Remove(d.state.path(sessionsDir, id))
+	_, _ = os.RemoveAll(d.tmuxDir(id)), os.Remove(d.state.path(sessionsDir, id))
 }
+
+// tmuxDir is short, as a socket's path must be.
+func (d *daemon) tmuxDir(id string) string { return d.state.path("tmux", id[max(len(id)-8, 0):]) }
 
 // stopSessions ends the processes of each session for which why gives a reason.
 func (d *daemon) stopSessions(why func(*session) *devicelink.Error) {

@@ -53,6 +53,22 @@ func (s State) Configure(settings Settings) error {
 	return err
 }
 
+// Pause pauses the runner, or resumes it. If a pause cannot be stored, as on a full disk, the runner
+// is stopped instead.
+func (s State) Pause(paused bool) error {
+	if _, err := s.enrolled(); err != nil {
+		return err
+	}
+	settings, err := s.Settings()
+	if settings.Paused = paused; err == nil {
+		err = s.Configure(settings)
+	}
+	if err != nil && paused && s.stop() == nil {
+		return fmt.Errorf("the runner is stopped, with all that it ran, but only until it is next started: %w", err)
+	}
+	return err
+}
+
 func (s Settings) check() error {
 	for _, name := range s.Scopes {
 		if _, err := scope.Parse(name); err != nil {

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"net/netip"
 	"os"
 	"sync/atomic"
 	"time"
@@ -38,14 +39,13 @@ func (h *Hub) welcome(row store.Device) devicelink.Welcome {
 }
 
 func (h *Hub) serve(ctx context.Context, conn net.Conn) {
-	select {
-	case h.handshakes <- struct{}{}:
-	default:
+	greeted, ok := h.handshakes.take(source(conn))
+	if !ok {
 		return // the runner tries again
 	}
 	var known atomic.Pointer[Device]
 	link, err := devicelink.Accept(ctx, conn, devicelink.AcceptConfig{
-		HostKey: h.HostKey, PingEvery: pingEvery,
+		HostKey: h.HostKey, PingEvery: pingEvery, Device: true,
 		Goodbye: func(link *devicelink.Link, why devicelink.Goodbye) bool {
 			d := known.Load()
 			return d != nil && d.goodbye(link, why)
@@ -55,7 +55,7 @@ func (h *Hub) serve(ctx context.Context, conn net.Conn) {
 	if err == nil && link.Hello.Device != nil {
 		row, welcomed = h.identify(ctx, link)
 	}
-	if <-h.handshakes; !welcomed {
+	if greeted(); !welcomed {
 		return
 	}
 	d := h.Device(row.ID)
@@ -68,7 +68,8 @@ func (h *Hub) serve(ctx context.Context, conn net.Conn) {
 		}
 	}()
 	d.refresh(ctx, link, row)() // what was decided meanwhile found no link to cut
-	if d.catchUp(ctx, link, row) == nil {
+	// A runner of another version gets no work, and stays for its update.
+	if link.Hello.Version != devicelink.Version || d.catchUp(ctx, link, row) == nil {
 		h.offerUpdate(ctx, link, row)
 		<-link.Done()
 	}
@@ -87,11 +88,29 @@ func (h *Hub) identify(ctx context.Context, link *devicelink.Link) (store.Device
 		return row, false
 	case !h.Device(row.ID).connects.Allow() || len(hello.Sessions) > devicelink.MaxSessions:
 		return row, false
+	case !hello.Visit && h.Device(row.ID).hasTwin(link):
+		h.see(ctx, store.Device{Scope: row.Scope, Name: row.Name}, "device.twin_refused", "a second computer has its key: "+row.System.Hostname)
+		welcome = devicelink.Welcome{Refusal: "another computer is connected as the device " + row.Name + ", with a copy of this one's key. " +
+			"Ask for a new invitation for this one; if that copy is not yours, have the device revoked."}
 	case !hello.Visit:
 		return row, true
 	}
 	_ = ask(ctx, 5*time.Second, link, "", devicelink.Message{Welcome: &welcome})
 	return row, false
+}
+
+// hasTwin reports whether another runner with the link's key is there, as on a cloned computer.
+// Taking turns, the two would each get some of a session's commands.
+func (d *Device) hasTwin(link *devicelink.Link) bool {
+	other, _ := d.Link()
+	return other != nil && other.RunnerKey == link.RunnerKey && other.Hello.BootID != link.Hello.BootID && other.Answers(5*time.Second)
+}
+
+// source is where a connection comes from: an address, or in IPv6 its network.
+func source(conn net.Conn) string {
+	from, _ := netip.ParseAddrPort(conn.RemoteAddr().String())
+	network, _ := from.Addr().Unmap().Prefix(min(from.Addr().Unmap().BitLen(), 64))
+	return network.String()
 }
 
 func (h *Hub) see(ctx context.Context, row store.Device, kind, summary string) {
@@ -151,12 +170,15 @@ func (h *Hub) offerUpdate(ctx context.Context, link *devicelink.Link, row store.
 	if !found || hello.Digest == "" || hello.Digest == runner.Digest {
 		return
 	}
-	select {
-	case h.uploads <- struct{}{}:
-		defer func() { <-h.uploads }()
-	case <-link.Done():
-		return
+	done, ok := h.uploads.take(row.Org)
+	for ; !ok; done, ok = h.uploads.take(row.Org) {
+		select {
+		case <-time.After(time.Second):
+		case <-link.Done():
+			return
+		}
 	}
+	defer done()
 	f, err := os.Open(runner.Path)
 	if err != nil {
 		return

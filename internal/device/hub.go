@@ -49,22 +49,20 @@ type Hub struct {
 	// runner knows. It returns those of them that have ended. Set it before any link is served.
 	Attend func(ctx context.Context, d store.Device, sessions []string) (ended []string)
 
-	life       context.Context //nolint:containedctx // Links outlive the requests that bring them.
-	stop       context.CancelCauseFunc
-	links      sync.WaitGroup
-	handshakes chan struct{}
-	uploads    chan struct{}
-	startedAt  time.Time
+	life  context.Context //nolint:containedctx // Links outlive the requests that bring them.
+	stop  context.CancelCauseFunc
+	links sync.WaitGroup
+	// handshakes is shared by source, and uploads by org.
+	handshakes, uploads shares
+	startedAt           time.Time
 
 	mu      sync.Mutex
 	devices map[string]*Device
 }
 
-const maxHandshakes, maxUploads = 1024, 4
-
 // NewHub returns a hub with no links.
 func NewHub(cfg Config) *Hub {
-	h := &Hub{Config: cfg, handshakes: make(chan struct{}, maxHandshakes), uploads: make(chan struct{}, maxUploads), startedAt: time.Now(), devices: map[string]*Device{}}
+	h := &Hub{Config: cfg, handshakes: shares{each: 128, all: 2048}, uploads: shares{each: 4, all: 64}, startedAt: time.Now(), devices: map[string]*Device{}}
 	h.life, h.stop = context.WithCancelCause(context.Background())
 	return h
 }

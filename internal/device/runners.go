@@ -84,6 +84,6 @@ func (r *Runners) Command(url, token string) (command string, lacking []string) 
 	script := `case $(uname -sm) in ` + cases.String() + `*) echo "The broker has no runner for $(uname -sm)." >&2; exit 1;; esac; ` +
 		`f=$HOME/.local/bin/remit-runner; mkdir -p "$HOME/.local/bin"; curl -fsSL ${REMIT_CA_FILE:+--cacert "$REMIT_CA_FILE"} -o "$f.part" "$0$p"; ` +
 		`case $( (sha256sum || shasum -a 256) <"$f.part" 2>/dev/null) in $d*) ;; *) rm "$f.part"; echo "That is not the runner that the invitation names. Ask for a new one." >&2; exit 1;; esac; ` +
-		`chmod +x "$f.part"; mv "$f.part" "$f"; exec "$f" connect "$1" --install`
+		`chmod +x "$f.part"; "$f.part" enrol "$1" || { rm "$f.part"; exit 1; }; mv "$f.part" "$f"; exec "$f" connect "$1" --install`
 	return plain.Shell([]string{"sh", "-ec", script, strings.TrimRight(url, "/") + RunnerPath, token}), lacking
 }

@@ -90,6 +90,14 @@ func (r *run) dispatch(ctx context.Context) (*devicelink.Link, error) {
 		ctx, cancel = session.Bind(ctx, r.work.Stopped)
 		defer cancel()
 	}
+	r.mu.Lock()
+	unconfirmed := r.unconfirmed && r.row.BootID != ""
+	r.mu.Unlock()
+	if unconfirmed {
+		var cancel context.CancelFunc
+		ctx, cancel = r.work.Unconfirmed(ctx)
+		defer cancel()
+	}
 	link, err := r.work.Link(ctx, r.row.BootID)
 	if err != nil || r.row.BootID != "" {
 		return link, err
@@ -160,7 +168,7 @@ func (r *run) receive(c *devicelink.Channel) (*devicelink.Exit, error) {
 		switch {
 		case err != nil:
 		case m.Started:
-			r.update(func() { r.channel = c })
+			r.update(func() { r.channel, r.unconfirmed = c, false })
 		case m.Data != nil:
 			r.update(func() { err = r.streams[m.Data.Stream].add(m.Data.Offset, m.Data.Bytes) })
 			r.nudge()

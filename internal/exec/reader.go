@@ -171,7 +171,9 @@ func (r *run) view(ctx context.Context, withText bool) (*client.Exec, error) {
 			_, view.WaitingFor = r.work.BootID()
 		}
 	default:
-		view.State = client.ExecRunning
+		if view.State = client.ExecRunning; r.work != nil && r.work.OnDevice() {
+			_, view.WaitingFor = r.work.BootID()
+		}
 	}
 	for i, text := range []*string{&view.Stdout, &view.Stderr} {
 		if !withText || sizes[i] == 0 {

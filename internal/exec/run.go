@@ -38,6 +38,8 @@ type run struct {
 	readers map[*Reader]struct{}
 	// channel is set while the runner is attached and knows the exec.
 	channel *devicelink.Channel
+	// unconfirmed is set for a new exec on a device, until its runner first says that it knows it.
+	unconfirmed bool
 	// patience is how long output past the cap waits for a reader.
 	patience time.Duration
 	// deserted stops an attached command once it has had no reader for that long.

@@ -155,6 +155,7 @@ func (s *Service) accept(ctx context.Context, p guard.Principal, ref session.Ref
 	row.TurnID, row.CreatedAt = work.TurnID, store.Now()
 	row.BootID, _ = work.BootID()
 	r := s.newRun(row, work)
+	r.unconfirmed = work.OnDevice()
 	r.auditStart(b)
 	s.track(r) // first, or a retry could find it stored and not running
 	if err := b.Commit(ctx, func(tx store.Tx) error { return tx.InsertExec(ctx, row) }); err != nil {

@@ -14,13 +14,7 @@ import (
 
 func pause(paused bool) func(daemon.State) error {
 	return func(s daemon.State) error {
-		if _, err := s.Status(); err != nil && !paused {
-			return err
-		}
-		settings, err := s.Settings()
-		if settings.Paused = paused; err == nil {
-			err = s.Configure(settings)
-		}
+		err := s.Pause(paused)
 		if err == nil && paused {
 			say("paused: nothing runs here until `remit-runner resume`")
 		} else if err == nil {

@@ -40,6 +40,7 @@ func simple(do func(daemon.State) error) command {
 var commands = map[string]command{
 	"connect": connect, "run": run, "status": status, "log": log, "config": config,
 	"install": simple(install), "uninstall": simple(uninstall), "pause": simple(pause(true)), "resume": simple(pause(false)),
+	"enrol":           enrol,
 	daemon.TryCommand: simple(func(s daemon.State) error { return s.Try(context.Background()) }),
 	daemon.EnvCommand: simple(func(daemon.State) error { return daemon.PrintEnv() }),
 }
@@ -57,7 +58,7 @@ func Main(name string, args []string) error {
 		return nil
 	case err != nil:
 		return err
-	case set.NArg() > 0 && name != "connect":
+	case set.NArg() > 0 && name != "connect" && name != "enrol":
 		return fmt.Errorf("unexpected argument %q", set.Arg(0))
 	}
 	state, err := daemon.UserState()
@@ -79,6 +80,14 @@ opened may close. See what ran with "remit-runner log", stop it with "remit-runn
 and choose whom to accept with "remit-runner config".
 
 `
+
+// enrol is the first half of connect, for a download that is not to be kept if the token is refused.
+func enrol(set *pflag.FlagSet) func(context.Context, daemon.State) error {
+	return func(ctx context.Context, s daemon.State) error {
+		_, _, err := s.Enrol(ctx, set.Arg(0))
+		return err
+	}
+}
 
 func connect(set *pflag.FlagSet) func(context.Context, daemon.State) error {
 	asService := set.Bool("install", false, "then run as a service, where there is a service manager")

@@ -2,6 +2,8 @@ package process
 
 import (
 	"os"
+	"path/filepath"
+	"strings"
 
 	"golang.org/x/sys/unix"
 )
@@ -11,7 +13,14 @@ const adoptsOrphans = false
 
 func becomeSubreaper() error { return nil }
 
-func self() (string, error) { return os.Executable() }
+// self is this program, whose file an update renames once, dropping a suffix.
+func self() (string, error) {
+	path, err := os.Executable()
+	if _, gone := os.Stat(path); gone != nil {
+		path = strings.TrimSuffix(path, filepath.Ext(path))
+	}
+	return path, err
+}
 
 // boot is empty, as start times here are by the calendar.
 func boot() string { return "" }

@@ -29,6 +29,8 @@ var readBuffers = sync.Pool{New: func() any { return new([readSize]byte) }}
 
 // execution is one command, from its start until the broker releases it.
 type execution struct {
+	// begun is closed once it has started, or failed to.
+	begun chan struct{}
 	child process.Child
 	input *input
 
@@ -53,23 +55,37 @@ func (e *execution) update(change func()) {
 	e.changed.Broadcast()
 }
 
-// start always returns an execution. One that could not start has ended already.
-func (s *Session) start(caller devicelink.Caller, command *devicelink.Command) *execution {
-	e := &execution{input: newInput(nil, command), followedAt: time.Now().Round(0)}
+func newExecution(command *devicelink.Command) *execution {
+	e := &execution{begun: make(chan struct{}), input: newInput(nil, command), followedAt: time.Now().Round(0)}
 	e.changed = sync.NewCond(&e.mu)
+	return e
+}
+
+// start starts a command, or else ends its execution with the reason.
+func (s *Session) start(e *execution, caller devicelink.Caller, command *devicelink.Command) {
+	defer close(e.begun)
 	ended := func(devicelink.Exit) {}
 	if s.Admit != nil {
 		var refusal *devicelink.Error
 		if ended, refusal = s.Admit(caller, command); refusal != nil {
-			e.exit = &devicelink.Exit{Code: 125, Error: refusal}
-			return e
+			e.update(func() { e.exit = &devicelink.Exit{Code: 125, Error: refusal} })
+			return
 		}
 	}
-	p, failure := s.spawn(command)
+	launch, failure := s.plan(command) // without the lock, as a dead network mount would hold it for ever
+	s.mu.Lock()                        // with it, so that a stop comes wholly before or after
+	defer s.mu.Unlock()
+	if e.stopped != nil {
+		failure = &devicelink.Exit{Code: 125, Error: e.stopped}
+	}
+	var p *spawned
+	if failure == nil {
+		p, failure = s.spawn(launch, command)
+	}
 	if failure != nil {
-		e.exit = failure
+		e.update(func() { e.exit = failure })
 		ended(*failure)
-		return e
+		return
 	}
 	e.child, e.reading = p.Child, len(p.outputs)
 	e.input = newInput(p.stdin, command)
@@ -77,7 +93,6 @@ func (s *Session) start(caller devicelink.Caller, command *devicelink.Command) *
 		go e.collect(devicelink.Stream(stream), f)
 	}
 	go e.await(p, command.Timeout, ended)
-	return e
 }
 
 func (e *execution) await(p *spawned, timeout time.Duration, ended func(devicelink.Exit)) {

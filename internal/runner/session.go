@@ -74,8 +74,12 @@ var errUnknownExec = &devicelink.Error{Kind: devicelink.KindUnknownExec, Message
 
 func (s *Session) find(id string) *execution {
 	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.execs[id]
+	e := s.execs[id]
+	s.mu.Unlock()
+	if e != nil {
+		<-e.begun
+	}
+	return e
 }
 
 // Stop ends all the session's processes. Its running commands report why.
@@ -117,11 +121,16 @@ func (s *Session) Close() {
 
 func (s *Session) attach(caller devicelink.Caller, req *devicelink.Attach, c *devicelink.Channel) {
 	s.mu.Lock()
+	var fresh *execution
 	if s.execs[req.ExecID] == nil && req.Command != nil {
-		s.execs[req.ExecID] = s.start(caller, req.Command)
+		fresh = newExecution(req.Command)
+		s.execs[req.ExecID] = fresh
 	}
-	e := s.execs[req.ExecID]
 	s.mu.Unlock()
+	if fresh != nil {
+		s.start(fresh, caller, req.Command)
+	}
+	e := s.find(req.ExecID)
 	if e == nil {
 		_ = c.Send(devicelink.Message{Exit: &devicelink.Exit{Error: errUnknownExec}})
 		return

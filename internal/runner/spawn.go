@@ -31,23 +31,24 @@ func notStarted(kind devicelink.ErrorKind, format string, args ...any) *deviceli
 	return &devicelink.Exit{Code: code, Error: &devicelink.Error{Kind: kind, Message: fmt.Sprintf(format, args...)}}
 }
 
-// spawn starts a command in a POSIX session of its own, or returns the exit that says why not.
-// The lock is held.
-func (s *Session) spawn(command *devicelink.Command) (*spawned, *devicelink.Exit) {
+// plan finds what to start, or returns the exit that says why nothing can be.
+func (s *Session) plan(command *devicelink.Command) (launch process.Launch, _ *devicelink.Exit) {
 	dir := s.resolve(command.Dir)
 	if err := unix.Access(dir+"/.", unix.X_OK); err != nil {
-		return nil, notStarted(devicelink.KindFailed, "cannot work in %s: %v", dir, err)
+		return launch, notStarted(devicelink.KindFailed, "cannot work in %s: %v", dir, err)
 	}
 	defaults := []string{"PWD=" + dir}
 	if command.Terminal != nil {
 		defaults = append(defaults, "TERM=xterm-256color")
 	}
+	s.mu.Lock()
 	env := mergeEnv(s.env, s.sessionEnv, defaults, command.Env)
+	s.mu.Unlock()
 
 	argv := command.Argv
 	if len(argv) == 0 {
 		if s.shell == "" {
-			return nil, notStarted(devicelink.KindNotFound, "this image has no shell; give the command as argv")
+			return launch, notStarted(devicelink.KindNotFound, "this image has no shell; give the command as argv")
 		}
 		argv = []string{s.shell, "-c", command.Shell}
 		if strings.HasPrefix(command.Shell, "-") || strings.HasPrefix(command.Shell, "+") {
@@ -56,14 +57,18 @@ func (s *Session) spawn(command *devicelink.Command) (*spawned, *devicelink.Exit
 	}
 	program := lookPath(argv[0], dir, getenv(env, "PATH"))
 	if program == "" {
-		return nil, notStarted(devicelink.KindNotFound, "%s: program not found", argv[0])
+		return launch, notStarted(devicelink.KindNotFound, "%s: program not found", argv[0])
 	}
+	return process.Launch{Program: program, Argv: argv, Env: env, Dir: dir, Terminal: command.Terminal != nil}, nil
+}
 
+// spawn starts a command, or returns the exit that says why not.
+func (s *Session) spawn(launch process.Launch, command *devicelink.Command) (*spawned, *devicelink.Exit) {
 	p := &spawned{}
 	child, err := p.connect(command)
 	defer closeAll(child)
 	if err == nil {
-		p.Child, err = s.Processes.Start(process.Launch{Program: program, Argv: argv, Env: env, Dir: dir, Terminal: command.Terminal != nil}, child)
+		p.Child, err = s.Processes.Start(launch, child)
 	}
 	if err == nil {
 		return p, nil
@@ -71,13 +76,13 @@ func (s *Session) spawn(command *devicelink.Command) (*spawned, *devicelink.Exit
 	closeAll(append(p.outputs, p.stdin))
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
-		return nil, notStarted(devicelink.KindNotFound, "%s: program, or its interpreter, not found", argv[0])
+		return nil, notStarted(devicelink.KindNotFound, "%s: program, or its interpreter, not found", launch.Argv[0])
 	case errors.Is(err, fs.ErrPermission), errors.Is(err, syscall.ENOEXEC):
-		return nil, notStarted(devicelink.KindNotExecutable, "%s: %v", argv[0], err)
+		return nil, notStarted(devicelink.KindNotExecutable, "%s: %v", launch.Argv[0], err)
 	case errors.Is(err, syscall.EAGAIN):
-		return nil, notStarted(devicelink.KindFailed, "%s: the limit on processes is reached", argv[0])
+		return nil, notStarted(devicelink.KindFailed, "%s: the limit on processes is reached", launch.Argv[0])
 	default:
-		return nil, notStarted(devicelink.KindFailed, "%s: %v", argv[0], err)
+		return nil, notStarted(devicelink.KindFailed, "%s: %v", launch.Argv[0], err)
 	}
 }
 

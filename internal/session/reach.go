@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"time"
 
 	"github.com/remit-exec/remit/client"
 	"github.com/remit-exec/remit/devicelink"
@@ -47,6 +48,16 @@ func (w *Work) Link(ctx context.Context, bootID string) (link *devicelink.Link, 
 	return link, err
 }
 
+// Unconfirmed bounds the wait for a link by the device's patience, for a command that was sent and
+// that the runner has not said that it has. So it is when a laptop has just gone to sleep.
+func (w *Work) Unconfirmed(ctx context.Context) (context.Context, context.CancelFunc) {
+	w.session.mu.Lock()
+	defer w.session.mu.Unlock()
+	problem := fault.New(client.CodeDeviceOffline, "device %s went offline as the command was sent, and did not say whether it started", w.seat.Name)
+	problem.Retryable = false
+	return context.WithTimeoutCause(ctx, time.Duration(w.seat.patience), problem)
+}
+
 // OnDevice reports whether the work is on a device.
 func (w *Work) OnDevice() bool { return w.seat != nil }
 
@@ -66,6 +77,7 @@ func (w *Work) caller(asker store.Asker) devicelink.Caller {
 
 // Open opens a call on a link, on behalf of whoever asked for the work.
 func (w *Work) Open(link *devicelink.Link, first devicelink.Message) (*devicelink.Channel, error) {
+	defer context.AfterFunc(w.Abandoned, func() { _ = link.Close() })() // nothing else ends the wait
 	return link.Open(w.caller(w.asker), first)
 }
 

@@ -38,8 +38,8 @@ func (s *Service) Recheck(ctx context.Context) (wait func()) {
 }
 
 // RecheckDevices is [Service.Recheck] for an org's sessions that use a device, and tells the runners
-// too. It gives them a second to act, as one that is slow or hostile must not hold up the catalog.
-func (s *Service) RecheckDevices(ctx context.Context, org scope.Scope) {
+// too. The caller must call wait, which gives them a second to act.
+func (s *Service) RecheckDevices(ctx context.Context, org scope.Scope) (wait func()) {
 	var halting sync.WaitGroup
 	for _, ses := range s.settled() {
 		if org.Contains(ses.scope) {
@@ -57,9 +57,12 @@ func (s *Service) RecheckDevices(ctx context.Context, org scope.Scope) {
 		halting.Wait()
 		close(done)
 	}()
-	select {
-	case <-done:
-	case <-time.After(time.Second):
+	late := time.After(time.Second)
+	return func() {
+		select {
+		case <-done:
+		case <-late:
+		}
 	}
 }
 

@@ -74,7 +74,7 @@ _unusable contains {
 }
 
 _unusable contains {
-	"code": "device_revoked",
+	"code": "device_not_found",
 	"message": $"there is no device {input.device.name}, or it has been deleted",
 	"hint": "Choose another device, or invite one of that name.",
 } if {

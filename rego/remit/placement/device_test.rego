@@ -22,7 +22,7 @@ test_a_turn_fails_at_once[name] if {
 	some name, [code, device] in {
 		"disabled": ["device_disabled", {"state": "disabled"}],
 		"revoked": ["device_revoked", {"state": "revoked"}],
-		"deleted": ["device_revoked", {"state": "missing", "grantedAt": ""}],
+		"deleted": ["device_not_found", {"state": "missing", "grantedAt": ""}],
 		"not granted": ["device_out_of_scope", {"grantedAt": ""}],
 		"not chosen": ["device_no_longer_selected", {"selected": false}],
 		"windows": ["device_unsupported", {"system": {"os": "windows"}}],
