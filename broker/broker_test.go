@@ -175,5 +175,11 @@ func TestEveryDatabaseFormatOpens(t *testing.T) {
 		if scope.Profile.Limits.Memory != client.GiB || exec.Stdout != "kept\n" || session.RunMode != client.ModePaired || !report.OK {
 			t.Errorf("%s: %+v\n%+v\n%+v\n%+v", format, scope, exec, session, report)
 		}
+		if format != formats[0] { // later ones had also enrolled and disabled a device
+			device, err := c.DescribeDevice(t.Context(), "acme", "laptop")
+			if err != nil || device.State != client.DeviceDisabled || device.Key == "" || device.System.Home != "/home/owner" {
+				t.Errorf("%s: %+v, %v", format, device, err)
+			}
+		}
 	}
 }

@@ -48,8 +48,10 @@ const (
 	OutputWindow = 1 << 20
 	// MaxGateConns is the most connections that one runner may have open to the gate.
 	MaxGateConns = 4096
-	// MaxSkills is the most skills that a runner lists, and MaxSkillHead how much it reads of each.
-	MaxSkills, MaxSkillHead = 200, 8 << 10
+	// MaxSkills is the most skills that a runner lists.
+	MaxSkills = 200
+	// MaxSkillHead is how much it reads of each.
+	MaxSkillHead = 8 << 10
 )
 
 // Hello introduces a runner.

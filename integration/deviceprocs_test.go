@@ -27,7 +27,7 @@ func TestASessionsProcessesEndAndTheOwnersNever(t *testing.T) {
 	a.sh("export LC_ALL=C.UTF-8; tmux new-window -d sleep 300000; tmux -L own new -d sleep 900")
 	a.detach(901)
 	got(s.CancelTurn(t.Context(), turn.ID))(t)
-	_, a = inChat(t, s.Client, "default/a", "chat")
+	inChat(t, s.Client, "default/a", "chat")
 	b := open(t, s.Client, "default/b")
 	b.detach(902)
 	c.awaitSleepers("900 " + thrice(901, 902) + " " + owners)
@@ -71,8 +71,8 @@ func TestASessionsProcessesEndAndTheOwnersNever(t *testing.T) {
 		{"no longer accepted", func() { c.sh("remit-runner config --scopes default/a") }, func() { c.sh("remit-runner config --scopes '*'") }},
 		{"stopped", func() { c.signal("TERM", false) }, restart},
 		{"killed", func() { c.signal("KILL", false) }, restart},
-		{"its keeper killed", func() { awaitLedger(c, 4); c.sh("pkill -KILL -f '^remit-runner keep'") }, func() {}},
-		{"killed with its keepers", func() { awaitLedger(c, 4); c.signal("STOP", true); c.signal("KILL", true); restart() }, func() {}},
+		{"its keeper killed", func() { awaitLedger(c); c.sh("pkill -KILL -f '^remit-runner keep'") }, func() {}},
+		{"killed with its keepers", func() { awaitLedger(c); c.signal("STOP", true); c.signal("KILL", true); restart() }, func() {}},
 	} {
 		t.Log(way.name)
 		b.detach(903)
@@ -96,18 +96,18 @@ func TestTheOwnerDoesNotWanderIntoASessionsTmux(t *testing.T) {
 	equal(t, "sleepers", c.sleepers(), "100000")
 }
 
-// awaitLedger waits until a keeper has written down its session's processes.
-func awaitLedger(c *computer, processes int) {
+// awaitLedger waits until a keeper has written down itself and three detached processes.
+func awaitLedger(c *computer) {
 	c.Helper()
 	testengine.Eventually(c, "the ledger is written", func() bool {
-		return strings.Count(c.sh("cat .local/state/remit/device/processes/*"), `"pid"`) == processes
+		return strings.Count(c.sh("cat .local/state/remit/device/processes/*"), `"pid"`) == 4
 	})
 }
 
 func TestAReusedPidIsNotKilled(t *testing.T) {
 	s, c := onLaptop(t)
 	open(t, s.Client, "default").detach(901)
-	awaitLedger(c, 4)
+	awaitLedger(c)
 	c.signal("STOP", true)
 	c.signal("KILL", true)
 	// The ledger now names a pid of the owner's, as it would had that been reused.
@@ -158,7 +158,7 @@ func TestACgroupHoldsWhatNoLedgerDoes(t *testing.T) {
 	c.await(client.Online)
 	s.useLaptop()
 	open(t, s.Client, "default").detach(901)
-	awaitLedger(c, 4)
+	awaitLedger(c)
 	c.signal("STOP", true)
 	c.signal("KILL", true)
 	c.sh(`sed -i 's/\[.*\]/[]/' .local/state/remit/device/processes/*`)

@@ -190,7 +190,7 @@ func TestCapabilitiesAndOperatingADevice(t *testing.T) {
 	s.cli().run(0, "cp", "--device", "laptop", write(t, s.path("note"), "sent"), boxed.ID+":")
 	equal(t, "a terminal", s.cli().run(0, "exec", boxed.ID, "--device", "laptop", "-t", "--", "sh", "-c", "test -t 0 && cat note").stdout, "sent")
 	equal(t, "by the agent itself", boxed.sh("remit-runner exec --device laptop -- sh -c 'hostname; nohup sleep 901 >/dev/null 2>&1 &'; ls"), c.sh("hostname"))
-	contains(t, fmt.Sprintf("%s", s.records(client.AuditQuery{Kind: "exec.started", SessionID: boxed.ID})[0].Payload), `"device":"laptop"`)
+	contains(t, string(s.records(client.AuditQuery{Kind: "exec.started", SessionID: boxed.ID})[0].Payload), `"device":"laptop"`)
 
 	// A later broker knows of that only from the runner.
 	s.stop(syscall.SIGKILL)

@@ -7,7 +7,6 @@ import (
 	"iter"
 	"net/netip"
 	"slices"
-	"strings"
 
 	"github.com/remit-exec/remit/client"
 	"github.com/remit-exec/remit/internal/audit"
@@ -189,13 +188,7 @@ func checkTogether(v *view, resources []declared) {
 			if choice, chosen := v.choice(ownerOf(r.Ref)); chosen && v.row(choice) == nil {
 				r.doc.Complain("profile", "%s has no profile %q; %s", r.Org, choice.Name, suggest.For(choice.Name, names(v, client.KindProfile, ownerOf(r.Ref))))
 			}
-			for kind, field := range grantable {
-				for i, name := range v.granted(ownerOf(r.Ref), kind) {
-					if v.row(client.Ref{Kind: kind, Scope: r.Org, Name: name}) == nil {
-						r.doc.Complain(fmt.Sprintf("%s[%d]", field, i), "%s has no %s %.80q; %s", r.Org, strings.TrimSuffix(field, "s"), name, suggest.For(name, names(v, kind, scope.Scope(r.Org))))
-					}
-				}
-			}
+			checkGrants(v, r)
 		case client.KindProfile:
 			for i, route := range uncovered(v, r.Ref) {
 				r.doc.Complain(fmt.Sprintf("routes[%d]", i), "%s is outside the privateRanges of %s, which the service administrator sets", route, r.Org)

@@ -1,10 +1,13 @@
 package catalog
 
 import (
+	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/remit-exec/remit/client"
 	"github.com/remit-exec/remit/internal/scope"
+	"github.com/remit-exec/remit/internal/suggest"
 )
 
 // grantable holds the kinds of resource that a scope can be granted, with the field that lists them.
@@ -50,4 +53,16 @@ func (v *view) ungrant(ref client.Ref, kind client.Kind, match func(name string)
 	row.ByAdministrator = v.row(ref).ByAdministrator
 	v.changed[ref] = &row
 	return true
+}
+
+// checkGrants complains of each name that a scope lists and its org does not have.
+func checkGrants(v *view, r declared) {
+	for kind, field := range grantable {
+		for i, name := range v.granted(ownerOf(r.Ref), kind) {
+			if v.row(client.Ref{Kind: kind, Scope: r.Org, Name: name}) == nil {
+				r.doc.Complain(fmt.Sprintf("%s[%d]", field, i), "%s has no %s %.80q; %s",
+					r.Org, strings.TrimSuffix(field, "s"), name, suggest.For(name, names(v, kind, scope.Scope(r.Org))))
+			}
+		}
+	}
 }

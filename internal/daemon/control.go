@@ -67,7 +67,7 @@ func (s State) holder() int {
 
 // signalUntil signals the running runner until it is gone or done returns true.
 func (s State) signalUntil(sig syscall.Signal, done func() bool) error {
-	for try := 0; try < 1500; try++ {
+	for try := range 1500 {
 		pid := s.holder()
 		if pid == 0 || done() {
 			return nil

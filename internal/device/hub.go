@@ -12,6 +12,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/coder/websocket"
 	"golang.org/x/crypto/ssh"
 	"golang.org/x/time/rate"
 
@@ -93,12 +94,17 @@ func (h *Hub) Serve(listener net.Listener) {
 			time.Sleep(100 * time.Millisecond) // out of descriptors, most likely
 			continue
 		}
-		go h.ServeConn(conn)
+		go h.serveConn(conn)
 	}
 }
 
-// ServeConn serves one link to its end.
-func (h *Hub) ServeConn(conn net.Conn) {
+// LinkPath is where the API takes the WebSockets of [Hub.ServeWebSocket].
+const LinkPath = devicelink.WebSocketPath
+
+// ServeWebSocket serves one link to its end.
+func (h *Hub) ServeWebSocket(socket *websocket.Conn) { h.serveConn(devicelink.WebSocketConn(socket)) }
+
+func (h *Hub) serveConn(conn net.Conn) {
 	defer conn.Close()
 	h.mu.Lock()
 	if h.life.Err() != nil {

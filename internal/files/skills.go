@@ -102,8 +102,9 @@ func (p *programs) UnmarshalYAML(node *yaml.Node) error {
 }
 
 var (
-	opening     = regexp.MustCompile(`^\s*---[ \t]*\r?\n`)
-	frontMatter = regexp.MustCompile(`(?s)^\s*---[ \t]*\r?\n(|.*?\n)(?:---|\.\.\.)[ \t]*(?:\r?\n|$)`)
+	lineEnd     = regexp.MustCompile(`\r\n?`)
+	opening     = regexp.MustCompile(`^\s*---[ \t]*\n`)
+	frontMatter = regexp.MustCompile(`(?s)^\s*---[ \t]*\n(|.*?\n)(?:---|\.\.\.)[ \t]*(?:\n|$)`)
 )
 
 // readSkill reads a SKILL.md's front matter. A skill whose needs cannot be read is not offered.
@@ -111,6 +112,7 @@ func readSkill(raw devicelink.Skill) client.Skill {
 	name := plain.Cut(raw.Name, 255)
 	skill := client.Skill{Name: name, Path: path.Join(layout.Skills, name)}
 	text, _, _ := transform.Bytes(unicode.BOMOverride(transform.Nop), raw.Head[:min(len(raw.Head), devicelink.MaxSkillHead)])
+	text = lineEnd.ReplaceAll(text, []byte("\n"))
 	var fields struct {
 		Description string   `yaml:"description"`
 		Requires    programs `yaml:"requires"`

@@ -74,10 +74,10 @@ const censusAfter = 100 * time.Millisecond
 // census lists the session's processes, and says when to do so again.
 func (k *keeping) census() (known []id, next time.Duration) {
 	k.mu.Lock()
-	known, fresh, running := append(k.known, k.self), k.fresh, len(k.children) > 0
+	known, fresh, running := k.known, k.fresh, len(k.children) > 0
 	k.known, k.fresh = nil, nil
 	k.mu.Unlock()
-	known = family(list(), known, fresh...)
+	known = family(list(), append(known, k.self), fresh...)
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	k.known = append(k.known, known...)

@@ -131,6 +131,8 @@ func (s *Service) place(ctx context.Context, b *audit.Batch, p guard.Principal, 
 		placement.Warnings = Warnings(s.Runtime)
 	} else if placement.Device = &terms.Device; narrow != nil && narrow.Egress != nil {
 		return nil, fault.Invalid("profile %s runs on a device, whose own network cannot be narrowed", terms.Profile.Name)
+	} else {
+		placement.Warnings = []client.Warning{{Code: "limit_not_enforced", Message: "no limit on cpus, memory, pids, disk: a device is no sandbox"}}
 	}
 	terms.Ceiling = cmp.Or(terms.Ceiling, terms.Fallback)
 	input, now := s.placementInput(policies.PhaseOpen, chat.scope, asker, placement, terms), store.Now()
