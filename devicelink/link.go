@@ -24,6 +24,10 @@ type AcceptConfig struct {
 	RunnerKey string
 	// PingEvery is the time between pings, which renew the runner's lease and find a dead one.
 	PingEvery time.Duration
+	// Device says that the runner is a device's. Its link ends by [Silence], and may be of any version.
+	Device bool
+	// Goodbye, if it is set, is told of each that the runner says, and may decline it.
+	Goodbye func(*Link, Goodbye) bool
 	// ServeAgent serves one connection from the agent side. If it is nil they are refused.
 	ServeAgent func(io.ReadWriteCloser)
 	// ServeGate serves one connection to the outside, whose stream also has a CloseWrite method.
@@ -41,6 +45,7 @@ type Link struct {
 	stream net.Conn
 	conn   ssh.Conn
 	done   chan struct{}
+	remote bool
 }
 
 // Accept runs the broker's side of the handshake on stream, and closes stream if that fails.
@@ -48,8 +53,12 @@ func Accept(ctx context.Context, stream net.Conn, cfg AcceptConfig) (*Link, erro
 	if cfg.HostKey == nil || cfg.PingEvery <= 0 {
 		return nil, errors.Join(errors.New("devicelink: HostKey and PingEvery are required"), stream.Close())
 	}
+	if cfg.Device {
+		stream = listen(stream)
+	}
+	stream = batch(stream)
 	h := &handshake{
-		link:    &Link{RunnerKey: cfg.RunnerKey, stream: stream, done: make(chan struct{})},
+		link:    &Link{RunnerKey: cfg.RunnerKey, stream: stream, remote: cfg.Device, done: make(chan struct{})},
 		outcome: make(chan error, 1),
 	}
 	server := &gliderssh.Server{
@@ -58,6 +67,11 @@ func Accept(ctx context.Context, stream net.Conn, cfg AcceptConfig) (*Link, erro
 		ConnectionFailedCallback: func(_ net.Conn, err error) { h.settle(err) },
 		RequestHandlers:          map[string]gliderssh.RequestHandler{helloRequest: h.hello},
 		ChannelHandlers:          map[string]gliderssh.ChannelHandler{},
+	}
+	if cfg.Goodbye != nil {
+		server.RequestHandlers[byeRequest] = func(_ gliderssh.Context, _ *gliderssh.Server, req *ssh.Request) (bool, []byte) {
+			return h.greeted && cfg.Goodbye(h.link, Goodbye(req.Payload)), nil
+		}
 	}
 	if cfg.ServeAgent != nil {
 		server.ChannelHandlers[agentChannel] = streamHandler(maxAgentConns, func(_ context.Context, _ []byte, stream io.ReadWriteCloser) {
@@ -126,7 +140,7 @@ func (h *handshake) hello(ctx gliderssh.Context, _ *gliderssh.Server, req *ssh.R
 	err := json.Unmarshal(req.Payload, hello)
 	switch {
 	case err != nil:
-	case hello.Version != Version:
+	case hello.Version != Version && !h.link.remote:
 		err = fmt.Errorf("the runner speaks version %d of the link, and this broker version %d", hello.Version, Version)
 	case hello.BootID == "" || len(hello.BootID) > 64:
 		err = errors.New("the runner sent no usable boot id")
@@ -162,12 +176,12 @@ func streamHandler(limit int, serve func(ctx context.Context, opening []byte, st
 	}
 }
 
-// Open starts a call for a session, with first as its first message.
-func (l *Link) Open(sessionID string, first Message) (*Channel, error) {
-	opening, err := json.Marshal(call{SessionID: sessionID, First: &first})
+// Open starts a call with first as its first message.
+func (l *Link) Open(caller Caller, first Message) (*Channel, error) {
+	opening, err := json.Marshal(call{Caller: caller, First: &first})
 	fits := len(opening) <= maxOpening
 	if !fits {
-		opening, err = json.Marshal(call{SessionID: sessionID})
+		opening, err = json.Marshal(call{Caller: caller})
 	}
 	if err != nil {
 		return nil, err
@@ -177,11 +191,24 @@ func (l *Link) Open(sessionID string, first Message) (*Channel, error) {
 	if err != nil {
 		return nil, broken(err)
 	}
-	c := newChannel(stream, requests)
+	c := newChannel(stream, requests, func() { _ = l.Close() })
 	if !fits {
+		defer time.AfterFunc(closeWithin, func() { _ = c.Close() }).Stop()
 		err = c.Send(first)
 	}
 	return c, err
+}
+
+// Ask makes a call that has only an answer. If ctx ends first, the runner is taken for dead, and the
+// link is closed.
+func (l *Link) Ask(ctx context.Context, caller Caller, m Message) (*End, error) {
+	defer context.AfterFunc(ctx, func() { _ = l.Close() })()
+	c, err := l.Open(caller, m)
+	if err != nil {
+		return nil, err
+	}
+	defer c.Close()
+	return c.Answer()
 }
 
 // expectAnswer closes the link unless the returned function is called in time.
@@ -197,9 +224,19 @@ func (l *Link) ping(every time.Duration) {
 		case <-time.After(every):
 		}
 		answered := l.expectAnswer()
+		if l.remote { // its silence is watched instead
+			answered()
+		}
 		_, _, _ = l.conn.SendRequest(pingRequest, true, nil) // a failure closes done
 		answered()
 	}
+}
+
+// Answers reports whether the runner answers a ping in time. If not, the link is closed.
+func (l *Link) Answers(within time.Duration) bool {
+	defer time.AfterFunc(within, func() { _ = l.Close() }).Stop()
+	_, _, err := l.conn.SendRequest(pingRequest, true, nil)
+	return err == nil
 }
 
 // Done is closed when the link has ended.

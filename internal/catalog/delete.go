@@ -15,7 +15,7 @@ import (
 )
 
 // Delete deletes a resource. An org or a member takes along its resources, tokens and sessions,
-// and a connector its grants.
+// and a connector or a device its grants.
 func (c *Catalog) Delete(ctx context.Context, p guard.Principal, ref client.Ref, dryRun bool) (*client.Changes, error) {
 	if field, err := checkRef(ref); err != nil {
 		return nil, fault.Invalid("%s: %v", field, err)
@@ -28,7 +28,6 @@ func (c *Catalog) Delete(ctx context.Context, p guard.Principal, ref client.Ref,
 	}
 	changes, err := c.delete(ctx, p, ref, dryRun)
 	if owned := ownedBy(ref); err == nil && !dryRun && owned != "" {
-		c.Guard.Recheck(ctx)
 		c.Removed(ctx, owned)
 	}
 	return changes, err
@@ -47,8 +46,7 @@ func ownedBy(ref client.Ref) scope.Scope {
 }
 
 func (c *Catalog) delete(ctx context.Context, p guard.Principal, ref client.Ref, dryRun bool) (*client.Changes, error) {
-	c.editing.Lock()
-	defer c.editing.Unlock()
+	defer c.edit()()
 	b := c.Audit.Begin()
 	defer b.Close(ctx)
 	owner := ownerOf(ref)
@@ -64,6 +62,13 @@ func (c *Catalog) delete(ctx context.Context, p guard.Principal, ref client.Ref,
 	if users := v.users(ref); len(users) > 0 {
 		return nil, fault.New(client.CodeInUse, "%s is in use by %s", label(ref), plain.Cut(strings.Join(users, ", "), 1000))
 	}
+	if namesake := deviceRef(scope.Scope(owner.Org()), ref.Name); ref.Kind == client.KindDevice && ref != namesake && v.row(namesake) != nil {
+		for _, profile := range v.owned(owner, client.KindProfile) {
+			if v.deviceOf(v.profile(profile)) == ref {
+				return nil, fault.WithHint(fault.New(client.CodeInUse, "%s would move to the org's device of the same name", label(profile)), "Change that profile first, or revoke the device.")
+			}
+		}
+	}
 	refs := []client.Ref{ref}
 	for _, row := range v.rows(owner.Org()) {
 		if owned := ownedBy(ref); owned != "" && row.Ref != ref && owned.Contains(ownerOf(row.Ref)) {
@@ -74,9 +79,9 @@ func (c *Catalog) delete(ctx context.Context, p guard.Principal, ref client.Ref,
 	for _, gone := range refs {
 		v.changed[gone] = nil
 	}
-	if ref.Kind == client.KindConnector && owner.Kind() == scope.Org { // or a namesake would inherit its grants
+	if grantable[ref.Kind] != "" && owner.Kind() == scope.Org { // or a namesake would inherit its grants
 		for _, row := range v.rows(owner.Org()) {
-			if row.Kind == client.KindScope && v.ungrant(row.Ref, func(name string) bool { return name == ref.Name }) {
+			if row.Kind == client.KindScope && v.ungrant(row.Ref, ref.Kind, func(name string) bool { return name == ref.Name }) {
 				refs = append(refs, row.Ref)
 			}
 		}
@@ -84,5 +89,9 @@ func (c *Catalog) delete(ctx context.Context, p guard.Principal, ref client.Ref,
 	if fallback, _ := v.choice(owner); ref.Kind == client.KindScope && owner.Kind() == scope.Org && v.row(fallback) == nil {
 		return nil, fault.WithHint(fault.New(client.CodeInUse, "%s would be left with no default profile", owner), "Make a profile named default first.")
 	}
-	return c.commit(ctx, b, p, refs, v, dryRun)
+	changes, err := c.commit(ctx, b, p, refs, v, dryRun)
+	if err == nil && !dryRun && ownedBy(ref) != "" { // its tokens have gone with it
+		c.Guard.Recheck(ctx)
+	}
+	return changes, err
 }

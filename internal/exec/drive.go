@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"runtime"
 	"time"
 
 	"github.com/remit-exec/remit/client"
@@ -12,7 +13,7 @@ import (
 	"github.com/remit-exec/remit/internal/audit"
 	"github.com/remit-exec/remit/internal/fault"
 	"github.com/remit-exec/remit/internal/plain"
-	"github.com/remit-exec/remit/internal/sandbox"
+	"github.com/remit-exec/remit/internal/session"
 	"github.com/remit-exec/remit/internal/store"
 )
 
@@ -24,6 +25,9 @@ const (
 
 // drive sees an exec through to its stored end, over as many links as it takes.
 func (r *run) drive(ctx context.Context) {
+	life := ctx
+	ctx, cancel := session.Bind(life, r.work.Abandoned)
+	defer cancel()
 	err := r.attach(ctx)
 	for errors.Is(err, devicelink.ErrBroken) {
 		time.Sleep(retryAfter)
@@ -32,8 +36,8 @@ func (r *run) drive(ctx context.Context) {
 	if r.deserted != nil {
 		defer r.deserted.Stop()
 	}
-	if err != nil && ctx.Err() == nil && !errors.Is(err, sandbox.ErrClosed) {
-		_ = r.finish(ctx, lost(fault.From(err))) // it fails only when the broker stops
+	if err != nil && life.Err() == nil && !errors.Is(err, fault.Stopping) {
+		_ = r.finish(life, lost(fault.From(err)), false) // it fails only when the broker stops
 	}
 }
 
@@ -56,20 +60,26 @@ func (r *run) attach(ctx context.Context) error {
 		call.From[i] = r.streams[i].held.End()
 	}
 	r.mu.Unlock()
-	c, err := link.Open(r.row.SessionID, devicelink.Message{Attach: &call})
+	c, err := r.work.Open(link, devicelink.Message{Attach: &call})
 	if err != nil {
 		return err
 	}
 	defer c.Close()
+	defer context.AfterFunc(ctx, func() { _ = c.Close() })()
 
 	exit, err := r.pump(ctx, c)
 	if err != nil {
 		return err
 	}
-	if err := r.finish(ctx, r.outcomeOf(exit)); err != nil {
+	// A device outlives a power cut here, and would report the same end again until it is released.
+	kept := r.work.OnDevice()
+	if err := r.finish(r.service.life, r.outcomeOf(exit), kept); err != nil {
 		return err
 	}
-	_ = c.Send(devicelink.Message{Release: true}) // if this is lost, the runner just remembers
+	runtime.Gosched() // the caller's answer goes first
+	if !kept || r.service.Store.Sync() == nil {
+		_ = c.Send(devicelink.Message{Release: true}) // if this is lost, the runner just remembers
+	}
 	return nil
 }
 
@@ -77,15 +87,20 @@ func (r *run) attach(ctx context.Context) error {
 func (r *run) dispatch(ctx context.Context) (*devicelink.Link, error) {
 	if r.row.BootID == "" { // not sent yet, so a stop needs no runner
 		var cancel context.CancelFunc
-		ctx, cancel = r.work.Bind(ctx)
+		ctx, cancel = session.Bind(ctx, r.work.Stopped)
 		defer cancel()
 	}
-	link, err := r.work.Sandbox.Link(ctx)
-	switch {
-	case err != nil || r.row.BootID == link.Hello.BootID:
+	r.mu.Lock()
+	unconfirmed := r.unconfirmed && r.row.BootID != ""
+	r.mu.Unlock()
+	if unconfirmed {
+		var cancel context.CancelFunc
+		ctx, cancel = r.work.Unconfirmed(ctx)
+		defer cancel()
+	}
+	link, err := r.work.Link(ctx, r.row.BootID)
+	if err != nil || r.row.BootID != "" {
 		return link, err
-	case r.row.BootID != "":
-		return nil, fault.New(client.CodeSandboxInterrupted, "the runner that had the command has restarted")
 	}
 	if err := r.service.Store.Write(ctx, func(tx store.Tx) error { return tx.DispatchExec(ctx, r.id, link.Hello.BootID) }); err != nil {
 		r.service.Logger.ErrorContext(ctx, "cannot record a dispatch", "exec", r.id, "error", err)
@@ -153,7 +168,7 @@ func (r *run) receive(c *devicelink.Channel) (*devicelink.Exit, error) {
 		switch {
 		case err != nil:
 		case m.Started:
-			r.update(func() { r.channel = c })
+			r.update(func() { r.channel, r.unconfirmed = c, false })
 		case m.Data != nil:
 			r.update(func() { err = r.streams[m.Data.Stream].add(m.Data.Offset, m.Data.Bytes) })
 			r.nudge()
@@ -188,8 +203,10 @@ func (r *run) outcomeOf(exit *devicelink.Exit) store.Outcome {
 	switch {
 	case exit.Error != nil && exit.Error.Kind == devicelink.KindUnknownExec && stopped:
 		return lost(stop)
+	case exit.Error != nil && exit.Error.Kind == devicelink.KindInterrupted && stopped:
+		outcome.Problem = stop
 	case exit.Error != nil:
-		outcome.Problem = fault.New(cmp.Or(startFailures[exit.Error.Kind], client.EndStartFailed), "%s", plain.Cut(exit.Error.Message, 1000))
+		outcome.Problem = fault.New(r.work.CodeOf(exit.Error, cmp.Or(startFailures[exit.Error.Kind], client.EndStartFailed)), "%s", plain.Cut(exit.Error.Message, 1000))
 	case exit.TimedOut:
 		outcome.Problem = fault.New(client.EndTimeout, "the command was killed after %s", r.row.Request.Timeout)
 	case exit.Signal != "" && stopped:
@@ -204,8 +221,8 @@ func (r *run) outcomeOf(exit *devicelink.Exit) store.Outcome {
 }
 
 // finish records the exec's end, trying for as long as the broker runs, and then lets it go.
-func (r *run) finish(ctx context.Context, outcome store.Outcome) error {
-	for err := r.record(ctx, outcome); err != nil; err = r.record(ctx, outcome) {
+func (r *run) finish(ctx context.Context, outcome store.Outcome, kept bool) error {
+	for err := r.record(ctx, outcome, kept); err != nil; err = r.record(ctx, outcome, kept) {
 		r.service.Logger.ErrorContext(ctx, "cannot record the end of an exec yet", "exec", r.id, "error", err)
 		select {
 		case <-ctx.Done():
@@ -222,8 +239,9 @@ type endDetails struct {
 	store.Outcome
 }
 
-// record stores the exec's end with the last of its output, and only then shows it.
-func (r *run) record(ctx context.Context, outcome store.Outcome) error {
+// record stores the exec's end with the last of its output, and only then shows it. That does not
+// wait for the disk if the end is kept elsewhere.
+func (r *run) record(ctx context.Context, outcome store.Outcome, kept bool) error {
 	row := r.row
 	row.EndedAt, row.Outcome = store.Now(), outcome
 	row.Request.Env, row.Request.Stdin = nil, ""
@@ -234,7 +252,7 @@ func (r *run) record(ctx context.Context, outcome store.Outcome) error {
 	r.mu.Unlock()
 	details := endDetails{r.id, row.Outcome} // the gate has audited its own part
 	if r.work != nil {
-		row.Outcome.Connections = r.work.Gate.Connections()
+		row.Outcome.Connections = r.work.Connections()
 	}
 	summary := string(outcome.Reason)
 	if outcome.ExitCode != nil {
@@ -242,7 +260,11 @@ func (r *run) record(ctx context.Context, outcome store.Outcome) error {
 	}
 	b, output := r.service.Audit.Begin(), r.unstored(true)
 	audit.Add(b, r.entry("exec.ended", summary), details)
-	if err := b.Commit(ctx, func(tx store.Tx) error {
+	commit := b.Commit
+	if kept {
+		commit = b.CommitUnsynced
+	}
+	if err := commit(ctx, func(tx store.Tx) error {
 		return errors.Join(tx.InsertOutput(ctx, output), tx.EndExec(ctx, row), tx.TouchSession(ctx, row.SessionID, row.EndedAt))
 	}); err != nil {
 		return err

@@ -1,10 +1,11 @@
-//go:build linux
+//go:build linux || darwin
 
 package runner
 
 import (
 	"errors"
 	"os"
+	"runtime"
 	"strings"
 	"sync"
 	"syscall"
@@ -13,6 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/remit-exec/remit/devicelink"
+	"github.com/remit-exec/remit/internal/process"
 	"github.com/remit-exec/remit/internal/window"
 )
 
@@ -27,7 +29,9 @@ var readBuffers = sync.Pool{New: func() any { return new([readSize]byte) }}
 
 // execution is one command, from its start until the broker releases it.
 type execution struct {
-	pid   int
+	// begun is closed once it has started, or failed to.
+	begun chan struct{}
+	child process.Child
 	input *input
 
 	mu       sync.Mutex
@@ -36,6 +40,12 @@ type execution struct {
 	reading  int // streams that may still yield output
 	exit     *devicelink.Exit
 	timedOut bool
+	// stopped is why the runner itself is ending it.
+	stopped   *devicelink.Error
+	closed    bool
+	followers int
+	// followedAt is by the calendar, so that time asleep counts.
+	followedAt time.Time
 }
 
 func (e *execution) update(change func()) {
@@ -45,32 +55,54 @@ func (e *execution) update(change func()) {
 	e.changed.Broadcast()
 }
 
-// start always returns an execution. One that could not start has ended already.
-func (r *runner) start(command *devicelink.Command) *execution {
-	e := &execution{input: newInput(nil, command)}
+func newExecution(command *devicelink.Command) *execution {
+	e := &execution{begun: make(chan struct{}), input: newInput(nil, command), followedAt: time.Now().Round(0)}
 	e.changed = sync.NewCond(&e.mu)
-	p, failure := r.spawn(command)
-	if failure != nil {
-		e.exit = failure
-		return e
+	return e
+}
+
+// start starts a command, or else ends its execution with the reason.
+func (s *Session) start(e *execution, caller devicelink.Caller, command *devicelink.Command) {
+	defer close(e.begun)
+	ended := func(devicelink.Exit) {}
+	if s.Admit != nil {
+		var refusal *devicelink.Error
+		if ended, refusal = s.Admit(caller, command); refusal != nil {
+			e.update(func() { e.exit = &devicelink.Exit{Code: 125, Error: refusal} })
+			return
+		}
 	}
-	e.pid, e.reading = p.pid, len(p.outputs)
+	launch, failure := s.plan(command) // without the lock, as a dead network mount would hold it for ever
+	s.mu.Lock()                        // with it, so that a stop comes wholly before or after
+	defer s.mu.Unlock()
+	if e.stopped != nil {
+		failure = &devicelink.Exit{Code: 125, Error: e.stopped}
+	}
+	var p *spawned
+	if failure == nil {
+		p, failure = s.spawn(launch, command)
+	}
+	if failure != nil {
+		e.update(func() { e.exit = failure })
+		ended(*failure)
+		return
+	}
+	e.child, e.reading = p.Child, len(p.outputs)
 	e.input = newInput(p.stdin, command)
 	for stream, f := range p.outputs {
 		go e.collect(devicelink.Stream(stream), f)
 	}
-	go e.await(p, command.Timeout)
-	return e
+	go e.await(p, command.Timeout, ended)
 }
 
-func (e *execution) await(p *process, timeout time.Duration) {
+func (e *execution) await(p *spawned, timeout time.Duration, ended func(devicelink.Exit)) {
 	if timeout > 0 {
 		defer time.AfterFunc(timeout, func() {
 			e.update(func() { e.timedOut = true })
 			e.signal("KILL")
 		}).Stop()
 	}
-	status := <-p.exited
+	status := <-p.Exited
 	exit := &devicelink.Exit{Code: status.ExitStatus()}
 	if status.Signaled() {
 		exit.Code = 128 + int(status.Signal())
@@ -78,8 +110,11 @@ func (e *execution) await(p *process, timeout time.Duration) {
 	}
 	e.update(func() {
 		exit.TimedOut = e.timedOut && status.Signaled()
+		exit.Error = e.stopped
 		e.exit = exit
 	})
+	defer ended(*exit)
+	defer runtime.Gosched() // the broker's answer goes first
 	e.input.abort()
 	// A background child may hold the pipes open for ever, so tell the collectors not to wait.
 	for _, f := range p.outputs {
@@ -95,10 +130,12 @@ func (e *execution) collect(stream devicelink.Stream, f *os.File) {
 	buf := array[:]
 	keep := func(p []byte) {
 		e.update(func() {
-			for e.output[stream].Len()+len(p) > devicelink.OutputWindow {
+			for e.output[stream].Len()+len(p) > devicelink.OutputWindow && !e.closed {
 				e.changed.Wait()
 			}
-			e.output[stream].Append(p)
+			if !e.closed {
+				e.output[stream].Append(p)
+			}
 		})
 	}
 
@@ -142,6 +179,7 @@ func (e *execution) acknowledge(offsets devicelink.Offsets) {
 // follow sends output from the offsets on, and then the exit, until stop is called.
 func (e *execution) follow(c *devicelink.Channel, from devicelink.Offsets) (stop func()) {
 	f := &follower{execution: e, sent: from}
+	e.update(func() { e.followers++ })
 	go func() {
 		for m := (devicelink.Message{Started: true}); c.Send(m) == nil && m.Exit == nil; {
 			var ok bool
@@ -150,21 +188,23 @@ func (e *execution) follow(c *devicelink.Channel, from devicelink.Offsets) (stop
 			}
 		}
 	}()
-	return func() { e.update(func() { f.stopped = true }) }
+	return func() {
+		e.update(func() { f.gone, e.followers, e.followedAt = true, e.followers-1, time.Now().Round(0) })
+	}
 }
 
 type follower struct {
 	*execution
-	sent    devicelink.Offsets
-	last    devicelink.Stream
-	stopped bool
-	buf     []byte
+	sent devicelink.Offsets
+	last devicelink.Stream
+	gone bool
+	buf  []byte
 }
 
 func (f *follower) next() (devicelink.Message, bool) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	for ; !f.stopped; f.changed.Wait() {
+	for ; !f.gone; f.changed.Wait() {
 		for range f.output {
 			f.last ^= 1 // take turns, so that neither stream starves the other
 			held := &f.output[f.last]
@@ -183,15 +223,8 @@ func (f *follower) next() (devicelink.Message, bool) {
 	return devicelink.Message{}, false
 }
 
-// signal holds the lock throughout, so the exit is not reported before a killed tree is dead.
 func (e *execution) signal(name string) {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	switch sig := unix.SignalNum("SIG" + name); {
-	case e.exit != nil || sig == 0:
-	case sig == syscall.SIGKILL:
-		killTree(e.pid)
-	default:
-		_ = syscall.Kill(-e.pid, sig)
+	if sig := unix.SignalNum("SIG" + name); sig != 0 && e.child.Signal != nil {
+		e.child.Signal(sig)
 	}
 }

@@ -1,4 +1,4 @@
-//go:build linux
+//go:build linux || darwin
 
 package runner
 
@@ -16,12 +16,12 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/remit-exec/remit/devicelink"
+	"github.com/remit-exec/remit/internal/process"
 )
 
-// process is a started command, with the runner's ends of its streams.
-type process struct {
-	pid     int
-	exited  <-chan syscall.WaitStatus
+// spawned is a started command, with the runner's ends of its streams.
+type spawned struct {
+	process.Child
 	stdin   *os.File
 	outputs []*os.File
 }
@@ -31,43 +31,44 @@ func notStarted(kind devicelink.ErrorKind, format string, args ...any) *deviceli
 	return &devicelink.Exit{Code: code, Error: &devicelink.Error{Kind: kind, Message: fmt.Sprintf(format, args...)}}
 }
 
-// spawn starts a command in a POSIX session of its own, or returns the exit that says why not.
-// The lock is held.
-func (r *runner) spawn(command *devicelink.Command) (*process, *devicelink.Exit) {
-	dir := r.resolve(command.Dir)
+// plan finds what to start, or returns the exit that says why nothing can be.
+func (s *Session) plan(command *devicelink.Command) (launch process.Launch, _ *devicelink.Exit) {
+	dir := s.resolve(command.Dir)
 	if err := unix.Access(dir+"/.", unix.X_OK); err != nil {
-		return nil, notStarted(devicelink.KindFailed, "cannot work in %s: %v", dir, err)
+		return launch, notStarted(devicelink.KindFailed, "cannot work in %s: %v", dir, err)
 	}
 	defaults := []string{"PWD=" + dir}
 	if command.Terminal != nil {
 		defaults = append(defaults, "TERM=xterm-256color")
 	}
-	env := mergeEnv(r.env, r.sessionEnv, defaults, command.Env)
+	s.mu.Lock()
+	env := mergeEnv(s.env, s.sessionEnv, defaults, command.Env)
+	s.mu.Unlock()
 
 	argv := command.Argv
 	if len(argv) == 0 {
-		if r.shell == "" {
-			return nil, notStarted(devicelink.KindNotFound, "this image has no shell; give the command as argv")
+		if s.shell == "" {
+			return launch, notStarted(devicelink.KindNotFound, "this image has no shell; give the command as argv")
 		}
-		argv = []string{r.shell, "-c", command.Shell}
+		argv = []string{s.shell, "-c", command.Shell}
 		if strings.HasPrefix(command.Shell, "-") || strings.HasPrefix(command.Shell, "+") {
 			argv[2] = " " + command.Shell // or the shell would read it as an option
 		}
 	}
 	program := lookPath(argv[0], dir, getenv(env, "PATH"))
 	if program == "" {
-		return nil, notStarted(devicelink.KindNotFound, "%s: program not found", argv[0])
+		return launch, notStarted(devicelink.KindNotFound, "%s: program not found", argv[0])
 	}
+	return process.Launch{Program: program, Argv: argv, Env: env, Dir: dir, Terminal: command.Terminal != nil}, nil
+}
 
-	p := &process{}
+// spawn starts a command, or returns the exit that says why not.
+func (s *Session) spawn(launch process.Launch, command *devicelink.Command) (*spawned, *devicelink.Exit) {
+	p := &spawned{}
 	child, err := p.connect(command)
 	defer closeAll(child)
 	if err == nil {
-		p.pid, p.exited, err = r.reaper.start(program, argv, &syscall.ProcAttr{
-			Dir: dir, Env: env,
-			Files: []uintptr{child[0].Fd(), child[1].Fd(), child[2].Fd()},
-			Sys:   &syscall.SysProcAttr{Setsid: true, Setctty: command.Terminal != nil},
-		})
+		p.Child, err = s.Processes.Start(launch, child)
 	}
 	if err == nil {
 		return p, nil
@@ -75,18 +76,18 @@ func (r *runner) spawn(command *devicelink.Command) (*process, *devicelink.Exit)
 	closeAll(append(p.outputs, p.stdin))
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
-		return nil, notStarted(devicelink.KindNotFound, "%s: program, or its interpreter, not found", argv[0])
+		return nil, notStarted(devicelink.KindNotFound, "%s: program, or its interpreter, not found", launch.Argv[0])
 	case errors.Is(err, fs.ErrPermission), errors.Is(err, syscall.ENOEXEC):
-		return nil, notStarted(devicelink.KindNotExecutable, "%s: %v", argv[0], err)
+		return nil, notStarted(devicelink.KindNotExecutable, "%s: %v", launch.Argv[0], err)
 	case errors.Is(err, syscall.EAGAIN):
-		return nil, notStarted(devicelink.KindFailed, "%s: the sandbox is at its limit of processes", argv[0])
+		return nil, notStarted(devicelink.KindFailed, "%s: the limit on processes is reached", launch.Argv[0])
 	default:
-		return nil, notStarted(devicelink.KindFailed, "%s: %v", argv[0], err)
+		return nil, notStarted(devicelink.KindFailed, "%s: %v", launch.Argv[0], err)
 	}
 }
 
 // connect makes the command's streams, and returns the child's ends.
-func (p *process) connect(command *devicelink.Command) ([]*os.File, error) {
+func (p *spawned) connect(command *devicelink.Command) ([]*os.File, error) {
 	if command.Terminal != nil {
 		return p.connectTerminal(*command.Terminal)
 	}
@@ -104,7 +105,7 @@ func (p *process) connect(command *devicelink.Command) ([]*os.File, error) {
 	return child, err
 }
 
-func (p *process) connectTerminal(size devicelink.TerminalSize) ([]*os.File, error) {
+func (p *spawned) connectTerminal(size devicelink.TerminalSize) ([]*os.File, error) {
 	master, tty, err := pty.Open()
 	if err != nil {
 		return nil, fmt.Errorf("opening a terminal: %s", err.Error()) // not to be taken for a missing program
@@ -138,11 +139,11 @@ func closeAll(files []*os.File) {
 }
 
 // resolve makes a path absolute.
-func (r *runner) resolve(path string) string {
+func (s *Session) resolve(path string) string {
 	if filepath.IsAbs(path) {
 		return filepath.Clean(path)
 	}
-	return filepath.Join(r.workDir, path)
+	return filepath.Join(s.WorkDir, path)
 }
 
 // lookPath finds a program as a shell in dir would, or returns "".
@@ -155,11 +156,16 @@ func lookPath(name, dir, path string) string {
 			entry = filepath.Join(dir, entry)
 		}
 		candidate := filepath.Join(entry, name)
-		if info, err := os.Stat(candidate); err == nil && info.Mode().IsRegular() && info.Mode()&0o111 != 0 {
+		if executable(candidate) {
 			return candidate
 		}
 	}
 	return ""
+}
+
+func executable(path string) bool {
+	info, err := os.Stat(path)
+	return err == nil && info.Mode().IsRegular() && info.Mode()&0o111 != 0
 }
 
 // mergeEnv joins lists of NAME=value, keeping the last of each name.
