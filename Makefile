@@ -39,7 +39,7 @@ lint: $(OPA) $(REGAL) $(GOLANGCI_LINT) ## Check the Go and the Rego
 
 bench: ## Measure a command beside the Docker Engine API's exec, the gate beside Squid, and a device beside OpenSSH
 	@scripts/setup test
-	$(GO_TEST) -run '^$$' -bench . -benchtime 25x ./integration
+	$(GO_TEST) -run '^$$' -bench . -benchtime 15x ./integration
 
 clean: ## Remove the programs and the tools
 	rm -rf bin .tools

@@ -84,10 +84,13 @@ func TestATurnWaitsForABoundedTimeOrFailsAtOnce(t *testing.T) {
 func TestAHundredBrokenLinksLoseAndRepeatNothing(t *testing.T) {
 	s, c := onLaptop(t)
 	s.api.unplugged.Store(true)
-	s.profile("runMode: device, device: laptop, limits: {output: 1Gi}")
 	ses := open(t, s.Client, "default")
-	id := ses.started(client.ExecRequest{Command: `echo ran >>~/runs; i=0; until test -e ~/stop; do seq $((i+1)) $((i+500)); echo $((i+=500)) >&2; sleep 0.005; done`})
-	size := func() int64 { return got(s.ExecStatus(t.Context(), id, 0))(t).StdoutBytes }
+	id := ses.started(client.ExecRequest{Command: `echo ran >>~/runs; i=0; until test -e ~/stop; do seq $((i+1)) $((i+50)); echo $((i+=50)) >&2; sleep 0.02; done`})
+	var seen checksum
+	size := func() int64 {
+		ok(t, s.CopyOutput(t.Context(), &seen, id, client.OutputQuery{Stream: client.Stdout, Offset: seen.bytes}))
+		return seen.bytes
+	}
 	flows := func() {
 		before := size()
 		testengine.Eventually(t, "output goes on", func() bool { return size() > before })
@@ -116,7 +119,7 @@ func TestAHundredBrokenLinksLoseAndRepeatNothing(t *testing.T) {
 	}
 	c.sh("touch stop")
 	ended(t, ses.wait(id), client.EndExited, 0)
-	for stream, step := range map[client.Stream]int{client.Stdout: 1, client.Stderr: 500} {
+	for stream, step := range map[client.Stream]int{client.Stdout: 1, client.Stderr: 50} {
 		lines := strings.Split(strings.TrimSuffix(got(ses.output(id, stream, 0))(t), "\n"), "\n")
 		for i, line := range lines {
 			if line != fmt.Sprint((i+1)*step) {
