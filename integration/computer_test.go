@@ -78,7 +78,7 @@ func (s *server) computer(changes ...func(*container.HostConfig)) *computer {
 			binds = append(binds, path+":"+path+":ro")
 		}
 	}
-	running, err := testcontainers.Run(t.Context(), testengine.Registry(t).Bare,
+	running, err := testcontainers.Run(t.Context(), testengine.Registry(t).Blank,
 		testcontainers.WithEntrypoint("/bin/bash"), testcontainers.WithCmd("-c", "mkdir -m 1777 /tmp; tail -f /dev/null & wait"), // bash reaps orphans
 		testcontainers.WithEnv(map[string]string{"HOME": deviceHome, "PATH": deviceHome + "/.local/bin:/usr/bin"}), testcontainers.WithLogger(quiet{}),
 		testcontainers.WithHostConfigModifier(func(config *container.HostConfig) {

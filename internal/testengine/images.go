@@ -36,6 +36,8 @@ type Images struct {
 	Busybox string
 	// Bare has one file, /hello, and no shell.
 	Bare string
+	// Blank is for tests that mount all they need. Others count on Bare not having been pulled.
+	Blank string
 	// Missing is not in the registry.
 	Missing string
 }
@@ -53,12 +55,16 @@ var registry = sync.OnceValues(func() (Images, error) {
 	if err != nil {
 		return Images{}, err
 	}
-	images := Images{Busybox: address + "/busybox:1", Bare: address + "/bare:1", Missing: address + "/missing:1"}
+	images := Images{Busybox: address + "/busybox:1", Bare: address + "/bare:1", Blank: address + "/blank:1", Missing: address + "/missing:1"}
 	busybox, err := busyboxFiles()
 	if err != nil {
 		return images, err
 	}
-	return images, errors.Join(push(images.Busybox, busybox), push(images.Bare, []file{{tar.Header{Name: "hello", Mode: 0o644}, []byte("hello\n")}}))
+	return images, errors.Join(
+		push(images.Busybox, busybox),
+		push(images.Bare, []file{{tar.Header{Name: "hello", Mode: 0o644}, []byte("hello\n")}}),
+		push(images.Blank, []file{{header: tar.Header{Name: "blank", Mode: 0o644}}}),
+	)
 })
 
 func startRegistry() (string, error) {
