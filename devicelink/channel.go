@@ -134,27 +134,49 @@ func (c *Channel) Body() *Body { return &Body{channel: c} }
 
 // Read returns [io.EOF] only after an End without an error.
 func (b *Body) Read(p []byte) (int, error) {
-	for len(b.rest) == 0 {
-		if b.end != nil && b.end.Error != nil {
-			return 0, b.end.Error
-		}
-		if b.end != nil {
-			return 0, io.EOF
-		}
-		m, err := b.channel.Receive()
-		switch {
-		case err != nil:
-			return 0, err
-		case m.Data != nil:
-			b.rest = m.Data.Bytes
-		case m.End == nil:
-			return 0, errors.New("unexpected message in a run of data")
-		}
-		b.end = m.End
+	if err := b.fill(); err != nil {
+		return 0, err
 	}
 	n := copy(p, b.rest)
 	b.rest = b.rest[n:]
 	return n, nil
+}
+
+// WriteTo spares [io.Copy] its buffer.
+func (b *Body) WriteTo(w io.Writer) (total int64, err error) {
+	for err = b.fill(); err == nil; err = b.fill() {
+		n, err := w.Write(b.rest)
+		if total, b.rest = total+int64(n), b.rest[n:]; err != nil {
+			return total, err
+		}
+	}
+	if b.end != nil && b.end.Error == nil {
+		return total, nil
+	}
+	return total, err
+}
+
+// fill waits until there is data.
+func (b *Body) fill() error {
+	for len(b.rest) == 0 {
+		if b.end != nil && b.end.Error != nil {
+			return b.end.Error
+		}
+		if b.end != nil {
+			return io.EOF
+		}
+		m, err := b.channel.Receive()
+		switch {
+		case err != nil:
+			return err
+		case m.Data != nil:
+			b.rest = m.Data.Bytes
+		case m.End == nil:
+			return errors.New("unexpected message in a run of data")
+		}
+		b.end = m.End
+	}
+	return nil
 }
 
 // Answer waits for the End that answers a call, and returns its Error if it has one.

@@ -138,7 +138,7 @@ func (s *Service) Read(ctx context.Context, p guard.Principal, at Path, archive 
 		req.Op = devicelink.OpReadArchive
 	}
 	return s.call(ctx, p, policies.FileRead, at, req, func(c *devicelink.Channel) error {
-		_, err := io.CopyBuffer(w, c.Body(), make([]byte, devicelink.MaxData))
+		_, err := c.Body().WriteTo(w)
 		return err
 	})
 }

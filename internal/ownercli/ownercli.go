@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
+	"runtime/debug"
 	"strings"
 	"syscall"
 
@@ -124,6 +125,9 @@ func run(set *pflag.FlagSet) func(context.Context, daemon.State) error {
 }
 
 func serve(ctx context.Context, s daemon.State, again ...string) error {
+	// The live heap is tiny, so by default a transfer would be collected all the time.
+	debug.SetGCPercent(800)
+	debug.SetMemoryLimit(256 << 20)
 	stops := []os.Signal{syscall.SIGINT, syscall.SIGTERM}
 	if !signal.Ignored(syscall.SIGHUP) { // nohup means what it says
 		stops = append(stops, syscall.SIGHUP)
