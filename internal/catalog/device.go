@@ -169,7 +169,11 @@ func (c *Catalog) checkChoice(ctx context.Context, b *audit.Batch, p guard.Princ
 		return nil
 	}
 	if after.row(ref) == nil {
-		r.doc.Complain("device", "%s has no device %q; %s", owner, ref.Name, cmp.Or(suggestion(ref.Name, names(after, client.KindDevice, owner)), "`remit device invite` makes one"))
+		hint := "`remit device invite` makes one"
+		if others := names(after, client.KindDevice, owner); len(others) > 0 {
+			hint = suggest.For(ref.Name, others)
+		}
+		r.doc.Complain("device", "%s has no device %q; %s", owner, ref.Name, hint)
 		return nil
 	}
 	input := c.choosing(p, owner, after.device(owner, ref))
@@ -179,13 +183,6 @@ func (c *Catalog) checkChoice(ctx context.Context, b *audit.Batch, p guard.Princ
 		return refusal
 	}
 	return nil
-}
-
-func suggestion(name string, names []string) string {
-	if len(names) == 0 {
-		return ""
-	}
-	return suggest.For(name, names)
 }
 
 // choosing returns the question whether p may choose a device for a profile of owner's.

@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/remit-exec/remit/client"
+	"github.com/remit-exec/remit/internal/guard"
 	"github.com/remit-exec/remit/internal/hostport"
 	"github.com/remit-exec/remit/internal/plain"
 )
@@ -98,9 +99,7 @@ func showProfile(t table, p client.Profile) {
 	t.field("Profile", p.Name+" in "+p.Scope)
 	t.field("Run mode", string(p.RunMode))
 	t.field("Device", p.Device)
-	if p.RunMode == client.ModeDevice {
-		p.Egress, p.Routes, p.Mounts = client.Egress{Level: client.EgressUnrestricted}, nil, nil
-	}
+	p = guard.Effective(p)
 	showEgress(t, p.Egress)
 	for _, r := range p.Routes {
 		t.field("Route", joinSet(r.CIDR, r.Host, r.Address, portsText(r.Ports), strings.Join(r.Methods, " "), strings.Join(r.Paths, " ")))

@@ -120,18 +120,18 @@ func (s *Service) place(ctx context.Context, b *audit.Batch, p guard.Principal, 
 	if err != nil {
 		return nil, err
 	}
+	profile := narrowed(terms.Profile, narrow)
 	if !terms.RunModes { // policy sees what would take effect
-		terms.Profile.RunMode = client.ModeSandbox
+		profile.RunMode, terms.Profile.RunMode = client.ModeSandbox, client.ModeSandbox
 	}
-	placement := store.Placement{Profile: narrowed(terms.Profile, narrow), MemberChosen: terms.MemberChosen, OpenedBy: asker}
-	if !terms.RunModes {
-		placement.Profile.RunMode = client.ModeSandbox
-	}
-	if placement.Profile = guard.Effective(placement.Profile); terms.Profile.RunMode != client.ModeDevice {
+	placement := store.Placement{Profile: guard.Effective(profile), MemberChosen: terms.MemberChosen, OpenedBy: asker}
+	switch {
+	case terms.Profile.RunMode != client.ModeDevice:
 		placement.Warnings = Warnings(s.Runtime)
-	} else if placement.Device = &terms.Device; narrow != nil && narrow.Egress != nil {
+	case narrow != nil && narrow.Egress != nil:
 		return nil, fault.Invalid("profile %s runs on a device, whose own network cannot be narrowed", terms.Profile.Name)
-	} else {
+	default:
+		placement.Device = &terms.Device
 		placement.Warnings = []client.Warning{{Code: "limit_not_enforced", Message: "no limit on cpus, memory, pids, disk: a device is no sandbox"}}
 	}
 	terms.Ceiling = cmp.Or(terms.Ceiling, terms.Fallback)

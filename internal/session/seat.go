@@ -110,10 +110,10 @@ func (st *seat) ready(sessionID string) (_ *devicelink.Link, waiting *client.Pro
 	switch {
 	case link != nil && st.device.Admitted(sessionID):
 		return link, nil, changed
-	case st.waiting != nil && (link == nil) == (st.waiting.Code == client.CodeDeviceOffline || st.waiting.Code == client.CodeDeviceUpdating):
-		return nil, st.waiting, changed
 	case link == nil:
 		return nil, cmp.Or(st.waiting, fault.New(client.CodeDeviceOffline, "device %s is offline", st.Name)), changed
+	case st.waiting != nil && st.waiting.Code != client.CodeDeviceOffline && st.waiting.Code != client.CodeDeviceUpdating: // those are over
+		return nil, st.waiting, changed
 	}
 	return nil, fault.New(client.CodeDeviceBusy, "device %s has no place free", st.Name), changed
 }
