@@ -83,9 +83,9 @@ func (tx Tx) InsertSession(ctx context.Context, s Session) error {
 	return tx.exec(ctx, `INSERT INTO sessions (`+sessionColumns+`) VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9)`, s.fields()...)
 }
 
-// TouchSession records activity in a session.
+// TouchSession records activity in a session, to the second, which spares most commands a page.
 func (tx Tx) TouchSession(ctx context.Context, id string, at time.Time) error {
-	return tx.exec(ctx, `UPDATE sessions SET active_at = $2 WHERE id = $1`, id, micros{&at})
+	return tx.exec(ctx, `UPDATE sessions SET active_at = $2 WHERE id = $1 AND active_at / 1000000 <> $2 / 1000000`, id, micros{&at})
 }
 
 // EndSession records a session's end.

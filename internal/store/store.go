@@ -30,15 +30,12 @@ var (
 // Store is a database. Its own query methods see what has been committed.
 type Store struct {
 	Queries
-	db         *sql.DB
-	path       string
-	durability Durability
+	db   *sql.DB
+	disk syncer
 
 	writing sync.Mutex
 	writer  *sql.Conn
 	tx      Tx
-	// mode is the writer's durability now.
-	mode Durability
 }
 
 // Queries holds what can be read, in a transaction or outside one.
@@ -52,11 +49,9 @@ type Durability string
 
 // The kinds of durability.
 const (
-	Durable Durability = "FULL"
+	Durable Durability = "NORMAL" // which syncs only checkpoints, and leaves commits to the syncer
 	// Scratch is for a database that is of no use after a crash.
 	Scratch Durability = "OFF"
-	// deferred outlives the process, and the machine only after a sync.
-	deferred Durability = "NORMAL"
 )
 
 // Open opens or creates the database at path, and brings it to the current format. The caller makes
@@ -76,9 +71,12 @@ func Open(ctx context.Context, path string, durability Durability) (*Store, erro
 	}
 	db.SetMaxOpenConns(8)
 	db.SetMaxIdleConns(8)
-	s := &Store{Queries: Queries{newStatements(db)}, db: db, path: path, durability: durability, mode: durability}
+	s := &Store{Queries: Queries{newStatements(db)}, db: db, disk: syncer{next: make(chan struct{})}}
 	if err = migrate(ctx, db); err == nil {
 		s.writer, err = db.Conn(ctx)
+	}
+	if err == nil && durability == Durable {
+		s.disk.log, err = os.Open(path + "-wal")
 	}
 	if err != nil {
 		return nil, errors.Join(fmt.Errorf("opening the database %s: %w", path, err), db.Close())
@@ -110,32 +108,19 @@ func migrate(ctx context.Context, db *sql.DB) error {
 // Write runs change in a transaction, which is committed unless change fails. Once begun, a
 // transaction does not heed ctx, so a caller always knows whether it took effect.
 func (s *Store) Write(ctx context.Context, change func(Tx) error) error {
-	return s.write(ctx, s.durability, change)
+	if err := s.WriteUnsynced(ctx, change); err != nil {
+		return err
+	}
+	return s.disk.reach(s.disk.commits.Load())
 }
 
 // WriteUnsynced is [Store.Write] without the wait for the disk. It is for what has a copy elsewhere
 // until [Store.Sync] has returned.
 func (s *Store) WriteUnsynced(ctx context.Context, change func(Tx) error) error {
-	return s.write(ctx, deferred, change)
-}
-
-// Sync returns once all that has been committed is on disk.
-func (s *Store) Sync() error {
-	log, err := os.Open(s.path + "-wal") // SQLite keeps no lock on this file, which closing it would drop
-	if err != nil {
-		return err
-	}
-	return errors.Join(log.Sync(), log.Close())
-}
-
-func (s *Store) write(ctx context.Context, mode Durability, change func(Tx) error) error {
 	s.writing.Lock()
 	defer s.writing.Unlock()
-	if s.mode != mode { // not a prepared statement, as this pragma acts when it is prepared
-		if _, err := s.writer.ExecContext(context.WithoutCancel(ctx), "PRAGMA synchronous = "+string(mode)); err != nil {
-			return err
-		}
-		s.mode = mode
+	if err := s.disk.err(); err != nil {
+		return err
 	}
 	if err := s.tx.exec(ctx, "BEGIN IMMEDIATE"); err != nil {
 		return err
@@ -150,7 +135,9 @@ func (s *Store) write(ctx context.Context, mode Durability, change func(Tx) erro
 		return err
 	}
 	err := s.tx.exec(ctx, "COMMIT")
-	committed = err == nil
+	if committed = err == nil; committed {
+		s.disk.commits.Add(1)
+	}
 	return err
 }
 
@@ -160,7 +147,10 @@ func (s *Store) Close() error {
 	defer s.writing.Unlock()
 	s.tx.close()
 	s.close()
-	return errors.Join(s.writer.Close(), s.db.Close())
+	if s.disk.log != nil {
+		defer s.disk.log.Close()
+	}
+	return errors.Join(s.disk.reach(s.disk.commits.Load()), s.writer.Close(), s.db.Close())
 }
 
 func classify(err error) error {

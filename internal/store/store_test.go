@@ -20,3 +20,25 @@ func TestADatabaseFromANewerReleaseIsLeftAlone(t *testing.T) {
 		t.Errorf("got %v", err)
 	}
 }
+
+func TestAfterAFailedSyncNothingIsAcknowledged(t *testing.T) {
+	s, err := Open(t.Context(), filepath.Join(t.TempDir(), "remit.db"), Durable)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer s.Close()
+	changes := 0
+	write := func() error { return s.Write(t.Context(), func(Tx) error { changes++; return nil }) }
+	if err := write(); err != nil {
+		t.Fatal(err)
+	}
+	_ = s.disk.log.Close()
+	for range 2 {
+		if err := write(); err == nil || !strings.Contains(err.Error(), "restart the broker") {
+			t.Errorf("got %v", err)
+		}
+	}
+	if changes != 2 || s.Sync() == nil {
+		t.Errorf("%d changes were tried, and Sync gave %v", changes, s.Sync())
+	}
+}
