@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"sync/atomic"
 	"time"
 
 	gliderssh "github.com/gliderlabs/ssh"
@@ -46,6 +47,7 @@ type Link struct {
 	conn   ssh.Conn
 	done   chan struct{}
 	remote bool
+	near   atomic.Bool
 }
 
 // Accept runs the broker's side of the handshake on stream, and closes stream if that fails.
@@ -187,9 +189,13 @@ func (l *Link) Open(caller Caller, first Message) (*Channel, error) {
 		return nil, err
 	}
 	defer l.expectAnswer()()
+	asked := time.Now()
 	stream, requests, err := l.conn.OpenChannel(callChannel, opening)
 	if err != nil {
 		return nil, broken(err)
+	}
+	if time.Since(asked) < time.Millisecond {
+		l.near.Store(true)
 	}
 	c := newChannel(stream, requests, func() { _ = l.Close() })
 	if !fits {
@@ -198,6 +204,9 @@ func (l *Link) Open(caller Caller, first Message) (*Channel, error) {
 	}
 	return c, err
 }
+
+// Near reports whether a round trip on the link can take less than a commit does.
+func (l *Link) Near() bool { return l.near.Load() }
 
 // Ask makes a call that has only an answer. If ctx ends first, the runner is taken for dead, and the
 // link is closed.

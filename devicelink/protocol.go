@@ -4,7 +4,7 @@
 // The runner proves its key, checks the broker's, and sends a [Hello]. From then on the broker
 // opens a [Channel] for each call, and its first [Message] says which call it is:
 //
-//	Attach   runner: Started, output Data..., Exit      broker: Ack, Signal, Resize..., Release
+//	Attach   runner: Started, output Data..., Exit      broker: Proceed, Ack, Signal, Resize..., Release
 //	Stdin    broker: Data..., End                       runner: End
 //	File     the sender: Data..., End; after a write    runner: End
 //	Setup, KillAll, Finish, Skills, Find                runner: End
@@ -142,6 +142,7 @@ type Message struct {
 	Data *Data `json:"-"`
 	End  *End  `json:"end,omitempty"`
 
+	Proceed bool `json:"proceed,omitempty"`
 	// Started says that the runner knows the exec, so that it may be sent stdin.
 	Started bool  `json:"started,omitempty"`
 	Exit    *Exit `json:"exit,omitempty"`
@@ -179,6 +180,9 @@ type Attach struct {
 	// Command is nil when the exec must not be started any more.
 	Command *Command `json:"command,omitempty"`
 	From    Offsets  `json:"from"`
+	// Held lets the runner get ready while the broker stores the exec. The command starts only if
+	// the next message is Proceed.
+	Held bool `json:"held,omitempty"`
 }
 
 // Command is what to run: shell text, or a program and its arguments.

@@ -29,14 +29,14 @@ func (r *run) drive(ctx context.Context) {
 	ctx, cancel := session.Bind(life, r.work.Abandoned)
 	defer cancel()
 	err := r.attach(ctx)
-	for errors.Is(err, devicelink.ErrBroken) {
+	for r.storing.wait() == nil && errors.Is(err, devicelink.ErrBroken) {
 		time.Sleep(retryAfter)
 		err = r.attach(ctx)
 	}
 	if r.deserted != nil {
 		defer r.deserted.Stop()
 	}
-	if err != nil && life.Err() == nil && !errors.Is(err, fault.Stopping) {
+	if err != nil && r.storing.wait() == nil && life.Err() == nil && !errors.Is(err, fault.Stopping) {
 		_ = r.finish(life, lost(fault.From(err)), false) // it fails only when the broker stops
 	}
 }
@@ -47,7 +47,12 @@ func (r *run) attach(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	call := devicelink.Attach{ExecID: r.id}
+	call := devicelink.Attach{ExecID: r.id, Held: link.Near() && r.storing.underWay()}
+	if !call.Held {
+		if err := r.storing.wait(); err != nil {
+			return err
+		}
+	}
 	if r.work.Stopped.Err() == nil {
 		if err := r.work.SetUp(ctx, link); err != nil {
 			r.service.Logger.ErrorContext(ctx, "cannot set up a sandbox yet", "exec", r.id, "error", err)
@@ -67,6 +72,12 @@ func (r *run) attach(ctx context.Context) error {
 	defer c.Close()
 	defer context.AfterFunc(ctx, func() { _ = c.Close() })()
 
+	if err := r.storing.wait(); err != nil {
+		return err
+	}
+	if call.Held {
+		_ = c.Send(devicelink.Message{Proceed: r.work.Stopped.Err() == nil}) // pump sees the same failure
+	}
 	exit, err := r.pump(ctx, c)
 	if err != nil {
 		return err
@@ -86,6 +97,9 @@ func (r *run) attach(ctx context.Context) error {
 // dispatch waits for the link, and makes sure that the exec is tied to the runner at its other end.
 func (r *run) dispatch(ctx context.Context) (*devicelink.Link, error) {
 	if r.row.BootID == "" { // not sent yet, so a stop needs no runner
+		if err := r.storing.wait(); err != nil {
+			return nil, err
+		}
 		var cancel context.CancelFunc
 		ctx, cancel = session.Bind(ctx, r.work.Stopped)
 		defer cancel()

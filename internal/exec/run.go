@@ -30,6 +30,8 @@ type run struct {
 	work    *session.Work // nil for a stand-in
 	// wake tells the driver that there is output to store or room to give.
 	wake chan struct{}
+	// storing is set for a new exec, whose driver starts while it is being stored.
+	storing *storing
 
 	mu      sync.Mutex
 	changed chan struct{} // closed and replaced at each change
@@ -44,6 +46,32 @@ type run struct {
 	patience time.Duration
 	// deserted stops an attached command once it has had no reader for that long.
 	deserted *time.Timer
+}
+
+type storing struct {
+	done chan struct{}
+	err  error
+}
+
+// wait returns nil once the exec is on disk.
+func (s *storing) wait() error {
+	if s == nil {
+		return nil
+	}
+	<-s.done
+	return s.err
+}
+
+func (s *storing) underWay() bool {
+	if s == nil {
+		return false
+	}
+	select {
+	case <-s.done:
+		return false
+	default:
+		return true
+	}
 }
 
 func (s *Service) newRun(row store.Exec, work *session.Work) *run {

@@ -1,6 +1,6 @@
 // Package exec runs commands in sessions.
 //
-// An exec is stored, with the boot id of the runner that it is for, before it is sent. It is only
+// An exec is stored, with the boot id of the runner that it is for, before it may start. It is only
 // ever sent to that boot, which starts it at most once, so a broker can die at any moment and the
 // next one just attaches again.
 package exec
@@ -155,21 +155,23 @@ func (s *Service) accept(ctx context.Context, p guard.Principal, ref session.Ref
 	row.TurnID, row.CreatedAt = work.TurnID, store.Now()
 	row.BootID, _ = work.BootID()
 	r := s.newRun(row, work)
-	r.unconfirmed = work.OnDevice()
+	r.unconfirmed, r.storing = work.OnDevice(), &storing{done: make(chan struct{})}
 	r.auditStart(b)
 	s.track(r) // first, or a retry could find it stored and not running
-	if err := b.Commit(ctx, func(tx store.Tx) error { return tx.InsertExec(ctx, row) }); err != nil {
+	if p.Kind == client.PrincipalAgent {
+		s.launch(r, forAgent)
+	} else {
+		s.launch(r, forCaller)
+	}
+	err = b.Commit(ctx, func(tx store.Tx) error { return tx.InsertExec(ctx, row) })
+	r.storing.err = err
+	if close(r.storing.done); err != nil {
 		s.untrack(r)
 		work.Done()
 		if errors.Is(err, store.ErrDuplicate) { // a retry overtook this request
 			return s.earlier(ctx, b, row)
 		}
 		return nil, err
-	}
-	if p.Kind == client.PrincipalAgent {
-		s.launch(r, forAgent)
-	} else {
-		s.launch(r, forCaller)
 	}
 	return r, nil
 }

@@ -61,28 +61,32 @@ func newExecution(command *devicelink.Command) *execution {
 	return e
 }
 
-// start starts a command, or else ends its execution with the reason.
-func (s *Session) start(e *execution, caller devicelink.Caller, command *devicelink.Command) {
+// start starts a command, or else ends its execution with the reason. p is nil unless it was prepared.
+func (s *Session) start(e *execution, caller devicelink.Caller, command *devicelink.Command, p *spawned) {
 	defer close(e.begun)
 	ended := func(devicelink.Exit) {}
 	if s.Admit != nil {
 		var refusal *devicelink.Error
 		if ended, refusal = s.Admit(caller, command); refusal != nil {
+			p.discard()
 			e.update(func() { e.exit = &devicelink.Exit{Code: 125, Error: refusal} })
 			return
 		}
 	}
-	launch, failure := s.plan(command) // without the lock, as a dead network mount would hold it for ever
-	s.mu.Lock()                        // with it, so that a stop comes wholly before or after
+	var failure *devicelink.Exit
+	if p == nil {
+		p, failure = s.plan(command) // without the lock, as a dead network mount would hold it for ever
+	}
+	s.mu.Lock() // with it, so that a stop comes wholly before or after
 	defer s.mu.Unlock()
 	if e.stopped != nil {
 		failure = &devicelink.Exit{Code: 125, Error: e.stopped}
 	}
-	var p *spawned
 	if failure == nil {
-		p, failure = s.spawn(launch, command)
+		failure = p.spawn(s.Processes)
 	}
 	if failure != nil {
+		p.discard()
 		e.update(func() { e.exit = failure })
 		ended(*failure)
 		return

@@ -120,6 +120,13 @@ func (s *Session) Close() {
 }
 
 func (s *Session) attach(caller devicelink.Caller, req *devicelink.Attach, c *devicelink.Channel) {
+	var ready *spawned
+	if req.Held {
+		ready = s.prepare(req.Command)
+		if m, err := c.Receive(); err != nil || !m.Proceed {
+			req.Command = nil
+		}
+	}
 	s.mu.Lock()
 	var fresh *execution
 	if s.execs[req.ExecID] == nil && req.Command != nil {
@@ -128,7 +135,9 @@ func (s *Session) attach(caller devicelink.Caller, req *devicelink.Attach, c *de
 	}
 	s.mu.Unlock()
 	if fresh != nil {
-		s.start(fresh, caller, req.Command)
+		s.start(fresh, caller, req.Command, ready)
+	} else {
+		ready.discard()
 	}
 	e := s.find(req.ExecID)
 	if e == nil {

@@ -19,9 +19,11 @@ import (
 	"github.com/remit-exec/remit/internal/process"
 )
 
-// spawned is a started command, with the runner's ends of its streams.
+// spawned is a command with the runner's ends of its streams. Until it starts it also holds the child's.
 type spawned struct {
 	process.Child
+	launch  process.Launch
+	theirs  []*os.File
 	stdin   *os.File
 	outputs []*os.File
 }
@@ -31,11 +33,20 @@ func notStarted(kind devicelink.ErrorKind, format string, args ...any) *deviceli
 	return &devicelink.Exit{Code: code, Error: &devicelink.Error{Kind: kind, Message: fmt.Sprintf(format, args...)}}
 }
 
-// plan finds what to start, or returns the exit that says why nothing can be.
-func (s *Session) plan(command *devicelink.Command) (launch process.Launch, _ *devicelink.Exit) {
+// prepare plans a command that may not be wanted, or returns nil. Nothing outside shows it.
+func (s *Session) prepare(command *devicelink.Command) *spawned {
+	if command == nil {
+		return nil
+	}
+	p, _ := s.plan(command)
+	return p
+}
+
+// plan finds what to start and makes its streams, or returns the exit that says why nothing can be.
+func (s *Session) plan(command *devicelink.Command) (*spawned, *devicelink.Exit) {
 	dir := s.resolve(command.Dir)
 	if err := unix.Access(dir+"/.", unix.X_OK); err != nil {
-		return launch, notStarted(devicelink.KindFailed, "cannot work in %s: %v", dir, err)
+		return nil, notStarted(devicelink.KindFailed, "cannot work in %s: %v", dir, err)
 	}
 	defaults := []string{"PWD=" + dir}
 	if command.Terminal != nil {
@@ -48,7 +59,7 @@ func (s *Session) plan(command *devicelink.Command) (launch process.Launch, _ *d
 	argv := command.Argv
 	if len(argv) == 0 {
 		if s.shell == "" {
-			return launch, notStarted(devicelink.KindNotFound, "this image has no shell; give the command as argv")
+			return nil, notStarted(devicelink.KindNotFound, "this image has no shell; give the command as argv")
 		}
 		argv = []string{s.shell, "-c", command.Shell}
 		if strings.HasPrefix(command.Shell, "-") || strings.HasPrefix(command.Shell, "+") {
@@ -57,32 +68,38 @@ func (s *Session) plan(command *devicelink.Command) (launch process.Launch, _ *d
 	}
 	program := lookPath(argv[0], dir, getenv(env, "PATH"))
 	if program == "" {
-		return launch, notStarted(devicelink.KindNotFound, "%s: program not found", argv[0])
+		return nil, notStarted(devicelink.KindNotFound, "%s: program not found", argv[0])
 	}
-	return process.Launch{Program: program, Argv: argv, Env: env, Dir: dir, Terminal: command.Terminal != nil}, nil
+	p := &spawned{launch: process.Launch{Program: program, Argv: argv, Env: env, Dir: dir, Terminal: command.Terminal != nil}}
+	var err error
+	if p.theirs, err = p.connect(command); err != nil {
+		p.discard()
+		return nil, notStarted(devicelink.KindFailed, "%s: %v", argv[0], err)
+	}
+	return p, nil
 }
 
-// spawn starts a command, or returns the exit that says why not.
-func (s *Session) spawn(launch process.Launch, command *devicelink.Command) (*spawned, *devicelink.Exit) {
-	p := &spawned{}
-	child, err := p.connect(command)
-	defer closeAll(child)
-	if err == nil {
-		p.Child, err = s.Processes.Start(launch, child)
+func (p *spawned) discard() {
+	if p != nil {
+		closeAll(slices.Concat(p.theirs, p.outputs, []*os.File{p.stdin}))
 	}
-	if err == nil {
-		return p, nil
-	}
-	closeAll(append(p.outputs, p.stdin))
-	switch {
+}
+
+// spawn starts the command, or returns the exit that says why not.
+func (p *spawned) spawn(processes process.Starter) *devicelink.Exit {
+	defer closeAll(p.theirs)
+	var err error
+	switch p.Child, err = processes.Start(p.launch, p.theirs); {
+	case err == nil:
+		return nil
 	case errors.Is(err, fs.ErrNotExist):
-		return nil, notStarted(devicelink.KindNotFound, "%s: program, or its interpreter, not found", launch.Argv[0])
+		return notStarted(devicelink.KindNotFound, "%s: program, or its interpreter, not found", p.launch.Argv[0])
 	case errors.Is(err, fs.ErrPermission), errors.Is(err, syscall.ENOEXEC):
-		return nil, notStarted(devicelink.KindNotExecutable, "%s: %v", launch.Argv[0], err)
+		return notStarted(devicelink.KindNotExecutable, "%s: %v", p.launch.Argv[0], err)
 	case errors.Is(err, syscall.EAGAIN):
-		return nil, notStarted(devicelink.KindFailed, "%s: the limit on processes is reached", launch.Argv[0])
+		return notStarted(devicelink.KindFailed, "%s: the limit on processes is reached", p.launch.Argv[0])
 	default:
-		return nil, notStarted(devicelink.KindFailed, "%s: %v", launch.Argv[0], err)
+		return notStarted(devicelink.KindFailed, "%s: %v", p.launch.Argv[0], err)
 	}
 }
 
