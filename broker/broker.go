@@ -19,6 +19,7 @@ import (
 	"github.com/remit-exec/remit/client"
 	"github.com/remit-exec/remit/internal/admin"
 	"github.com/remit-exec/remit/internal/api"
+	"github.com/remit-exec/remit/internal/approval"
 	"github.com/remit-exec/remit/internal/audit"
 	"github.com/remit-exec/remit/internal/catalog"
 	"github.com/remit-exec/remit/internal/device"
@@ -26,6 +27,7 @@ import (
 	"github.com/remit-exec/remit/internal/files"
 	"github.com/remit-exec/remit/internal/gate"
 	"github.com/remit-exec/remit/internal/guard"
+	"github.com/remit-exec/remit/internal/review"
 	"github.com/remit-exec/remit/internal/sandbox"
 	"github.com/remit-exec/remit/internal/scope"
 	"github.com/remit-exec/remit/internal/session"
@@ -46,6 +48,7 @@ type Broker struct {
 	auditKey         ed25519.PrivateKey
 	hostKey          ssh.Signer
 	outside          gate.Config
+	reviewSettings   *review.File
 	driver           runtime.Driver
 	services         api.Services
 	url, linkAddress string
@@ -65,6 +68,9 @@ func Open(ctx context.Context, cfg Config) (*Broker, error) {
 	b := &Broker{cfg: cfg}
 	if b.outside, err = cfg.outside(); err != nil {
 		return nil, err
+	}
+	if b.reviewSettings, err = review.Load(cfg.ReviewFile); err != nil {
+		return nil, fmt.Errorf("the review settings cannot be loaded: %w", err)
 	}
 	if err := b.open(ctx); err != nil {
 		return nil, errors.Join(err, b.Close())
@@ -181,7 +187,20 @@ func (b *Broker) openServices(ctx context.Context, engine *policies.Engine, agen
 	}
 
 	disk := space.New(b.dir, !b.cfg.Ephemeral)
+	approvals, err := approval.New(ctx, approval.Config{
+		Store: b.state, Audit: log, Guard: checks, Resolve: resources.Resolve, Logger: logger,
+		Settings: func() approval.Settings { return b.reviewSettings.Settings().Approvals },
+	})
+	if b.afterClose(approvals.Close); err != nil {
+		return err
+	}
+	chain := review.New(review.Config{
+		Engine: engine, Guard: checks, Audit: log, Approvals: approvals, Settings: b.reviewSettings, Space: disk,
+		BindingKey: secrets.Derive("approval binding 1"), Unattended: b.cfg.Ephemeral && b.cfg.API.Listen == "", Logger: logger,
+	})
+	b.afterClose(chain.Close)
 	way := b.outside
+	way.Review = chain
 	way.Guard, way.Audit, way.Space, way.Vault, way.Reach, way.Logger = checks, log, disk, secrets, resources.Reach, logger
 	egress, err := gate.New(way)
 	if err != nil {
@@ -195,15 +214,18 @@ func (b *Broker) openServices(ctx context.Context, engine *policies.Engine, agen
 	devices := device.NewHub(device.Config{Store: b.state, Registry: resources, HostKey: b.hostKey, Runners: runners, Grace: b.cfg.Devices.Grace, Logger: logger})
 	sessions, err := session.New(ctx, session.Config{
 		Store: b.state, Audit: log, Guard: checks, Catalog: resources, Sandboxes: sandboxes, Devices: devices, Gate: egress, Space: disk,
-		Runtime: info, ServeAgent: agents.ServeConn, MaxSessions: b.cfg.MaxSessions, Logger: logger,
+		Runtime: info, ServeAgent: agents.ServeConn, MaxSessions: b.cfg.MaxSessions, Snapshots: !b.cfg.Ephemeral, Logger: logger,
 	})
 	if err != nil {
 		return err
 	}
-	resources.Removed = func(ctx context.Context, in scope.Scope) { sessions.EndWithin(ctx, in, client.EndScopeRemoved) }
+	resources.Removed = func(ctx context.Context, in scope.Scope) {
+		sessions.EndWithin(ctx, in, client.EndScopeRemoved)
+		approvals.Forget(ctx, in)
+	}
 	resources.DevicesChanged, resources.Presence, devices.Attend = sessions.RecheckDevices, devices.Presence, sessions.Attend
 	resources.Address = func(invitation *client.Invitation, secret string) { b.addressInvitation(runners, invitation, secret) }
-	execs := exec.New(exec.Config{Store: b.state, Audit: log, Guard: checks, Sessions: sessions, Space: disk, Logger: logger})
+	execs := exec.New(exec.Config{Store: b.state, Audit: log, Guard: checks, Sessions: sessions, Review: chain, Space: disk, Logger: logger})
 	b.afterClose(func() {
 		if b.cfg.Ephemeral {
 			sessions.EndWithin(context.WithoutCancel(ctx), "", client.EndRequested)
@@ -214,9 +236,9 @@ func (b *Broker) openServices(ctx context.Context, engine *policies.Engine, agen
 		execs.Close()
 	})
 	b.services = api.Services{
-		Guard: checks, Catalog: resources, Sessions: sessions, Execs: execs, Devices: devices, Logger: logger, Ready: b.ready,
-		Files: &files.Service{Guard: checks, Sessions: sessions, Space: disk},
-		Admin: &admin.Service{Engine: engine, Guard: checks, Audit: log, Catalog: resources, Sessions: sessions, Logger: logger},
+		Guard: checks, Catalog: resources, Sessions: sessions, Execs: execs, Review: chain, Devices: devices, Logger: logger, Ready: b.ready,
+		Files: &files.Service{Guard: checks, Sessions: sessions, Review: chain, Space: disk},
+		Admin: &admin.Service{Engine: engine, Guard: checks, Audit: log, Catalog: resources, Sessions: sessions, Review: b.reviewSettings, Logger: logger},
 	}
 	return execs.Resume(ctx)
 }

@@ -40,6 +40,9 @@ func (b *Broker) startChores(engine *policies.Engine) {
 	sessions := b.services.Sessions
 	// Reload logs its own failures.
 	chores.Go(func() { engine.Watch(ctx, 300*time.Millisecond, func() { _ = b.ReloadPolicy(ctx) }) })
+	if b.cfg.ReviewFile != "" {
+		every(300*time.Millisecond, "load the review settings", b.services.Review.Reload)
+	}
 	every(500*time.Millisecond, "sweep", func(ctx context.Context) error {
 		sessions.Space.Tend()
 		sessions.Sweep(ctx, time.Now())
@@ -55,7 +58,8 @@ func (b *Broker) startChores(engine *policies.Engine) {
 	})
 	every(time.Minute, "sign the audit log", sessions.Audit.Checkpoint)
 	every(min(max(b.cfg.OutputRetention/2, time.Second), 10*time.Minute), "prune old output", func(ctx context.Context) error {
-		return errors.Join(b.prune(ctx, store.Tx.PruneOutput, b.cfg.OutputRetention), b.prune(ctx, store.Tx.PruneSessions, max(historyRetention, b.cfg.OutputRetention)))
+		return errors.Join(b.prune(ctx, store.Tx.PruneOutput, b.cfg.OutputRetention), b.prune(ctx, store.Tx.PruneSessions, max(historyRetention, b.cfg.OutputRetention)),
+			b.prune(ctx, store.Tx.PruneApprovals, historyRetention))
 	})
 }
 

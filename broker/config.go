@@ -19,15 +19,17 @@ type Config struct {
 	// DataDir holds the database, the keys and the sandboxes' files. One broker uses it at a time.
 	DataDir string
 	// Ephemeral makes a broker that lives for one job. It is an installation of its own, keeps no
-	// catalog, and removes its sandboxes when it closes. Any number share a DataDir, and append to
+	// catalog and no snapshots, and removes its sandboxes when it closes. Any number share a DataDir, and append to
 	// the one audit log in it.
 	Ephemeral bool
 	// PolicyDir holds a team's Rego files. It is watched for changes.
 	PolicyDir string
-	Runtime   RuntimeConfig
-	API       APIConfig
-	Gate      GateConfig
-	Devices   DevicesConfig
+	// ReviewFile holds the settings of the reviewers and of approvals. It is watched too.
+	ReviewFile string
+	Runtime    RuntimeConfig
+	API        APIConfig
+	Gate       GateConfig
+	Devices    DevicesConfig
 	// MaxSessions bounds the live sessions. The default is 256.
 	MaxSessions int
 	// OutputRetention is how long an ended exec's output is kept. The default is 24 hours.

@@ -18,6 +18,8 @@ type Verdict string
 const (
 	VerdictAllow Verdict = "allow"
 	VerdictDeny  Verdict = "deny"
+	// VerdictAsk leaves it to a person.
+	VerdictAsk Verdict = "ask"
 )
 
 // AuditRecord is one link of an audit chain. There is a chain for each org and writer.

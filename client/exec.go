@@ -76,6 +76,7 @@ type Exec struct {
 	Argv        []string  `json:"argv,omitempty"`
 	State       ExecState `json:"state" enum:"pending,running,exited,lost"`
 	WaitingFor  Code      `json:"waitingFor,omitempty"`
+	ApprovalID  string    `json:"approvalId,omitempty" doc:"The approval that it is waiting for."`
 	EndReason   Code      `json:"endReason,omitempty"`
 	ExitCode    *int      `json:"exitCode,omitempty" doc:"The command's status, or 128+N for signal N."`
 	Signal      string    `json:"signal,omitempty"`

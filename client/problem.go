@@ -76,6 +76,26 @@ const (
 	CodeSecretUnavailable  Code = "secret_unavailable"
 )
 
+// Codes of command review, approvals and undo.
+const (
+	CodeKnownSafe           Code = "known_safe"
+	CodeAutoAccepted        Code = "auto_accepted"
+	CodeGranted             Code = "granted"
+	CodeReviewerAllowed     Code = "reviewer_allowed"
+	CodeReviewerDenied      Code = "reviewer_denied"
+	CodeReviewerUnavailable Code = "reviewer_unavailable"
+	CodeEscalated           Code = "escalated"
+	CodeApprovalPending     Code = "approval_pending"
+	CodeApprovalDenied      Code = "approval_denied"
+	CodeApprovalExpired     Code = "approval_expired"
+	CodeApprovalOutdated    Code = "approval_outdated"
+	CodeApprovalClosed      Code = "approval_closed"
+	CodeNoApprover          Code = "no_approver"
+	CodeTooManyApprovals    Code = "too_many_approvals"
+	CodeNoSnapshot          Code = "snapshot_not_found"
+	CodeUndoConflict        Code = "undo_conflict"
+)
+
 // Codes of what keeps work from a device. A turn waits for the first three, for a bounded time.
 const (
 	CodeDeviceOffline          Code = "device_offline"

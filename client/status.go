@@ -13,6 +13,7 @@ type Status struct {
 	RunModes bool          `json:"runModes"`
 	Runtime  RuntimeStatus `json:"runtime"`
 	Policy   PolicyStatus  `json:"policy"`
+	Review   ReviewStatus  `json:"review"`
 }
 
 // Caller is who a token stands for.

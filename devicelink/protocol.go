@@ -7,7 +7,7 @@
 //	Attach   runner: Started, output Data..., Exit      broker: Proceed, Ack, Signal, Resize..., Release
 //	Stdin    broker: Data..., End                       runner: End
 //	File     the sender: Data..., End; after a write    runner: End
-//	Setup, KillAll, Finish, Skills, Find                runner: End
+//	Setup, KillAll, Finish, Skills, Find, Inspect, History   runner: End
 //
 // Output is addressed by offset, and the runner keeps it until it is acknowledged, so after a
 // broken link an Attach goes on where the last one stopped. A runner remembers an exec until it is
@@ -136,6 +136,8 @@ type Message struct {
 	// Skills asks for those in the work directory, and Find which of some programs are missing.
 	Skills  bool     `json:"skills,omitempty"`
 	Find    []string `json:"find,omitempty"`
+	Inspect *Inspect `json:"inspect,omitempty"`
+	History *History `json:"history,omitempty"`
 	Welcome *Welcome `json:"welcome,omitempty"`
 	Update  *Update  `json:"update,omitempty"`
 
@@ -195,6 +197,7 @@ type Command struct {
 	OpenStdin bool          `json:"openStdin,omitempty"`
 	Terminal  *TerminalSize `json:"terminal,omitempty"`
 	Timeout   time.Duration `json:"timeout,omitempty"`
+	Watch     *Watch        `json:"watch,omitempty"`
 }
 
 // TerminalSize is the size of a PTY.
@@ -235,8 +238,10 @@ const (
 	OpWrite        FileOp = "write"
 	OpReadArchive  FileOp = "readArchive"
 	OpWriteArchive FileOp = "writeArchive"
-	OpRemove       FileOp = "remove"
-	OpRemoveAll    FileOp = "removeAll"
+	// OpWalk sends a line for each file beneath a folder, with NUL for a line feed in a name.
+	OpWalk      FileOp = "walk"
+	OpRemove    FileOp = "remove"
+	OpRemoveAll FileOp = "removeAll"
 )
 
 // FileRequest asks for one operation. A write takes effect only once its End has arrived.
@@ -247,7 +252,8 @@ type FileRequest struct {
 	// Provided marks a write in the work directory that Finish takes back. It follows no symlink.
 	Provided bool `json:"provided,omitempty"`
 	// Mounted says that the work directory is, or holds, a project, in which that replaces nothing.
-	Mounted bool `json:"mounted,omitempty"`
+	Mounted bool   `json:"mounted,omitempty"`
+	Watch   *Watch `json:"watch,omitempty"`
 }
 
 // Skill is a folder with a SKILL.md, and the start of that file.
@@ -268,10 +274,12 @@ type FileInfo struct {
 type End struct {
 	Error *Error `json:"error,omitempty"`
 	// Offset is how much stdin the exec has been given.
-	Offset  int64      `json:"offset,omitempty"`
-	Files   []FileInfo `json:"files,omitempty"`
-	Skills  []Skill    `json:"skills,omitempty"`
-	Missing []string   `json:"missing,omitempty"`
+	Offset   int64      `json:"offset,omitempty"`
+	Files    []FileInfo `json:"files,omitempty"`
+	Skills   []Skill    `json:"skills,omitempty"`
+	Missing  []string   `json:"missing,omitempty"`
+	Findings *Findings  `json:"findings,omitempty"`
+	Changes  *Changes   `json:"changes,omitempty"`
 }
 
 // Error is a failure at the runner.
@@ -293,6 +301,8 @@ const (
 	KindNoSpace       ErrorKind = "noSpace"
 	KindClosed        ErrorKind = "closed"
 	KindUnknownExec   ErrorKind = "unknownExec"
+	// KindConflict is an undo that would overwrite what is not the turn's.
+	KindConflict ErrorKind = "conflict"
 	// KindRefused is work that a device's owner does not accept.
 	KindRefused ErrorKind = "refused"
 	// KindInterrupted is a command that ended with its runner, and KindLinkLost one that outlived its grace.

@@ -19,7 +19,7 @@ import (
 	defaults "github.com/remit-exec/remit/rego"
 )
 
-var decidingPackages = []string{accessPackage, placementPackage, egressPackage, connectorPackage}
+var decidingPackages = []string{accessPackage, placementPackage, egressPackage, connectorPackage, commandPackage, filePackage}
 
 // policy is one revision, ready to evaluate.
 type policy struct {

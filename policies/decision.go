@@ -21,6 +21,8 @@ type Denial struct {
 	Code    string `json:"code"`
 	Message string `json:"message"`
 	Hint    string `json:"hint,omitempty"`
+	// Liftable says that a person's grant lifts it. That counts for commands, files and connectors.
+	Liftable bool `json:"liftable,omitempty"`
 }
 
 // UnmarshalJSON takes any value, so that `deny contains "text"` is a denial with that message.

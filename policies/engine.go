@@ -25,6 +25,9 @@ const (
 	placementPackage = "remit.placement"
 	egressPackage    = "remit.egress"
 	connectorPackage = "remit.connector"
+	commandPackage   = "remit.command"
+	filePackage      = "remit.file"
+	patternsPackage  = "remit.patterns"
 	cacheSize        = 4096
 )
 

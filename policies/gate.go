@@ -83,6 +83,7 @@ type ConnectorInput struct {
 	Session   Session        `json:"session"`
 	Connector Connector      `json:"connector"`
 	Ceiling   *Egress        `json:"ceiling,omitempty" doc:"At the grant of a member's own connector: the egress of the ceiling that the Owner has set."`
+	Granted   bool           `json:"granted,omitempty" doc:"A person has approved just this use."`
 	Use
 }
 
@@ -142,8 +143,6 @@ func (e *Engine) Egress(ctx context.Context, input EgressInput) (EgressDecision,
 }
 
 // Connector decides whether a session gets a connector, or one use of it.
-func (e *Engine) Connector(ctx context.Context, input ConnectorInput) (Decision, Evaluation) {
-	decision, how, err := decide[Decision](ctx, e, connectorPackage, input)
-	decision.settle(err)
-	return decision, how
+func (e *Engine) Connector(ctx context.Context, input ConnectorInput) (Ruling, Evaluation) {
+	return rule(ctx, e, connectorPackage, input)
 }

@@ -117,6 +117,11 @@ const (
 	ExecWrite         Action = "exec.write"
 	FileRead          Action = "file.read"
 	FileWrite         Action = "file.write"
+	CommandCheck      Action = "command.check"
+	ApprovalRead      Action = "approval.read"
+	ApprovalApprove   Action = "approval.approve"
+	ApprovalDeny      Action = "approval.deny"
+	ReviewersTest     Action = "reviewers.test"
 	AuditRead         Action = "audit.read"
 )
 
@@ -124,11 +129,20 @@ const (
 type AccessInput struct {
 	Time      string    `json:"time" doc:"RFC 3339, in UTC, to the minute."`
 	Principal Principal `json:"principal"`
-	Action    Action    `json:"action" enum:"status.read,policy.reload,resource.read,resource.write,resource.delete,token.create,token.list,token.revoke,device.invite,device.reassociate,device.enable,device.disable,device.revoke,session.open,session.read,session.end,turn.begin,turn.read,turn.end,exec.start,exec.read,exec.write,file.read,file.write,audit.read"`
+	Action    Action    `json:"action" enum:"status.read,policy.reload,resource.read,resource.write,resource.delete,token.create,token.list,token.revoke,device.invite,device.reassociate,device.enable,device.disable,device.revoke,session.open,session.read,session.end,turn.begin,turn.read,turn.end,exec.start,exec.read,exec.write,file.read,file.write,command.check,approval.read,approval.approve,approval.deny,reviewers.test,audit.read"`
 	Scope     Scope     `json:"scope"`
 	Side      string    `json:"side,omitempty" enum:"exec,agent" doc:"For exec and file actions."`
 	Device    string    `json:"device,omitempty" doc:"For exec and file actions that name a device to operate."`
 	Resource  *Resource `json:"resource,omitempty" doc:"For resource and device actions."`
+	Approval  *Approval `json:"approval,omitempty" doc:"For approval.approve and approval.deny."`
+}
+
+// Approval is what a person is about to answer.
+type Approval struct {
+	Kind        string `json:"kind" enum:"command,file,connector"`
+	Code        string `json:"code" doc:"Of the rule that asked or refused."`
+	Device      string `json:"device,omitempty"`
+	DeviceOwner string `json:"deviceOwner,omitempty" doc:"The member whose own device that is."`
 }
 
 // Resource is the resource that an action concerns.

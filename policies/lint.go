@@ -19,7 +19,10 @@ var extensible = map[string][]string{
 	accessPackage:    {"deny", "permitted", "waive"},
 	placementPackage: {"deny", "ineligible", "narrow", "wait", "waive", "withhold"},
 	egressPackage:    {"deny", "inspect", "waive"},
-	connectorPackage: {"deny", "waive"},
+	connectorPackage: {"ask", "deny", "waive"},
+	commandPackage:   {"ask", "deny", "safe", "waive"},
+	filePackage:      {"ask", "deny", "waive"},
+	patternsPackage:  {"commands", "edits", "reads"},
 }
 
 // checkConsulted refuses a rule that looks like a verdict, and that Remit would never ask for.
@@ -35,7 +38,7 @@ func checkConsulted(module *ast.Module) error {
 				return fmt.Errorf("%s: %s is a set; write `%[2]s contains ... if`", rule.Location, name)
 			}
 		case len(rule.Head.Args) > 0:
-		case deciding && slices.Contains([]string{"allow", "ask", "denied", "denies", "ineligible", "inspect", "narrow", "permit", "permitted", "violation", "wait", "withheld", "withhold"}, name):
+		case deciding && slices.Contains([]string{"allow", "ask", "denied", "denies", "ineligible", "inspect", "narrow", "permit", "permitted", "safe", "violation", "wait", "withheld", "withhold"}, name):
 			return fmt.Errorf("%s: %s would have no effect in %s, which takes %s", rule.Location, name, pkg, strings.Join(names, ", "))
 		case !deciding && slices.Contains([]string{"ask", "deny", "ineligible", "inspect", "narrow", "permitted", "waive", "withhold"}, name):
 			return fmt.Errorf("%s: %s would have no effect, as Remit does not consult package %s; %s",

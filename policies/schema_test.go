@@ -21,6 +21,8 @@ func TestSchemasMatchTheInputTypes(t *testing.T) {
 		"access":    reflect.TypeFor[policies.AccessInput](),
 		"placement": reflect.TypeFor[policies.PlacementInput](),
 		"egress":    reflect.TypeFor[policies.EgressInput](),
+		"command":   reflect.TypeFor[policies.CommandInput](),
+		"file":      reflect.TypeFor[policies.FileInput](),
 		"connector": reflect.TypeFor[policies.ConnectorInput](),
 	} {
 		registry := huma.NewMapRegistry("#/definitions/", huma.DefaultSchemaNamer)

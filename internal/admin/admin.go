@@ -13,6 +13,7 @@ import (
 	"github.com/remit-exec/remit/internal/catalog"
 	"github.com/remit-exec/remit/internal/fault"
 	"github.com/remit-exec/remit/internal/guard"
+	"github.com/remit-exec/remit/internal/review"
 	"github.com/remit-exec/remit/internal/scope"
 	"github.com/remit-exec/remit/internal/session"
 	"github.com/remit-exec/remit/internal/version"
@@ -26,6 +27,7 @@ type Service struct {
 	Audit    *audit.Log
 	Catalog  *catalog.Catalog
 	Sessions *session.Service
+	Review   *review.File
 	Logger   *slog.Logger
 
 	reloading sync.Mutex
@@ -36,15 +38,14 @@ func (s *Service) Status(ctx context.Context, p guard.Principal) (*client.Status
 	if err := s.Guard.Authorize(ctx, p, guard.Request{Action: policies.StatusRead}); err != nil {
 		return nil, err
 	}
-	home := scope.Scope(cmp.Or(p.Org, catalog.DefaultName))
-	if p.Kind == client.PrincipalMember && p.Role != client.RoleOwner {
-		home = scope.DirectChat(p.Org, p.Member)
-	}
 	runModes, err := s.Catalog.RunModes(ctx)
-	info := s.Sessions.Runtime
+	info, chain := s.Sessions.Runtime, s.Review.Status()
+	if p.Kind != client.PrincipalAdministrator {
+		chain.Error = ""
+	}
 	return &client.Status{
-		Version: version.String(), RunModes: runModes, Policy: *s.policyStatus(p),
-		Caller:  client.Caller{Kind: p.Kind, Org: p.Org, Member: p.Member, Role: p.Role, Scope: string(home)},
+		Version: version.String(), RunModes: runModes, Policy: *s.policyStatus(p), Review: chain,
+		Caller:  client.Caller{Kind: p.Kind, Org: p.Org, Member: p.Member, Role: p.Role, Scope: string(p.Home())},
 		Runtime: client.RuntimeStatus{Name: info.Name, Version: info.Version, DefaultImage: info.DefaultImage, Warnings: session.Warnings(info)},
 	}, err
 }

@@ -13,7 +13,7 @@ type auditInput struct {
 	Scope     string         `query:"scope" maxLength:"256"`
 	SessionID string         `query:"session" maxLength:"64"`
 	Kind      string         `query:"kind" maxLength:"64" doc:"A kind such as exec.started, or its first part."`
-	Verdict   client.Verdict `query:"verdict" enum:"allow,deny"`
+	Verdict   client.Verdict `query:"verdict" enum:"allow,deny,ask"`
 	Limit     int            `query:"limit" minimum:"1" maximum:"200" default:"50"`
 	Cursor    string         `query:"cursor" maxLength:"64"`
 }

@@ -21,6 +21,7 @@ import (
 	"github.com/remit-exec/remit/internal/fault"
 	"github.com/remit-exec/remit/internal/files"
 	"github.com/remit-exec/remit/internal/guard"
+	"github.com/remit-exec/remit/internal/review"
 	"github.com/remit-exec/remit/internal/session"
 	"github.com/remit-exec/remit/internal/version"
 )
@@ -35,6 +36,7 @@ type Services struct {
 	Sessions *session.Service
 	Execs    *exec.Service
 	Files    *files.Service
+	Review   *review.Service
 	Admin    *admin.Service
 	Devices  *device.Hub
 	// Ready returns why the broker cannot take new work, if it cannot.
@@ -82,6 +84,7 @@ func New(services Services, publicURL string) API {
 	d.sessionRoutes()
 	d.execRoutes()
 	d.fileRoutes()
+	d.reviewRoutes()
 	d.catalogRoutes()
 	d.deviceRoutes()
 	d.runnerRoutes()

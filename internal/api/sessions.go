@@ -8,9 +8,9 @@ import (
 
 type jsonBody[T any] struct{ Body T }
 
-type sessionsInput struct {
+type listInput struct {
 	Scope  string `query:"scope" maxLength:"256" doc:"This scope and those beneath it."`
-	All    bool   `query:"all" doc:"Ended sessions too."`
+	All    bool   `query:"all" doc:"Those that have ended too."`
 	Cursor string `query:"cursor" maxLength:"64"`
 }
 
@@ -20,7 +20,7 @@ func (d *door) sessionRoutes() {
 			return d.Sessions.Open(ctx, c.principal, in.Body)
 		})
 	route(d, d.operation("listSessions", "GET /v1/sessions", "List sessions, newest first"),
-		func(ctx context.Context, c call, in *sessionsInput) (*client.SessionPage, error) {
+		func(ctx context.Context, c call, in *listInput) (*client.SessionPage, error) {
 			return d.Sessions.List(ctx, c.principal, client.SessionQuery(*in))
 		})
 	route(d, d.operation("getSession", "GET /v1/sessions/{id}", "Read a session, or wait for it to start"),

@@ -5,10 +5,11 @@ import (
 	"time"
 
 	"github.com/remit-exec/remit/client"
+	"github.com/remit-exec/remit/internal/scope"
 )
 
 // DefaultName names the first org, and the profile that an org uses until its Owner chooses another.
-const DefaultName = "default"
+const DefaultName = scope.DefaultOrg
 
 // withDefaults fills in what a profile leaves out.
 func withDefaults(p client.Profile, defaultImage string) *client.Profile {

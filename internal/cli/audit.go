@@ -33,7 +33,7 @@ func remoteOrLocal(run clientFunc) func(*cobra.Command, []string) error {
 		}
 		// With SIGPIPE an error and not sudden death, `| head` still lets the broker close.
 		signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
-		b, err := openLocal(cmd.Context(), string(broker.RuntimeNone), "")
+		b, err := openLocal(cmd.Context(), string(broker.RuntimeNone), localRules{})
 		if err != nil {
 			return err
 		}
@@ -84,7 +84,7 @@ func auditListCommand() *cobra.Command {
 	set.StringVar(&query.Scope, "scope", "", "only this scope and those beneath it")
 	set.StringVar(&query.SessionID, "session", "", "only this session")
 	set.StringVar(&query.Kind, "kind", "", "only this kind, such as decision, exec or exec.started")
-	set.Var(oneOf(&query.Verdict, "allow", "deny"), "verdict", "only decisions with this verdict")
+	set.Var(oneOf(&query.Verdict, "allow", "deny", "ask"), "verdict", "only decisions with this verdict")
 	set.IntVarP(&limit, "limit", "n", 50, "how many")
 	return jsonFlag(cmd, &asJSON)
 }

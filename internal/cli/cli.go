@@ -30,16 +30,17 @@ func Main(args []string) int {
 		Long: `Remit runs an AI agent's commands where policy says they may run.
 
 REMIT_URL and REMIT_TOKEN name a broker, and REMIT_CA_FILE a private CA for it.
-Without them, run starts a broker inside its own process, and audit reads what
-those runs recorded.`,
+Without them, run, check and hook start a broker inside their own process, and
+audit reads what those recorded.`,
 		Example:       "  remit run -- uname -a\n  remit run -v \"$PWD:/workspace\" -- make test\n  remit audit list",
 		Version:       version.String(),
 		SilenceErrors: true,
 		SilenceUsage:  true,
 	}
 	root.SetFlagErrorFunc(usage)
-	run, exec := runCommand(), execCommand()
+	run, exec, check, hook := runCommand(), execCommand(), checkCommand(), hookCommand()
 	addGroup(root, "Run commands:", run, sessionCommand(), exec, logsCommand(), killCommand(), cpCommand())
+	addGroup(root, "Review and undo:", check, approvalCommand(), diffCommand(), undoCommand(), hook)
 	addGroup(root, "Configure:", applyCommand(), getCommand(), describeCommand(), deleteCommand(), deviceCommand(), tokenCommand(), policyCommand())
 	addGroup(root, "Operate:", serveCommand(), auditCommand(), doctorCommand(), versionCommand())
 	root.SetArgs(args)
@@ -48,7 +49,10 @@ those runs recorded.`,
 	if status, ok := errors.AsType[exitStatus](err); ok || err == nil {
 		return int(status)
 	}
-	if status := foreground.Fail(err); cmd == run || cmd == exec || status > fault.ExitRefused {
+	switch status := foreground.Fail(err); {
+	case cmd == hook || cmd.Parent() == hook:
+		return exitBlocked
+	case cmd == run || cmd == exec || cmd == check || status > fault.ExitRefused:
 		return status
 	}
 	return 1

@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"github.com/remit-exec/remit/broker"
 	"github.com/remit-exec/remit/client"
@@ -63,14 +64,22 @@ func remote(run clientFunc) func(*cobra.Command, []string) error {
 	}
 }
 
+// localRules are the files that a broker in this process goes by.
+type localRules struct{ policy, review string }
+
+func (r *localRules) register(set *pflag.FlagSet) {
+	set.Var(onceOnly{&r.policy}, "policy", "load the Rego files in `DIR` beside the defaults")
+	set.Var(onceOnly{&r.review}, "review", "load the reviewers' settings from `FILE`")
+}
+
 // openLocal starts a broker in this process.
-func openLocal(ctx context.Context, runtime, policyDir string) (*broker.Broker, error) {
+func openLocal(ctx context.Context, runtime string, rules localRules) (*broker.Broker, error) {
 	dir, err := broker.DefaultDataDir("local")
 	if err != nil {
 		return nil, err
 	}
 	return broker.Open(ctx, broker.Config{
-		DataDir: dir, Ephemeral: true, PolicyDir: policyDir, Logger: warningsLogger(), Gate: broker.GateConfig{Proxy: os.Getenv(envProxy)},
+		DataDir: dir, Ephemeral: true, PolicyDir: rules.policy, ReviewFile: rules.review, Logger: warningsLogger(), Gate: broker.GateConfig{Proxy: os.Getenv(envProxy)},
 		Runtime: broker.RuntimeConfig{Name: broker.Runtime(strings.ToLower(runtime)), Runner: os.Getenv(envRunner)},
 	})
 }

@@ -163,7 +163,7 @@ func showExec(t table, e *client.Exec) {
 	t.field("Device", e.Device)
 	t.field("Command", cmp.Or(e.Command, plain.Shell(e.Argv)))
 	t.field("State", string(e.State))
-	t.field("Waiting for", string(e.WaitingFor))
+	t.field("Waiting for", joinSet(string(e.WaitingFor), e.ApprovalID))
 	t.field("End reason", string(e.EndReason))
 	if e.ExitCode != nil {
 		t.field("Status", joinSet(strconv.Itoa(*e.ExitCode), labelled("signal", e.Signal)))

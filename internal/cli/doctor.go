@@ -11,6 +11,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/remit-exec/remit/broker"
 	"github.com/remit-exec/remit/client"
 	"github.com/remit-exec/remit/internal/catalog"
 	"github.com/remit-exec/remit/internal/layout"
@@ -54,13 +55,13 @@ func (f *findings) has(status health) bool {
 }
 
 func doctorCommand() *cobra.Command {
-	var runtime, policy string
+	var runtime, policy, review string
 	var asJSON bool
 	cmd := &cobra.Command{
 		Use:   "doctor",
 		Short: "Check this machine's runtimes, or the broker at REMIT_URL",
 		Long: `Start a sandbox on each of this machine's runtimes, and say which limits it cannot
-enforce. With REMIT_URL set, check that broker instead.`,
+enforce. With REMIT_URL set, check that broker and its reviewers instead.`,
 		Args: takes(0, 0),
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			var found findings
@@ -72,6 +73,9 @@ enforce. With REMIT_URL set, check that broker instead.`,
 			if policy != "" {
 				_, err := policies.New(cmd.Context(), policies.Options{Dir: policy})
 				found.note("policy folder", err, policy+" loads")
+			}
+			if review != "" {
+				found.checkReviewFile(cmd.Context(), review)
 			}
 			if err := show(&found, nil, asJSON, func(t table, found *findings) {
 				for _, f := range *found {
@@ -85,16 +89,19 @@ enforce. With REMIT_URL set, check that broker instead.`,
 	}
 	cmd.Flags().Var(oneOf(&runtime, "auto", "docker", "containerd", "bubblewrap"), "runtime", "check only this runtime")
 	cmd.Flags().Var(onceOnly{&policy}, "policy", "also check that the Rego files in `DIR` load")
+	cmd.Flags().Var(onceOnly{&review}, "review", "also load the review settings in `FILE`, and call each endpoint from here")
 	return jsonFlag(cmd, &asJSON)
 }
 
 func (f *findings) checkBroker(ctx context.Context) {
-	ctx, cancel := context.WithTimeout(ctx, 20*time.Second)
+	ctx, cancel := context.WithTimeout(ctx, 3*time.Minute)
 	defer cancel()
 	var status *client.Status
 	c, err := connect()
 	if err == nil {
-		status, err = c.Status(ctx)
+		quick, cancel := context.WithTimeout(ctx, 20*time.Second)
+		defer cancel()
+		status, err = c.Status(quick)
 	}
 	if err != nil {
 		f.note("broker", err, "")
@@ -111,6 +118,43 @@ func (f *findings) checkBroker(ctx context.Context) {
 	if status.Policy.Error != "" {
 		f.add("policy", failed, "the files on disk are broken: "+status.Policy.Error)
 	}
+	f.checkReview(ctx, c, status)
+}
+
+func (f *findings) checkReviewFile(ctx context.Context, file string) {
+	b, err := openLocal(ctx, string(broker.RuntimeNone), localRules{review: file})
+	var status *client.Status
+	if err == nil {
+		defer b.Close()
+		status, err = b.Client().Status(ctx)
+	}
+	if err != nil {
+		f.note("review", err, "")
+		return
+	}
+	f.checkReview(ctx, b.Client(), status)
+}
+
+func (f *findings) checkReview(ctx context.Context, c *client.Client, status *client.Status) {
+	f.add("review", healthy, fmt.Sprintf("enforcementMode %s, escalationMode %s", status.Review.EnforcementMode, status.Review.EscalationMode))
+	if status.Review.Error != "" {
+		f.add("review", failed, "the file on disk is broken: "+status.Review.Error)
+	}
+	if status.Caller.Kind != client.PrincipalAdministrator {
+		return
+	}
+	report, err := c.TestReviewers(ctx)
+	if err != nil {
+		f.note("review", err, "")
+		return
+	}
+	for _, test := range report.Endpoints {
+		if test.Failure == "" {
+			f.add(string(test.Stage), healthy, test.Endpoint+": "+test.Detail)
+		} else {
+			f.add(string(test.Stage), failed, fmt.Sprintf("%s: %s [%s]", test.Endpoint, test.Detail, test.Failure))
+		}
+	}
 }
 
 func (f *findings) checkRuntimes(ctx context.Context, only string) {
@@ -119,7 +163,7 @@ func (f *findings) checkRuntimes(ctx context.Context, only string) {
 		names, missing = []string{only}, failed
 	}
 	for _, name := range names {
-		b, err := openLocal(ctx, name, "")
+		b, err := openLocal(ctx, name, localRules{})
 		if err != nil {
 			f.add(name, missing, strings.TrimPrefix(err.Error(), name+": "))
 			continue

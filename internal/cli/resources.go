@@ -231,9 +231,11 @@ func confirmDelete(ctx context.Context, c *client.Client, ref client.Ref) error 
 	return confirm("nothing was deleted")
 }
 
+func isTerminal(f *os.File) bool { return term.IsTerminal(int(f.Fd())) }
+
 // confirm asks whether to go on. If not, the error begins with otherwise.
 func confirm(otherwise string) error {
-	if !term.IsTerminal(int(os.Stdin.Fd())) {
+	if !isTerminal(os.Stdin) {
 		return errors.New(otherwise + "; pass --yes to confirm")
 	}
 	fmt.Fprint(os.Stderr, "Go on? [y/N] ")

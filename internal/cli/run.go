@@ -74,8 +74,9 @@ type runFlags struct {
 	command foreground.Flags
 	side    client.Side
 	// The rest need a broker in this process.
-	files, volumes  []string
-	policy, runtime string
+	files, volumes []string
+	runtime        string
+	rules          localRules
 }
 
 func runCommand() *cobra.Command {
@@ -87,7 +88,7 @@ func runCommand() *cobra.Command {
 
 With REMIT_URL set, that broker runs it, and the flags can only narrow its
 profile. Otherwise a broker inside this process does, and only then do -f, -v,
---policy and --runtime apply.
+--policy, --review and --runtime apply.
 
 The exit status is the command's: 128+N for signal N, 124 on time-out, 125 if
 Remit failed, 126 if policy refused, and 127 if the program was not found.`,
@@ -100,7 +101,7 @@ Remit failed, 126 if policy refused, and 127 if the program was not found.`,
 	set.Var(oneOf(&f.side, "exec", "agent"), "side", "side to run on")
 	set.StringArrayVarP(&f.files, "file", "f", nil, "apply the resources in `FILE` first")
 	set.StringArrayVarP(&f.volumes, "volume", "v", nil, "mount `HOST:PATH[:ro]` on the exec side")
-	set.Var(onceOnly{&f.policy}, "policy", "load the Rego files in `DIR` beside the defaults")
+	f.rules.register(set)
 	set.Var(oneOf(&f.runtime, "auto", "docker", "containerd", "bubblewrap"), "runtime", "what runs the sandbox (default auto)")
 	return cmd
 }
@@ -117,7 +118,7 @@ func (f *runFlags) run(cmd *cobra.Command, argv []string) error {
 		return f.runRemote(ctx, cmd.Flags(), process, req)
 	}
 
-	b, err := openLocal(ctx, f.runtime, f.policy)
+	b, err := openLocal(ctx, f.runtime, f.rules)
 	if err != nil {
 		return cmp.Or(context.Cause(ctx), err)
 	}
@@ -141,7 +142,7 @@ func (f *runFlags) run(cmd *cobra.Command, argv []string) error {
 }
 
 func (f *runFlags) runRemote(ctx context.Context, set *pflag.FlagSet, process *foreground.Process, req client.ExecRequest) error {
-	for _, name := range []string{"file", "volume", "policy", "runtime"} {
+	for _, name := range []string{"file", "volume", "policy", "review", "runtime"} {
 		if set.Changed(name) {
 			return fmt.Errorf("--%s works only with a broker inside this process; unset %s and %s to use one", name, envURL, envToken)
 		}

@@ -25,6 +25,7 @@ type serveSettings struct {
 	Listen    string `json:"listen"`
 	PublicURL string `json:"publicUrl"`
 	Policy    string `json:"policy"`
+	Review    string `json:"review"`
 	TLS       struct {
 		Cert string `json:"cert"`
 		Key  string `json:"key"`
@@ -64,7 +65,7 @@ func readSettings(name string) (serveSettings, error) {
 			doc.Complain("", "a configuration is one document, and a second starts here")
 		}
 	}
-	for _, path := range []*string{&s.DataDir, &s.Policy, &s.TLS.Cert, &s.TLS.Key, &s.Runner, &s.Gate.CAFile} {
+	for _, path := range []*string{&s.DataDir, &s.Policy, &s.Review, &s.TLS.Cert, &s.TLS.Key, &s.Runner, &s.Gate.CAFile} {
 		if *path != "" && !filepath.IsAbs(*path) {
 			*path = filepath.Join(filepath.Dir(name), *path)
 		}
@@ -74,8 +75,9 @@ func readSettings(name string) (serveSettings, error) {
 
 func (flags serveSettings) over(file serveSettings) (cfg broker.Config, err error) {
 	cfg = broker.Config{
-		DataDir:   cmp.Or(flags.DataDir, file.DataDir),
-		PolicyDir: cmp.Or(flags.Policy, file.Policy),
+		DataDir:    cmp.Or(flags.DataDir, file.DataDir),
+		PolicyDir:  cmp.Or(flags.Policy, file.Policy),
+		ReviewFile: cmp.Or(flags.Review, file.Review),
 		API: broker.APIConfig{
 			Listen: cmp.Or(flags.Listen, file.Listen, broker.DefaultListen), PublicURL: cmp.Or(flags.PublicURL, file.PublicURL),
 			TLSCert: cmp.Or(flags.TLS.Cert, file.TLS.Cert), TLSKey: cmp.Or(flags.TLS.Key, file.TLS.Key),
@@ -127,6 +129,7 @@ next broker with the same data folder takes them over. SIGHUP reloads the policy
 	set.StringVar(&flags.TLS.Cert, "tls-cert", "", "serve HTTPS with the certificate in `FILE`")
 	set.StringVar(&flags.TLS.Key, "tls-key", "", "that certificate's key `FILE`")
 	set.Var(onceOnly{&flags.Policy}, "policy", "load and watch the Rego files in `DIR`")
+	set.Var(onceOnly{&flags.Review}, "review", "load and watch the settings of reviewers and approvals in `FILE`")
 	set.Var(oneOf(&flags.Runtime, "auto", "docker", "containerd", "bubblewrap", "none"), "runtime", "what runs the sandboxes (default auto)")
 	set.StringVar(&flags.Devices.Listen, "link-listen", "", "take devices' links on `ADDR` too, and not only on the API's port")
 	return cmd

@@ -10,14 +10,15 @@ import (
 	"errors"
 	"os"
 	"os/signal"
-	"path/filepath"
 	"slices"
 	"sync"
 	"syscall"
 	"time"
 
 	"github.com/remit-exec/remit/devicelink"
+	"github.com/remit-exec/remit/internal/layout"
 	"github.com/remit-exec/remit/internal/process"
+	"github.com/remit-exec/remit/internal/snapshot"
 )
 
 // Options are what [State.Run] needs.
@@ -31,12 +32,13 @@ type Options struct {
 // daemon is one run. The goroutine of [State.Run] alone starts and ends its time online.
 type daemon struct {
 	Options
-	state   State
-	dialer  dialer
-	journal *journal
-	awake   *inhibitor
-	updater *updater
-	refused chan Refused
+	state     State
+	dialer    dialer
+	journal   *journal
+	awake     *inhibitor
+	updater   *updater
+	snapshots *snapshot.Store
+	refused   chan Refused
 	// hangUp ends the time online. It is nil while the runner is paused.
 	hangUp func()
 	// root holds the work directories.
@@ -79,7 +81,8 @@ func (s State) Run(ctx context.Context, opts Options) error {
 	if d.reload(); d.hangUp == nil {
 		d.Say("paused: %v", errPaused)
 	}
-	for tick := time.Tick(500 * time.Millisecond); ; {
+	go d.snapshots.Tidy()
+	for tick, hourly := time.Tick(500*time.Millisecond), time.Tick(time.Hour); ; {
 		select {
 		case <-ctx.Done():
 			d.leave(devicelink.Stopped)
@@ -90,6 +93,8 @@ func (s State) Run(ctx context.Context, opts Options) error {
 			return refusal
 		case <-asked:
 			d.reload()
+		case <-hourly:
+			go d.snapshots.Tidy()
 		case <-tick:
 			d.endDeserted()
 			d.keepAwake()
@@ -109,7 +114,8 @@ func newDaemon(s State, opts Options) (*daemon, error) {
 	}
 	d := &daemon{
 		Options: opts, state: s, dialer: dialer{enrolment: e}, journal: &journal{state: s, say: opts.Say}, awake: &inhibitor{}, updater: newUpdater(opts.Say),
-		refused: make(chan Refused, 1), root: filepath.Join(home, "Remit", "sessions"), sessions: map[string]*session{},
+		refused: make(chan Refused, 1), root: layout.DeviceWorkDir(home, ""), sessions: map[string]*session{},
+		snapshots: snapshot.New(s.path(snapshotsDir), home),
 	}
 	d.settings, err = s.Settings()
 	return d, err
@@ -134,6 +140,7 @@ func (d *daemon) reload() {
 	before, uplink := d.settings, d.uplink
 	d.settings = settings
 	d.mu.Unlock()
+	d.snapshots.SetLimit(int64(settings.SnapshotLimit))
 	switch {
 	case settings.Paused && d.hangUp != nil:
 		d.leave(devicelink.Paused)
@@ -207,6 +214,7 @@ func (d *daemon) leave(goodbye devicelink.Goodbye) {
 	for _, s := range sessions {
 		s.Close()
 	}
+	d.snapshots.Flush()
 }
 
 // count changes one of the counters, and returns it.

@@ -23,7 +23,7 @@ const maxJournal, maxEntryText = 8 << 20, 16 << 10
 type Entry struct {
 	Time time.Time `json:"time"`
 	devicelink.Caller
-	// Action is run, ended, refused, or an operation on a file.
+	// Action is run, ended, refused, review, diff, undo, or an operation on a file.
 	Action string `json:"action"`
 	What   string `json:"what"`
 	Dir    string `json:"dir,omitempty"`

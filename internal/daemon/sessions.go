@@ -53,7 +53,7 @@ func (s *session) unwelcome(settings Settings) *devicelink.Error {
 func (d *daemon) serve(caller devicelink.Caller, first devicelink.Message, c *devicelink.Channel) {
 	d.count(&d.calls, 1)
 	defer d.count(&d.calls, -1)
-	s, refusal := d.session(caller, !first.Finish && !first.KillAll)
+	s, refusal := d.session(caller, !first.Finish && !first.KillAll && first.History == nil)
 	switch {
 	case refusal != nil:
 	case first.Finish:
@@ -61,6 +61,15 @@ func (d *daemon) serve(caller devicelink.Caller, first devicelink.Message, c *de
 	case first.File != nil:
 		if refusal = d.admit(caller, true); refusal == nil {
 			d.journal.add(caller, string(first.File.Op), first.File.Path, "")
+		}
+	case first.History != nil:
+		end := d.history(caller, first.History)
+		_ = c.Send(devicelink.Message{End: &end})
+		return
+	case first.Inspect != nil:
+		refusal = d.admit(caller, first.Inspect.Watch != nil)
+		for i := 0; i < len(first.Inspect.Scripts) && refusal == nil; i++ {
+			d.journal.add(caller, "review", first.Inspect.Scripts[i], "")
 		}
 	case first.Stdin != nil || first.Skills || first.Find != nil:
 		refusal = d.admit(caller, false)
@@ -89,7 +98,7 @@ func (d *daemon) session(caller devicelink.Caller, open bool) (*session, *device
 	}
 	s = &session{admitted: map[devicelink.Caller]struct{}{}, Session: runner.NewSession(runner.Config{
 		WorkDir: filepath.Join(d.root, id), Env: [][]string{d.loginEnv, desktopEnv(d.loginEnv), tmuxEnv(d.loginEnv, d.tmuxDir(id))},
-		Processes: &process.Keeper{Ledger: d.state.path(ledgersDir, id)}, Admit: d.admitCommand,
+		Processes: &process.Keeper{Ledger: d.state.path(ledgersDir, id)}, Admit: d.admitCommand, Snapshots: d.snapshots,
 	})}
 	d.mu.Lock()
 	defer d.mu.Unlock()
@@ -103,14 +112,37 @@ func (d *daemon) session(caller devicelink.Caller, open bool) (*session, *device
 	return d.sessions[id], nil
 }
 
+// refusal returns why the device takes no call of a caller's now, or nil. The lock is held.
+func (d *daemon) refusal(caller devicelink.Caller) *devicelink.Error {
+	refusal := cmp.Or(d.leaving, d.settings.refusal(caller))
+	if refusal == nil && (d.welcome.Disabled || d.welcome.Refusal != "") {
+		return errDisabled
+	}
+	return refusal
+}
+
+// history serves a diff or an undo, whose session may have ended.
+func (d *daemon) history(caller devicelink.Caller, req *devicelink.History) devicelink.End {
+	d.mu.Lock()
+	refusal := d.refusal(caller)
+	d.mu.Unlock()
+	if refusal != nil {
+		return devicelink.End{Error: refusal}
+	}
+	action := "diff"
+	if req.UndoID != "" {
+		action = "undo"
+	}
+	d.journal.add(caller, action, cmp.Or(req.ID, "the latest changes"), "")
+	return runner.History(d.snapshots, caller, req)
+}
+
 // admit returns why a caller may not work now, or nil. If it needs its directory, that is made.
 func (d *daemon) admit(caller devicelink.Caller, needsDir bool) *devicelink.Error {
 	d.mu.Lock()
-	s, refusal := d.sessions[caller.SessionID], cmp.Or(d.leaving, d.settings.refusal(caller))
+	s, refusal := d.sessions[caller.SessionID], d.refusal(caller)
 	switch {
 	case refusal != nil:
-	case d.welcome.Disabled || d.welcome.Refusal != "":
-		refusal = errDisabled
 	case s == nil:
 		refusal = errEnded
 	default:

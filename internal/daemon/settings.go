@@ -7,8 +7,10 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/remit-exec/remit/client"
 	"github.com/remit-exec/remit/devicelink"
 	"github.com/remit-exec/remit/internal/scope"
+	"github.com/remit-exec/remit/internal/snapshot"
 )
 
 // Settings are the owner's. No broker changes them.
@@ -20,6 +22,8 @@ type Settings struct {
 	Triggers  []string  `json:"triggers"`
 	KeepAwake KeepAwake `json:"keepAwake"`
 	Updates   bool      `json:"updates"`
+	// SnapshotLimit is how much room the copies for undo may take.
+	SnapshotLimit client.Size `json:"snapshotLimit"`
 }
 
 // KeepAwake says when the computer is kept from sleeping.
@@ -34,7 +38,7 @@ const (
 
 // Settings returns the owner's settings.
 func (s State) Settings() (Settings, error) {
-	settings := Settings{KeepAwake: WhenBusy, Updates: true}
+	settings := Settings{KeepAwake: WhenBusy, Updates: true, SnapshotLimit: snapshot.DefaultLimit}
 	if err := load(s, settingsFile, &settings); err != nil {
 		return settings, err
 	}

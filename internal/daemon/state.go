@@ -25,8 +25,9 @@ const (
 	lockFile      = "lock"
 	journalFile   = "log.jsonl"
 	// sessionsDir has an empty file for each session whose work directory is owed a clean-up.
-	sessionsDir = "sessions"
-	ledgersDir  = "processes"
+	sessionsDir  = "sessions"
+	ledgersDir   = "processes"
+	snapshotsDir = "snapshots"
 )
 
 // format is the version of all that.

@@ -3,9 +3,12 @@ package device
 import (
 	"context"
 	"maps"
+	"path"
 	"slices"
 	"sync"
 	"time"
+
+	"github.com/remit-exec/remit/internal/plain"
 
 	"golang.org/x/time/rate"
 
@@ -62,6 +65,14 @@ func (d *Device) current() (*devicelink.Link, store.Device) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	return d.link, d.row
+}
+
+// Home returns its user's home directory, or "" if it has no link.
+func (d *Device) Home() string {
+	if link, _ := d.current(); link != nil && link.Hello.Device != nil {
+		return path.Clean("/" + plain.Cut(link.Hello.Device.Home, 4096))
+	}
+	return ""
 }
 
 // connect puts a link in the place of any other, which may be dead without having noticed.

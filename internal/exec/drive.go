@@ -96,32 +96,21 @@ func (r *run) attach(ctx context.Context) error {
 
 // dispatch waits for the link, and makes sure that the exec is tied to the runner at its other end.
 func (r *run) dispatch(ctx context.Context) (*devicelink.Link, error) {
-	if r.row.BootID == "" { // not sent yet, so a stop needs no runner
+	if r.row.BootID == "" {
 		if err := r.storing.wait(); err != nil {
 			return nil, err
 		}
-		var cancel context.CancelFunc
-		ctx, cancel = session.Bind(ctx, r.work.Stopped)
-		defer cancel()
+		return r.clear(ctx)
 	}
 	r.mu.Lock()
-	unconfirmed := r.unconfirmed && r.row.BootID != ""
+	unconfirmed := r.unconfirmed
 	r.mu.Unlock()
 	if unconfirmed {
 		var cancel context.CancelFunc
 		ctx, cancel = r.work.Unconfirmed(ctx)
 		defer cancel()
 	}
-	link, err := r.work.Link(ctx, r.row.BootID)
-	if err != nil || r.row.BootID != "" {
-		return link, err
-	}
-	if err := r.service.Store.Write(ctx, func(tx store.Tx) error { return tx.DispatchExec(ctx, r.id, link.Hello.BootID) }); err != nil {
-		r.service.Logger.ErrorContext(ctx, "cannot record a dispatch", "exec", r.id, "error", err)
-		return nil, err
-	}
-	r.update(func() { r.row.BootID = link.Hello.BootID })
-	return link, nil
+	return r.work.Link(ctx, r.row.BootID)
 }
 
 type received struct {

@@ -150,7 +150,7 @@ func (rd *Reader) Next(ctx context.Context) (Chunk, error) {
 // view returns the exec as the API shows it, with the start of its output if withText is set.
 func (r *run) view(ctx context.Context, withText bool) (*client.Exec, error) {
 	r.mu.Lock()
-	row, sizes := r.row, [2]int64{r.streams[0].held.End(), r.streams[1].held.End()}
+	row, approval, sizes := r.row, r.approval, [2]int64{r.streams[0].held.End(), r.streams[1].held.End()}
 	r.mu.Unlock()
 	view := &client.Exec{
 		ID: row.ID, SessionID: row.SessionID, TurnID: row.TurnID, Side: row.Request.Side, Device: row.Request.Device,
@@ -166,6 +166,8 @@ func (r *run) view(ctx context.Context, withText bool) (*client.Exec, error) {
 		view.State, view.EndedAt = client.ExecLost, &row.EndedAt
 	case !row.EndedAt.IsZero():
 		view.State, view.EndedAt = client.ExecExited, &row.EndedAt
+	case approval != "":
+		view.State, view.WaitingFor, view.ApprovalID = client.ExecPending, client.CodeApprovalPending, approval
 	case row.BootID == "":
 		if view.State = client.ExecPending; r.work != nil {
 			_, view.WaitingFor = r.work.BootID()

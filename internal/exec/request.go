@@ -67,6 +67,6 @@ func (r *run) command() *devicelink.Command {
 	}
 	return &devicelink.Command{
 		Shell: req.Command, Argv: req.Argv, Dir: req.Cwd, Env: env, Stdin: []byte(req.Stdin), OpenStdin: req.OpenStdin,
-		Terminal: (*devicelink.TerminalSize)(req.Terminal), Timeout: time.Duration(req.Timeout),
+		Terminal: (*devicelink.TerminalSize)(req.Terminal), Timeout: time.Duration(req.Timeout), Watch: r.watch,
 	}
 }

@@ -8,6 +8,7 @@ import (
 	"github.com/remit-exec/remit/client"
 	"github.com/remit-exec/remit/devicelink"
 	"github.com/remit-exec/remit/internal/fault"
+	"github.com/remit-exec/remit/internal/guard"
 	"github.com/remit-exec/remit/internal/session"
 	"github.com/remit-exec/remit/internal/store"
 )
@@ -32,6 +33,10 @@ type run struct {
 	wake chan struct{}
 	// storing is set for a new exec, whose driver starts while it is being stored.
 	storing *storing
+	// These are the review's. awaited is the approval that has been answered.
+	principal guard.Principal
+	watch     *devicelink.Watch
+	awaited   string
 
 	mu      sync.Mutex
 	changed chan struct{} // closed and replaced at each change
@@ -42,6 +47,8 @@ type run struct {
 	channel *devicelink.Channel
 	// unconfirmed is set for a new exec on a device, until its runner first says that it knows it.
 	unconfirmed bool
+	// approval is the one that it is waiting for.
+	approval string
 	// patience is how long output past the cap waits for a reader.
 	patience time.Duration
 	// deserted stops an attached command once it has had no reader for that long.

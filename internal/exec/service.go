@@ -22,6 +22,7 @@ import (
 	"github.com/remit-exec/remit/internal/ids"
 	"github.com/remit-exec/remit/internal/plain"
 	"github.com/remit-exec/remit/internal/redact"
+	"github.com/remit-exec/remit/internal/review"
 	"github.com/remit-exec/remit/internal/session"
 	"github.com/remit-exec/remit/internal/space"
 	"github.com/remit-exec/remit/internal/store"
@@ -34,6 +35,7 @@ type Config struct {
 	Audit    *audit.Log
 	Guard    *guard.Guard
 	Sessions *session.Service
+	Review   *review.Service
 	Space    *space.Monitor
 	Logger   *slog.Logger
 }
@@ -73,6 +75,8 @@ func (s *Service) Resume(ctx context.Context) error {
 		if problem, ended := errors.AsType[*client.Problem](err); ended {
 			err = r.record(ctx, lost(problem), false)
 		} else if err == nil {
+			// Where else it may write is not stored, and matters only if it never reached its runner.
+			r.principal, r.watch = s.Guard.Named(ctx, row.Principal, row.Org), work.Watch(row.Request.Cwd)
 			runs = append(runs, r)
 		}
 		if err != nil {
@@ -153,8 +157,13 @@ func (s *Service) accept(ctx context.Context, p guard.Principal, ref session.Ref
 	}
 
 	row.TurnID, row.CreatedAt = work.TurnID, store.Now()
-	row.BootID, _ = work.BootID()
 	r := s.newRun(row, work)
+	r.principal = p
+	if err := r.screen(ctx, b); err != nil {
+		work.Done()
+		return nil, err
+	}
+	row = r.row
 	r.unconfirmed, r.storing = work.OnDevice(), &storing{done: make(chan struct{})}
 	r.auditStart(b)
 	s.track(r) // first, or a retry could find it stored and not running

@@ -20,6 +20,7 @@ import (
 	"github.com/remit-exec/remit/internal/guard"
 	"github.com/remit-exec/remit/internal/layout"
 	"github.com/remit-exec/remit/internal/plain"
+	"github.com/remit-exec/remit/internal/review"
 	"github.com/remit-exec/remit/internal/session"
 	"github.com/remit-exec/remit/internal/space"
 	"github.com/remit-exec/remit/policies"
@@ -29,6 +30,7 @@ import (
 type Service struct {
 	Guard    *guard.Guard
 	Sessions *session.Service
+	Review   *review.Service
 	Space    *space.Monitor
 }
 
@@ -40,8 +42,8 @@ type Path struct {
 	Path      string
 }
 
-// call authorizes an operation, and has use carry it out.
-func (s *Service) call(ctx context.Context, p guard.Principal, action policies.Action, at Path, req devicelink.FileRequest, use func(*devicelink.Channel) error) error {
+// call authorizes an operation, and has use carry it out, with the body if there is one.
+func (s *Service) call(ctx context.Context, p guard.Principal, action policies.Action, at Path, req devicelink.FileRequest, body io.Reader, use func(*devicelink.Channel, io.Reader) error) error {
 	if at.Path == "" || strings.ContainsRune(at.Path, 0) || !utf8.ValidString(at.Path) {
 		return fault.Invalid("a path must be UTF-8 text, and not empty")
 	}
@@ -69,9 +71,18 @@ func (s *Service) call(ctx context.Context, p guard.Principal, action policies.A
 	ctx, cancel := session.Bind(ctx, work.Stopped)
 	defer cancel()
 
+	allowed, err := s.review(ctx, p, work, &req)
+	if err != nil {
+		return callError(ctx, work, err)
+	}
 	c, err := work.Call(ctx, "", devicelink.Message{File: &req})
+	if err == nil && req.Op == devicelink.OpWriteArchive {
+		archive := allowed.check(ctx, body)
+		defer archive.Close()
+		body = archive
+	}
 	if err == nil {
-		err = use(c)
+		err = use(c, body)
 	}
 	return callError(ctx, work, err)
 }
@@ -93,7 +104,7 @@ var types = map[fs.FileMode]client.FileType{0: client.TypeFile, fs.ModeDir: clie
 // describe makes a call that is answered with files. If body is not nil, it is sent first.
 func (s *Service) describe(ctx context.Context, p guard.Principal, action policies.Action, at Path, req devicelink.FileRequest, body io.Reader) ([]client.FileInfo, error) {
 	files := []client.FileInfo{}
-	err := s.call(ctx, p, action, at, req, func(c *devicelink.Channel) (err error) {
+	err := s.call(ctx, p, action, at, req, body, func(c *devicelink.Channel, body io.Reader) (err error) {
 		var end *devicelink.End
 		if body != nil {
 			end, err = c.Upload(body)
@@ -137,7 +148,7 @@ func (s *Service) Read(ctx context.Context, p guard.Principal, at Path, archive 
 	if archive {
 		req.Op = devicelink.OpReadArchive
 	}
-	return s.call(ctx, p, policies.FileRead, at, req, func(c *devicelink.Channel) error {
+	return s.call(ctx, p, policies.FileRead, at, req, nil, func(c *devicelink.Channel, _ io.Reader) error {
 		_, err := c.Body().WriteTo(w)
 		return err
 	})

@@ -95,7 +95,9 @@ func (p *Process) Run(ctx context.Context, c *client.Client, sessionID string, r
 	}
 	started := make(chan string, 1)
 	streams.Started = func(e *client.Exec) {
-		if strings.HasPrefix(string(e.WaitingFor), "device_") {
+		if e.ApprovalID != "" {
+			fmt.Fprintf(os.Stderr, "remit: waiting for a person to run `remit approval approve %s`\r\n", plain.Line(e.ApprovalID))
+		} else if e.WaitingFor != "" && e.WaitingFor != client.CodeSandboxStarting {
 			fmt.Fprintf(os.Stderr, "remit: waiting for the device [%s]\r\n", plain.Line(string(e.WaitingFor)))
 		}
 		started <- e.ID

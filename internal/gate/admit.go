@@ -5,6 +5,7 @@ import (
 	"net/netip"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/remit-exec/remit/client"
 	"github.com/remit-exec/remit/internal/audit"
@@ -14,21 +15,29 @@ import (
 	"github.com/remit-exec/remit/internal/guard"
 	"github.com/remit-exec/remit/internal/hostport"
 	"github.com/remit-exec/remit/internal/plain"
+	"github.com/remit-exec/remit/internal/review"
 	"github.com/remit-exec/remit/policies"
 )
 
 // A decider decides something under the terms given, and adds its decisions to the batch.
-type decider func(*terms, *audit.Batch) *client.Problem
+type decider func(*hold, *terms, *audit.Batch) *client.Problem
 
 // hold is something allowed that is still going on.
 type hold struct {
 	connection *connection
 	decide     decider
+	// mu is held while it is decided.
+	mu sync.Mutex
+	// approval is the one to wait for before it is decided again, and awaited the last that was.
+	approval, awaited string
+	// granted holds the connectors whose use a person has approved. going says that it has begun.
+	granted []string
+	going   bool
 }
 
 // hold decides, and returns once that is in the audit log. Until release, a change decides again.
 func (c *connection) hold(decide decider) (release func(), _ *client.Problem) {
-	s, h := c.session, &hold{c, decide}
+	s, h := c.session, &hold{connection: c, decide: decide}
 	s.mu.Lock()
 	s.holds[h] = struct{}{}
 	s.mu.Unlock()
@@ -37,23 +46,50 @@ func (c *connection) hold(decide decider) (release func(), _ *client.Problem) {
 		defer s.mu.Unlock()
 		delete(s.holds, h)
 	}
-	var refusal *client.Problem
-	t, err := s.current(c.life)
-	if err == nil {
-		b := s.gate.Audit.Begin()
-		refusal = decide(t, b)
-		s.limits.charge(b.Size())
-		err = b.Commit(c.life, nil)
-	}
-	if err != nil {
-		s.gate.Logger.ErrorContext(c.life, "the gate cannot decide", "session", s.id, "error", err)
-		refusal = fault.From(err)
+	approval, refusal := h.begin()
+	for approval != "" {
+		if err := s.gate.Review.Approvals.Await(c.life, approval); err != nil {
+			refusal = fault.From(err)
+			break
+		}
+		approval, refusal = h.begin()
 	}
 	if refusal != nil {
 		release()
 		return nil, c.report(refusal)
 	}
 	return release, nil
+}
+
+// begin decides a hold that is not going yet, and returns the approval that it needs, or its refusal.
+func (h *hold) begin() (approval string, refusal *client.Problem) {
+	c, s := h.connection, h.connection.session
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.awaited, h.approval = h.approval, ""
+	t, err := s.current(c.life)
+	if err == nil {
+		b := s.gate.Audit.Begin()
+		refusal = h.decide(h, t, b)
+		s.limits.charge(b.Size())
+		err = b.Commit(c.life, nil)
+	}
+	if err != nil {
+		s.gate.Logger.ErrorContext(c.life, "the gate cannot decide", "session", s.id, "error", err)
+		return "", fault.From(err)
+	}
+	h.going = refusal == nil
+	return h.approval, refusal
+}
+
+// again decides a hold after a change. One that is still waiting for a person will see that itself.
+func (h *hold) again(t *terms, b *audit.Batch) *client.Problem {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if !h.going {
+		return nil
+	}
+	return h.decide(h, t, b)
 }
 
 // admit decides the connection, and settles its addresses and how it is served.
@@ -71,7 +107,7 @@ func (c *connection) admit() (release func(), _ *client.Problem) {
 	c.grants = c.usable(t)
 	first, _ := c.askEgress(t, nil)
 	c.inspect = first.Inspect
-	return c.hold(func(t *terms, b *audit.Batch) *client.Problem {
+	return c.hold(func(_ *hold, t *terms, b *audit.Batch) *client.Problem {
 		if problem := c.stillGranted(t, b, c.grants...); problem != nil {
 			return problem
 		}
@@ -196,14 +232,30 @@ func (c *connection) stillGranted(t *terms, b *audit.Batch, grants ...connector.
 }
 
 // askUse decides one use of a connector's secret, which what describes.
-func (c *connection) askUse(t *terms, b *audit.Batch, g connector.Grant, use policies.Use, what string) *client.Problem {
+func (h *hold) askUse(t *terms, b *audit.Batch, g connector.Grant, use policies.Use, what string) *client.Problem {
+	c, s := h.connection, h.connection.session
 	if problem := c.stillGranted(t, b, g); problem != nil {
 		return problem
 	}
-	s := c.session
-	return s.gate.Guard.Connector(c.life, b, c.entry(strings.TrimSpace("use "+g.Name+": "+plain.Cut(what, 300))), policies.ConnectorInput{
+	asked := s.gate.Review.Use(c.life, c.entry(strings.TrimSpace("use "+g.Name+": "+plain.Cut(what, 300))), connector.Binding(g.Connector), policies.ConnectorInput{
 		Phase: policies.PhaseUse, Scope: guard.ScopeFacts(s.scope), Session: s.facts(t, c.side), Connector: guard.ConnectorFacts(g), Use: use,
 	})
+	if asked.Awaited, asked.Granted = h.awaited, slices.Contains(h.granted, g.Name); h.going {
+		asked.Weight = review.Elsewhere // what is under way cannot wait
+	}
+	outcome, err := s.gate.Review.Decide(c.life, b, asked)
+	switch {
+	case err != nil:
+		return fault.From(err)
+	case outcome.Verdict == client.VerdictAsk:
+		h.approval = outcome.ApprovalID
+		problem := fault.Refusal(outcome.Code, outcome.Reason)
+		problem.DecisionID = outcome.DecisionID
+		return problem
+	case outcome.GrantID != "":
+		h.granted, h.awaited = append(h.granted, g.Name), ""
+	}
+	return outcome.Refusal
 }
 
 // holdUse is a hold on one use.
@@ -211,7 +263,7 @@ func (c *connection) holdUse(g connector.Grant, use policies.Use, what string) (
 	if problem := c.pace(); problem != nil {
 		return nil, problem
 	}
-	return c.hold(func(t *terms, b *audit.Batch) *client.Problem { return c.askUse(t, b, g, use, what) })
+	return c.hold(func(h *hold, t *terms, b *audit.Batch) *client.Problem { return h.askUse(t, b, g, use, what) })
 }
 
 // secret returns a connector's secret as it is now. Why it cannot is the operator's business.

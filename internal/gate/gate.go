@@ -23,6 +23,7 @@ import (
 	"github.com/remit-exec/remit/internal/guard"
 	"github.com/remit-exec/remit/internal/hostport"
 	"github.com/remit-exec/remit/internal/layout"
+	"github.com/remit-exec/remit/internal/review"
 	"github.com/remit-exec/remit/internal/scope"
 	"github.com/remit-exec/remit/internal/space"
 	"github.com/remit-exec/remit/internal/vault"
@@ -30,10 +31,11 @@ import (
 
 // Config is what a [Gate] works with.
 type Config struct {
-	Guard *guard.Guard
-	Audit *audit.Log
-	Space *space.Monitor
-	Vault *vault.Vault
+	Guard  *guard.Guard
+	Audit  *audit.Log
+	Review *review.Service
+	Space  *space.Monitor
+	Vault  *vault.Vault
 	// Reach returns what the catalog gives a scope now.
 	Reach  func(context.Context, scope.Scope) (connector.Reach, error)
 	Dialer *dial.Dialer

@@ -183,14 +183,14 @@ func (e *exchange) decide() (release func(), _ *client.Problem) {
 	for _, u := range e.uses {
 		using = append(using, u.grant.Name)
 	}
-	return e.hold(func(t *terms, b *audit.Batch) *client.Problem {
+	return e.hold(func(h *hold, t *terms, b *audit.Batch) *client.Problem {
 		if problem := e.stillGranted(t, b, e.grants...); problem != nil {
 			return problem
 		}
 		_, record := e.askEgress(t, request, using...)
 		refusal := record(b)
 		for i := 0; i < len(e.uses) && refusal == nil; i++ {
-			refusal = e.askUse(t, b, e.uses[i].grant, e.uses[i].facts, e.uses[i].what)
+			refusal = h.askUse(t, b, e.uses[i].grant, e.uses[i].facts, e.uses[i].what)
 		}
 		return refusal
 	})

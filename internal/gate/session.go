@@ -208,7 +208,7 @@ func (s *Session) recheck(ctx context.Context) {
 			c.cut(fault.From(err))
 		} else if c.life.Err() != nil {
 			continue
-		} else if refusal := h.decide(t, b); refusal != nil {
+		} else if refusal := h.again(t, b); refusal != nil {
 			c.cut(c.report(refusal))
 		}
 	}

@@ -1,6 +1,7 @@
 package gate
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"net/netip"
@@ -17,6 +18,7 @@ import (
 	"github.com/remit-exec/remit/internal/gate/kube"
 	"github.com/remit-exec/remit/internal/hostport"
 	"github.com/remit-exec/remit/internal/layout"
+	"github.com/remit-exec/remit/policies"
 )
 
 // Setup returns what a side's sandbox needs for unmodified clients to use the gate.
@@ -55,6 +57,22 @@ func (s *Session) Setup(ctx context.Context, side client.Side, traits devicelink
 	b.file(layout.SSHConfig, b.sshConfig)
 	b.file(knownHosts, "remit-gate "+string(ssh.MarshalAuthorizedKey(s.gate.hostKey.PublicKey())))
 	return &b.Setup, nil
+}
+
+// Variables returns those of a side that hold placeholders, and by name those that hold the URLs to send them to.
+func (s *Session) Variables(ctx context.Context, side client.Side) (placeholders []policies.Placeholder, urls map[string]string, _ error) {
+	t, err := s.current(ctx)
+	if err != nil {
+		return nil, nil, err
+	}
+	urls = map[string]string{}
+	for _, g := range t.grants {
+		if names := connector.Env(g.Connector); s.has(side, g) {
+			placeholders = append(placeholders, policies.Placeholder{Variable: names.Placeholder, Host: g.Target.Host})
+			urls[names.URL] = cmp.Or(urls[names.URL], g.URL)
+		}
+	}
+	return placeholders, urls, nil
 }
 
 const knownHosts = layout.Run + "/known_hosts"

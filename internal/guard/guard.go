@@ -44,6 +44,7 @@ type Request struct {
 	Side      client.Side
 	Device    string
 	Resource  *policies.Resource
+	Approval  *policies.Approval
 	// Target names what it acts on, for the audit log only.
 	Target string
 }
@@ -59,7 +60,7 @@ func (g *Guard) Check(ctx context.Context, b *audit.Batch, p Principal, r Reques
 		return UnknownOrg(r.Scope.Org())
 	}
 	decision, how := g.engine.Access(ctx, policies.AccessInput{
-		Time: minute(), Principal: p.Facts(), Action: r.Action, Scope: ScopeFacts(r.Scope), Side: string(r.Side), Device: r.Device, Resource: r.Resource,
+		Time: Minute(), Principal: p.Facts(), Action: r.Action, Scope: ScopeFacts(r.Scope), Side: string(r.Side), Device: r.Device, Resource: r.Resource, Approval: r.Approval,
 	})
 	entry := audit.Entry{
 		Kind: "decision.access", Principal: p.String(), Scope: r.Scope, SessionID: r.SessionID,
@@ -73,6 +74,10 @@ func (g *Guard) Check(ctx context.Context, b *audit.Batch, p Principal, r Reques
 		decision = policies.Decision{Deny: []policies.Denial{{
 			Code: string(client.CodeForbidden), Message: fmt.Sprintf("only the service administrator may %s for the whole broker", r.Action),
 		}}}
+	}
+	if person := p.Kind == client.PrincipalMember || p.Kind == client.PrincipalAdministrator; r.Approval != nil && !person {
+		// Or an agent could talk its platform into approving. No policy can allow it.
+		decision = policies.Decision{Deny: []policies.Denial{{Code: string(client.CodeForbidden), Message: "only a person's token answers an approval"}}}
 	}
 	if problem := record(b, entry, decision, decisionDetails[policies.Decision]{how, decision}); problem != nil {
 		return problem
@@ -93,7 +98,7 @@ func (g *Guard) Authorize(ctx context.Context, p Principal, r Request) error {
 // Placement asks about a placement. That is a decision once the returned function has added it to a
 // batch, with a name for the caller and the session's id.
 func (g *Guard) Placement(ctx context.Context, input policies.PlacementInput) (policies.Placement, func(b *audit.Batch, by, sessionID string) *client.Problem) {
-	input.Time = minute()
+	input.Time = Minute()
 	placement, how := g.engine.Placement(ctx, input)
 	return placement, func(b *audit.Batch, by, sessionID string) *client.Problem {
 		summary := strings.TrimSpace(fmt.Sprintf("%s with profile %s", cmp.Or(input.Capability, string(input.Phase)), input.Profile.Name))
@@ -114,7 +119,7 @@ func (g *Guard) Placement(ctx context.Context, input policies.PlacementInput) (p
 // Egress decides a connection or a request. The decision counts once the returned function has added
 // it to a batch under an entry. A backstop is a denial that stands if policy has none.
 func (g *Guard) Egress(ctx context.Context, input policies.EgressInput, backstop *policies.Denial) (policies.EgressDecision, func(*audit.Batch, audit.Entry) *client.Problem) {
-	input.Time = minute()
+	input.Time = Minute()
 	decision, how := g.engine.Egress(ctx, input)
 	if backstop != nil && decision.Allow {
 		decision.Decision = policies.Decision{Deny: []policies.Denial{*backstop}}
@@ -125,11 +130,12 @@ func (g *Guard) Egress(ctx context.Context, input policies.EgressInput, backstop
 	}
 }
 
-// Connector decides a grant or a use of a connector, and adds the decision to b.
+// Connector decides whether a session gets a connector, and adds the decision to b.
 func (g *Guard) Connector(ctx context.Context, b *audit.Batch, entry audit.Entry, input policies.ConnectorInput) *client.Problem {
-	input.Time, entry.Kind = minute(), "decision.connector"
-	decision, how := g.engine.Connector(ctx, input)
-	return record(b, entry, decision, decisionDetails[policies.Decision]{how, decision})
+	input.Time, entry.Kind = Minute(), "decision.connector"
+	ruling, how := g.engine.Connector(ctx, input)
+	ruling.Deny = append(ruling.Deny, ruling.Ask...) // nobody is asked about a grant
+	return record(b, entry, ruling.Decision, decisionDetails[policies.Decision]{how, ruling.Decision})
 }
 
 // record adds a decision to b, and returns the problem if it is a refusal.
@@ -161,5 +167,5 @@ func record[T any](b *audit.Batch, entry audit.Entry, d policies.Decision, detai
 	return problem
 }
 
-// minute is the time as policy sees it. Anything finer would defeat the cache.
-func minute() string { return time.Now().UTC().Truncate(time.Minute).Format(time.RFC3339) }
+// Minute is the time as policy sees it. Anything finer would defeat the cache.
+func Minute() string { return time.Now().UTC().Truncate(time.Minute).Format(time.RFC3339) }

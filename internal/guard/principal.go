@@ -1,6 +1,7 @@
 package guard
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"encoding/json"
@@ -39,6 +40,22 @@ func (p Principal) String() string {
 	return strings.Join(slices.DeleteFunc([]string{string(p.Kind), p.Member, p.TokenID}, func(part string) bool { return part == "" }), ":")
 }
 
+// Named returns the principal that [Principal.String] has named, for work that it began in an org.
+func (g *Guard) Named(ctx context.Context, name, org string) Principal {
+	parts := strings.Split(name, ":")
+	p := Principal{Kind: client.PrincipalKind(parts[0]), Org: org}
+	if parts = parts[1:]; p.Kind == client.PrincipalMember && len(parts) > 0 {
+		p.Member, parts = parts[0], parts[1:]
+		if withRole, err := g.WithRole(ctx, p); err == nil {
+			p = withRole
+		}
+	} else if p.Kind == client.PrincipalAdministrator {
+		p.Org = ""
+	}
+	p.TokenID = strings.Join(parts, "")
+	return p
+}
+
 // Facts returns p as policy sees it.
 func (p Principal) Facts() policies.Principal {
 	return policies.Principal{Kind: string(p.Kind), Org: p.Org, Member: p.Member, Role: string(p.Role)}
@@ -70,6 +87,14 @@ func (p Principal) Resolve(text string) (scope.Scope, error) {
 		return "", UnknownOrg(s.Org())
 	}
 	return s, nil
+}
+
+// Home returns the scope in which p works unless it names another.
+func (p Principal) Home() scope.Scope {
+	if p.Kind == client.PrincipalMember && p.Role != client.RoleOwner {
+		return scope.DirectChat(p.Org, p.Member)
+	}
+	return scope.Scope(cmp.Or(p.Org, scope.DefaultOrg))
 }
 
 // UnknownOrg is the problem of an org that does not exist, or is not the caller's.
@@ -143,7 +168,12 @@ func (g *Guard) principalOf(ctx context.Context, token store.Token) (Principal, 
 	if token.Kind != client.PrincipalMember {
 		return p, nil
 	}
-	row, err := g.store.Resource(ctx, token.Org, client.Ref{Kind: client.KindMember, Scope: token.Org, Name: token.Member})
+	return g.WithRole(ctx, p)
+}
+
+// WithRole returns a member whose identity has been established, with the role that they have now.
+func (g *Guard) WithRole(ctx context.Context, p Principal) (Principal, error) {
+	row, err := g.store.Resource(ctx, p.Org, client.Ref{Kind: client.KindMember, Scope: p.Org, Name: p.Member})
 	if err != nil {
 		return Principal{}, unknownToken(err)
 	}

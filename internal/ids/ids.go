@@ -20,6 +20,8 @@ const (
 	Device   Prefix = "dev"
 	Token    Prefix = "tok"
 	Decision Prefix = "dec"
+	Approval Prefix = "apr"
+	Undo     Prefix = "und"
 	Event    Prefix = "evt"
 )
 

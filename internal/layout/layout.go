@@ -2,6 +2,8 @@
 // broker must agree.
 package layout
 
+import "path"
+
 const (
 	// WorkDir is where commands run.
 	WorkDir = "/workspace"
@@ -16,6 +18,8 @@ const (
 	Run = "/run/remit"
 	// GateCA holds the certificates that the broker has a sandbox trust.
 	GateCA = Run + "/gate-ca.pem"
+	// Snapshots is the store for undo.
+	Snapshots = Run + "/snapshots"
 	// SSHConfig is included by the system's.
 	SSHConfig = Run + "/ssh_config"
 
@@ -40,6 +44,11 @@ const (
 	// Ready is the line that the runner prints once it has given up its privileges.
 	Ready = "ready"
 )
+
+// DeviceWorkDir returns a session's work directory on a device.
+func DeviceWorkDir(home, sessionID string) string {
+	return path.Join(home, "Remit", "sessions", sessionID)
+}
 
 // What Remit keeps in a work directory, in a sandbox or on a device.
 const (

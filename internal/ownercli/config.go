@@ -29,8 +29,12 @@ func config(set *pflag.FlagSet) func(context.Context, daemon.State) error {
 	triggers := set.StringSlice("triggers", nil, "accept only these `TRIGGERS` of message, webhook, event and schedule; or '*'")
 	awake := set.String("keep-awake", "", "keep the computer awake `WHEN`: never, when-busy or always")
 	updates := set.String("updates", "", "take the runner that the broker offers: `on` or off")
+	limit := set.String("snapshot-limit", "", "let the copies for undo take up to `SIZE`, such as 2Gi")
 	return func(_ context.Context, s daemon.State) error {
 		settings, err := s.Settings()
+		if err == nil && set.Changed("snapshot-limit") {
+			err = settings.SnapshotLimit.UnmarshalText([]byte(*limit))
+		}
 		if err != nil {
 			return err
 		}

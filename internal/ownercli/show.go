@@ -40,6 +40,7 @@ func settingsFields(s daemon.Settings) [][2]string {
 		{"Triggers", list(s.Triggers)},
 		{"Keep awake", string(s.KeepAwake)},
 		{"Updates", map[bool]string{true: "on", false: "off"}[s.Updates]},
+		{"Snapshot limit", s.SnapshotLimit.String()},
 	}
 }
 

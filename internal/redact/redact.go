@@ -4,6 +4,8 @@ package redact
 
 import (
 	"regexp"
+	"slices"
+	"strings"
 	"sync"
 )
 
@@ -39,6 +41,9 @@ var patterns = sync.OnceValue(func() []*regexp.Regexp {
 
 // Command returns text without the credentials in it.
 func Command(text string) string {
+	if !mayHoldOne(text) {
+		return text
+	}
 	for _, pattern := range patterns() {
 		text = pattern.ReplaceAllString(text, "${1}[redacted]${2}")
 	}
@@ -46,4 +51,47 @@ func Command(text string) string {
 }
 
 // Token returns text without the tokens that have a well-known prefix.
-func Token(text string) string { return token().ReplaceAllString(text, "[redacted]") }
+func Token(text string) string {
+	if !mayHoldOne(text) {
+		return text
+	}
+	return token().ReplaceAllString(text, "[redacted]")
+}
+
+// signs are what some pattern needs in order to match. Looking for them is far quicker than matching.
+var signs = []string{"secret", "token", "passw", "key", "bearer", "authorization", "-u", "@", "remit_", "ghp_", "gho_", "ghu_", "ghs_", "ghr_", "github_pat_", "sk-", "xox", "akia"}
+
+func mayHoldOne(text string) bool {
+	text = strings.ToLower(text)
+	return slices.ContainsFunc(signs, func(sign string) bool { return strings.Contains(text, sign) })
+}
+
+var (
+	nameOnly = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`(?i)^` + secretName + `$|(^|_)KEY$`) })
+	login    = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^((?:-u|--user=)?[\w.@-]+:).+`) })
+)
+
+// IsSecretName reports whether a variable or an option is named like a credential.
+func IsSecretName(name string) bool { return mayHoldOne(name) && nameOnly().MatchString(name) }
+
+// Words redacts a program's name and arguments, in place.
+func Words(words []string) []string {
+	for i := len(words) - 1; i >= 0; i-- {
+		word, before := words[i], ""
+		if i > 0 {
+			before = words[i-1]
+		}
+		name, _, assigned := strings.Cut(word, "=")
+		switch {
+		case strings.HasPrefix(word, "$"):
+		case assigned && IsSecretName(name):
+			word = name + "=[redacted]"
+		case strings.HasPrefix(before, "--") && IsSecretName(before) && !strings.HasPrefix(word, "-"):
+			word = "[redacted]"
+		case before == "-u" || before == "--user" || strings.HasPrefix(word, "-u") || strings.HasPrefix(word, "--user="):
+			word = login().ReplaceAllString(word, "${1}[redacted]")
+		}
+		words[i] = Command(word)
+	}
+	return words
+}

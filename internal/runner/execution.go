@@ -77,6 +77,10 @@ func (s *Session) start(e *execution, caller devicelink.Caller, command *devicel
 	if p == nil {
 		p, failure = s.plan(command) // without the lock, as a dead network mount would hold it for ever
 	}
+	watched := func() {}
+	if failure == nil {
+		watched = s.watch(caller, command.Watch)
+	}
 	s.mu.Lock() // with it, so that a stop comes wholly before or after
 	defer s.mu.Unlock()
 	if e.stopped != nil {
@@ -88,6 +92,7 @@ func (s *Session) start(e *execution, caller devicelink.Caller, command *devicel
 	if failure != nil {
 		p.discard()
 		e.update(func() { e.exit = failure })
+		go watched()
 		ended(*failure)
 		return
 	}
@@ -96,10 +101,10 @@ func (s *Session) start(e *execution, caller devicelink.Caller, command *devicel
 	for stream, f := range p.outputs {
 		go e.collect(devicelink.Stream(stream), f)
 	}
-	go e.await(p, command.Timeout, ended)
+	go e.await(p, command.Timeout, watched, ended)
 }
 
-func (e *execution) await(p *spawned, timeout time.Duration, ended func(devicelink.Exit)) {
+func (e *execution) await(p *spawned, timeout time.Duration, watched func(), ended func(devicelink.Exit)) {
 	if timeout > 0 {
 		defer time.AfterFunc(timeout, func() {
 			e.update(func() { e.timedOut = true })
@@ -107,6 +112,7 @@ func (e *execution) await(p *spawned, timeout time.Duration, ended func(deviceli
 		}).Stop()
 	}
 	status := <-p.Exited
+	watched() // before the exit shows, so that what its caller changes next is not taken for the command's
 	exit := &devicelink.Exit{Code: status.ExitStatus()}
 	if status.Signaled() {
 		exit.Code = 128 + int(status.Signal())
@@ -180,11 +186,12 @@ func (e *execution) acknowledge(offsets devicelink.Offsets) {
 	})
 }
 
-// follow sends output from the offsets on, and then the exit, until stop is called.
-func (e *execution) follow(c *devicelink.Channel, from devicelink.Offsets) (stop func()) {
+// follow calls begin, and then sends output from the offsets on, and the exit, until stop is called.
+func (e *execution) follow(c *devicelink.Channel, from devicelink.Offsets, begin func()) (stop func()) {
 	f := &follower{execution: e, sent: from}
 	e.update(func() { e.followers++ })
 	go func() {
+		begin()
 		for m := (devicelink.Message{Started: true}); c.Send(m) == nil && m.Exit == nil; {
 			var ok bool
 			if m, ok = f.next(); !ok {

@@ -9,6 +9,8 @@ import (
 	"io"
 	"io/fs"
 	"os"
+	"path/filepath"
+	"strings"
 	"syscall"
 
 	"github.com/remit-exec/remit/devicelink"
@@ -40,6 +42,8 @@ func (s *Session) file(req *devicelink.FileRequest, c *devicelink.Channel) devic
 		if err = tree.Pack(w, path, openRegular); err == nil {
 			err = w.Flush()
 		}
+	case devicelink.OpWalk:
+		err = walkNames(c, path)
 	case devicelink.OpWrite:
 		if err = tree.WriteFile(path, req.Mode, c.Body()); err == nil {
 			files, err = stat(path)
@@ -104,6 +108,21 @@ func list(path string) ([]devicelink.FileInfo, error) {
 		files[i] = infoOf(entry)
 	}
 	return files, nil
+}
+
+// walkNames leaves it to the call that follows to report what cannot be read.
+func walkNames(to io.Writer, dir string) error {
+	w := bufio.NewWriterSize(to, devicelink.MaxData)
+	if err := filepath.WalkDir(dir, func(path string, d fs.DirEntry, err error) error {
+		if err != nil || !d.Type().IsRegular() || path == dir {
+			return nil //nolint:nilerr // See above.
+		}
+		_, err = fmt.Fprintln(w, strings.ReplaceAll(strings.TrimPrefix(path, dir), "\n", "\x00"))
+		return err
+	}); err != nil {
+		return err
+	}
+	return w.Flush()
 }
 
 func read(w io.Writer, path string) error {

@@ -21,6 +21,7 @@ import (
 	"github.com/remit-exec/remit/internal/duplex"
 	"github.com/remit-exec/remit/internal/layout"
 	"github.com/remit-exec/remit/internal/process"
+	"github.com/remit-exec/remit/internal/snapshot"
 )
 
 // SandboxConfig configures the runner of a sandbox.
@@ -95,7 +96,7 @@ func ServeSandbox(cfg SandboxConfig) error {
 func (s *sandbox) openSession(captured bool) error {
 	s.network = &network{dial: s.dialGate, captured: captured}
 	proxyEnv, err := s.network.start()
-	s.session = NewSession(Config{WorkDir: layout.WorkDir, Processes: process.NewReaper(), Env: [][]string{
+	s.session = NewSession(Config{WorkDir: layout.WorkDir, Processes: process.NewReaper(), Snapshots: snapshot.New(layout.Snapshots, layout.Home), Env: [][]string{
 		{"LC_CTYPE=C.UTF-8"}, // LANG would do, but makes every program load a dozen files as it starts
 		os.Environ(),
 		proxyEnv,

@@ -11,6 +11,7 @@ import (
 
 	"github.com/remit-exec/remit/devicelink"
 	"github.com/remit-exec/remit/internal/process"
+	"github.com/remit-exec/remit/internal/snapshot"
 )
 
 const systemPath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
@@ -21,6 +22,7 @@ type Config struct {
 	// Env holds lists of NAME=value, of which later ones win.
 	Env       [][]string
 	Processes process.Starter
+	Snapshots *snapshot.Store
 	// Admit, if it is set, is asked before each command starts. ended is then told of its end.
 	Admit func(devicelink.Caller, *devicelink.Command) (ended func(devicelink.Exit), refusal *devicelink.Error)
 }
@@ -55,7 +57,13 @@ func (s *Session) Handle(caller devicelink.Caller, first devicelink.Message, c *
 	case first.Stdin != nil:
 		end = s.stdin(first.Stdin, c)
 	case first.File != nil:
+		done := s.watch(caller, first.File.Watch)
 		end = s.file(first.File, c)
+		done()
+	case first.Inspect != nil:
+		end.Findings = s.inspect(caller, first.Inspect)
+	case first.History != nil:
+		end = History(s.Snapshots, caller, first.History)
 	case first.Skills:
 		end.Skills = s.skills()
 	case first.Find != nil:
@@ -70,7 +78,10 @@ func (s *Session) Handle(caller devicelink.Caller, first devicelink.Message, c *
 	_ = c.Send(devicelink.Message{End: &end})
 }
 
-var errUnknownExec = &devicelink.Error{Kind: devicelink.KindUnknownExec, Message: "the runner never got this command"}
+var (
+	errUnknownExec = &devicelink.Error{Kind: devicelink.KindUnknownExec, Message: "the runner never got this command"}
+	errCancelled   = &devicelink.Error{Kind: devicelink.KindInterrupted, Message: "the command was stopped before it started"}
+)
 
 func (s *Session) find(id string) *execution {
 	s.mu.Lock()
@@ -128,23 +139,20 @@ func (s *Session) attach(caller devicelink.Caller, req *devicelink.Attach, c *de
 		}
 	}
 	s.mu.Lock()
-	var fresh *execution
-	if s.execs[req.ExecID] == nil && req.Command != nil {
-		fresh = newExecution(req.Command)
-		s.execs[req.ExecID] = fresh
-	}
-	s.mu.Unlock()
-	if fresh != nil {
-		s.start(fresh, caller, req.Command, ready)
+	e := s.execs[req.ExecID]
+	begin := func() { <-e.begun }
+	if e == nil && req.Command != nil {
+		e = newExecution(req.Command)
+		s.execs[req.ExecID], begin = e, func() { s.start(e, caller, req.Command, ready) }
 	} else {
 		ready.discard()
 	}
-	e := s.find(req.ExecID)
+	s.mu.Unlock()
 	if e == nil {
 		_ = c.Send(devicelink.Message{Exit: &devicelink.Exit{Error: errUnknownExec}})
 		return
 	}
-	defer e.follow(c, req.From)()
+	defer e.follow(c, req.From, begin)()
 	for {
 		m, err := c.Receive()
 		switch {
@@ -153,7 +161,7 @@ func (s *Session) attach(caller devicelink.Caller, req *devicelink.Attach, c *de
 		case m.Ack != nil:
 			e.acknowledge(*m.Ack)
 		case m.Signal != "":
-			e.signal(m.Signal)
+			s.signal(e, m.Signal)
 		case m.Resize != nil:
 			e.input.resize(*m.Resize)
 		case m.Release:
@@ -163,6 +171,16 @@ func (s *Session) attach(caller devicelink.Caller, req *devicelink.Attach, c *de
 			return
 		}
 	}
+}
+
+// signal signals a command. One whose snapshot is still being taken never starts.
+func (s *Session) signal(e *execution, name string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if e.child.Signal == nil {
+		e.update(func() { e.stopped = cmp.Or(e.stopped, errCancelled) })
+	}
+	e.signal(name)
 }
 
 func (s *Session) stdin(req *devicelink.Stdin, c *devicelink.Channel) devicelink.End {

@@ -20,6 +20,9 @@ const (
 	Members   Kind = "members"   // acme/@*
 )
 
+// DefaultOrg is the org that a new broker has.
+const DefaultOrg = "default"
+
 // Scope is a valid scope's name. The zero value is the whole broker.
 type Scope string
 

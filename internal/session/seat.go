@@ -57,6 +57,8 @@ type question struct {
 	claims bool
 	// again leaves no record if the answer is still to wait for the same thing.
 	again bool
+	// past is about what the session has done, whatever its profile chooses now.
+	past bool
 }
 
 // judge asks policy, adds the decision to b, and returns a refusal as a [*client.Problem].
@@ -78,7 +80,7 @@ func (ses *session) judge(ctx context.Context, b *audit.Batch, q question, input
 		}
 		input.Device, st.patience = d.Facts(), d.Wait
 		st.device.Admit(ses.id, func(presence client.Presence, turns int) bool {
-			input.Device.Selected, input.Device.Presence, input.Device.Turns = selected, string(presence), turns
+			input.Device.Selected, input.Device.Presence, input.Device.Turns = selected || q.past, string(presence), turns
 			record, before := decide(), st.waiting
 			if st.waiting = waitOf(decision); !q.again || before == nil || st.waiting == nil || before.Code != st.waiting.Code {
 				record()

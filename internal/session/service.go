@@ -45,7 +45,9 @@ type Config struct {
 	// ServeAgent serves a connection from an agent side, on behalf of its principal.
 	ServeAgent  func(guard.Principal, io.ReadWriteCloser)
 	MaxSessions int
-	Logger      *slog.Logger
+	// Snapshots has runners keep what turns change.
+	Snapshots bool
+	Logger    *slog.Logger
 }
 
 // Service holds the live sessions.

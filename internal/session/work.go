@@ -40,10 +40,12 @@ type Work struct {
 	seat       *seat
 	capability client.Capability
 
-	asker         store.Asker
-	conversation  string
-	stop, abandon context.CancelCauseFunc
-	done          chan struct{}
+	asker        store.Asker
+	conversation string
+	// openTurn and intent are those of the turn that was open when it began.
+	openTurn, intent string
+	stop, abandon    context.CancelCauseFunc
+	done             chan struct{}
 }
 
 // Where is the place of a piece of work.
@@ -102,6 +104,9 @@ func (ses *session) admit(where Where) error {
 // locate returns work that is not the session's yet. If it operates a device, it is by capability.
 func (ses *session) locate(ctx context.Context, where Where, capability client.Capability) (w *Work, err error) {
 	w = &Work{Ref: ses.ref(), side: ses.container(where.Side), conversation: ses.row.Conversation, asker: ses.lastAsker(), done: make(chan struct{})}
+	if open := ses.openTurn(); open != nil {
+		w.openTurn, w.intent = open.ID, open.Intent
+	}
 	if where.Device != "" {
 		w.capability = capability
 		w.seat, err = ses.seatNamed(ctx, where.Device)
@@ -252,7 +257,7 @@ func (s *Service) Resume(ctx context.Context, exec store.Exec) (*Work, error) {
 	if err != nil {
 		return nil, err
 	}
-	w.TurnID, w.asker = exec.TurnID, turn.Asker
+	w.TurnID, w.asker, w.intent = exec.TurnID, turn.Asker, turn.Intent
 	if ses.add(w); w.seat != nil && exec.BootID != "" { // it had its place
 		w.seat.device.Admit(ses.id, func(client.Presence, int) bool { return true })
 	}

@@ -15,6 +15,16 @@ import (
 
 func tempName() string { return ".remit-" + rand.Text()[:12] }
 
+// Resolve follows the symlinks in as much of an absolute path as there is.
+func Resolve(path string) string {
+	if target, err := filepath.EvalSymlinks(path); err == nil {
+		return target
+	} else if dir := filepath.Dir(path); dir != path {
+		return filepath.Join(Resolve(dir), filepath.Base(path))
+	}
+	return path
+}
+
 // WriteFile replaces the file at path with all of r, or leaves it as it was. It writes through a
 // symlink at path, and makes missing folders. With mode 0 a file keeps its mode, and a new one
 // gets 0644.

@@ -44,6 +44,15 @@ deny contains {
 	some name in input.resource.grantingDevices
 }
 
+deny contains {
+	"code": "device_owner_only",
+	"message": $"only {input.approval.deviceOwner} decides what runs on their own device",
+	"hint": "Ask them. An Owner can still disable the device.",
+} if {
+	input.action == "approval.approve"
+	input.approval.deviceOwner != input.principal.member
+}
+
 # The other denials concern a profile that is being written or chosen.
 deny contains {
 	"code": "administrator_only",
@@ -84,6 +93,7 @@ _work := {
 	"turn.begin", "turn.read", "turn.end",
 	"exec.start", "exec.read", "exec.write",
 	"file.read", "file.write",
+	"command.check",
 }
 
 _edits := {
@@ -131,14 +141,26 @@ permitted if {
 # Every member manages their own direct chat.
 permitted if {
 	_own_direct_chat
-	input.action in (((_work | _edits) | _tokens) | {"resource.read", "audit.read"})
+	input.action in (((_work | _edits) | _tokens) | {"resource.read", "audit.read", "approval.read"})
+}
+
+# The owner of a device answers for what runs on it, and an Owner for all else.
+permitted if {
+	input.action in {"approval.approve", "approval.deny"}
+	input.approval.deviceOwner == input.principal.member
+}
+
+permitted if {
+	input.principal.role == "owner"
+	_in_org
+	input.action in {"approval.approve", "approval.deny"}
 }
 
 # Owners and Admins view their org.
 permitted if {
 	input.principal.role in {"owner", "admin"}
 	_in_org
-	input.action in {"resource.read", "session.read", "turn.read", "audit.read"}
+	input.action in {"resource.read", "session.read", "turn.read", "audit.read", "approval.read"}
 }
 
 # An Owner edits the org and works in its group chats.

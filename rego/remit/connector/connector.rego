@@ -11,9 +11,19 @@ import data.remit.reach
 import data.remit.verdict
 
 # METADATA
-# description: Teams add to deny and waive.
+# description: Teams add to deny, ask and waive.
 # entrypoint: true
-decision := verdict.of(deny, waive)
+decision := verdict.ruling(deny, _questions, waive, object.get(input, "granted", false))
+
+# METADATA
+# description: The uses that wait for a person. None, until a team adds one.
+ask contains question if some question in set()
+
+# A session gets a connector unasked. Only its uses wait.
+_questions contains question if {
+	input.phase == "use"
+	some question in ask
+}
 
 # METADATA
 # description: The codes of the denials to switch off. None, until a team adds one.

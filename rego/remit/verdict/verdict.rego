@@ -10,4 +10,16 @@ of(denials, waivers) := {"allow": count(standing) == 0, "deny": standing} if {
 	standing := {denial | some denial in denials; not _waived(denial, waivers)}
 }
 
+# METADATA
+# description: |
+#   The same where a person can be asked. A grant answers every question, and lifts the
+#   denials that say that they are liftable.
+ruling(denials, questions, waivers, granted) := {"allow": allow, "deny": standing, "ask": open} if {
+	standing := {denial | some denial in denials; not _waived(denial, waivers); not _lifted(denial, granted)}
+	open := {question | some question in questions; not granted; not _waived(question, waivers)}
+	allow := count(standing | open) == 0
+}
+
 _waived(denial, waivers) if denial.code in waivers
+
+_lifted(denial, true) if denial.liftable == true

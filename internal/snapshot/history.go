@@ -1,0 +1,127 @@
+//go:build linux || darwin
+
+package snapshot
+
+import (
+	"bytes"
+	"cmp"
+	"io/fs"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"unicode/utf8"
+
+	"github.com/aymanbagabas/go-udiff"
+
+	"github.com/remit-exec/remit/devicelink"
+)
+
+// Bounds that keep an answer within one message, even if JSON escapes much of it.
+const maxListed, maxText, maxPatches, maxPaths = 5000, 256 << 10, 900 << 10, 400 << 10
+
+// part is a record with its root.
+type part struct {
+	*root
+	*record
+}
+
+// History answers a request about a session's records.
+func (s *Store) History(session string, req devicelink.History) (*devicelink.Changes, error) {
+	if !validID.MatchString(session) || req.UndoID != "" && !validID.MatchString(req.UndoID) {
+		return nil, &devicelink.Error{Kind: devicelink.KindFailed, Message: "that is not an id"}
+	}
+	files, _ := filepath.Glob(filepath.Join(escape(s.dir), "*", session+".*")) // in order, and so are the locks
+	for i, file := range files {
+		files[i] = filepath.Base(filepath.Dir(file))
+	}
+	var all []part
+	for _, name := range slices.Compact(files) {
+		r := s.root(name, "")
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		if r.load(); r.Path == "" {
+			continue
+		}
+		r.sync()
+		for _, rec := range r.records {
+			if rec.Key.Session == session {
+				all = append(all, part{r, rec})
+			}
+		}
+	}
+	if req.ID == "" && len(all) > 0 {
+		req.ID = slices.MaxFunc(all, func(a, b part) int {
+			return cmp.Or(min(len(a.Changes), 1)-min(len(b.Changes), 1), a.Changed.Compare(b.Changed), a.Used.Compare(b.Used))
+		}).Key.ID
+	}
+	parts := slices.DeleteFunc(all, func(p part) bool { return p.Key.ID != req.ID })
+	switch {
+	case len(parts) == 0:
+		return nil, &devicelink.Error{Kind: devicelink.KindNotFound, Message: "there is no snapshot"}
+	case req.UndoID != "":
+		return undo(parts, Key{session, req.UndoID}, req.Force)
+	}
+	return describe(parts, req.Patch), nil
+}
+
+func describe(parts []part, patches bool) *devicelink.Changes {
+	answer := &devicelink.Changes{ID: parts[0].Key.ID}
+	patchBytes, pathBytes := 0, 0
+	for _, p := range parts {
+		answer.Roots, answer.NotCovered = append(answer.Roots, p.Path), append(answer.NotCovered, p.Gaps...)
+		for _, name := range slices.Sorted(maps.Keys(p.Changes)) {
+			c := p.Changes[name]
+			shown := devicelink.Change{Path: filepath.Join(p.Path, name), OldMode: modeText(c.Before), NewMode: modeText(c.After)}
+			if pathBytes += len(shown.Path); len(answer.Changes) >= maxListed || pathBytes > maxPaths {
+				answer.Omitted++
+				continue
+			}
+			for _, v := range []*version{c.After, c.Before} {
+				if v != nil && v.Gap != "" {
+					shown.Note = "not covered: " + string(v.Gap)
+				}
+			}
+			if patches && shown.Note == "" && patchBytes <= maxPatches {
+				shown.Patch, shown.Note = p.patch(shown.Path, c)
+			}
+			if patchBytes += len(shown.Patch); patches && patchBytes > maxPatches {
+				shown.Patch, shown.Note = "", "the diff is too long to show more"
+			}
+			answer.Changes = append(answer.Changes, shown)
+		}
+	}
+	return answer
+}
+
+func modeText(v *version) string {
+	if v == nil {
+		return ""
+	}
+	return v.Mode.String()
+}
+
+func (r *root) patch(path string, c *change) (patch, note string) {
+	var texts [2]string
+	labels := [2]string{"/dev/null", "/dev/null"}
+	for i, v := range []*version{c.Before, c.After} {
+		switch {
+		case v == nil || v.Mode.IsDir():
+			continue
+		case v.Mode.Type() == fs.ModeSymlink:
+			texts[i] = "-> " + v.Sum + "\n"
+		case v.Size > maxText:
+			return "", "too large to show"
+		default:
+			data, err := os.ReadFile(r.object(v.Sum))
+			if err != nil {
+				return "", "its copy is missing"
+			} else if bytes.IndexByte(data, 0) >= 0 || !utf8.Valid(data) {
+				return "", "not text"
+			}
+			texts[i] = string(data)
+		}
+		labels[i] = path
+	}
+	return udiff.Unified(labels[0], labels[1], texts[0], texts[1]), ""
+}

@@ -1,0 +1,237 @@
+//go:build linux || darwin
+
+package snapshot
+
+import (
+	"bytes"
+	"crypto/sha256"
+	"encoding/hex"
+	"errors"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+const (
+	maxFile, inMemory    = 64 << 20, 1 << 20
+	maxEntries, maxDepth = 200_000, 100
+	maxGaps, maxReported = 10_000, 100
+	copyFor              = 30 * time.Second
+)
+
+// scanner is one scan. It works from descriptors, and so follows no symlink.
+type scanner struct {
+	root    *root
+	began   time.Time
+	entries int
+	gaps    []gap
+}
+
+func (r *root) scan(old *node) (*node, []gap) {
+	s := &scanner{root: r, began: time.Now()}
+	return s.entry(place{fd: unix.AT_FDCWD}, r.Path, old), s.gaps
+}
+
+// place is a folder that is being read.
+type place struct {
+	fd, depth int
+	path      string
+	device    uint64
+}
+
+func modeOf(st *unix.Stat_t) (mode fs.FileMode, kept bool) {
+	mode = fs.FileMode(st.Mode) & fs.ModePerm
+	for i, bit := range []fs.FileMode{fs.ModeSticky, fs.ModeSetgid, fs.ModeSetuid} {
+		if st.Mode&(0o1000<<i) != 0 {
+			mode |= bit
+		}
+	}
+	switch st.Mode & unix.S_IFMT {
+	case unix.S_IFDIR:
+		return mode | fs.ModeDir, true
+	case unix.S_IFLNK:
+		return fs.ModeSymlink | fs.ModePerm, true
+	}
+	return mode, st.Mode&unix.S_IFMT == unix.S_IFREG
+}
+
+// entry returns what is at a name now, which is old itself if nothing has changed there.
+func (s *scanner) entry(in place, name string, old *node) *node {
+	var st unix.Stat_t
+	if err := unix.Fstatat(in.fd, name, &st, unix.AT_SYMLINK_NOFOLLOW); errors.Is(err, unix.ENOENT) || errors.Is(err, unix.ENOTDIR) {
+		return nil
+	} else if err != nil {
+		s.leaveOut(in, name, unreadable)
+		return old
+	}
+	mode, kept := modeOf(&st)
+	if !kept { // a socket, a pipe or a device
+		return nil
+	}
+	now := node{Name: name, Version: version{Mode: mode, Size: st.Size, MTime: st.Mtim.Nano()}, CTime: st.Ctim.Nano(), Inode: st.Ino}
+	untouched := old != nil && old.Inode == now.Inode && old.Version.Size == now.Version.Size && old.Version.MTime == now.Version.MTime && old.Version.Mode.Type() == mode.Type()
+	unchanged := untouched && old.CTime == now.CTime && old.Version.Mode == mode && !old.Racy
+	if unchanged && !mode.IsDir() && old.Version.Gap == "" {
+		return old
+	}
+	// A clock that ticks in whole seconds shows by its times, and any other ticks at least every 10 ms.
+	tick := 20 * time.Millisecond
+	if now.CTime%1e9 == 0 {
+		tick = 2 * time.Second
+	}
+	n := new(now)
+	n.Racy = time.Since(time.Unix(0, n.CTime)).Abs() < tick
+	switch {
+	case name == ".git":
+		n.Version.Gap = gitData
+	case mode.IsDir():
+		n.Children, n.Version.Gap = s.folder(in, name, uint64(st.Dev), old, unchanged) //nolint:unconvert // The type differs on macOS.
+	case mode.IsRegular():
+		if n.Version.Sum, n.Version.Gap = s.file(in, name, st.Size); n.Version.Gap == unreadable && untouched {
+			n.Version.Sum, n.Version.Gap = old.Version.Sum, old.Version.Gap // only its mode is new
+		}
+	default:
+		target := make([]byte, 4096)
+		length, _ := unix.Readlinkat(in.fd, name, target)
+		n.Version.Sum = string(target[:max(length, 0)])
+	}
+	if n.Version.Gap != "" {
+		s.leaveOut(in, name, n.Version.Gap)
+	}
+	if unchanged && n.Version == old.Version && slices.Equal(n.Children, old.Children) {
+		return old
+	}
+	return n
+}
+
+func (s *scanner) leaveOut(in place, name string, why reason) {
+	if len(s.gaps) < maxGaps {
+		s.gaps = append(s.gaps, gap{filepath.Join(in.path, name), why})
+	}
+}
+
+func (s *scanner) folder(parent place, name string, device uint64, old *node, sameNames bool) ([]*node, reason) {
+	in := place{path: filepath.Join(parent.path, name), depth: parent.depth + 1, device: device}
+	switch {
+	case name == "node_modules":
+		return nil, cache
+	case in.path == s.root.store.dir:
+		return nil, ownStore
+	case in.depth > maxDepth:
+		return nil, tooMany
+	case device != parent.device && errors.Is(unix.Faccessat(parent.fd, name, unix.W_OK, 0), unix.EROFS):
+		return nil, readOnly
+	}
+	var err error
+	if in.fd, err = unix.Openat(parent.fd, name, unix.O_RDONLY|unix.O_DIRECTORY|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0); err == nil {
+		defer unix.Close(in.fd)
+	}
+	var names []string
+	if err == nil && sameNames && old.Version.Gap == "" {
+		for _, c := range old.Children {
+			names = append(names, c.Name)
+		}
+	} else if err == nil {
+		names, err = list(in.fd, maxEntries-s.entries)
+	}
+	switch {
+	case err != nil && old.what().isDir(): // it is taken to hold what it did, so that its mode can be undone
+		return old.Children, old.Version.Gap
+	case err != nil:
+		return nil, unreadable
+	case s.entries+len(names) > maxEntries:
+		return nil, tooMany
+	case in.depth > 1 && (slices.Contains(names, "CACHEDIR.TAG") || slices.Contains(names, "pyvenv.cfg")):
+		return nil, cache
+	}
+	s.entries += len(names)
+	children := make([]*node, 0, len(names))
+	for _, name := range names {
+		if child := s.entry(in, name, old.child(name)); child != nil {
+			children = append(children, child)
+		}
+	}
+	return children, ""
+}
+
+// list returns a folder's names in order, or somewhat more than limit of them.
+func list(fd, limit int) (names []string, _ error) {
+	if err := unix.Fstatat(fd, ".", new(unix.Stat_t), 0); err != nil { // it can be listed, and not entered
+		return nil, err
+	}
+	var buffer [8 << 10]byte
+	for len(names) <= limit {
+		n, err := unix.ReadDirent(fd, buffer[:])
+		if err != nil {
+			return nil, err
+		} else if n == 0 {
+			break
+		}
+		_, _, names = unix.ParseDirent(buffer[:n], -1, names)
+	}
+	slices.Sort(names)
+	return names, nil
+}
+
+// file makes sure that there is a copy of a file, and returns its name.
+func (s *scanner) file(in place, name string, size int64) (sum string, _ reason) {
+	switch {
+	case size > maxFile:
+		return "", tooLarge
+	case time.Since(s.began) > copyFor:
+		return "", noTime
+	}
+	fd, err := unix.Openat(in.fd, name, unix.O_RDONLY|unix.O_NOFOLLOW|unix.O_NONBLOCK|unix.O_NOCTTY|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return "", unreadable
+	}
+	f := os.NewFile(uintptr(fd), name)
+	defer f.Close()
+	var content io.ReadSeeker = io.NewSectionReader(f, 0, size)
+	if size <= inMemory {
+		data := make([]byte, size)
+		n, err := io.ReadFull(f, data)
+		if content = bytes.NewReader(data[:n]); err != nil && !errors.Is(err, io.ErrUnexpectedEOF) && !errors.Is(err, io.EOF) {
+			return "", unreadable
+		}
+	} else if !s.root.store.room(size) { // before it is read, at each scan, in vain
+		return "", noRoom
+	}
+	sum, length, err := digest(content, io.Discard)
+	if err != nil {
+		return "", unreadable
+	}
+	if kept, err := os.Stat(s.root.object(sum)); err == nil && kept.Size() == length {
+		return sum, ""
+	}
+	if _, err := content.Seek(0, io.SeekStart); err != nil || !s.root.store.room(size) {
+		return "", noRoom
+	}
+	return s.root.keep(content)
+}
+
+func digest(from io.Reader, to io.Writer) (sum string, length int64, err error) {
+	hash := sha256.New()
+	length, err = io.Copy(io.MultiWriter(hash, to), from)
+	return hex.EncodeToString(hash.Sum(nil)), length, err
+}
+
+func (r *root) keep(content io.Reader) (sum string, _ reason) {
+	temp := filepath.Join(r.dir, "copy")
+	f, err := os.OpenFile(temp, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
+	if err != nil {
+		return "", noRoom
+	}
+	sum, length, err := digest(content, f) // again, as it may be changing
+	if err := errors.Join(err, f.Close()); err != nil || os.Rename(temp, r.object(sum)) != nil {
+		_ = os.Remove(temp)
+		return "", noRoom
+	}
+	r.store.used.Add(blocks(length))
+	return sum, ""
+}
