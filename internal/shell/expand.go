@@ -75,7 +75,13 @@ func (s *state) part(part syntax.WordPart, q quoting, first bool) []word {
 		if part.Dollar {
 			text, _ = expand.Literal(nil, &syntax.Word{Parts: []syntax.WordPart{part}})
 		}
-		return []word{literal(text)}
+		w := literal(text)
+		for _, name := range s.outer {
+			if strings.Contains(text, "$"+name) {
+				w.unsure, w.taint.variables = true, append(w.taint.variables, name)
+			}
+		}
+		return []word{w}
 	case *syntax.DblQuoted:
 		if len(part.Parts) == 0 {
 			return []word{{}}
@@ -176,6 +182,8 @@ func (s *state) lookup(name string) []word {
 	switch {
 	case name == "*":
 		return []word{join(s.lookup("@"), " ")}
+	case name == "$" || name == "?" || name == "#" || name == "!" || name == "RANDOM":
+		return []word{{text: "0", shown: "$" + name, glob: "[0-9]*", wild: true}}
 	case name == "PWD":
 		return []word{s.dir}
 	case name == "BASH_SOURCE":

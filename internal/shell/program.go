@@ -5,6 +5,8 @@ import (
 	"slices"
 	"strings"
 	"sync"
+
+	"github.com/remit-exec/remit/internal/redact"
 )
 
 // role is what an argument is to its program.
@@ -230,6 +232,12 @@ func (e *entry) option(p *parsed, arg word, rest []word) []word {
 			take(flag, new(arg.from(len(name)+1)))
 		case valued:
 			take(flag, nil)
+		case redact.IsSecretName(flag) && !strings.HasSuffix(flag, "file") && !e.wraps && !e.pure: // its value is no path or host to record
+			if attached {
+				p.values = append(p.values, argument{arg.from(len(name) + 1), data, flag})
+			} else if len(rest) > 0 && !strings.HasPrefix(rest[0].text, "-") {
+				p.values, rest = append(p.values, argument{rest[0], data, flag}), rest[1:]
+			}
 		case loginOption.MatchString(flag):
 			if !attached && len(rest) > 0 && !e.wraps && !e.pure {
 				rest = rest[1:]

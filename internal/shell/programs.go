@@ -1,7 +1,7 @@
 package shell
 
 // The tables of what programs do. To teach Remit a program, add a row here and a line to
-// testdata/commands.txt. An operand of a program with no row counts as a file that it may read.
+// broker/testdata/commands.txt. An operand of a program with no row counts as a file that it may read.
 
 const (
 	never = `^\b$`

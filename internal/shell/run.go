@@ -318,8 +318,11 @@ func (s *state) applyFile(fx *effects, r role, w word) {
 		return
 	}
 	for _, action := range fileActions[r] {
-		// A move loses nothing, so it is no recursive removal.
-		content := s.use(w, policies.FileUse{Action: action, Recursive: fx.recursive && (r != move || action == policies.ActionRead)})
+		use := policies.FileUse{Action: action, Recursive: fx.recursive}
+		if r == move && action == policies.ActionRemove { // it loses nothing, so it is no recursive removal
+			use.Recursive, w.whole, w.glob = false, "", strings.ReplaceAll(w.glob, "/**/", "/*/")
+		}
+		content := s.use(w, use)
 		switch action {
 		case policies.ActionRead:
 			fx.content, fx.reads = fx.content.then(content), true

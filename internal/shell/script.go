@@ -15,6 +15,9 @@ func (s *state) shellText(w word, in stream) stream {
 	if w.unsure || w.wild {
 		s.unknown(policies.UnknownProgram, "shell text that is put together as it runs: "+w.shown)
 	}
+	outer := s.outer
+	s.outer = union(outer, w.taint.variables)
+	defer func() { s.outer = outer }()
 	if !w.taint.empty() && w.shown != w.text && !strings.HasPrefix(w.shown, "$") {
 		return s.source(w.shown, in) // there the variables stand for their values
 	}

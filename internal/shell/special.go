@@ -229,7 +229,7 @@ func parseFind(args []word) (f search) {
 			f.outputs = append(f.outputs, values[:min(len(values), 1)]...)
 		case among(findNames, test) && (i == 0 || !among("! -not", args[i-1].text)) && (!strings.Contains(after, "-prune") || !slices.ContainsFunc(args[i:], func(w word) bool { return w.text == "-o" })):
 			f.names, f.filtered = append(f.names, values...), true
-		case !among("-depth -print -print0 -mindepth -xdev -mount", test) && (test != "-type" || join(values, "").text != "f"):
+		case !among("-depth -print -print0 -xdev -mount", test) && !among("-typef -mindepth1", test+join(values, "").text):
 			f.filtered = true
 		}
 		i += len(values)
@@ -247,7 +247,7 @@ func (f search) matches(dir word) (found []word) {
 		root = root.under(dir)
 		for _, name := range names[:min(len(names), maxTurns)] {
 			if !name.unsure {
-				name.glob = name.text
+				name.glob, name.wild = name.text, true
 			}
 			match := root.plus(word{text: "/**/", shown: "/**/", glob: "/**/", wild: true}).plus(name.edited(path.Base)).edited(path.Clean)
 			if !f.filtered && !root.wild {

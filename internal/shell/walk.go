@@ -28,6 +28,8 @@ type state struct {
 	// script is the file that this point is in, and sourced says that it may be one of settings.
 	script  string
 	sourced bool
+	// outer holds the variables that an outer shell has expanded into this text, even inside its quotes.
+	outer []string
 	// wrappers are the commands that this one runs under.
 	wrappers []wrapper
 }

@@ -46,8 +46,11 @@ func undo(parts []part, key Key, force bool) (*devicelink.Changes, error) {
 	}
 	for i, p := range plans {
 		rec := p.begin(key, nil)
-		p.apply()
-		p.sync()
+		for rounds := 0; len(p.wanted) > 0 && rounds < maxDepth; rounds++ {
+			p.apply()
+			p.sync()
+			p.wanted = p.revealed(rec.Changes)
+		}
 		rec.running, rec.Gaps, rec.dirty = 0, p.left[:min(len(p.left), maxReported)], true
 		p.rest()
 		parts[i].record = rec
@@ -83,6 +86,19 @@ func (r *root) plan(changes map[string]*change, force bool) *plan {
 	return p
 }
 
+// revealed returns the modes to restore in folders that could not be entered until now.
+func (p *plan) revealed(changes map[string]*change) map[string]*version {
+	wanted := map[string]*version{}
+	for name, c := range changes {
+		_, planned := p.wanted[name]
+		if parent := p.wanted[path.Dir(name)]; !planned && parent.isDir() && c.Before != nil && c.After != nil && c.Before.Mode.Type() == c.After.Mode.Type() &&
+			c.Before.Sum == c.After.Sum && c.Before.Mode != c.After.Mode && changes[path.Dir(name)] != nil {
+			wanted[name] = c.Before
+		}
+	}
+	return wanted
+}
+
 // blocked reports whether a missing folder cannot simply be made.
 func (p *plan) blocked(dir string) bool {
 	for ; dir != "."; dir = path.Dir(dir) {
@@ -105,9 +121,6 @@ func (p *plan) leave(name, why string) {
 }
 
 func (p *plan) apply() {
-	if len(p.wanted) == 0 {
-		return
-	}
 	_ = os.MkdirAll(p.Path, 0o700)
 	modes := map[string]fs.FileMode{}
 	if p.Tree != nil && p.Tree.Version.Mode&0o700 != 0o700 && os.Chmod(p.Path, 0o700) == nil {
@@ -154,6 +167,9 @@ func (p *plan) apply() {
 		if !failed[name] || p.wanted[name] == nil {
 			try(name, dir.Chmod(name, modes[name]))
 		}
+	}
+	if want, planned := p.wanted["."]; planned && want == nil {
+		try(".", os.Remove(p.Path))
 	}
 }
 

@@ -112,7 +112,14 @@ _doubtful if {
 	some file in input.files
 	file.redirect
 	file.action == "write"
-	not regex.match(`^/tmp/[^$]*$|\.(log|out)$`, file.path)
+	not _log(file.path)
+}
+
+_log(path) if strings.any_suffix_match(path, [".log", ".out"])
+
+_log(path) if {
+	startswith(path, "/tmp/")
+	not strings.any_prefix_match(path, [input.place.workDir, input.place.home])
 }
 
 _changes_what_runs := concat("|", [
