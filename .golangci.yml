@@ -62,13 +62,18 @@ linters:
             - {pkg: github.com/remit-exec/remit/internal/gate, desc: go through a service}
             - {pkg: github.com/remit-exec/remit/internal/vault, desc: no secret passes a front door on its way out}
         parts-know-no-services:
-          files: ["**/internal/store/**", "**/internal/audit/**", "**/internal/guard/**", "**/internal/sandbox/**", "**/internal/gate/**"]
+          files: ["**/internal/store/**", "**/internal/audit/**", "**/internal/guard/**", "**/internal/sandbox/**", "**/internal/gate/**", "**/internal/review/**", "**/internal/approval/**"]
           deny:
             - {pkg: github.com/remit-exec/remit/internal/catalog}
             - {pkg: github.com/remit-exec/remit/internal/session}
             - {pkg: github.com/remit-exec/remit/internal/exec}
             - {pkg: github.com/remit-exec/remit/internal/files}
             - {pkg: github.com/remit-exec/remit/internal/admin}
+        facts-stand-alone:
+          files: ["!$test", "**/internal/shell/**", "**/internal/reviewer/**", "**/internal/snapshot/**"]
+          deny:
+            - {pkg: github.com/remit-exec/remit/internal/store, desc: these see one command or folder and no history}
+            - {pkg: github.com/remit-exec/remit/internal/audit, desc: these see one command or folder and no history}
         policies:
           files: ["!$test", "${config-path}/policies/**"]
           list-mode: lax

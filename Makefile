@@ -2,6 +2,7 @@ OPA           := .tools/opa@v1.22.4/opa
 REGAL         := .tools/regal@v0.42.0/regal
 GOLANGCI_LINT := .tools/golangci-lint@v2.15.0/golangci-lint
 KUBERNETES    := .tools/kubernetes
+OPENCODE      := .tools/opencode@1.19.5/opencode
 PLATFORMS     := linux-amd64 linux-arm64 darwin-amd64 darwin-arm64
 
 # The tests start engines, so their binaries run as root. CI=true makes a missing tool a failure.
@@ -26,6 +27,7 @@ demo: build ## Show a command, refusals, a connector and the audit trail
 
 test: $(OPA) $(KUBERNETES) ## Run every test, on real engines, with the race detector
 	@scripts/setup test
+	@$(MAKE) --silent $(OPENCODE)
 	$(OPA) test rego/remit examples/policy
 	$(GO_TEST) -race -timeout 30m ./...
 
@@ -37,15 +39,22 @@ lint: $(OPA) $(REGAL) $(GOLANGCI_LINT) ## Check the Go and the Rego
 	$(OPA) check --strict --schema rego/schemas rego/remit examples/policy
 	$(REGAL) lint rego/remit examples/policy
 
-bench: ## Measure a command beside the Docker Engine API's exec, the gate beside Squid, and a device beside OpenSSH
+bench: ## Measure commands, the gate, devices, reviews and snapshots, each beside a peer
 	@scripts/setup test
-	$(GO_TEST) -run '^$$' -bench . -benchtime 15x ./integration
+	$(GO_TEST) -run '^$$' -bench . -benchtime 15x -p 1 ./integration ./internal/review ./internal/snapshot
 
 clean: ## Remove the programs and the tools
 	rm -rf bin .tools
 
 $(KUBERNETES):
 	@scripts/kubernetes $@
+
+# The program is in a package for each platform. The baseline build needs no AVX2.
+$(OPENCODE):
+	@echo "Installing $(notdir $(@D)) into .tools"
+	mkdir -p $(@D) && cd $(@D) && \
+		archive=$$(npm pack --silent opencode-linux-$(if $(filter arm64,$(shell go env GOARCH)),arm64,x64-baseline)@$(lastword $(subst @, ,$(@D)))) && \
+		tar -xmzf $$archive --strip-components 2 package/bin/opencode && rm $$archive
 
 $(OPA):           PACKAGE := github.com/open-policy-agent/opa
 $(REGAL):         PACKAGE := github.com/open-policy-agent/regal

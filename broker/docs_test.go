@@ -6,21 +6,26 @@ import (
 	"regexp"
 	"testing"
 
+	"github.com/remit-exec/remit/internal/review"
 	"github.com/remit-exec/remit/policies"
 )
 
-func TestTheManualsResourcesAndRulesLoad(t *testing.T) {
+func TestTheManualsExamplesLoad(t *testing.T) {
 	pages, _ := filepath.Glob("../docs/*.md")
 	examples := 0
 	for _, page := range append(pages, "../README.md") {
 		text, err := os.ReadFile(page)
 		check(t, err)
-		for _, block := range regexp.MustCompile("(?s)```(yaml|rego)\n(.*?)```").FindAllStringSubmatch(string(text), -1) {
+		for _, block := range regexp.MustCompile("(?s)```(yaml|rego|yaml title=review.yaml)\n(.*?)```").FindAllStringSubmatch(string(text), -1) {
 			dir := t.TempDir()
 			if examples++; block[1] == "yaml" {
 				err = apply(t, open(t, dir).Client(), block[2])
-			} else if err = os.WriteFile(filepath.Join(dir, "example.rego"), []byte(block[2]), 0o600); err == nil {
+			} else if block[1] == "rego" {
+				check(t, os.WriteFile(filepath.Join(dir, "example.rego"), []byte(block[2]), 0o600))
 				_, err = policies.New(t.Context(), policies.Options{Dir: dir})
+			} else {
+				check(t, os.WriteFile(filepath.Join(dir, "review.yaml"), []byte(block[2]), 0o600))
+				_, err = review.Load(filepath.Join(dir, "review.yaml"))
 			}
 			if err != nil {
 				t.Errorf("%s: %v", page, err)

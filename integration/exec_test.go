@@ -38,6 +38,9 @@ var suite = map[string]func(session){
 	"a failed upload":              testFailedUpload,
 	"folders":                      testFolders,
 	"attachments and skills":       testProvided,
+	"review reads scripts":         testScriptsAreReviewed,
+	"secret files":                 testSecretFiles,
+	"diff and undo":                testUndo,
 	"file errors":                  testFileErrors,
 }
 

@@ -126,7 +126,8 @@ func denyCommand() *cobra.Command {
 		}),
 	}
 	cmd.Flags().StringVar(&answer.Note, "note", "", "why, which the agent is told")
-	cmd.Flags().BoolP("yes", "y", false, "taken for symmetry with approve; deny never asks")
+	cmd.Flags().BoolP("yes", "y", false, "")
+	_ = cmd.Flags().MarkHidden("yes") // it never asks, and a script may pass that to both answers
 	return jsonFlag(cmd, &asJSON)
 }
 

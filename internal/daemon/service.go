@@ -149,7 +149,7 @@ func (s State) Install() (string, error) {
 	return svc.path, nil
 }
 
-// Uninstall stops the runner with all its sessions' processes, and removes its service and its key.
+// Uninstall stops the runner with all its sessions' processes, and removes its service, its key and its snapshots.
 func (s State) Uninstall() error {
 	svc, err := s.service()
 	if err == nil {
@@ -161,5 +161,5 @@ func (s State) Uninstall() error {
 	for _, name := range s.names(ledgersDir) {
 		process.Sweep(s.path(ledgersDir, name))
 	}
-	return errors.Join(os.RemoveAll(svc.path), s.forget())
+	return errors.Join(os.RemoveAll(svc.path), s.forget(), os.RemoveAll(s.path(snapshotsDir)))
 }

@@ -60,8 +60,8 @@ func (h *Hub) serve(ctx context.Context, conn net.Conn) {
 	}
 	d := h.Device(row.ID)
 	known.Store(d)
+	d.connect(link, row) // which gives it no work yet
 	h.see(ctx, row, "device.connected", fmt.Sprintf("as %s on %s", row.System.User, row.System.Hostname))
-	d.connect(link, row)
 	defer func() {
 		if why, current := d.disconnect(link); current && ctx.Err() == nil {
 			h.see(ctx, row, "device.disconnected", cmp.Or(string(why), "the link ended"))

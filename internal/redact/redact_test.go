@@ -33,3 +33,16 @@ func TestCommand(t *testing.T) {
 		}
 	}
 }
+
+func TestWords(t *testing.T) {
+	for words, want := range map[string]string{
+		"tool|--api-key|two words|--token|-v": "tool|--api-key|[redacted]|--token|-v",
+		"env|DB_PASSWORD=a;b|KEY=c|MONKEY=d":  "env|DB_PASSWORD=[redacted]|KEY=[redacted]|MONKEY=d",
+		"curl|-u|name:abc|-uname:abc":         "curl|-u|name:[redacted]|-uname:[redacted]",
+		"tool|--token|$TOKEN|token|src":       "",
+	} {
+		if got := strings.Join(redact.Words(strings.Split(words, "|")), "|"); got != cmp.Or(want, words) {
+			t.Errorf("%s\ngot  %s\nwant %s", words, got, cmp.Or(want, words))
+		}
+	}
+}

@@ -79,7 +79,9 @@ func (d *desk) during(turn string, change func(), dirs ...string) {
 	}
 }
 
-func (d *desk) turn(id, script string, dirs ...string) { d.during(id, func() { d.sh(script) }, dirs...) }
+func (d *desk) turn(id, script string, dirs ...string) {
+	d.during(id, func() { d.sh(script) }, dirs...)
+}
 
 func (d *desk) undo(id string, force bool) (*devicelink.Changes, error) {
 	return d.History("ses", devicelink.History{ID: id, UndoID: "undo_" + id, Force: force})
@@ -199,7 +201,7 @@ func TestUndoLeavesOthersWorkAlone(t *testing.T) {
 
 	changes, err := d.undo("one", true)
 	d.must(err)
-	d.equal(d.sh("cat a b c shared; ls new ..") + " " + d.gaps(changes), "0 theirs theirs 0 ..: store work new: theirs "+
+	d.equal(d.sh("cat a b c shared; ls new ..")+" "+d.gaps(changes), "0 theirs theirs 0 ..: store work new: theirs "+
 		"[{~/work/dir/x its folder is something else now} {~/work/new it holds files that are not the turn's, or that have no copy}]")
 	d.undone("undo_one")
 	d.equal(fmt.Sprint(picture(d.work)), fmt.Sprint(before))
@@ -221,8 +223,14 @@ func TestAGitWorkTreeIsCoveredAndItsStateIsNotTouched(t *testing.T) {
 		git add src; truncate -s 65M big`)
 	state := picture(repo + "/.git")
 	removals := []devicelink.Removal{
-		{Path: repo + "/src"}, {Path: repo + "/node_modules"}, {Path: repo, Pattern: `\.pyc$`}, {Path: d.work},
-		{Path: repo}, {Path: repo + "/.git/refs"}, {Path: repo, Pattern: `/b[^/]*$`}, {Path: d.home + "/notes"},
+		{Path: repo + "/src"},
+		{Path: repo + "/node_modules"},
+		{Path: repo, Pattern: `\.pyc$`},
+		{Path: d.work},
+		{Path: repo},
+		{Path: repo + "/.git/refs"},
+		{Path: repo, Pattern: `/b[^/]*$`},
+		{Path: d.home + "/notes"},
 	}
 	d.equal(fmt.Sprint(d.Uncovered(Key{"ses", "one"}, d.work, []string{repo + "/src"}, removals)), "[false false false false true true true true]")
 	d.turn("one", "cd ../repo; echo two >>src/a; rm -r ignored big node_modules", repo+"/src", d.home+"/notes")

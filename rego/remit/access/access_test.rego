@@ -98,3 +98,13 @@ test_only_an_owner_grants_the_orgs_connectors if {
 	codes("owner", direct, granting) == set()
 	codes("owner", direct, object.remove(granting, {"sameProfile"})) == {"forbidden"}
 }
+
+test_who_approves[device_owner] if {
+	some device_owner, expected in {"": {"administrator", "owner"}, "member-3": {"member"}}
+	expected == {name |
+		some name, principal in principals
+		approval := object.union({"kind": "command"}, {"deviceOwner": device_owner | device_owner != ""})
+		request := {"principal": principal, "action": "approval.approve", "scope": direct, "approval": approval}
+		access.decision.allow with input as request
+	}
+}

@@ -26,3 +26,9 @@ test_a_connector_that_names_a_database_is_for_that_one if {
 	codes("shop", {"database": {"name": "other"}}) == {"other_database"}
 	codes("", {"database": {"name": "other"}}) == set()
 }
+
+test_only_a_use_waits_for_a_person[phase] if {
+	some phase, allowed in {"grant": true, "use": false}
+	request := {"phase": phase, "connector": {"name": "c", "path": ""}}
+	connector.decision.allow == allowed with input as request with connector.ask as {{"code": "look"}}
+}
