@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -179,6 +180,12 @@ func TestEveryDatabaseFormatOpens(t *testing.T) {
 			device, err := c.DescribeDevice(t.Context(), "acme", "laptop")
 			if err != nil || device.State != client.DeviceDisabled || device.Key == "" || device.System.Home != "/home/owner" {
 				t.Errorf("%s: %+v, %v", format, device, err)
+			}
+		}
+		if slices.Index(formats, format) >= 2 { // and granted a command
+			grants, err := c.Approvals(t.Context(), client.ApprovalQuery{Scope: "acme"})
+			if err != nil || len(grants.Approvals) != 1 || grants.Approvals[0].State != client.ApprovalApproved || grants.Approvals[0].Subject.Action != "cat .env" {
+				t.Errorf("%s: %+v, %v", format, grants, err)
 			}
 		}
 	}

@@ -173,7 +173,8 @@ func TestUndoOnADeviceCoversAProjectAndOutlivesTheSession(t *testing.T) {
 	contains(t, s.cli().run(1, "undo", ses.ID).stderr, "[undo_conflict]", "project/b")
 	again := s.cli().run(0, "undo", ses.ID, "--force").stderr
 	equal(t, "the project", c.sh("cat project/src/a project/b; ls -d notes"), "one\nuntracked\nnotes")
-	s.cli().run(0, strings.Fields(again[strings.Index(again, "undo ses_"):])...)
+	_, again, _ = strings.Cut(again, "to take this back: remit ")
+	s.cli().run(0, strings.Fields(again)...)
 	equal(t, "the owner's edit", c.sh("cat project/b"), "mine")
 	equal(t, "git's state", c.sh(gitState), state)
 	contains(t, c.sh("remit-runner log"), "undo")

@@ -82,13 +82,13 @@ func (a action) review(ctx context.Context, check Checker) (worst client.Review,
 		if err := Describe(ctx, &req); err != nil {
 			return worst, err
 		}
-		result, err := check(ctx, req)
-		if err != nil {
+		switch result, err := check(ctx, req); {
+		case err != nil:
 			return worst, err
-		} else if result.Verdict != client.VerdictAllow && result.Verdict != client.VerdictAsk {
+		case result.Verdict != client.VerdictAllow && result.Verdict != client.VerdictAsk:
 			result.Verdict = client.VerdictDeny
 			return result.Review, nil
-		} else if worst.Verdict != client.VerdictAsk {
+		case worst.Verdict != client.VerdictAsk:
 			worst = result.Review
 		}
 	}

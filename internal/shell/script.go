@@ -125,7 +125,7 @@ func (s *state) interpret(e *entry, c call) stream {
 	var text string
 	switch {
 	case inline >= 0:
-	case len(p.rest) > 0 && p.rest[0].text != "-" && p.rest[0].text != "/dev/stdin" && !(e.shell && p.has("-s")):
+	case len(p.rest) > 0 && p.rest[0].text != "-" && p.rest[0].text != "/dev/stdin" && (!e.shell || !p.has("-s")):
 		s.use(p.rest[0], policies.FileUse{Action: policies.ActionRead})
 		var found Source
 		if text, found = s.load(p.rest[0]); e.shell {

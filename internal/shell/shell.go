@@ -19,8 +19,10 @@ import (
 
 // Bounds on one analysis. Past one, the facts say that they were cut short.
 const (
-	// MaxScript is the most that is read of a script, and MaxScripts how many are.
-	MaxScript, MaxScripts = 64 << 10, 8
+	// MaxScript is the most that is read of a script.
+	MaxScript = 64 << 10
+	// MaxScripts is how many are.
+	MaxScripts = 8
 
 	maxSteps, maxDepth    = 20_000, 16
 	maxPrograms, maxFiles = 256, 1024

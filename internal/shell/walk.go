@@ -76,8 +76,9 @@ func (s *state) source(text string, in stream) stream {
 			s.unknown(policies.UnknownSyntax, failure.Error())
 			parse, _ := errors.AsType[syntax.ParseError](failure)
 			language, _ := errors.AsType[syntax.LangError](failure)
-			at, more := max(parse.Pos.Offset(), language.Pos.Offset()), false
-			if _, text, more = strings.Cut(text[min(int(at), len(text)):], "\n"); !more || parse.Incomplete {
+			at := max(parse.Pos.Offset(), language.Pos.Offset())
+			_, rest, more := strings.Cut(text[min(int(at), len(text)):], "\n")
+			if text = rest; !more || parse.Incomplete {
 				break
 			}
 		}

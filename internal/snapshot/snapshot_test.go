@@ -3,6 +3,7 @@
 package snapshot
 
 import (
+	"errors"
 	"fmt"
 	"io/fs"
 	"maps"
@@ -328,4 +329,19 @@ func BenchmarkSnapshot(b *testing.B) {
 	b.ReportMetric(median(git), "git-status-ms")
 	b.ReportMetric(median(warm)/median(git), "x-git-status")
 	b.ReportMetric(median(cold)/median(git), "from-disk-x-git-status")
+}
+
+// Every later runner must undo what is in a store of format 1.
+func TestAStoreOfTheFirstFormatOpens(t *testing.T) {
+	sample := t.TempDir() // as the desk's user may not reach the source
+	if err := errors.Join(os.CopyFS(sample, os.DirFS("testdata")), os.Chmod(filepath.Dir(sample), 0o755)); err != nil {
+		t.Fatal(err)
+	}
+	d := newDesk(t)
+	d.must(os.CopyFS(d.home+"/store", os.DirFS(sample)))
+	roots, _ := d.rootsOf("/home/owner/project", nil)
+	roots[0].named.Store(&d.work)
+	d.sh("chmod 755 .; echo two >text; chmod 700 text; echo new >new; chmod 644 new")
+	d.undone("trn")
+	d.equal(d.sh("ls; cat dir/gone link; stat -c %a text"), "dir link text kept one 644")
 }

@@ -62,7 +62,7 @@ test_known_safe[name] if {
 }
 
 test_the_last_pattern_wins[line] if {
-	some line, expected in {"git": set(), "git push": {"pattern_deny"}, "git pushy": set(), "gitk": {"pattern_ask"}}
 	rules := [["*", "ask"], ["git *", "allow"], ["git push *", "deny"]]
+	some line, expected in {"git": set(), "git push": {"pattern_deny"}, "git pushy": set(), "gitk": {"pattern_ask"}}
 	codes({"programs": [{"name": "git", "line": line}]}) == expected with data.remit.patterns.commands as {rules}
 }
