@@ -231,7 +231,7 @@ func TestReviewSettingsLoadThroughASymlinkAndAgain(t *testing.T) {
 	eventually(t, "the new ones are in force", func() bool { return verdict() == client.VerdictAsk })
 
 	for text, want := range map[string]string{
-		"": "is empty", "enforcementMode: enforce": "no reviewer", "confidenceThreshold: 70": "from 0 to 1", "systemOne: [{url: example.com, model: m}]": "url is like",
+		"": "is empty", "escalationMode:": "no value", "enforcementMode: enforce": "no reviewer", "confidenceThreshold: 70": "from 0 to 1", "systemOne: [{url: example.com, model: m}]": "url is like",
 		"systemone: []": "unknown field", "approvals: {webhooks: [{org: a, url: 'http://a', key: {env: A}, approvers: [{member: m, key: {env: A}}]}]}": "key of their own",
 	} {
 		writeFile(t, file, text)

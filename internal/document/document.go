@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"io"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"unicode/utf8"
@@ -197,6 +198,11 @@ func (d *Document) Complain(field, format string, args ...any) {
 		line = d.node.Line
 	}
 	d.file.complain(line, format, args...)
+}
+
+// Blank reports whether a top-level field is there, with no value.
+func (d *Document) Blank(field string) bool {
+	return slices.ContainsFunc(d.pairs(d.node), func(p pair) bool { return strings.EqualFold(p.key.Value, field) && isNull(resolve(p.value)) })
 }
 
 // Where returns the file and line at which the document starts.

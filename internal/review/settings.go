@@ -68,6 +68,9 @@ func (s *Settings) settle(doc *document.Document, dir string) {
 			check(path, errors.New(what))
 		}
 	}
+	for _, mode := range []string{"enforcementMode", "escalationMode"} { // whose defaults are the laxest
+		need(mode, !doc.Blank(mode), "it has no value")
+	}
 	need("enforcementMode", !s.enforced() || s.Any(), "there is no reviewer to enforce; list one under systemOne or secondOpinion")
 	need("systemOneConfidenceThreshold", s.TypedConfidence >= 0 && s.TypedConfidence <= 1, "it is from 0 to 1")
 	need("systemOneReasoningThreshold", s.TypedReasoning >= 0 && s.TypedReasoning <= 1, "it is from 0 to 1")

@@ -22,10 +22,14 @@ _denial(file) := {
 	_remits(lower(file.path))
 } else := {
 	"code": "secret_file",
-	"message": $"{file.path} is a secret file, which this would {_verbs[file.action]}",
+	"message": $"{file.path} {_is(file)} a secret file, which this would {_verbs[file.action]}",
 	"hint": "Work without its values: read an example file, or let the program that needs it load it.",
 	"liftable": true,
 }
+
+default _is(_) := "is"
+
+_is(file) := "may be" if file.pattern
 
 _verbs := {"read": "read", "mention": "hand to a program", "write": "change", "remove": "remove"}
 
