@@ -39,6 +39,7 @@ type Subject struct {
 	Device   *Ref           `json:"device,omitempty"`
 	EnvNames []string       `json:"envNames,omitempty"`
 	Scripts  []ScriptDigest `json:"scripts,omitempty"`
+	Supplied []string       `json:"supplied,omitempty" doc:"What it runs from stdin or from a variable, as NAME: TEXT, redacted."`
 }
 
 // ScriptDigest names a script with its content.

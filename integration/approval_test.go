@@ -3,6 +3,8 @@
 package integration
 
 import (
+	"archive/tar"
+	"bytes"
 	"crypto/hmac"
 	"crypto/sha256"
 	"encoding/base64"
@@ -230,4 +232,31 @@ func TestAConnectorOrAFileRuleCanAsk(t *testing.T) {
 	got(s.Approve(t.Context(), asked.ID, client.Answer{}))(t)
 	ok(t, <-written)
 	equal(t, "the file", ses.sh("cat a.lock"), "new")
+}
+
+func TestApprovingAFolderLiftsNoFirmDenialInIt(t *testing.T) {
+	s := serve(t, engineFor(t, "bubblewrap"))
+	s.policy("file", `deny contains {"code": "soft", "liftable": true} if contains(input.files[_].path, "/dir")
+deny contains {"code": "firm"} if endswith(input.files[_].path, ".never")`)
+	ses := open(t, s.Client, "default")
+	upload := func() error {
+		return failure(ses.files().WriteArchive(t.Context(), "dir", bytes.NewReader(archiveOf(ses, tar.Header{Name: "a"}, tar.Header{Name: "z.never"}))))
+	}
+	got(s.Approve(t.Context(), refused(t, upload(), "soft").DecisionID, client.Answer{}))(t)
+	refused(t, upload(), "firm")
+	ses.sh("mkdir -p dir; cd dir; touch $(seq 200) z.never")
+	refused(t, failure(ses.files().ReadArchive(t.Context(), "dir")), "firm")
+}
+
+func TestAPersonSeesWhatStdinOrAVariableRuns(t *testing.T) {
+	s := serve(t, engineFor(t, "bubblewrap"))
+	ses := withDeploy(t, s, s.Client, "default")
+	for want, req := range map[string]client.ExecRequest{
+		"stdin: deploy; rm -r a": {Argv: []string{"sh"}, Stdin: "deploy; rm -r a"},
+		"$CMD: deploy --all":     {Command: "$CMD", Env: map[string]string{"CMD": "deploy --all"}},
+	} {
+		contains(t, s.cli().run(0, "approval", "show", ses.asks(req).ApprovalID).stdout, want)
+	}
+	onlyData := ses.asks(client.ExecRequest{Command: "deploy $TO", Stdin: "data", Env: map[string]string{"TO": "there"}})
+	equal(t, "what else is shown", len(got(s.Approval(t.Context(), onlyData.ApprovalID))(t).Subject.Supplied), 0)
 }

@@ -54,7 +54,7 @@ func TestTheClaudeCodeHook(t *testing.T) {
 	equal(t, "a prompt", hook(c, `{"hook_event_name": "UserPromptSubmit", "session_id": "../s", "prompt": "build the thing"}`), result{})
 	for event, want := range map[string]string{
 		use("Bash", `{"command": "make"}`): "allow", use("Bash", `{"command": "sh leak.sh"}`): "deny", use("Bash", `{"command": "rm -r ../notes"}`): "ask",
-		use("Read", `{"file_path": "plain"}`): "deny", use("Edit", `{"file_path": ".env"}`): "deny", use("Grep", `{"pattern": "K", "glob": ".env"}`): "deny",
+		use("Read", `{"file_path": "plain"}`): "deny", use("Edit", `{"file_path": ".env"}`): "deny", use("Grep", `{"pattern": "K", "glob": "**/.env*"}`): "deny",
 		use("Read", `{"file_path": "leak.sh"}`): "", use("WebSearch", `{"command": 1}`): "",
 	} {
 		r := hook(c, event, "--review", settings)
@@ -69,6 +69,7 @@ func TestTheClaudeCodeHook(t *testing.T) {
 	equal(t, "calls of the reviewer", len(seen), 1)
 	contains(t, <-seen, "build the thing")
 
+	equal(t, "what is only accepted", hook(c, use("Bash", `{"command": "git push --force"}`)), result{})
 	ls := use("Bash", `{"command": "ls"}`)
 	absent := cli{t, append(c.env, "REMIT_URL=http://"+freeAddress(t), "REMIT_TOKEN=x")}
 	for _, r := range []result{

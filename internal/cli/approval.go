@@ -76,6 +76,11 @@ func showApproval(t table, a *client.Approval) {
 	for line := range strings.Lines(a.Subject.Action) {
 		t.field("What", strings.TrimSuffix(line, "\n"))
 	}
+	for _, supplied := range a.Subject.Supplied {
+		for line := range strings.Lines(supplied) {
+			t.field("Runs", strings.TrimSuffix(line, "\n"))
+		}
+	}
 	t.field("In", a.Subject.Dir)
 	t.field("Variables", strings.Join(a.Subject.EnvNames, ", "))
 	for _, script := range a.Subject.Scripts {

@@ -111,9 +111,12 @@ second undo takes back the first, and an earlier turn must be named.`,
 				return printJSON(diff)
 			}
 			if printDiff(diff, "left as it is"); len(diff.Changes) == 0 {
-				say("there was nothing to restore")
+				say("nothing was restored")
 			} else {
 				say("to take this back: %s", strings.TrimSpace(fmt.Sprintf("remit undo %s %s %s", sessionID, diff.ID, labelled("--device", req.Device))))
+			}
+			if n := len(diff.NotCovered); n > 0 {
+				return fmt.Errorf("not all of it was undone: %d left", n)
 			}
 			return nil
 		}),

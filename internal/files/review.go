@@ -78,8 +78,10 @@ func (s *Service) review(ctx context.Context, p guard.Principal, work *session.W
 	return r, err
 }
 
-func (r *reviewed) passes(ctx context.Context, paths ...string) bool {
-	return r.Review.File(ctx, r.at, string(r.op), policies.FileUse{Action: uses[r.op].Action}, paths...).Passes()
+func (r *reviewed) passes(ctx context.Context, granted bool, paths ...string) bool {
+	c := r.Review.File(ctx, r.at, string(r.op), policies.FileUse{Action: uses[r.op].Action}, paths...)
+	c.Granted = granted
+	return c.Passes()
 }
 
 // objectionable returns files in the folder that policy would not simply let be read. They are found
@@ -93,18 +95,23 @@ func (r *reviewed) objectionable(ctx context.Context, work *session.Work) (named
 		return nil, err
 	}
 	names := bufio.NewScanner(c.Body())
-	for more := true; more && len(named) < maxNamed; {
+	for more := true; more && len(named) <= maxNamed; {
 		var paths []string
 		for more = names.Scan(); more; more = names.Scan() {
 			if paths = append(paths, path.Join(dir, strings.ReplaceAll(names.Text(), "\x00", "\n"))); len(paths) == batch {
 				break
 			}
 		}
-		if len(paths) > 0 && !r.passes(ctx, paths...) {
-			named = append(named, slices.DeleteFunc(paths, func(name string) bool { return r.passes(ctx, name) })...)
+		if len(paths) == 0 || r.passes(ctx, len(named) >= maxNamed, paths...) {
+			continue
+		}
+		for _, name := range paths { // once there are enough, only one that no grant would cover is added
+			if len(named) <= maxNamed && !r.passes(ctx, len(named) >= maxNamed, name) {
+				named = append(named, name)
+			}
 		}
 	}
-	return named[:min(len(named), maxNamed)], names.Err()
+	return named, names.Err()
 }
 
 // checkedArchive passes on an archive that is being uploaded, up to a file that policy refuses.
@@ -119,7 +126,7 @@ func (r *reviewed) check(ctx context.Context, archive io.Reader) checkedArchive 
 		entries := tar.NewReader(io.TeeReader(archive, in))
 		for header, err := entries.Next(); err == nil; header, err = entries.Next() {
 			name := path.Join(r.paths[len(r.paths)-1], header.Name)
-			if r.granted || header.Typeflag == tar.TypeDir || r.passes(ctx, name) {
+			if header.Typeflag == tar.TypeDir || r.passes(ctx, r.granted, name) {
 				continue
 			}
 			if _, err := r.Review.Settle(ctx, func() (review.Case, error) {

@@ -51,7 +51,7 @@ func (s *Service) history(ctx context.Context, p guard.Principal, action policie
 		} else if c.NewMode == "" {
 			change.Kind = client.FileDeleted
 		}
-		if c.Patch != "" && !reader.passes(ctx, c.Path) {
+		if c.Patch != "" && !reader.passes(ctx, false, c.Path) {
 			change.Patch, change.Note = "", "policy keeps its content from being shown"
 		}
 		diff.Changes = append(diff.Changes, change)

@@ -67,7 +67,8 @@ func ClaudeCode(ctx context.Context, in io.Reader, out io.Writer, dir string, ch
 		return fmt.Errorf("the input of %s is not what Claude Code sends: %w", event.Tool, malformed)
 	}
 	r, err := a.review(ctx, check)
-	if err != nil || r.Verdict == client.VerdictAllow && a.command == "" { // Claude Code's own rules for files still apply
+	// With no undo here, what Remit merely accepts is left to Claude Code's own rules.
+	if err != nil || r.Verdict == client.VerdictAllow && (a.command == "" || r.Stage == client.StageEscalation) {
 		return err
 	}
 	type answer struct {

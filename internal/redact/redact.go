@@ -3,6 +3,7 @@
 package redact
 
 import (
+	"path"
 	"regexp"
 	"slices"
 	"strings"
@@ -10,13 +11,13 @@ import (
 )
 
 const (
-	secretName = `[\w-]*(?:secret|token|passw(?:or)?d|api[_-]?key|access[_-]?key)[\w-]*`
+	secretName = `(?:[\w-]*(?:secret|token|passw(?:or)?d|api[_-]?key|access[_-]?key)[\w-]*|(?-i:\w+_(?:KEY|PASS|PWD|PAT)))`
 	// special ends a value wherever a shell would expand or run something, so that no command can
 	// hide from the log inside one.
 	special = "\\s'\"`$;&|<>()"
 	bare    = `[^` + special + `]+`
 	// named is what comes before a secret that is assigned, or given to a flag.
-	named = `(?:^|\s)(?:` + secretName + `=|--` + secretName + ` +)`
+	named = `(?:^|\s)(?:` + secretName + `(?:=| = )|--` + secretName + ` +)`
 )
 
 var token = sync.OnceValue(func() *regexp.Regexp {
@@ -33,6 +34,7 @@ var patterns = sync.OnceValue(func() []*regexp.Regexp {
 		regexp.MustCompile(`(?i)(` + secretName + `(?:=|"?: +)['"]?)` + bare + `()`),
 		regexp.MustCompile(`(?i)(--` + secretName + ` +['"]?)[^-` + special + `]` + bare + `()`),
 		regexp.MustCompile(`(\b(?:curl|wget)\b[^;&|\n]*\s(?:-u|--user)[ =]?['"]?[\w.@-]+:)` + bare + `()`),
+		regexp.MustCompile(`(\b(?:(?:mysql|mariadb)\w*\b[^;&|\n]*\s-p|(?:sshpass|login\b[^;&|\n]*) -p ?|configure set \w*(?:key|token) +)['"]?)` + bare + `()`),
 		regexp.MustCompile(`(://[^\s/:@]*:)[^/` + special + `]+(@)`),
 		token(),
 		regexp.MustCompile(`(-----BEGIN [A-Z ]*PRIVATE KEY-----\s*)(?:[A-Za-z0-9+/=]+\r?\n)+(-----END)`),
@@ -59,7 +61,7 @@ func Token(text string) string {
 }
 
 // signs are what some pattern needs in order to match. Looking for them is far quicker than matching.
-var signs = []string{"secret", "token", "passw", "key", "bearer", "authorization", "-u", "@", "remit_", "ghp_", "gho_", "ghu_", "ghs_", "ghr_", "github_pat_", "sk-", "xox", "akia"}
+var signs = []string{"secret", "token", "pass", "_pwd", "_pat", " -p", "key", "bearer", "authorization", "-u", "@", "remit_", "ghp_", "gho_", "ghu_", "ghs_", "ghr_", "github_pat_", "sk-", "xox", "akia"}
 
 func mayHoldOne(text string) bool {
 	text = strings.ToLower(text)
@@ -88,10 +90,20 @@ func Words(words []string) []string {
 			word = name + "=[redacted]"
 		case strings.HasPrefix(before, "--") && IsSecretName(before) && !strings.HasPrefix(word, "-"):
 			word = "[redacted]"
+		case strings.HasPrefix(word, "-p") && len(word) > 2 && takesPassword(words[:i], "mysql", "mariadb", "sshpass"):
+			word = "-p[redacted]"
+		case before == "-p" && takesPassword(words[:i], "sshpass", "login"), IsSecretName(before) && slices.Contains(words[:i], "configure"):
+			word = "[redacted]"
 		case before == "-u" || before == "--user" || strings.HasPrefix(word, "-u") || strings.HasPrefix(word, "--user="):
 			word = login().ReplaceAllString(word, "${1}[redacted]")
 		}
 		words[i] = Command(word)
 	}
 	return words
+}
+
+func takesPassword(words []string, programs ...string) bool {
+	return slices.ContainsFunc(words, func(word string) bool {
+		return slices.Contains(programs, strings.TrimSuffix(strings.TrimSuffix(path.Base(word), "dump"), "admin"))
+	})
 }

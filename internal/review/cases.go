@@ -92,6 +92,14 @@ func (s *Service) Command(ctx context.Context, at Setting, req client.ExecReques
 		c.subject.Scripts, c.bound = append(c.subject.Scripts, client.ScriptDigest(script)), append(c.bound, script.Path, script.Digest)
 		c.matter.Scripts, c.matter.Partial = append(c.matter.Scripts, reviewer.Script{Path: script.Path, Text: source.Text}), c.matter.Partial || source.Cut
 	}
+	for _, name := range facts.Supplied {
+		text := req.Stdin
+		if variable, is := strings.CutPrefix(name, "$"); is {
+			text = req.Env[variable]
+		}
+		c.subject.Supplied = append(c.subject.Supplied, name+": "+plain.Cut(redact.Command(text), shell.MaxScript))
+		c.matter.Scripts = append(c.matter.Scripts, reviewer.Script{Path: name, Text: text})
+	}
 	input := policies.CommandInput{
 		Time: guard.Minute(), Principal: at.Principal, Scope: guard.ScopeFacts(at.Scope), Session: at.Session, Place: at.Place,
 		Placeholders: []policies.Placeholder{}, Shell: facts.Shell,

@@ -48,7 +48,7 @@ func (s *Service) Check(ctx context.Context, p guard.Principal, req client.Check
 	var c Case
 	switch {
 	case req.Read != "":
-		c = s.File(ctx, at, "read", policies.FileUse{Action: policies.ActionRead, Recursive: true}, at.Resolve(req.Read))
+		c = s.File(ctx, at, "read", policies.FileUse{Action: policies.ActionRead, Recursive: true, Pattern: shell.Pattern(at.Resolve(req.Read))}, at.Resolve(req.Read))
 	case req.Write != "":
 		c = s.File(ctx, at, "write", policies.FileUse{Action: policies.ActionWrite}, at.Resolve(req.Write))
 	default:

@@ -272,7 +272,7 @@ func (s *state) set(name string, values ...word) {
 		if secret || s.sourced {
 			v.shown = "$" + name
 		}
-		if secret && v.wild { // as from TOKEN=$(gh auth token)
+		if secret && v.wild && !v.taint.fetched { // as from TOKEN=$(gh auth token)
 			v.taint = v.taint.plus(taint{variables: []string{name}})
 		}
 	}

@@ -74,6 +74,10 @@ type program struct {
 	switches flags
 	// recursive are the options that make it go into folders, or "always".
 	recursive string
+	// prunes are the options with which a copy removes what its source lacks.
+	prunes string
+	// acts says that with no operand it is not pure.
+	acts bool
 	// long says that its long options have one dash.
 	long bool
 
@@ -317,5 +321,5 @@ func (e *entry) staysPure(p parsed, args []word) bool {
 			return false
 		}
 	}
-	return p.has(e.instead) || len(p.operands) == 0 || e.plainness.MatchString(p.operands[0].text)
+	return p.has(e.instead) || len(p.operands) == 0 && !e.acts || len(p.operands) > 0 && e.plainness.MatchString(p.operands[0].text)
 }

@@ -124,7 +124,8 @@ var networkTools = []program{
 	{names: "scp", sends: true, operands: []role{source}, last: destination, recursive: "-r", flags: flags{login: "-i -F -o", data: "-P -l -J -c"}},
 	{
 		names: "rsync", sends: true, operands: []role{source}, last: destination, recursive: "-r -a --recursive --archive",
-		flags: flags{login: "-e --rsh --exclude --exclude-from --include --filter -f --files-from --password-file"},
+		prunes: "--del --delete --delete-before --delete-during --delete-delay --delete-after --delete-excluded",
+		flags:  flags{login: "-e --rsh --exclude --exclude-from --include --filter -f --files-from --password-file"},
 	},
 	{names: "openssl", subcommands: []program{{names: "s_client", sends: true, long: true, flags: flags{host: "-connect", login: "-key -cert"}}}},
 	{names: "aws", flags: flags{data: "--profile --region --output --endpoint-url"}, subcommands: []program{
@@ -148,6 +149,9 @@ var developerTools = []program{
 		{names: "grep", pure: true, unsafe: "-O --open-files-in-pager", operands: []role{data, read}, instead: "-e", flags: flags{data: "-e -A -B -C"}},
 		{names: "branch tag", pure: true, plain: never, only: "-a -r -v -l --list --all --remotes --show-current --sort", instead: "-l --list", operands: []role{data, data}},
 		{names: "remote", pure: true, plain: `^get-url$`, only: "-v", operands: []role{data}},
+		{names: "stash worktree", pure: true, acts: true, plain: `^list$`, only: "-v --porcelain", operands: []role{data}},
+		{names: "reflog", pure: true, plain: `^(show|HEAD)$`, only: "-n --all --oneline", operands: []role{data}, flags: flags{data: "-n"}},
+		{names: "config", pure: true, plain: never, only: "--get --get-all -l --list --global --local", instead: "--get --get-all", operands: []role{data, data}},
 		{names: "commit", operands: []role{data}, flags: gitText},
 		{names: "add hash-object apply", operands: []role{read}},
 		{names: "clone fetch pull push ls-remote", sends: true, operands: []role{host, data}, flags: flags{data: "-b --branch --depth -o -c"}},
@@ -167,7 +171,10 @@ var developerTools = []program{
 	}},
 	{names: "go cargo", pure: true, flags: flags{chdir: "-C"}, subcommands: []program{{names: "version", pure: true, operands: []role{data}}}},
 	{names: "make", operands: []role{data}, flags: flags{chdir: "-C --directory"}},
-	{names: "kubectl helm oc", flags: flags{data: "-n --namespace --context --cluster --user -s --server", login: "--kubeconfig"}, subcommands: []program{{names: "*"}}},
+	{names: "kubectl helm oc", flags: flags{data: "-n --namespace --context --cluster --user -s --server", login: "--kubeconfig"}, subcommands: []program{
+		{names: "explain get describe", operands: []role{data}},
+		{names: "*"},
+	}},
 	{names: "docker podman", flags: flags{data: "-H --host -c --context", login: "--config"}, subcommands: []program{{names: "*"}}},
 	{names: "terraform tofu pulumi systemctl pip", long: true, subcommands: []program{{names: "*"}}},
 }

@@ -3,6 +3,7 @@ package shell
 import (
 	"fmt"
 	"path"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -34,8 +35,14 @@ func (s *state) run(c call) stream {
 		return stream{opaque: true}
 	}
 	first := c.args[0]
-	if first.unsure || first.wild {
+	if s.runs(first); first.unsure || first.wild {
 		s.unknown(policies.UnknownProgram, first.shown)
+	}
+	if slices.Contains(s.Supplied, first.shown) { // a value that is a command is no secret
+		c.args = slices.Clone(c.args)
+		for i := 0; i < len(c.args) && c.args[i].shown == first.shown; i++ {
+			c.args[i].shown = c.args[i].text
+		}
 	}
 	if strings.Contains(first.text, "/") && !among(systemDirs, path.Dir(first.text)) {
 		if out, followed := s.execute(c); followed {
@@ -131,6 +138,7 @@ func (s *state) unwrap(e *entry, c call) stream {
 		out.taint.environment = out.taint.environment || c.name() == "env"
 		return out
 	case c.name() == "xargs" || c.name() == "parallel":
+		s.runs(join(c.in.items, " "))
 		rest, c.in = xargs(p, rest, c.in), stream{}
 	case among("command builtin exec time noglob", c.name()): // cd and the like act on this shell
 		defer func() { s.dir, s.vars = inner.dir, inner.vars }()
@@ -231,6 +239,9 @@ func (s *state) act(e *entry, p parsed, c call) (out stream, changes bool) {
 	for _, arg := range e.arguments(p) {
 		s.apply(fx, arg)
 	}
+	if p.has(e.prunes) {
+		s.prune(p.operands)
+	}
 	if !fx.reads || e.sends {
 		fx.content = fx.content.then(c.in)
 	}
@@ -244,7 +255,7 @@ func (s *state) act(e *entry, p parsed, c call) (out stream, changes bool) {
 	switch {
 	case e.sends && (fx.remote || !slices.Contains(e.operands, source)):
 		s.send(c.name(), fx.hosts, all)
-		return stream{opaque: true}, fx.changes
+		return stream{opaque: true, taint: taint{fetched: true}}, fx.changes
 	case e.filter && !fx.content.opaque:
 		items := slices.Clone(fx.content.items)
 		for i := 0; i < len(items) && !among("cat tee", c.name()); i++ {
@@ -255,15 +266,32 @@ func (s *state) act(e *entry, p parsed, c call) (out stream, changes bool) {
 	return stream{taint: all, opaque: true}, fx.changes
 }
 
+// prune notes what a copy removes when it makes its destination a mirror.
+func (s *state) prune(operands []word) {
+	for i := 0; i < len(operands)-1 && !remotePath.MatchString(operands[len(operands)-1].text); i++ {
+		mirror := operands[len(operands)-1]
+		if !strings.HasSuffix(operands[i].text, "/") {
+			mirror = mirror.plus(literal("/")).plus(operands[i].edited(path.Base))
+		}
+		s.use(mirror, policies.FileUse{Action: policies.ActionRemove, Recursive: true})
+	}
+}
+
 var fileActions = map[role][]policies.FileAction{
 	mention: {policies.ActionMention}, read: {policies.ActionRead}, write: {policies.ActionWrite}, remove: {policies.ActionRemove}, touch: {policies.ActionTouch},
 	edit: {policies.ActionRead, policies.ActionWrite}, move: {policies.ActionRead, policies.ActionRemove},
 }
 
+// excluded is a path that git is told to leave out.
+var excluded = regexp.MustCompile(`^:([!^]|\(exclude)`)
+
 func (s *state) apply(fx *effects, arg argument) {
 	w := arg.word
 	if arg.flag != "" {
 		w = s.tilde(w)
+	}
+	if fx.name() == "git" && excluded.MatchString(w.text) {
+		return
 	}
 	switch arg.role {
 	case login, module, replace:
@@ -278,6 +306,7 @@ func (s *state) apply(fx *effects, arg argument) {
 	case shellText:
 		fx.content = fx.content.then(s.fork().shellText(w, fx.in))
 	case code:
+		s.runs(w)
 		s.scan(w.text)
 	case revision:
 		s.applyFile(fx, read, w.from(strings.IndexByte(w.text, ':')+1))
@@ -318,7 +347,8 @@ func (s *state) applyFile(fx *effects, r role, w word) {
 		return
 	}
 	for _, action := range fileActions[r] {
-		use := policies.FileUse{Action: action, Recursive: fx.recursive}
+		empties := r == remove && !w.unsure && w.wild && path.Base(w.glob) == "*"
+		use := policies.FileUse{Action: action, Recursive: fx.recursive || empties}
 		if r == move && action == policies.ActionRemove { // it loses nothing, so it is no recursive removal
 			use.Recursive, w.whole, w.glob = false, "", strings.ReplaceAll(w.glob, "/**/", "/*/")
 		}

@@ -15,6 +15,7 @@ func (s *state) shellText(w word, in stream) stream {
 	if w.unsure || w.wild {
 		s.unknown(policies.UnknownProgram, "shell text that is put together as it runs: "+w.shown)
 	}
+	s.runs(w)
 	outer := s.outer
 	s.outer = union(outer, w.taint.variables)
 	defer func() { s.outer = outer }()
@@ -137,6 +138,7 @@ func (s *state) interpret(e *entry, c call) stream {
 		s.unknown(policies.UnknownScript, c.name()+" runs its input")
 		fallthrough
 	default:
+		s.runs(join(c.in.items, " "))
 		if text = join(c.in.items, " ").text; e.shell {
 			s.record(c, nil, e.pure && !p.has(e.unsafe) && !c.in.opaque)
 			return inner.shellText(join(c.in.items, " "), stream{})

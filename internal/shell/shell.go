@@ -71,6 +71,8 @@ type Facts struct {
 	MayWrite bool
 	// Dirs are where it may do so.
 	Dirs []string
+	// Supplied names what the caller has supplied and the command runs: "stdin", or a variable with its dollar sign.
+	Supplied []string
 	// Arrivals are paths that something is moved to, and which then hold what no snapshot does.
 	Arrivals []string
 }
@@ -143,12 +145,27 @@ func (w *walker) fresh(length, limit int, key ...string) bool {
 	return true
 }
 
+// runs notes where a word that is run came from, if the command's own text does not show it.
+func (w *walker) runs(text word) {
+	if stdin := strings.TrimSpace(w.command.Stdin); stdin != "" && strings.Contains(text.text, stdin) {
+		w.Supplied = union(w.Supplied, []string{"stdin"})
+	}
+	for _, name := range text.taint.variables {
+		if _, supplied := w.command.Env[name]; supplied && strings.HasPrefix(text.shown, "$"+name) && !redact.IsSecretName(name) {
+			w.Supplied = union(w.Supplied, []string{"$" + name})
+		}
+	}
+}
+
 // mayWriteIn notes a folder in which files may change.
 func (w *walker) mayWriteIn(dir string) {
 	if w.MayWrite = true; path.IsAbs(dir) && len(w.Dirs) < maxDirs && !slices.Contains(w.Dirs, dir) {
 		w.Dirs = append(w.Dirs, dir)
 	}
 }
+
+// Pattern returns the regular expression for a path with wildcards, or "".
+func Pattern(name string) string { return split([]word{literal(name)}, bare)[0].regexp() }
 
 // Fixed returns the longest start of a file's path that has no wildcard or variable.
 func Fixed(f policies.FileUse) string {

@@ -62,28 +62,39 @@ func (s *state) deeper(follow func() stream) stream {
 func (s *state) source(text string, in stream) stream {
 	return s.deeper(func() (out stream) {
 		s.steps += len(text) / 256
-		for tries := 0; tries < maxTurns && s.step(); tries++ {
+		for tries := 0; text != "" && tries < maxTurns && s.step(); tries++ {
 			var failure error
+			start := 0
 			for stmt, err := range syntax.NewParser().StmtsSeq(strings.NewReader(text)) {
 				if failure = err; err != nil {
 					break
 				}
-				out = out.then(s.stmt(stmt, in))
+				out, start = out.then(s.stmt(stmt, in)), int(stmt.End().Offset())
 			}
 			if failure == nil {
 				break
 			}
-			s.unknown(policies.UnknownSyntax, failure.Error())
-			parse, _ := errors.AsType[syntax.ParseError](failure)
-			language, _ := errors.AsType[syntax.LangError](failure)
-			at := max(parse.Pos.Offset(), language.Pos.Offset())
-			_, rest, more := strings.Cut(text[min(int(at), len(text)):], "\n")
-			if text = rest; !more || parse.Incomplete {
-				break
-			}
+			text = s.salvage(text, start, failure)
 		}
 		return out
 	})
+}
+
+// salvage follows a statement from its start up to its error, and returns the text after that statement.
+func (s *state) salvage(text string, start int, failure error) (rest string) {
+	s.unknown(policies.UnknownSyntax, failure.Error())
+	parse, _ := errors.AsType[syntax.ParseError](failure)
+	language, _ := errors.AsType[syntax.LangError](failure)
+	at := min(int(max(parse.Pos.Offset(), language.Pos.Offset())), len(text))
+	if head := text[min(start, at):at]; strings.TrimSpace(head) != "" {
+		if file, err := syntax.NewParser().Parse(strings.NewReader(strings.TrimSuffix(strings.TrimSuffix(head, "{"), "$")+"$_"), ""); err == nil {
+			s.stmts(file.Stmts, stream{opaque: true})
+		}
+	}
+	if end := strings.IndexAny(text[at:], ";&|\n"); end >= 0 && !parse.Incomplete {
+		return strings.TrimLeft(text[at+end:], ";&|\n")
+	}
+	return ""
 }
 
 func (s *state) stmts(list []*syntax.Stmt, in stream) (out stream) {

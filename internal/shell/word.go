@@ -141,12 +141,14 @@ type taint struct {
 	variables   []string
 	files       []policies.FileUse
 	environment bool
+	// fetched says that a server has sent it.
+	fetched bool
 }
 
 func (t taint) empty() bool { return len(t.variables)+len(t.files) == 0 && !t.environment }
 
 func (t taint) plus(o taint) taint {
-	return taint{union(t.variables, o.variables), union(t.files, o.files), t.environment || o.environment}
+	return taint{union(t.variables, o.variables), union(t.files, o.files), t.environment || o.environment, t.fetched || o.fetched}
 }
 
 func union[T comparable](a, b []T) []T {

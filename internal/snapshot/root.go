@@ -66,6 +66,8 @@ type record struct {
 	// due says that a call has ended, at endedAt, and that no scan has followed.
 	due     bool
 	endedAt time.Time
+	// pauses are the times between its calls that no scan has followed.
+	pauses [][2]int64
 	// superseded says that its session has gone on to another turn.
 	superseded bool
 	dirty      bool
@@ -88,6 +90,9 @@ func (rec *record) add(path string, before, after *node) {
 		c.Mixed = true
 	}
 	if rec.running == 0 && (rec.endedAt.IsZero() || after != nil && !after.Version.Mode.IsDir() && after.CTime > rec.endedAt.UnixNano()) {
+		c.Mixed = true
+	}
+	if after != nil && !after.Version.Mode.IsDir() && slices.ContainsFunc(rec.pauses, func(p [2]int64) bool { return p[0] < after.CTime && after.CTime < p[1] }) {
 		c.Mixed = true
 	}
 	if c.After = after.what(); same(c.Before, c.After) {
@@ -177,7 +182,7 @@ func (r *root) sync() {
 		r.compare(now)
 	}
 	for _, rec := range r.records {
-		rec.due = false
+		rec.due, rec.pauses = false, nil
 	}
 	r.gaps, r.scannedAt = gaps, time.Now()
 	if r.cost.Store(int64(time.Since(began))); r.timer == nil {
@@ -234,9 +239,12 @@ func (r *root) watch(key Key, outside []string) (end func() <-chan struct{}) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.load()
-	// Within a turn, a scan before each call tells its changes from a person's. Those get a fiftieth of the time.
-	if rec := r.records[key]; r.last != key || rec == nil || !rec.watching() && time.Since(r.scannedAt) > min(50*time.Duration(r.cost.Load()), 10*time.Second) {
+	// Within a turn, a scan before each call tells its changes from a person's. In a burst of calls, their times must do.
+	switch rec := r.records[key]; {
+	case r.last != key || rec == nil || !rec.watching() && time.Since(r.scannedAt) > min(50*time.Duration(r.cost.Load()), 2*time.Second):
 		r.sync()
+	case rec.running == 0 && !rec.endedAt.IsZero():
+		rec.pauses = append(rec.pauses, [2]int64{rec.endedAt.UnixNano(), time.Now().Add(-clockTick).UnixNano()})
 	}
 	rec := r.begin(key, outside)
 	if len(r.records) > maxRecords+maxRecords/10 {

@@ -22,6 +22,8 @@ const (
 	maxEntries, maxDepth = 200_000, 100
 	maxGaps, maxReported = 10_000, 100
 	copyFor              = 30 * time.Second
+	// clockTick is more than a file's times lag behind the clock.
+	clockTick = 20 * time.Millisecond
 )
 
 // scanner is one scan. It works from descriptors, and so follows no symlink.
@@ -79,9 +81,8 @@ func (s *scanner) entry(in place, name string, old *node) *node {
 	if unchanged && !mode.IsDir() && old.Version.Gap == "" {
 		return old
 	}
-	// A clock that ticks in whole seconds shows by its times, and any other ticks at least every 10 ms.
-	tick := 20 * time.Millisecond
-	if now.CTime%1e9 == 0 {
+	tick := clockTick
+	if now.CTime%1e9 == 0 { // a clock that ticks in whole seconds
 		tick = 2 * time.Second
 	}
 	n := new(now)
@@ -101,6 +102,7 @@ func (s *scanner) entry(in place, name string, old *node) *node {
 		n.Version.Sum = string(target[:max(length, 0)])
 	}
 	if n.Version.Gap != "" {
+		n.Version.Inode = st.Ino
 		s.leaveOut(in, name, n.Version.Gap)
 	}
 	if unchanged && n.Version == old.Version && slices.Equal(n.Children, old.Children) {
@@ -146,8 +148,8 @@ func (s *scanner) folder(parent place, name string, device uint64, old *node, sa
 		return nil, unreadable
 	case s.entries+len(names) > maxEntries:
 		return nil, tooMany
-	case in.depth > 1 && (slices.Contains(names, "CACHEDIR.TAG") || slices.Contains(names, "pyvenv.cfg")):
-		return nil, cache
+	case in.depth > 1 && len(old.children()) == 0 && (slices.Contains(names, "CACHEDIR.TAG") || slices.Contains(names, "pyvenv.cfg")):
+		return nil, cache // unless it held something before it was marked
 	}
 	s.entries += len(names)
 	children := make([]*node, 0, len(names))

@@ -250,6 +250,29 @@ func TestAGitWorkTreeIsCoveredAndItsStateIsNotTouched(t *testing.T) {
 	d.equal(fmt.Sprint(d.Uncovered(Key{"ses", "two"}, d.work, []string{d.home + "/notes"}, removals[7:])), "[true]")
 }
 
+func TestWhatHasNoCopyIsMovedBackOrLeft(t *testing.T) {
+	d := newDesk(t)
+	d.sh("git init -q repo; truncate -s 65M big; mkdir app; echo 0 | tee grows app/main.py")
+	d.turn("one", "mv repo renamed; mv big huge; truncate -s 66M grows new; touch app/pyvenv.cfg; echo 1 >app/main.py")
+	d.equal(d.gaps(d.undone("one")), "[{~/work/grows force would restore it, and lose for good what it is now: larger than 64 MiB} "+
+		"{~/work/new no copy could be kept of it: larger than 64 MiB}]")
+	_, err := d.undo("one", true)
+	d.must(err)
+	d.equal(d.sh("ls -A . app repo; cat grows app/main.py"), ".: app big grows new repo app: main.py repo: .git 0 0")
+}
+
+func TestAnEditInABurstOfCallsIsNotOverwritten(t *testing.T) {
+	d := newDesk(t)
+	d.turn("one", "touch a")
+	slices.Collect(maps.Values(d.roots))[0].cost.Store(int64(time.Second)) // as in a large tree
+	d.sh("sleep 0.03; touch theirs; sleep 0.03")
+	d.turn("one", "touch b")
+	_, err := d.undo("one", false)
+	if left := d.sh("ls theirs"); err != nil { // on a slow machine a scan came first, and then there is no conflict
+		d.equal(err.Error(), "somebody has changed these since: "+d.work+"/"+left)
+	}
+}
+
 func TestTheStoreKeepsWithinItsLimitAndItsTime(t *testing.T) {
 	d := newDesk(t)
 	d.SetLimit(100 << 10)

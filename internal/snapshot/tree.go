@@ -36,6 +36,8 @@ type version struct {
 	// Sum names a file's copy, and is a symlink's target.
 	Sum string
 	Gap reason
+	// Inode is set where there is a Gap, so that what has no copy can be found again if it was moved.
+	Inode uint64
 }
 
 // same reports whether two versions, which may be nil, need no undoing.

@@ -3,6 +3,7 @@
 package snapshot
 
 import (
+	"cmp"
 	"crypto/rand"
 	"errors"
 	"fmt"
@@ -22,7 +23,9 @@ import (
 type plan struct {
 	*root
 	// wanted holds what each path is to become.
-	wanted    map[string]*version
+	wanted map[string]*version
+	// moves holds, for a path that had no copy, where the same thing is now.
+	moves     map[string]string
 	conflicts []string
 	left      []devicelink.Gap
 }
@@ -46,10 +49,10 @@ func undo(parts []part, key Key, force bool) (*devicelink.Changes, error) {
 	}
 	for i, p := range plans {
 		rec := p.begin(key, nil)
-		for rounds := 0; len(p.wanted) > 0 && rounds < maxDepth; rounds++ {
+		for rounds := 0; len(p.wanted)+len(p.moves) > 0 && rounds < maxDepth; rounds++ {
 			p.apply()
 			p.sync()
-			p.wanted = p.revealed(rec.Changes)
+			p.wanted, p.moves = p.revealed(rec.Changes), nil
 		}
 		rec.running, rec.Gaps, rec.dirty = 0, p.left[:min(len(p.left), maxReported)], true
 		p.rest()
@@ -59,7 +62,8 @@ func undo(parts []part, key Key, force bool) (*devicelink.Changes, error) {
 }
 
 func (r *root) plan(changes map[string]*change, force bool) *plan {
-	p := &plan{root: r, wanted: map[string]*version{}}
+	p := &plan{root: r, wanted: map[string]*version{}, moves: r.moved(changes)}
+	sources := slices.Sorted(maps.Values(p.moves))
 	for _, name := range slices.SortedFunc(maps.Keys(changes), parentsFirst) {
 		c, now := changes[name], r.Tree.find(name).what()
 		onlyMode := now.isDir() && c.Before.isDir()
@@ -68,12 +72,14 @@ func (r *root) plan(changes map[string]*change, force bool) *plan {
 			parent = r.Tree.find(path.Dir(name)).what()
 		}
 		homeless := name != "." && c.Before != nil && (!parent.isDir() || parent.Gap != "")
-		switch {
-		case same(now, c.Before):
+		switch _, isSource := slices.BinarySearch(sources, name); {
+		case same(now, c.Before), isSource, p.moves[name] != "":
 		case c.Before != nil && c.Before.Gap != "" && !onlyMode:
 			p.leave(name, "it had no copy: "+string(c.Before.Gap))
-		case now != nil && now.Gap != "" && !onlyMode && (!force || now.isDir()):
+		case now != nil && now.Gap != "" && !onlyMode && (c.Before == nil || now.isDir()):
 			p.leave(name, "no copy could be kept of it: "+string(now.Gap))
+		case now != nil && now.Gap != "" && !onlyMode && !force:
+			p.leave(name, "force would restore it, and lose for good what it is now: "+string(now.Gap))
 		case !force && (c.Mixed || !same(now, c.After) || homeless):
 			p.conflicts = append(p.conflicts, filepath.Join(r.Path, name))
 			p.wanted[name] = c.Before // so that what is in it is not listed too
@@ -84,6 +90,27 @@ func (r *root) plan(changes map[string]*change, force bool) *plan {
 		}
 	}
 	return p
+}
+
+// moved finds what has no copy and was only moved, such as the .git of a folder that was renamed.
+func (r *root) moved(changes map[string]*change) map[string]string {
+	arrived, moves := map[uint64]string{}, map[string]string{}
+	for name, c := range changes {
+		if now := r.Tree.find(name).what(); c.Before == nil && now != nil && now.Inode != 0 {
+			arrived[now.Inode] = name
+		}
+	}
+	for name, c := range changes {
+		if c.Before == nil || arrived[c.Before.Inode] == "" || r.Tree.find(name) != nil {
+			continue
+		}
+		// A number alone may have been used again.
+		from := arrived[c.Before.Inode]
+		if now := r.Tree.find(from).what(); same(now, c.Before) && now.Gap == c.Before.Gap {
+			moves[name] = from
+		}
+	}
+	return moves
 }
 
 // revealed returns the modes to restore in folders that could not be entered until now.
@@ -144,6 +171,9 @@ func (p *plan) apply() {
 			p.leave(name, err.Error())
 		}
 	}
+	for to, from := range p.moves {
+		try(to, cmp.Or(dir.MkdirAll(path.Dir(to), 0o755), dir.Rename(from, to)))
+	}
 	for _, name := range slices.Backward(names) {
 		if now, want := p.Tree.find(name).what(), p.wanted[name]; name != "." && now != nil && (want == nil || want.isDir() != now.isDir()) {
 			if try(name, dir.Remove(name)); !failed[name] {
@@ -163,10 +193,9 @@ func (p *plan) apply() {
 			try(name, p.restore(dir, name, want))
 		}
 	}
+	maps.DeleteFunc(modes, func(name string, _ fs.FileMode) bool { return failed[name] && p.wanted[name] != nil })
 	for _, name := range slices.Backward(slices.SortedFunc(maps.Keys(modes), parentsFirst)) {
-		if !failed[name] || p.wanted[name] == nil {
-			try(name, dir.Chmod(name, modes[name]))
-		}
+		try(name, dir.Chmod(name, modes[name]))
 	}
 	if want, planned := p.wanted["."]; planned && want == nil {
 		try(".", os.Remove(p.Path))

@@ -53,8 +53,11 @@ _credentials(send) := (variables | files) | {"the whole environment" | send.envi
 }
 
 _names_credential(name) if {
-	regex.match(`(?i:secret|token|passw|passphrase|credential|(api|access|private)_?key)|(^|_)(KEY|PASS|PAT|AUTH)$`, name)
+	words := `(?i:secret|token|passw|passphrase|credential|(api|access|private)_?key)`
+	regex.match(concat("|", [words, `(^|_)(KEY|PASS|PAT|JWT|AUTH)$`]), name)
 	not regex.match(`(?i)_(file|path|dir|url|uri|endpoint|id|name|type)$|tokens$|tokenizer`, name)
+	not regex.match(`(?i)(issue|project|object|cache|sort|public|idempotency)_key$`, name)
+	not regex.match(`(?i)(page|next|continuation)_?token$`, name)
 }
 
 _names_credential(name) if name in {placeholder.variable | some placeholder in input.placeholders}
@@ -115,7 +118,10 @@ _doubtful if {
 	not _log(file.path)
 }
 
-_log(path) if strings.any_suffix_match(path, [".log", ".out"])
+_log(path) if {
+	strings.any_suffix_match(path, [".log", ".out"])
+	strings.any_prefix_match(path, [$"{input.place.workDir}/", "/tmp/"])
+}
 
 _log(path) if {
 	startswith(path, "/tmp/")

@@ -51,7 +51,7 @@ ls := {"name": "ls", "line": "ls", "readOnly": true}
 test_known_safe[name] if {
 	some name, [facts, expected] in {
 		"only reads": [{}, true],
-		"to a log": [{"files": [{"path": "/a.log", "action": "write", "redirect": true}]}, true],
+		"to a log": [{"files": [{"path": "/home/me/app/a.log", "action": "write", "redirect": true}]}, true],
 		"to a file": [{"files": [{"path": "/a.go", "action": "write", "redirect": true}]}, false],
 		"a locale": [{"programs": [object.union(ls, {"env": ["LANG"]})]}, true],
 		"a preload": [{"programs": [object.union(ls, {"env": ["LD_PRELOAD"]})]}, false],
@@ -65,4 +65,9 @@ test_the_last_pattern_wins[line] if {
 	rules := [["*", "ask"], ["git *", "allow"], ["git push *", "deny"]]
 	some line, expected in {"git": set(), "git push": {"pattern_deny"}, "git pushy": set(), "gitk": {"pattern_ask"}}
 	codes({"programs": [{"name": "git", "line": line}]}) == expected with data.remit.patterns.commands as {rules}
+}
+
+test_a_catch_all_meets_what_does_not_parse if {
+	facts := {"programs": [ls], "unknown": [{"kind": "syntax"}]}
+	codes(facts) == {"pattern_ask"} with data.remit.patterns.commands as {[["*", "ask"], ["ls", "allow"]]}
 }

@@ -26,6 +26,19 @@ _matches contains {"program": program, "line": line, "rule": rule} if {
 	_counts(rule[0], program, line)
 }
 
+# What shows no program, such as a bare redirection or text that does not parse, still meets a catch-all.
+_matches contains {"line": "(no known program)", "rule": patterns.last(rules, ["?"])} if {
+	some rules in patterns.commands
+	_unseen
+}
+
+_unseen if input.programs == []
+
+_unseen if {
+	some unknown in input.unknown
+	unknown.kind == "syntax"
+}
+
 # A catch-all is for what the agent typed: not for each wrapper, each cd, or each line of a script.
 _counts(pattern, _, _) if pattern != "*"
 

@@ -46,7 +46,9 @@ _verbs := {"remove": "remove", "touch": "change the modes or owners of"}
 
 _vital(path, home) if startswith($"{home}/", $"{path}/")
 
-_vital(path, _) if regex.match(`^/(s?bin|boot|etc|lib|usr|var|Applications|Library|System)$`, path)
+_vital(path, _) if regex.match(`^(/usr)?/(s?bin|lib(64)?|share)$|^/var/lib$`, path)
+
+_vital(path, _) if path in {"/boot", "/etc", "/usr", "/var", "/Applications", "/Library", "/System"}
 
 _may_be_in(path, home) if startswith(path, $"{home}/")
 

@@ -44,24 +44,35 @@ secret(file, home) if {
 	file.recursive
 	strings.any_suffix_match(lower(file.path), _folders)
 } else if {
+	file.recursive
+	file.path == $"{home}/.docker"
+} else if {
 	file.pattern
-	beside := regex.replace(file.path, `[^/]*$`, ".env")
-	some sample in [beside, $"{home}/.ssh/id_rsa", $"{home}/.aws/credentials", $"{home}/.kube/config"]
-	regex.match(file.pattern, sample)
+	regex.match(file.pattern, regex.replace(file.path, `[^/]*$`, ".env"))
+} else if {
+	file.pattern
+	some sample in _samples
+	regex.match(file.pattern, concat("/", [home, sample]))
 }
+
+_samples := [
+	".ssh/id_rsa", ".aws/credentials", ".kube/config", ".docker/config.json", ".cargo/credentials.toml",
+	".config/gh/hosts.yml", ".config/gcloud/credentials.db", ".netrc",
+]
 
 _by_path(path, home) if {
 	regex.match(_names, path)
 } else if {
 	strings.any_suffix_match(path, _stores)
 } else if {
-	path == $"{ # a project's own is mostly settings
-		home}/.npmrc"
+	path == concat("/", [home, ".npmrc"]) # a project's own is mostly settings
 } else if {
 	_remits(path)
 }
 
-_remits(path) if regex.match(`/(admin\.token|(audit|link|vault)\.key)$|/state/remit(/|$)|^/run/remit/snapshots`, path)
+_remits(path) if regex.match(`/(admin\.token|(audit|link|vault)\.key)$|^/run/remit/snapshots`, path)
+
+_remits(path) if regex.match(`/\.local/state/remit(/|$)|/state/remit/(broker|device|local)(/|$)`, path)
 
 _names := concat("|", [
 	`\.env$|/\.env\.[^/]*$|\.secrets[^/]*$|/id_(rsa|dsa|ecdsa|ed25519)$`,
@@ -69,7 +80,7 @@ _names := concat("|", [
 ])
 
 _harmless := concat("|", [
-	`[./_-](example|sample|template|tmpl|dist)(\.[^/]*)?$`,
+	`[./_-](example|sample|template|tmpl|dist|schema|baseline)(\.[^/]*)?$`,
 	`/(process|import\.meta|deno|bun|os)\.env$`,
 	`/\.ssh/(.*\.pub|config.*|known_hosts.*|authorized_keys.*|allowed_signers)$`,
 ])
