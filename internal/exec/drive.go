@@ -242,8 +242,8 @@ type endDetails struct {
 	store.Outcome
 }
 
-// record stores the exec's end with the last of its output, and only then shows it. That does not
-// wait for the disk if the end is kept elsewhere.
+// record stores the exec's end with the last of its output, and then shows it. An end that is kept
+// elsewhere shows once its commit has begun, as whatever a caller does next is stored behind that.
 func (r *run) record(ctx context.Context, outcome store.Outcome, kept bool) error {
 	row := r.row
 	row.EndedAt, row.Outcome = store.Now(), outcome
@@ -263,19 +263,28 @@ func (r *run) record(ctx context.Context, outcome store.Outcome, kept bool) erro
 	}
 	b, output := r.service.Audit.Begin(), r.unstored(true)
 	audit.Add(b, r.entry("exec.ended", summary), details)
+	show := func() {
+		r.shown.Do(func() {
+			if r.work != nil { // first, so that a caller's next command finds this one's place free
+				r.work.Done()
+			}
+			r.update(func() { r.row, r.channel = row, nil })
+		})
+	}
 	commit := b.Commit
 	if kept {
 		commit = b.CommitUnsynced
+		defer show() // which waits for the one below
 	}
 	if err := commit(ctx, func(tx store.Tx) error {
+		if kept {
+			go show()
+			runtime.Gosched() // the caller's answer goes first
+		}
 		return errors.Join(tx.InsertOutput(ctx, output), tx.EndExec(ctx, row), tx.TouchSession(ctx, row.SessionID, row.EndedAt))
 	}); err != nil {
 		return err
 	}
-	// Before the end shows, so that a caller's next command finds this one's place free.
-	if r.work != nil {
-		r.work.Done()
-	}
-	r.update(func() { r.row, r.channel = row, nil })
+	show()
 	return nil
 }

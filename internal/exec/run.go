@@ -33,6 +33,7 @@ type run struct {
 	wake chan struct{}
 	// storing is set for a new exec, whose driver starts while it is being stored.
 	storing *storing
+	shown   sync.Once
 	// These are the review's. awaited is the approval that has been answered.
 	principal guard.Principal
 	watch     *devicelink.Watch

@@ -22,7 +22,8 @@ const (
 	readSize = 64 << 10
 	// maxPipe is the most that a pipe can hold, and so the most that a command can have written
 	// and left unread when it exits.
-	maxPipe = 1 << 20
+	maxPipe      = 1 << 20
+	startedAfter = 3 * time.Millisecond
 )
 
 var readBuffers = sync.Pool{New: func() any { return new([readSize]byte) }}
@@ -192,9 +193,14 @@ func (e *execution) follow(c *devicelink.Channel, from devicelink.Offsets, begin
 	e.update(func() { e.followers++ })
 	go func() {
 		begin()
-		for m := (devicelink.Message{Started: true}); c.Send(m) == nil && m.Exit == nil; {
-			var ok bool
-			if m, ok = f.next(); !ok {
+		// A command that ends at once needs only its exit sent, and has the cores to itself meanwhile.
+		started := sync.OnceFunc(func() { _ = c.Send(devicelink.Message{Started: true}) })
+		defer time.AfterFunc(startedAfter, started).Stop()
+		for m, ok := f.next(); ok; m, ok = f.next() {
+			if m.Exit == nil {
+				started()
+			}
+			if c.Send(m) != nil || m.Exit != nil {
 				return
 			}
 		}
