@@ -29,6 +29,7 @@ test: $(OPA) $(KUBERNETES) ## Run every test, on real engines, with the race det
 	@scripts/setup test
 	@$(MAKE) --silent $(OPENCODE)
 	$(OPA) test rego/remit examples/policy
+	$(OPA) test examples/cookbook
 	$(GO_TEST) -race -timeout 30m ./...
 
 lint: $(OPA) $(REGAL) $(GOLANGCI_LINT) ## Check the Go and the Rego
@@ -36,8 +37,8 @@ lint: $(OPA) $(REGAL) $(GOLANGCI_LINT) ## Check the Go and the Rego
 	go vet ./...
 	GOOS=darwin CGO_ENABLED=0 go vet ./cmd/... ./internal/process ./internal/runner ./internal/daemon
 	$(GOLANGCI_LINT) run
-	$(OPA) check --strict --schema rego/schemas rego/remit examples/policy
-	$(REGAL) lint rego/remit examples/policy
+	$(OPA) check --strict --schema rego/schemas rego/remit examples/policy examples/cookbook
+	$(REGAL) lint rego/remit examples/policy examples/cookbook
 
 bench: ## Measure commands, the gate, devices, reviews and snapshots, each beside a peer
 	@scripts/setup test

@@ -35,6 +35,7 @@ import (
 	"github.com/remit-exec/remit/internal/store"
 	"github.com/remit-exec/remit/internal/tree"
 	"github.com/remit-exec/remit/internal/vault"
+	"github.com/remit-exec/remit/internal/workbench"
 	"github.com/remit-exec/remit/policies"
 	"github.com/remit-exec/remit/runtime"
 )
@@ -48,6 +49,7 @@ type Broker struct {
 	auditKey         ed25519.PrivateKey
 	hostKey          ssh.Signer
 	outside          gate.Config
+	policy, shadow   *policies.Engine
 	reviewSettings   *review.File
 	driver           runtime.Driver
 	services         api.Services
@@ -85,12 +87,8 @@ func (b *Broker) afterClose(undo func()) {
 }
 
 func (b *Broker) open(ctx context.Context) error {
-	engine, err := policies.New(ctx, policies.Options{Dir: b.cfg.PolicyDir})
-	if err != nil {
-		return fmt.Errorf("the policy cannot be loaded: %w", err)
-	}
-	if b.cfg.PolicyDir != "" && engine.Status().TeamFiles == 0 {
-		b.cfg.Logger.WarnContext(ctx, "the policy folder has no .rego file, so only the defaults apply", "folder", b.cfg.PolicyDir)
+	if err := b.openPolicies(ctx); err != nil {
+		return err
 	}
 	if err := b.openState(ctx); err != nil {
 		return fmt.Errorf("the data folder %s: %w", b.cfg.DataDir, err)
@@ -108,13 +106,15 @@ func (b *Broker) open(ctx context.Context) error {
 	}
 	agents := api.NewAgentDoor()
 	b.onClose(agents.Close)
-	if err := b.openServices(ctx, engine, agents); err != nil {
+	if err := b.openServices(ctx, agents); err != nil {
 		return err
 	}
 	if err := b.writeAdminToken(ctx); err != nil {
 		return err
 	}
-	b.startChores(engine)
+	if err := b.startChores(ctx); err != nil {
+		return err
+	}
 	if links != nil {
 		go b.services.Devices.Serve(links)
 	}
@@ -171,8 +171,8 @@ func (b *Broker) openDriver(ctx context.Context) error {
 	return nil
 }
 
-func (b *Broker) openServices(ctx context.Context, engine *policies.Engine, agents api.AgentDoor) error {
-	logger, info := b.cfg.Logger, b.driver.Info()
+func (b *Broker) openServices(ctx context.Context, agents api.AgentDoor) error {
+	engine, logger, info := b.policy, b.cfg.Logger, b.driver.Info()
 	log := audit.New(b.records, b.state, b.auditKey, filepath.Join(b.cfg.DataDir, auditAnchorFile), logger)
 	b.onClose(func() error { return log.Checkpoint(context.WithoutCancel(ctx)) })
 	checks := guard.New(engine, b.state, log)
@@ -235,10 +235,18 @@ func (b *Broker) openServices(ctx context.Context, engine *policies.Engine, agen
 		sandboxes.Close() // frees any exec that is stuck writing to its link
 		execs.Close()
 	})
+	bench := &workbench.Service{Engine: engine, Shadow: b.shadow, Guard: checks, Audit: log, Records: b.records, Logger: logger, Changed: func(ctx context.Context) {
+		checks.Recheck(ctx)
+		sessions.Recheck(ctx)()
+	}}
+	if err := bench.Keep(ctx); err != nil {
+		logger.WarnContext(ctx, "cannot keep the policy for later explanations", "error", err)
+	}
 	b.services = api.Services{
-		Guard: checks, Catalog: resources, Sessions: sessions, Execs: execs, Review: chain, Devices: devices, Logger: logger, Ready: b.ready,
+		Workbench: bench,
+		Guard:     checks, Catalog: resources, Sessions: sessions, Execs: execs, Review: chain, Devices: devices, Logger: logger, Ready: b.ready,
 		Files: &files.Service{Guard: checks, Sessions: sessions, Review: chain, Space: disk},
-		Admin: &admin.Service{Engine: engine, Guard: checks, Audit: log, Catalog: resources, Sessions: sessions, Review: b.reviewSettings, Logger: logger},
+		Admin: &admin.Service{Workbench: bench, Guard: checks, Audit: log, Catalog: resources, Sessions: sessions, Review: b.reviewSettings},
 	}
 	return execs.Resume(ctx)
 }
@@ -269,8 +277,10 @@ func (b *Broker) Runtime() runtime.Info { return b.driver.Info() }
 // Client returns a client that reaches the broker within this process, as its service administrator.
 func (b *Broker) Client() *client.Client { return b.client }
 
-// ReloadPolicy loads the policy folder now. If it is broken, the last good policy stays.
-func (b *Broker) ReloadPolicy(ctx context.Context) error { return b.services.Admin.Reload(ctx) }
+// ReloadPolicy loads the policy and its shadow now. If one is broken, the last good one stays.
+func (b *Broker) ReloadPolicy(ctx context.Context) error {
+	return errors.Join(b.services.Workbench.Reload(ctx), b.services.Workbench.ReloadShadow(ctx))
+}
 
 // Close stops the broker. Unless it is ephemeral, its sandboxes and their commands run on until
 // their lease ends or another broker takes them over.

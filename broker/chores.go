@@ -3,45 +3,69 @@ package broker
 import (
 	"context"
 	"errors"
+	"log/slog"
 	"sync"
 	"time"
 
 	"github.com/remit-exec/remit/client"
 	"github.com/remit-exec/remit/internal/fault"
 	"github.com/remit-exec/remit/internal/store"
-	"github.com/remit-exec/remit/policies"
 )
 
 // historyRetention is how long an ended session is kept, with its turns, execs and idempotency keys.
 const historyRetention = 30 * 24 * time.Hour
 
-// startChores starts what a broker does by the clock.
-func (b *Broker) startChores(engine *policies.Engine) {
-	ctx, stop := context.WithCancel(context.Background())
-	var chores sync.WaitGroup
+// watchEvery is how often files are looked at for changes.
+const watchEvery = 300 * time.Millisecond
+
+// chores are what a broker does in the background until it closes.
+type chores struct {
+	life    context.Context //nolint:containedctx // It is theirs.
+	running sync.WaitGroup
+	logger  *slog.Logger
+	cleanUp []func()
+}
+
+func (c *chores) start(chore func(context.Context)) { c.running.Go(func() { chore(c.life) }) }
+
+// after has something done once they have all stopped.
+func (c *chores) after(do func()) { c.cleanUp = append(c.cleanUp, do) }
+
+// every repeats a chore, and waits longer after each failure in a row.
+func (c *chores) every(interval time.Duration, name string, chore func(context.Context) error) {
+	c.start(func(ctx context.Context) {
+		for wait := interval; ctx.Err() == nil; {
+			if err := chore(ctx); err != nil && ctx.Err() == nil {
+				c.logger.WarnContext(ctx, "cannot "+name+" now", "error", err)
+				wait = min(2*wait, max(interval, 30*time.Second))
+			} else {
+				wait = interval
+			}
+			select {
+			case <-ctx.Done():
+			case <-time.After(wait):
+			}
+		}
+	})
+}
+
+func (b *Broker) startChores(ctx context.Context) error {
+	life, stop := context.WithCancel(context.Background())
+	c := &chores{life: life, logger: b.cfg.Logger}
 	b.afterClose(func() {
 		stop()
-		chores.Wait()
+		c.running.Wait()
+		for _, do := range c.cleanUp {
+			do()
+		}
 	})
-	every := func(interval time.Duration, name string, chore func(context.Context) error) {
-		chores.Go(func() {
-			for ctx.Err() == nil {
-				if err := chore(ctx); err != nil && ctx.Err() == nil {
-					b.cfg.Logger.WarnContext(ctx, "cannot "+name+" now", "error", err)
-				}
-				select {
-				case <-ctx.Done():
-				case <-time.After(interval):
-				}
-			}
-		})
-	}
-
-	sessions := b.services.Sessions
+	every, sessions := c.every, b.services.Sessions
 	// Reload logs its own failures.
-	chores.Go(func() { engine.Watch(ctx, 300*time.Millisecond, func() { _ = b.ReloadPolicy(ctx) }) })
+	c.start(func(ctx context.Context) {
+		b.policy.Watch(ctx, watchEvery, func() { _ = b.services.Workbench.Reload(ctx) })
+	})
 	if b.cfg.ReviewFile != "" {
-		every(300*time.Millisecond, "load the review settings", b.services.Review.Reload)
+		every(watchEvery, "load the review settings", b.services.Review.Reload)
 	}
 	every(500*time.Millisecond, "sweep", func(ctx context.Context) error {
 		sessions.Space.Tend()
@@ -49,7 +73,7 @@ func (b *Broker) startChores(engine *policies.Engine) {
 		return nil
 	})
 	if b.cfg.Ephemeral {
-		return
+		return nil
 	}
 	every(30*time.Second, "reap sandboxes", func(ctx context.Context) error {
 		ctx, cancel := context.WithTimeout(ctx, 5*time.Minute)
@@ -61,6 +85,10 @@ func (b *Broker) startChores(engine *policies.Engine) {
 		return errors.Join(b.prune(ctx, store.Tx.PruneOutput, b.cfg.OutputRetention), b.prune(ctx, store.Tx.PruneSessions, max(historyRetention, b.cfg.OutputRetention)),
 			b.prune(ctx, store.Tx.PruneApprovals, historyRetention))
 	})
+	if keep := b.cfg.AuditRetention; keep > 0 {
+		every(min(keep/2, time.Hour), "erase old audit payloads", func(ctx context.Context) error { return sessions.Audit.Erase(ctx, time.Now().Add(-keep)) })
+	}
+	return b.followDecisions(ctx, c)
 }
 
 // prune deletes a little at a time, so that commands are not held up.

@@ -21,10 +21,10 @@ type Config struct {
 	// Ephemeral makes a broker that lives for one job. It is an installation of its own, keeps no
 	// catalog and no snapshots, and removes its sandboxes when it closes. Any number share a DataDir, and append to
 	// the one audit log in it.
-	Ephemeral bool
-	// PolicyDir holds a team's Rego files. It is watched for changes.
-	PolicyDir string
-	// ReviewFile holds the settings of the reviewers and of approvals. It is watched too.
+	Ephemeral   bool
+	Policy      PolicyConfig
+	DecisionLog DecisionLogConfig
+	// ReviewFile holds the settings of the reviewers and of approvals. It is watched for changes.
 	ReviewFile string
 	Runtime    RuntimeConfig
 	API        APIConfig
@@ -34,6 +34,8 @@ type Config struct {
 	MaxSessions int
 	// OutputRetention is how long an ended exec's output is kept. The default is 24 hours.
 	OutputRetention time.Duration
+	// AuditRetention is how long an audit record keeps its payload. The default is for ever.
+	AuditRetention time.Duration
 	// Logger defaults to one that discards.
 	Logger *slog.Logger
 }
@@ -67,7 +69,7 @@ type RuntimeConfig struct {
 	Lease time.Duration
 }
 
-// APIConfig says where the HTTP API is served.
+// APIConfig says where the HTTP API and the console are served.
 type APIConfig struct {
 	// Listen is a TCP address. If it is empty, only [Broker.Client] reaches the broker.
 	Listen string
@@ -75,6 +77,7 @@ type APIConfig struct {
 	PublicURL string
 	// TLSCert and TLSKey are PEM files, which are read again when they change.
 	TLSCert, TLSKey string
+	OIDC            OIDCConfig
 }
 
 // DefaultDataDir returns a folder for name under the user's state folder.
@@ -118,5 +121,5 @@ func (c Config) complete() (Config, error) {
 		return c, fmt.Errorf("the public URL %q is not like https://remit.example.com", c.API.PublicURL)
 	}
 	c.DataDir, err = filepath.Abs(c.DataDir)
-	return c, err
+	return c, cmp.Or(err, c.checkPolicy(), c.API.OIDC.check())
 }

@@ -22,7 +22,7 @@ func TestTheManualsExamplesLoad(t *testing.T) {
 				err = apply(t, open(t, dir).Client(), block[2])
 			} else if block[1] == "rego" {
 				check(t, os.WriteFile(filepath.Join(dir, "example.rego"), []byte(block[2]), 0o600))
-				_, err = policies.New(t.Context(), policies.Options{Dir: dir})
+				_, err = policies.New(t.Context(), policies.Options{Source: dir})
 			} else {
 				check(t, os.WriteFile(filepath.Join(dir, "review.yaml"), []byte(block[2]), 0o600))
 				_, err = review.Load(filepath.Join(dir, "review.yaml"))

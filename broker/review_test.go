@@ -120,7 +120,7 @@ func openWith(t *testing.T, reviewFile string, rego ...string) *client.Client {
 	for i, text := range rego {
 		check(t, os.WriteFile(filepath.Join(dir, fmt.Sprint(i, ".rego")), []byte(text), 0o600))
 	}
-	b, err := broker.Open(t.Context(), broker.Config{DataDir: t.TempDir(), PolicyDir: dir, ReviewFile: reviewFile, Runtime: broker.RuntimeConfig{Name: broker.RuntimeNone}})
+	b, err := broker.Open(t.Context(), broker.Config{DataDir: t.TempDir(), Policy: broker.PolicyConfig{Source: dir}, ReviewFile: reviewFile, Runtime: broker.RuntimeConfig{Name: broker.RuntimeNone}})
 	check(t, err)
 	t.Cleanup(func() { check(t, b.Close()) })
 	return b.Client()

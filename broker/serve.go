@@ -54,7 +54,7 @@ func (b *Broker) listen(ctx context.Context) (net.Listener, error) {
 func (b *Broker) serve(listener net.Listener, agents api.AgentDoor) error {
 	routes := api.New(b.services, b.cfg.API.PublicURL)
 	if listener != nil {
-		b.startServer(listener, func(s *http.Server) { s.Handler = routes.ForTokens() })
+		b.startServer(listener, func(s *http.Server) { s.Handler = b.withConsole(routes.ForTokens()) })
 	}
 	b.startServer(agents, func(s *http.Server) { agents.Configure(s, b.services) })
 	local := duplex.NewListener()

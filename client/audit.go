@@ -34,11 +34,14 @@ type AuditRecord struct {
 	Scope     string          `json:"scope,omitempty"`
 	SessionID string          `json:"sessionId,omitempty"`
 	Verdict   Verdict         `json:"verdict,omitempty"`
-	Payload   json.RawMessage `json:"payload" doc:"An object with a one-line summary and the details."`
+	Payload   json.RawMessage `json:"payload" doc:"An object with a one-line summary and the details, or null once it has been erased."`
 	Digest    string          `json:"digest" doc:"SHA-256 of the payload."`
 	Prev      string          `json:"prev"`
 	Hash      string          `json:"hash"`
 }
+
+// Erased reports whether retention has taken its payload.
+func (r AuditRecord) Erased() bool { return string(r.Payload) == "null" }
 
 // AuditCheckpoint is a writer's signature over a chain up to one record.
 type AuditCheckpoint struct {
@@ -63,6 +66,12 @@ type AuditQuery struct {
 	// Kind is a kind such as exec.started, or its first part, such as exec.
 	Kind    string
 	Verdict Verdict
+	// Device selects what names a device, and all the records of the sessions that have used it.
+	Device string
+	// Since is the earliest time, and Until the first that is too late.
+	Since, Until time.Time
+	// Notable leaves out the allowed access decisions, of which each call to the API makes one.
+	Notable bool
 	Limit   int
 	// Cursor is the Next of the page before.
 	Cursor string
@@ -74,12 +83,26 @@ type AuditPage struct {
 	Next    string        `json:"next,omitempty" doc:"The cursor of the next page."`
 }
 
+// AuditCounts holds how many decisions were made in each of some equal intervals.
+type AuditCounts struct {
+	Intervals []AuditInterval `json:"intervals"`
+}
+
+// AuditInterval is one of those.
+type AuditInterval struct {
+	Start   time.Time `json:"start"`
+	Allowed int64     `json:"allowed"`
+	Asked   int64     `json:"asked"`
+	Denied  int64     `json:"denied"`
+}
+
 // AuditChain is what verification found in one chain.
 type AuditChain struct {
 	Org     string `json:"org"`
 	Writer  string `json:"writer" doc:"The public key that signs the chain's checkpoints."`
 	Records int64  `json:"records"`
 	Signed  int64  `json:"signed" doc:"The last record that a checkpoint covers."`
+	Erased  int64  `json:"erased,omitempty" doc:"How many records have lost their payload to retention."`
 	Head    string `json:"head"`
 }
 
@@ -90,16 +113,33 @@ type AuditReport struct {
 	Faults []string     `json:"faults,omitempty"`
 }
 
-// Audit returns one page of audit records.
-func (c *Client) Audit(ctx context.Context, q AuditQuery) (*AuditPage, error) {
+func (q AuditQuery) values() url.Values {
 	query := url.Values{
 		"id": {q.ID}, "scope": {q.Scope}, "session": {q.SessionID}, "kind": {q.Kind},
-		"verdict": {string(q.Verdict)}, "cursor": {q.Cursor},
+		"verdict": {string(q.Verdict)}, "device": {q.Device}, "notable": {flag(q.Notable)},
 	}
-	if q.Limit != 0 {
+	for name, at := range map[string]time.Time{"since": q.Since, "until": q.Until} {
+		if !at.IsZero() {
+			query.Set(name, at.Format(time.RFC3339Nano))
+		}
+	}
+	return query
+}
+
+// Audit returns one page of audit records.
+func (c *Client) Audit(ctx context.Context, q AuditQuery) (*AuditPage, error) {
+	query := q.values()
+	if query.Set("cursor", q.Cursor); q.Limit != 0 {
 		query.Set("limit", strconv.Itoa(q.Limit))
 	}
 	return call[AuditPage](ctx, c, request{method: http.MethodGet, path: "/v1/audit", query: query})
+}
+
+// CountAudit counts the decisions that match, in so many equal intervals. Without times, it takes the last day.
+func (c *Client) CountAudit(ctx context.Context, q AuditQuery, intervals int) (*AuditCounts, error) {
+	query := q.values()
+	query.Set("intervals", strconv.Itoa(intervals))
+	return call[AuditCounts](ctx, c, request{method: http.MethodGet, path: "/v1/audit/counts", query: query})
 }
 
 // ExportAudit streams an org's chains, or with "" all that the caller may see, as JSON Lines of

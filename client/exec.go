@@ -95,6 +95,17 @@ type Exec struct {
 // Ended reports whether e has reached a final state.
 func (e *Exec) Ended() bool { return e.State == ExecExited || e.State == ExecLost }
 
+// ExecPage is one page of a session's execs, without their output.
+type ExecPage struct {
+	Execs []Exec `json:"execs"`
+	Next  string `json:"next,omitempty" doc:"The cursor of the next page."`
+}
+
+// Execs returns one page of a session's execs, newest first. cursor is the Next of the page before.
+func (c *Client) Execs(ctx context.Context, sessionID, cursor string) (*ExecPage, error) {
+	return call[ExecPage](ctx, c, request{method: http.MethodGet, path: pathOf("sessions", sessionID, "execs"), query: url.Values{"cursor": {cursor}}})
+}
+
 // StdinResult acknowledges input.
 type StdinResult struct {
 	Offset int64 `json:"offset" doc:"How many bytes of stdin the command has been given."`

@@ -58,7 +58,8 @@ const (
 // Member is a person in an org.
 type Member struct {
 	Ref
-	Role Role `json:"role,omitempty" enum:"owner,admin,member"`
+	Role  Role   `json:"role,omitempty" enum:"owner,admin,member"`
+	Email string `json:"email,omitempty" doc:"By which the identity provider knows them."`
 }
 
 // RunMode says where a session's commands run.

@@ -13,6 +13,7 @@ type Status struct {
 	RunModes bool          `json:"runModes"`
 	Runtime  RuntimeStatus `json:"runtime"`
 	Policy   PolicyStatus  `json:"policy"`
+	Shadow   *PolicyStatus `json:"shadow,omitempty"`
 	Review   ReviewStatus  `json:"review"`
 }
 
@@ -37,7 +38,7 @@ type RuntimeStatus struct {
 type PolicyStatus struct {
 	Revision string    `json:"revision"`
 	LoadedAt time.Time `json:"loadedAt"`
-	Error    string    `json:"error,omitempty" doc:"Why the files on disk are not in force. Shown to the service administrator."`
+	Error    string    `json:"error,omitempty" doc:"Why what is at its source is not in force. Shown to the service administrator."`
 }
 
 // Status describes the broker and the caller.
@@ -45,7 +46,7 @@ func (c *Client) Status(ctx context.Context) (*Status, error) {
 	return call[Status](ctx, c, request{method: http.MethodGet, path: "/v1/status"})
 }
 
-// ReloadPolicy loads the policy folder now. If it is broken, the last good policy stays.
+// ReloadPolicy loads the policy from its source now. If it is broken, the last good policy stays.
 func (c *Client) ReloadPolicy(ctx context.Context) (*PolicyStatus, error) {
 	return call[PolicyStatus](ctx, c, request{method: http.MethodPost, path: "/v1/policy/reload"})
 }

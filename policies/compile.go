@@ -1,6 +1,7 @@
 package policies
 
 import (
+	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
@@ -21,17 +22,30 @@ import (
 
 var decidingPackages = []string{accessPackage, placementPackage, egressPackage, connectorPackage, commandPackage, filePackage}
 
-// policy is one revision, ready to evaluate.
-type policy struct {
-	revision  string
-	loadedAt  time.Time
-	teamFiles int
-	queries   map[string]rego.PreparedEvalQuery
+// Policy is one revision, ready to evaluate. It is safe for concurrent use.
+type Policy struct {
+	files    *sources
+	loadedAt time.Time
+	timeout  time.Duration
+	queries  map[string]rego.PreparedEvalQuery
 	// deterministic says that no rule uses a builtin, such as time.now_ns, that forbids caching.
 	deterministic bool
 }
 
-func compile(ctx context.Context, files *sources) (*policy, error) {
+// Revision is a digest of its rules and data, after its manifest's revision if it has one.
+func (p *Policy) Revision() string { return p.files.revision }
+
+func newCompiler() *ast.Compiler {
+	// A decision must not depend on the network, nor send its input there.
+	capabilities := ast.CapabilitiesForThisVersion()
+	capabilities.AllowNet = []string{}
+	capabilities.Builtins = slices.DeleteFunc(capabilities.Builtins, func(b *ast.Builtin) bool {
+		return b.Name == ast.HTTPSend.Name || b.Name == ast.NetLookupIPAddr.Name
+	})
+	return ast.NewCompiler().WithCapabilities(capabilities)
+}
+
+func compile(ctx context.Context, files *sources, timeout time.Duration) (*Policy, error) {
 	modules, err := parse(files.modules)
 	if err != nil {
 		return nil, err
@@ -44,22 +58,21 @@ func compile(ctx context.Context, files *sources) (*policy, error) {
 	if err != nil {
 		return nil, err
 	}
-	// A decision must not depend on the network, nor send its input there.
-	capabilities := ast.CapabilitiesForThisVersion()
-	capabilities.AllowNet = []string{}
-	capabilities.Builtins = slices.DeleteFunc(capabilities.Builtins, func(b *ast.Builtin) bool {
-		return b.Name == ast.HTTPSend.Name || b.Name == ast.NetLookupIPAddr.Name
-	})
-	compiler := ast.NewCompiler().WithCapabilities(capabilities).WithSchemas(schemas).WithUseTypeCheckAnnotations(true)
+	if err := checkDecisions(modules); err != nil {
+		return nil, err
+	}
+	compiler := newCompiler().WithSchemas(schemas).WithUseTypeCheckAnnotations(true)
 	if compiler.Compile(modules); compiler.Failed() {
 		return nil, compiler.Errors
 	}
-
 	if err := checkData(compiler, data); err != nil {
 		return nil, err
 	}
+	return prepare(ctx, files, compiler, data, timeout)
+}
 
-	p := &policy{teamFiles: files.teamFiles, revision: files.revision, loadedAt: time.Now().UTC(), queries: map[string]rego.PreparedEvalQuery{}, deterministic: true}
+func prepare(ctx context.Context, files *sources, compiler *ast.Compiler, data map[string]any, timeout time.Duration) (p *Policy, err error) {
+	p = &Policy{files: files, loadedAt: time.Now().UTC(), timeout: timeout, queries: map[string]rego.PreparedEvalQuery{}, deterministic: true}
 	for _, module := range compiler.Modules {
 		ast.WalkRefs(module, func(ref ast.Ref) bool {
 			if builtin := ast.BuiltinMap[ref.String()]; builtin != nil && builtin.IsNondeterministic() {
@@ -79,11 +92,39 @@ func compile(ctx context.Context, files *sources) (*policy, error) {
 	return p, nil
 }
 
+func (p *Policy) evaluate(ctx context.Context, pkg string, input []byte, options ...rego.EvalOption) ([]byte, error) {
+	query, known := p.queries[pkg]
+	if !known {
+		return nil, fmt.Errorf("there is no package %.80q", pkg)
+	}
+	value, err := ast.ValueFromReader(bytes.NewReader(input))
+	if err != nil {
+		return nil, err
+	}
+	// A caller that hangs up must not turn into a denial in the audit log.
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), p.timeout)
+	defer cancel()
+	results, err := query.Eval(ctx, append(options, rego.EvalParsedInput(value))...)
+	switch {
+	case err != nil && ctx.Err() != nil:
+		return nil, fmt.Errorf("it took longer than %s", p.timeout)
+	case err != nil:
+		return nil, err
+	case len(results) != 1:
+		return nil, errors.New("the decision is undefined")
+	}
+	return json.Marshal(results[0].Expressions[0].Value)
+}
+
+func parseFile(file source) (*ast.Module, error) {
+	return ast.ParseModuleWithOpts(file.name, string(file.text), ast.ParserOptions{ProcessAnnotation: true})
+}
+
 func parse(files []source) (map[string]*ast.Module, error) {
 	modules := map[string]*ast.Module{}
 	var errs []error
 	for _, file := range files {
-		module, err := ast.ParseModuleWithOpts(file.name, string(file.text), ast.ParserOptions{ProcessAnnotation: true})
+		module, err := parseFile(file)
 		if err == nil {
 			err = checkConsulted(module)
 		}
@@ -105,6 +146,8 @@ func inputSchemas() (*ast.SchemaSet, error) {
 			return nil, err
 		}
 		schemas.Put(ast.MustParseRef("schema."+name), schema)
+		// In a team's folder each has a folder of its own, or stock OPA would merge them as data, and fail.
+		schemas.Put(ast.MustParseRef("schema.inputs."+name+".schema"), schema)
 	}
 	return schemas, nil
 }

@@ -4,7 +4,6 @@
 package policies
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"crypto/sha256"
@@ -16,8 +15,6 @@ import (
 	"time"
 
 	lru "github.com/hashicorp/golang-lru/v2"
-	"github.com/open-policy-agent/opa/v1/ast"
-	"github.com/open-policy-agent/opa/v1/rego"
 )
 
 const (
@@ -29,24 +26,43 @@ const (
 	filePackage      = "remit.file"
 	patternsPackage  = "remit.patterns"
 	cacheSize        = 4096
+	defaultTimeout   = 2 * time.Second
 )
 
 // Options configure an [Engine].
 type Options struct {
-	// Dir holds a team's .rego files, and data.json or data.yaml files. It may be empty.
-	Dir string
+	// Source is a folder of a team's .rego files and data.json or data.yaml files, an OPA bundle's
+	// file, or its URL. Without it, only the defaults apply.
+	Source string
+	// KeyFile holds a public key in PEM. With it, only what that key has signed is loaded.
+	KeyFile string
+	// KeyAlgorithm is as `opa build --signing-alg` takes it. The default is RS256, or the one that fits the key.
+	KeyAlgorithm string
+	// TokenFile holds a bearer token for the URL.
+	TokenFile string
+	// KeepDir is where the last good bundle from a URL is kept, for a start at which the server has none.
+	KeepDir string
+	// Poll is how often [Engine.Watch] asks the URL. The default is 30 seconds.
+	Poll time.Duration
 	// Timeout bounds one evaluation. The default is 2 seconds.
 	Timeout time.Duration
 }
 
-// Engine makes decisions. It is safe for concurrent use.
+// Engine makes decisions by the latest good policy. It is safe for concurrent use.
 type Engine struct {
 	opts   Options
-	policy atomic.Pointer[policy]
+	policy atomic.Pointer[Policy]
 	cache  *lru.Cache[cacheKey, []byte]
 
 	loading sync.Mutex
-	tried   string // the revision, or the read error, that was last tried
+	// fetched is what the server has last sent, good or not.
+	fetched *sources
+	attempt atomic.Pointer[attempt]
+}
+
+type attempt struct {
+	// of is the revision that was tried, or the error in reading it.
+	of      string
 	failure error
 }
 
@@ -62,39 +78,61 @@ type Status struct {
 	LoadedAt time.Time
 	// TeamFiles is how many .rego files are in force besides the defaults.
 	TeamFiles int
-	// Err says why the files in the folder are not the ones in force.
+	// Err says why what is at the source is not in force.
 	Err error
 }
 
 // New loads the policy. Errors name the file and line.
 func New(ctx context.Context, opts Options) (*Engine, error) {
-	opts.Timeout = cmp.Or(opts.Timeout, 2*time.Second)
+	opts.Timeout, opts.Poll = cmp.Or(opts.Timeout, defaultTimeout), cmp.Or(opts.Poll, 30*time.Second)
+	if opts.KeyFile != "" && opts.Source == "" {
+		return nil, errors.New("there is a key for a policy, and no policy")
+	}
 	cache, err := lru.New[cacheKey, []byte](cacheSize)
 	if err != nil {
 		return nil, err
 	}
 	e := &Engine{opts: opts, cache: cache}
 	if _, err := e.Reload(ctx); err != nil {
-		return nil, err
+		kept, none := opts.kept(ctx)
+		if none != nil || e.Policy() != nil {
+			return nil, err
+		}
+		e.policy.Store(kept)
 	}
 	return e, nil
 }
 
-// Reload reads the folder again, and reports whether the policy changed. After an error the last
+// read is called with the lock held.
+func (e *Engine) read(ctx context.Context) (*sources, error) {
+	if !e.opts.isRemote() {
+		return e.opts.readLocal()
+	}
+	files, err := e.opts.fetch(ctx, e.fetched)
+	if err == nil {
+		e.fetched = files
+	}
+	return files, err
+}
+
+// Reload reads the source again, and reports whether the policy changed. After an error the last
 // good policy is still in force.
 func (e *Engine) Reload(ctx context.Context) (changed bool, err error) {
 	e.loading.Lock()
 	defer e.loading.Unlock()
-	files, err := readSources(e.opts.Dir)
-	e.tried = describe(files, err)
-	if current := e.policy.Load(); err == nil && (current == nil || current.revision != files.revision) {
-		var next *policy
-		if next, err = compile(ctx, files); err == nil {
+	files, err := e.read(ctx)
+	tried := describe(files, err)
+	if current := e.policy.Load(); err == nil && (current == nil || current.Revision() != files.revision) {
+		var next *Policy
+		if next, err = compile(ctx, files, e.opts.Timeout); err == nil {
 			e.policy.Store(next)
 			changed = true
 		}
 	}
-	e.failure = err
+	if err == nil {
+		err = e.opts.keep(files)
+	}
+	e.attempt.Store(&attempt{tried, err})
 	return changed, err
 }
 
@@ -105,32 +143,35 @@ func describe(files *sources, err error) string {
 	return files.revision
 }
 
-// Watch calls reload whenever the folder differs from what was last tried, until ctx ends. It waits
-// for two equal readings, so that a file is not loaded half written.
+// Watch calls reload whenever the source differs from what was last tried, until ctx ends. On disk it
+// looks every so often, and waits for two equal readings, so that a file is not loaded half written.
 func (e *Engine) Watch(ctx context.Context, every time.Duration, reload func()) {
-	for previous := ""; e.opts.Dir != ""; {
+	if e.opts.isRemote() {
+		every = e.opts.Poll
+	}
+	for previous := ""; e.opts.Source != ""; {
 		select {
 		case <-ctx.Done():
 			return
 		case <-time.After(every):
 		}
-		seen := describe(readSources(e.opts.Dir))
 		e.loading.Lock()
-		isNew := seen != e.tried
+		seen := describe(e.read(ctx))
 		e.loading.Unlock()
-		if isNew && seen == previous {
+		if seen != e.attempt.Load().of && (seen == previous || e.opts.isRemote()) && ctx.Err() == nil {
 			reload()
 		}
 		previous = seen
 	}
 }
 
+// Policy returns the one in force.
+func (e *Engine) Policy() *Policy { return e.policy.Load() }
+
 // Status describes the policy in force.
 func (e *Engine) Status() Status {
-	e.loading.Lock()
-	defer e.loading.Unlock()
 	p := e.policy.Load()
-	return Status{Revision: p.revision, LoadedAt: p.loadedAt, TeamFiles: p.teamFiles, Err: e.failure}
+	return Status{Revision: p.Revision(), LoadedAt: p.loadedAt, TeamFiles: p.files.teamFiles, Err: e.attempt.Load().failure}
 }
 
 // Access decides whether a caller may do something.
@@ -152,14 +193,14 @@ func (e *Engine) Placement(ctx context.Context, input PlacementInput) (Placement
 
 func decide[Out, In any](ctx context.Context, e *Engine, pkg string, input In) (out Out, how Evaluation, err error) {
 	p := e.policy.Load()
-	how = Evaluation{Package: pkg, Revision: p.revision}
+	how = Evaluation{Package: pkg, Revision: p.Revision()}
 	if how.Input, err = json.Marshal(input); err != nil {
 		return out, how, err
 	}
-	key := cacheKey{p.revision, pkg, sha256.Sum256(how.Input)}
+	key := cacheKey{how.Revision, pkg, sha256.Sum256(how.Input)}
 	var result []byte
 	if result, how.Cached = e.cache.Get(key); !how.Cached {
-		if result, err = e.evaluate(ctx, p.queries[pkg], how.Input); err != nil {
+		if result, err = p.evaluate(ctx, pkg, how.Input); err != nil {
 			return out, how, err
 		}
 		if p.deterministic {
@@ -170,24 +211,4 @@ func decide[Out, In any](ctx context.Context, e *Engine, pkg string, input In) (
 		return out, how, fmt.Errorf("%s.decision has the wrong shape: %w", pkg, err)
 	}
 	return out, how, nil
-}
-
-func (e *Engine) evaluate(ctx context.Context, query rego.PreparedEvalQuery, input []byte) ([]byte, error) {
-	value, err := ast.ValueFromReader(bytes.NewReader(input))
-	if err != nil {
-		return nil, err
-	}
-	// A caller that hangs up must not turn into a denial in the audit log.
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), e.opts.Timeout)
-	defer cancel()
-	results, err := query.Eval(ctx, rego.EvalParsedInput(value))
-	switch {
-	case err != nil && ctx.Err() != nil:
-		return nil, fmt.Errorf("it took longer than %s", e.opts.Timeout)
-	case err != nil:
-		return nil, err
-	case len(results) != 1:
-		return nil, errors.New("the decision is undefined")
-	}
-	return json.Marshal(results[0].Expressions[0].Value)
 }

@@ -30,7 +30,7 @@ func engine(t *testing.T, rules string) (*policies.Engine, string) {
 	t.Helper()
 	dir := t.TempDir()
 	write(t, dir, "team.rego", "package remit.access\n"+rules)
-	e, err := policies.New(t.Context(), policies.Options{Dir: dir, Timeout: 500 * time.Millisecond})
+	e, err := policies.New(t.Context(), policies.Options{Source: dir, Timeout: 500 * time.Millisecond})
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -43,7 +43,7 @@ func TestWhatIsNotAClearYesIsADenial(t *testing.T) {
 		"a bare string":     {`deny contains "not today"`, "denied", "not today"},
 		"another shape":     {`deny contains {"code": 7}`, "denied", `{"code":7}`},
 		"a builtin's error": {`deny contains "x" if to_number(input.action) > 1`, policies.CodeError, "team.rego:2"},
-		"a conflict":        {`decision := {"allow": true}`, policies.CodeError, "eval_conflict_error"},
+		"a conflict":        {"a := 1\na := 2\ndeny contains a", policies.CodeError, "eval_conflict_error"},
 		"a time-out": {
 			`deny contains "x" if { some a in numbers.range(1, 50000); some b in numbers.range(1, 50000); a + b < 0 }`,
 			policies.CodeError, "longer than",
@@ -91,7 +91,7 @@ func TestABrokenPolicyNamesItsLineAndTheLastGoodOneStays(t *testing.T) {
 		if d, _ := e.Access(t.Context(), request); d.Allow || d.Deny[0].Message != "first" {
 			t.Errorf("%q: the last good policy is gone: %+v", text, d)
 		}
-		if _, err := policies.New(t.Context(), policies.Options{Dir: dir}); err == nil {
+		if _, err := policies.New(t.Context(), policies.Options{Source: dir}); err == nil {
 			t.Errorf("%q: an engine started", text)
 		}
 	}

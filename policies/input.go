@@ -94,7 +94,9 @@ type Action string
 // The actions.
 const (
 	StatusRead        Action = "status.read"
+	ConsoleSignIn     Action = "console.signIn"
 	PolicyReload      Action = "policy.reload"
+	PolicyExplain     Action = "policy.explain"
 	ResourceRead      Action = "resource.read"
 	ResourceWrite     Action = "resource.write"
 	ResourceDelete    Action = "resource.delete"
@@ -129,7 +131,7 @@ const (
 type AccessInput struct {
 	Time      string    `json:"time" doc:"RFC 3339, in UTC, to the minute."`
 	Principal Principal `json:"principal"`
-	Action    Action    `json:"action" enum:"status.read,policy.reload,resource.read,resource.write,resource.delete,token.create,token.list,token.revoke,device.invite,device.reassociate,device.enable,device.disable,device.revoke,session.open,session.read,session.end,turn.begin,turn.read,turn.end,exec.start,exec.read,exec.write,file.read,file.write,command.check,approval.read,approval.approve,approval.deny,reviewers.test,audit.read"`
+	Action    Action    `json:"action" enum:"status.read,console.signIn,policy.reload,policy.explain,resource.read,resource.write,resource.delete,token.create,token.list,token.revoke,device.invite,device.reassociate,device.enable,device.disable,device.revoke,session.open,session.read,session.end,turn.begin,turn.read,turn.end,exec.start,exec.read,exec.write,file.read,file.write,command.check,approval.read,approval.approve,approval.deny,reviewers.test,audit.read"`
 	Scope     Scope     `json:"scope"`
 	Side      string    `json:"side,omitempty" enum:"exec,agent" doc:"For exec and file actions."`
 	Device    string    `json:"device,omitempty" doc:"For exec and file actions that name a device to operate."`

@@ -71,3 +71,23 @@ func checkData(compiler *ast.Compiler, data map[string]any) error {
 	}
 	return errors.Join(errs...)
 }
+
+// checkDecisions makes sure that each package has one decision. Two would deny everything as a conflict.
+func checkDecisions(modules map[string]*ast.Module) error {
+	files := map[string][]string{}
+	for _, file := range slices.Sorted(maps.Keys(modules)) {
+		pkg := strings.TrimPrefix(modules[file].Package.Path.String(), "data.")
+		if slices.ContainsFunc(modules[file].Rules, func(r *ast.Rule) bool { return r.Head.Ref()[0].String() == "decision" }) {
+			files[pkg] = append(files[pkg], file)
+		}
+	}
+	for _, pkg := range decidingPackages {
+		switch found := files[pkg]; {
+		case len(found) == 0:
+			return fmt.Errorf("the policy replaces the defaults, and has no %s.decision", pkg)
+		case len(found) > 1 && slices.ContainsFunc(found, func(file string) bool { return strings.HasPrefix(file, DefaultsPrefix) }):
+			return fmt.Errorf("%s each define %s.decision; add to deny instead, or set replaceDefaults in the manifest", strings.Join(found, " and "), pkg)
+		}
+	}
+	return nil
+}

@@ -2,6 +2,7 @@ package policies
 
 import (
 	"crypto/sha256"
+	"encoding/json"
 	"fmt"
 	"io/fs"
 	"os"
@@ -10,17 +11,22 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/open-policy-agent/opa/v1/bundle"
+
 	"github.com/remit-exec/remit/rego"
 )
 
-// Bounds on a policy folder.
+// Bounds on a policy folder or bundle.
 const (
 	maxDepth   = 16
 	maxEntries = 10_000
 	maxBytes   = 32 << 20
 )
 
-// source is one file. Errors call it name; place is where in its folder it is.
+// DefaultsPrefix starts the name of each default policy's file.
+const DefaultsPrefix = "(default)/"
+
+// source is one file. Errors call it name; place is where in its folder or bundle it is.
 type source struct {
 	name, place string
 	text        []byte
@@ -29,34 +35,53 @@ type source struct {
 // sources are the default policies and a team's files, as read at one moment.
 type sources struct {
 	modules, data []source
-	revision      string
-	teamFiles     int
+	// tests are the team's. They are no part of the revision.
+	tests     []source
+	revision  string
+	teamFiles int
+	// raw and etag are set for a bundle that a server has just sent.
+	raw  []byte
+	etag string
 
 	entries, bytes int
 }
 
-func readSources(dir string) (*sources, error) {
+func readFolder(dir string) (*sources, error) {
 	s := &sources{}
-	if err := s.read(rego.Files(), "(default)", "remit"); err != nil {
-		return nil, err
+	var manifest bundle.Manifest
+	err := s.read(os.DirFS(dir), dir, ".")
+	if text, missing := os.ReadFile(filepath.Join(dir, bundle.ManifestExt)); err == nil && missing == nil {
+		if err = json.Unmarshal(clean(text), &manifest); err != nil {
+			err = fmt.Errorf("%s: %w", bundle.ManifestExt, err)
+		}
 	}
-	if dir != "" {
-		defaults := len(s.modules)
-		if info, err := os.Stat(dir); err != nil || !info.IsDir() {
-			return nil, fmt.Errorf("the policy folder %s does not exist, or is not a folder", dir)
+	if err != nil {
+		return nil, fmt.Errorf("reading the policy folder %s: %w", dir, err)
+	}
+	return s, s.complete(manifest)
+}
+
+// complete adds the defaults to a team's files, unless their manifest says that they replace them, and names the revision.
+func (s *sources) complete(manifest bundle.Manifest) error {
+	s.teamFiles = len(s.modules)
+	if own, _ := manifest.Metadata["remit"].(map[string]any); own["replaceDefaults"] != true {
+		var defaults sources
+		if err := defaults.read(rego.Files(), DefaultsPrefix, "remit"); err != nil {
+			return err
 		}
-		if err := s.read(os.DirFS(dir), dir, "."); err != nil {
-			return nil, fmt.Errorf("reading the policy folder %s: %w", dir, err)
+		for _, file := range defaults.modules {
+			s.modules = append(s.modules, source{file.name, file.name, file.text})
 		}
-		s.teamFiles = len(s.modules) - defaults
 	}
 	digest := sha256.New()
 	for _, file := range slices.Concat(s.modules, s.data) {
 		fmt.Fprintf(digest, "%q %d %s", file.place, len(file.text), file.text)
 	}
-	s.revision = fmt.Sprintf("%.8x", digest.Sum(nil))
-	return s, nil
+	s.revision = strings.TrimPrefix(fmt.Sprintf("%.64s+%.8x", manifest.Revision, digest.Sum(nil)), "+")
+	return nil
 }
+
+func isTest(name string) bool { return strings.HasSuffix(strings.ToLower(name), "_test.rego") }
 
 // read follows symlinks, as a silently skipped file would be a silently missing rule. It skips
 // hidden names, which editors and Kubernetes volumes leave about.
@@ -70,7 +95,7 @@ func (s *sources) read(files fs.FS, label, dir string) error {
 	}
 	for _, entry := range entries {
 		name := strings.ToLower(entry.Name())
-		if strings.HasPrefix(name, ".") || strings.HasSuffix(name, "_test.rego") {
+		if strings.HasPrefix(name, ".") || isTest(name) && label == DefaultsPrefix {
 			continue
 		}
 		place := path.Join(dir, entry.Name())
@@ -79,6 +104,8 @@ func (s *sources) read(files fs.FS, label, dir string) error {
 		case err != nil:
 		case info.IsDir():
 			err = s.read(files, label, place)
+		case isTest(name):
+			err = s.add(&s.tests, files, label, place, info)
 		case strings.HasSuffix(name, ".rego"):
 			err = s.add(&s.modules, files, label, place, info)
 		case name == "data.json" || name == "data.yaml" || name == "data.yml":
@@ -99,8 +126,13 @@ func (s *sources) add(list *[]source, files fs.FS, label, place string, info fs.
 		return fmt.Errorf("it holds more than %d MiB", maxBytes>>20)
 	}
 	text, err := fs.ReadFile(files, place)
-	// A comment ends only at a line feed, so with bare carriage returns one would swallow the rules.
-	text = []byte(strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(strings.TrimPrefix(string(text), "\ufeff")))
-	*list = append(*list, source{filepath.Join(label, place), place, text})
+	*list = append(*list, source{filepath.Join(label, place), place, clean(text)})
 	return err
+}
+
+// A comment ends only at a line feed, so with bare carriage returns one would swallow the rules.
+var lineEnds = strings.NewReplacer("\r\n", "\n", "\r", "\n")
+
+func clean(text []byte) []byte {
+	return []byte(lineEnds.Replace(strings.TrimPrefix(string(text), "\ufeff")))
 }

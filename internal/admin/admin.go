@@ -1,12 +1,9 @@
-// Package admin is the service for what concerns the broker itself: its status, its policy and its
-// audit log.
+// Package admin is the service for what concerns the broker itself: its status and its audit log.
 package admin
 
 import (
 	"cmp"
 	"context"
-	"log/slog"
-	"sync"
 
 	"github.com/remit-exec/remit/client"
 	"github.com/remit-exec/remit/internal/audit"
@@ -17,20 +14,18 @@ import (
 	"github.com/remit-exec/remit/internal/scope"
 	"github.com/remit-exec/remit/internal/session"
 	"github.com/remit-exec/remit/internal/version"
+	"github.com/remit-exec/remit/internal/workbench"
 	"github.com/remit-exec/remit/policies"
 )
 
 // Service is the service. Set every exported field before use.
 type Service struct {
-	Engine   *policies.Engine
-	Guard    *guard.Guard
-	Audit    *audit.Log
-	Catalog  *catalog.Catalog
-	Sessions *session.Service
-	Review   *review.File
-	Logger   *slog.Logger
-
-	reloading sync.Mutex
+	Workbench *workbench.Service
+	Guard     *guard.Guard
+	Audit     *audit.Log
+	Catalog   *catalog.Catalog
+	Sessions  *session.Service
+	Review    *review.File
 }
 
 // Status describes the broker and the caller.
@@ -43,55 +38,12 @@ func (s *Service) Status(ctx context.Context, p guard.Principal) (*client.Status
 	if p.Kind != client.PrincipalAdministrator {
 		chain.Error = ""
 	}
+	policy, shadow := s.Workbench.Status(p)
 	return &client.Status{
-		Version: version.String(), RunModes: runModes, Policy: *s.policyStatus(p), Review: chain,
+		Version: version.String(), RunModes: runModes, Policy: policy, Shadow: shadow, Review: chain,
 		Caller:  client.Caller{Kind: p.Kind, Org: p.Org, Member: p.Member, Role: p.Role, Scope: string(p.Home())},
 		Runtime: client.RuntimeStatus{Name: info.Name, Version: info.Version, DefaultImage: info.DefaultImage, Warnings: session.Warnings(info)},
 	}, err
-}
-
-func (s *Service) policyStatus(p guard.Principal) *client.PolicyStatus {
-	current := s.Engine.Status()
-	status := &client.PolicyStatus{Revision: current.Revision, LoadedAt: current.LoadedAt}
-	if current.Err != nil && p.Kind == client.PrincipalAdministrator {
-		status.Error = current.Err.Error()
-	}
-	return status
-}
-
-// RequestReload reloads the policy for a caller.
-func (s *Service) RequestReload(ctx context.Context, p guard.Principal) (*client.PolicyStatus, error) {
-	err := s.Guard.Authorize(ctx, p, guard.Request{Action: policies.PolicyReload})
-	if err == nil {
-		err = s.Reload(ctx)
-	}
-	return s.policyStatus(p), err
-}
-
-// Reload loads the policy folder, and stops at once whatever a new policy denies.
-func (s *Service) Reload(ctx context.Context) error {
-	s.reloading.Lock()
-	defer s.reloading.Unlock()
-	ctx = context.WithoutCancel(ctx)
-	changed, err := s.Engine.Reload(ctx)
-	revision := s.Engine.Status().Revision
-	if err != nil {
-		s.Logger.ErrorContext(ctx, "the policy is broken, so the last good one stays", "revision", revision, "error", err)
-		return fault.New(client.CodePolicyInvalid, "%v", err)
-	}
-	if !changed {
-		return nil
-	}
-	s.Logger.InfoContext(ctx, "policy reloaded", "revision", revision)
-	if s.Engine.Status().TeamFiles == 0 {
-		s.Logger.WarnContext(ctx, "the policy folder has no .rego file left, so only the defaults apply")
-	}
-	b := s.Audit.Begin()
-	b.Note(audit.Entry{Kind: "policy.loaded", Principal: audit.Broker, Summary: "revision " + revision})
-	err = b.Commit(ctx, nil)
-	s.Guard.Recheck(ctx)
-	s.Sessions.Recheck(ctx)()
-	return err
 }
 
 // readAudit authorizes reading the log of a scope, whose org may have been deleted.
@@ -125,6 +77,15 @@ func (s *Service) ListAudit(ctx context.Context, p guard.Principal, q client.Aud
 		return nil, err
 	}
 	return s.Audit.List(ctx, in, q)
+}
+
+// CountAudit counts decisions over time.
+func (s *Service) CountAudit(ctx context.Context, p guard.Principal, q client.AuditQuery, intervals int) (*client.AuditCounts, error) {
+	in, err := s.readAudit(ctx, p, q.Scope)
+	if err != nil {
+		return nil, err
+	}
+	return s.Audit.Count(ctx, in, q, intervals)
 }
 
 // ExportAudit passes the chains of an org, or of all that p may see, to each.

@@ -24,6 +24,7 @@ import (
 	"github.com/remit-exec/remit/internal/review"
 	"github.com/remit-exec/remit/internal/session"
 	"github.com/remit-exec/remit/internal/version"
+	"github.com/remit-exec/remit/internal/workbench"
 )
 
 // maxBody bounds every request but uploads and stdin, which are streamed.
@@ -31,14 +32,15 @@ const maxBody = 4 << 20
 
 // Services are what the front door leads to.
 type Services struct {
-	Guard    *guard.Guard
-	Catalog  *catalog.Catalog
-	Sessions *session.Service
-	Execs    *exec.Service
-	Files    *files.Service
-	Review   *review.Service
-	Admin    *admin.Service
-	Devices  *device.Hub
+	Guard     *guard.Guard
+	Catalog   *catalog.Catalog
+	Sessions  *session.Service
+	Execs     *exec.Service
+	Files     *files.Service
+	Review    *review.Service
+	Admin     *admin.Service
+	Workbench *workbench.Service
+	Devices   *device.Hub
 	// Ready returns why the broker cannot take new work, if it cannot.
 	Ready  func(context.Context) error
 	Logger *slog.Logger

@@ -14,6 +14,11 @@ type listInput struct {
 	Cursor string `query:"cursor" maxLength:"64"`
 }
 
+type pageInput struct {
+	ID     string `path:"id" maxLength:"64"`
+	Cursor string `query:"cursor" maxLength:"64"`
+}
+
 func (d *door) sessionRoutes() {
 	route(d, d.operation("openSession", "POST /v1/sessions", "Open a session, or find a conversation's live one"),
 		func(ctx context.Context, c call, in *jsonBody[client.SessionRequest]) (*client.Session, error) {
@@ -26,6 +31,10 @@ func (d *door) sessionRoutes() {
 	route(d, d.operation("getSession", "GET /v1/sessions/{id}", "Read a session, or wait for it to start"),
 		func(ctx context.Context, c call, in *waitInput) (*client.Session, error) {
 			return d.Sessions.Get(ctx, c.principal, in.ID, in.wait())
+		})
+	route(d, d.operation("listExecs", "GET /v1/sessions/{id}/execs", "List a session's execs, newest first and without their output"),
+		func(ctx context.Context, c call, in *pageInput) (*client.ExecPage, error) {
+			return d.Execs.List(ctx, c.principal, in.ID, in.Cursor)
 		})
 	route(d, d.operation("endSession", "DELETE /v1/sessions/{id}", "End a session and remove its sandboxes"),
 		func(ctx context.Context, c call, in *idPath) (*client.Session, error) {

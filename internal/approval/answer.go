@@ -97,9 +97,7 @@ func (s *Service) Answer(ctx context.Context, p guard.Principal, id string, verd
 	return s.answer(ctx, p, a, verdict, answer)
 }
 
-// answer is called with the lock held.
-func (s *Service) answer(ctx context.Context, p guard.Principal, a store.Approval, verdict client.Verdict, answer client.Answer) (*client.Approval, error) {
-	settings, approves := s.Settings(), verdict == client.VerdictAllow
+func requestToAnswer(a client.Approval, verdict client.Verdict) guard.Request {
 	request := guard.Request{
 		Action: policies.ApprovalDeny, Scope: scope.Scope(a.Scope), SessionID: a.SessionID, Target: cmp.Or(a.ID, a.DecisionID),
 		Approval: &policies.Approval{Kind: string(a.Subject.Kind), Code: string(a.Code)},
@@ -107,13 +105,27 @@ func (s *Service) answer(ctx context.Context, p guard.Principal, a store.Approva
 	if device := a.Subject.Device; device != nil {
 		request.Approval.Device, request.Approval.DeviceOwner = device.Name, scope.Scope(device.Scope).Member()
 	}
+	if verdict == client.VerdictAllow {
+		request.Action = policies.ApprovalApprove
+	}
+	return request
+}
+
+// May reports whether policy would let p give an answer.
+func (s *Service) May(ctx context.Context, p guard.Principal, a client.Approval, verdict client.Verdict) bool {
+	return s.Guard.May(ctx, p, requestToAnswer(a, verdict))
+}
+
+// answer is called with the lock held.
+func (s *Service) answer(ctx context.Context, p guard.Principal, a store.Approval, verdict client.Verdict, answer client.Answer) (*client.Approval, error) {
+	settings, approves := s.Settings(), verdict == client.VerdictAllow
 	state, event := client.ApprovalDenied, denied
 	if approves {
-		request.Action, state, event = policies.ApprovalApprove, client.ApprovalApproved, approved
+		state, event = client.ApprovalApproved, approved
 	}
 	b := s.Audit.Begin()
 	defer b.Close(ctx)
-	switch err := s.Guard.Check(ctx, b, p, request); {
+	switch err := s.Guard.Check(ctx, b, p, requestToAnswer(a.Approval, verdict)); {
 	case err != nil:
 		return nil, err
 	case answer.For < 0 || answer.For > settings.MaxGrant || answer.For != 0 && !approves:

@@ -16,6 +16,7 @@ import (
 	"log/slog"
 	"slices"
 	"strconv"
+	"sync"
 	"time"
 
 	"github.com/remit-exec/remit/client"
@@ -35,6 +36,7 @@ type Log struct {
 	writer     string
 	anchorFile string
 	logger     *slog.Logger
+	erasing    sync.RWMutex
 }
 
 // New returns a log kept in records, about changes to state. If the two are one store, a change and
@@ -50,6 +52,8 @@ type Entry struct {
 	Principal string
 	Scope     scope.Scope
 	SessionID string
+	// Device names one that it concerns. A session's other records are found by one that does.
+	Device string
 	// Verdict is set for a decision.
 	Verdict client.Verdict
 	// Summary says in one line what happened.
@@ -59,9 +63,14 @@ type Entry struct {
 // Batch gathers one request's records, so that they cost one commit together with its change.
 type Batch struct {
 	log       *Log
-	decisions []client.AuditRecord
-	events    []client.AuditRecord
+	decisions []pending
+	events    []pending
 	err       error
+}
+
+type pending struct {
+	client.AuditRecord
+	device string
 }
 
 // Begin starts a batch. The caller must Close it.
@@ -81,10 +90,10 @@ func Add[T any](b *Batch, e Entry, details T) string {
 	}
 	if e.Verdict != "" {
 		record.ID = ids.New(ids.Decision)
-		b.decisions = append(b.decisions, record)
+		b.decisions = append(b.decisions, pending{record, e.Device})
 	} else {
 		record.ID = ids.New(ids.Event)
-		b.events = append(b.events, record)
+		b.events = append(b.events, pending{record, e.Device})
 	}
 	return record.ID
 }
@@ -146,7 +155,7 @@ func (b *Batch) Close(ctx context.Context) {
 }
 
 // append reads each head in the transaction, as other processes may share the writer's key.
-func (l *Log) append(ctx context.Context, tx store.Tx, records []client.AuditRecord) error {
+func (l *Log) append(ctx context.Context, tx store.Tx, records []pending) error {
 	heads := map[string]store.AuditHead{}
 	for _, r := range records {
 		head, known := heads[r.Org]
@@ -157,8 +166,8 @@ func (l *Log) append(ctx context.Context, tx store.Tx, records []client.AuditRec
 			}
 		}
 		r.Seq, r.Prev = head.Seq+1, head.Hash
-		r.Hash = hash(r)
-		if err := tx.InsertAuditRecord(ctx, r); err != nil {
+		r.Hash = hash(r.AuditRecord)
+		if err := tx.InsertAuditRecord(ctx, r.AuditRecord, r.device); err != nil {
 			return err
 		}
 		heads[r.Org] = store.AuditHead{Org: r.Org, Writer: r.Writer, Seq: r.Seq, Hash: r.Hash}

@@ -1,9 +1,11 @@
 package audit
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"strconv"
+	"time"
 
 	"github.com/remit-exec/remit/client"
 	"github.com/remit-exec/remit/internal/fault"
@@ -30,9 +32,37 @@ func (l *Log) List(ctx context.Context, in scope.Scope, q client.AuditQuery) (*c
 	return page, err
 }
 
+// Count counts the decisions within a scope that match q, in equal intervals. It takes the last day unless q says otherwise.
+func (l *Log) Count(ctx context.Context, in scope.Scope, q client.AuditQuery, intervals int) (*client.AuditCounts, error) {
+	q.Until = cmp.Or(q.Until, store.Now().Add(time.Microsecond))
+	q.Since = cmp.Or(q.Since, q.Until.Add(-24*time.Hour))
+	if !q.Since.Before(q.Until) {
+		return nil, fault.Invalid("since is not before until")
+	}
+	width := (q.Until.Sub(q.Since) / time.Duration(intervals)).Truncate(time.Microsecond) + time.Microsecond
+	counts := &client.AuditCounts{Intervals: make([]client.AuditInterval, intervals)}
+	for i := range counts.Intervals {
+		counts.Intervals[i].Start = q.Since.Add(time.Duration(i) * width).UTC()
+	}
+	rows, err := l.records.AuditCounts(ctx, in, q, width)
+	for _, row := range rows {
+		switch at := &counts.Intervals[min(row.Interval, intervals-1)]; row.Verdict {
+		case client.VerdictAllow:
+			at.Allowed += row.Count
+		case client.VerdictAsk:
+			at.Asked += row.Count
+		default:
+			at.Denied += row.Count
+		}
+	}
+	return counts, err
+}
+
 // Export signs the chains of an org, or of all, and passes them to each in order.
 func (l *Log) Export(ctx context.Context, org string, each func(client.AuditLine) error) error {
 	// Signing the very heads that are exported leaves no record of the export unsigned.
+	l.erasing.RLock() // or a record could lose its payload by an erasure that is not in the export
+	defer l.erasing.RUnlock()
 	chains, err := l.records.AuditChains(ctx, org)
 	if err == nil {
 		err = l.sign(ctx, slices.DeleteFunc(slices.Clone(chains), func(c store.AuditHead) bool { return c.Writer != l.writer || c.Hash == "" }))

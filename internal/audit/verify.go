@@ -1,22 +1,20 @@
 package audit
 
 import (
-	"bufio"
 	"bytes"
 	"crypto/ed25519"
 	"encoding/hex"
 	"encoding/json"
 	"fmt"
 	"io"
+	"maps"
 	"slices"
+	"time"
 
 	"github.com/remit-exec/remit/client"
 )
 
-const (
-	maxFaults = 20
-	maxLine   = 16 << 20
-)
+const maxFaults = 20
 
 // Verifier checks the lines of an export, one at a time.
 type Verifier struct {
@@ -24,12 +22,14 @@ type Verifier struct {
 	chains map[[2]string]*client.AuditChain
 	order  []*client.AuditChain
 	faults []string
+	// erased holds the time of each org's latest record without a payload, and accounted up to when an erasure is on record.
+	erased, accounted map[string]time.Time
 }
 
 // NewVerifier returns a verifier. For each hash in expect, some record must have it: a
 // head kept elsewhere is the only way to notice that a chain's whole end was cut off.
 func NewVerifier(expect []string) *Verifier {
-	return &Verifier{expect: slices.Clone(expect), chains: map[[2]string]*client.AuditChain{}}
+	return &Verifier{expect: slices.Clone(expect), chains: map[[2]string]*client.AuditChain{}, erased: map[string]time.Time{}, accounted: map[string]time.Time{}}
 }
 
 func (v *Verifier) fault(format string, args ...any) {
@@ -64,8 +64,17 @@ func (v *Verifier) addRecord(r client.AuditRecord) {
 		v.fault("org %q: record %d follows record %d", r.Org, r.Seq, chain.Records)
 	case r.Prev != chain.Head:
 		v.fault("org %q: record %d (%s) does not follow from the record before it", r.Org, r.Seq, r.ID)
-	case r.Hash != hash(r) || r.Digest != digest(r.Payload):
+	case r.Hash != hash(r) || !r.Erased() && r.Digest != digest(r.Payload):
 		v.fault("org %q: record %d (%s) was changed", r.Org, r.Seq, r.ID)
+	case r.Erased():
+		if chain.Erased++; r.Time.After(v.erased[r.Org]) {
+			v.erased[r.Org] = r.Time
+		}
+	case r.Kind == erasure:
+		var payload struct{ Details erasureDetails }
+		if json.Unmarshal(r.Payload, &payload) == nil && payload.Details.Before.After(v.accounted[r.Org]) {
+			v.accounted[r.Org] = payload.Details.Before
+		}
 	}
 	chain.Records, chain.Head = r.Seq, r.Hash
 	v.expect = slices.DeleteFunc(v.expect, func(hash string) bool { return hash == r.Hash })
@@ -93,6 +102,11 @@ func (v *Verifier) Report() *client.AuditReport {
 	for _, chain := range v.order {
 		report.Chains = append(report.Chains, *chain)
 	}
+	for _, org := range slices.Sorted(maps.Keys(v.erased)) {
+		if !v.erased[org].Before(v.accounted[org]) {
+			report.Faults = append(report.Faults, fmt.Sprintf("org %q: the payload of a record from %s is missing, and was not erased by retention", org, v.erased[org].Format(time.RFC3339)))
+		}
+	}
 	for _, hash := range v.expect {
 		report.Faults = append(report.Faults, "no record has the expected hash "+hash)
 	}
@@ -103,24 +117,14 @@ func (v *Verifier) Report() *client.AuditReport {
 // VerifyExport checks an export. See [NewVerifier] for expect.
 func VerifyExport(r io.Reader, expect []string) (*client.AuditReport, error) {
 	v := NewVerifier(expect)
-	lines := bufio.NewScanner(r)
-	lines.Buffer(nil, maxLine)
-	for n := 1; lines.Scan(); n++ {
-		text := bytes.TrimSpace(bytes.TrimPrefix(lines.Bytes(), []byte("\ufeff")))
-		if len(text) == 0 {
-			continue
-		}
-		var line client.AuditLine
-		if err := json.Unmarshal(text, &line); err != nil || (line.Record == nil && line.Checkpoint == nil) {
-			return nil, fmt.Errorf("line %d is neither a record nor a checkpoint; give the file as `remit audit export` wrote it", n)
-		}
+	if err := ReadExport(r, func(n int, text []byte, line client.AuditLine) error {
 		// Another parser may read a repeated or unknown key otherwise than this one does.
 		if again, err := json.Marshal(line); err != nil || !bytes.Equal(again, text) {
 			v.fault("line %d is not as it was exported", n)
 		}
 		v.Add(line)
-	}
-	if err := lines.Err(); err != nil {
+		return nil
+	}); err != nil {
 		return nil, err
 	}
 	if len(v.order) == 0 {

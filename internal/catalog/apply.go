@@ -202,7 +202,11 @@ func checkTogether(v *view, resources []declared) {
 					r.doc.Complain("privateRanges", "privateRanges would no longer cover the route to %s of %s", route, label(row.Ref))
 				}
 			}
-		case client.KindSettings, client.KindMember, client.KindConnector, client.KindDevice:
+		case client.KindMember:
+			if other := sharesEmail(v, r.Ref); other != "" {
+				r.doc.Complain("email", "%s has that address too", other)
+			}
+		case client.KindSettings, client.KindConnector, client.KindDevice:
 		}
 	}
 }

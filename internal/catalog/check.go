@@ -3,6 +3,7 @@ package catalog
 import (
 	"cmp"
 	"fmt"
+	"net/mail"
 	"path"
 	"regexp"
 	"slices"
@@ -83,7 +84,9 @@ func (c checker) org(o *client.Org) client.Ref {
 }
 
 func (c checker) member(m *client.Member) client.Ref {
-	m.Role = cmp.Or(m.Role, client.RoleMember)
+	m.Role, m.Email = cmp.Or(m.Role, client.RoleMember), foldEmail(m.Email)
+	address, err := mail.ParseAddress(m.Email)
+	c.require("email", m.Email == "" || err == nil && address.Address == m.Email && len(m.Email) <= 254, "it is like name@example.com")
 	return c.ref(m.Ref)
 }
 

@@ -63,7 +63,7 @@ func (c *Catalog) changeDevice(ctx context.Context, p guard.Principal, action po
 	} else if err := change(&row); err != nil {
 		return ref, err
 	}
-	b.Note(audit.Entry{Kind: strings.TrimSuffix(string(action), "e") + "ed", Principal: p.String(), Scope: owner, Summary: label(ref)})
+	b.Note(audit.Entry{Kind: strings.TrimSuffix(string(action), "e") + "ed", Principal: p.String(), Scope: owner, Device: ref.Name, Summary: label(ref)})
 	c.changing.Lock()
 	err = b.Commit(ctx, func(tx store.Tx) error {
 		return errors.Join(tx.PutResource(ctx, *v.row(ref)), tx.AddDevice(ctx, row), tx.UpdateDevice(ctx, row))
@@ -205,7 +205,7 @@ func (c *Catalog) enrol(ctx context.Context, key, secret string, system *client.
 }
 
 func deviceEntry(d store.Device, kind, summary string) audit.Entry {
-	return audit.Entry{Kind: kind, Principal: "device:" + d.Name, Scope: d.Scope, Summary: label(d.Ref()) + ": " + summary}
+	return audit.Entry{Kind: kind, Principal: "device:" + d.Name, Scope: d.Scope, Device: d.Name, Summary: label(d.Ref()) + ": " + summary}
 }
 
 // See records that a device's runner has come or gone.

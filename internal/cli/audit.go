@@ -13,8 +13,10 @@ import (
 	"strconv"
 	"strings"
 	"syscall"
+	"time"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"github.com/remit-exec/remit/broker"
 	"github.com/remit-exec/remit/client"
@@ -72,7 +74,7 @@ func auditListCommand() *cobra.Command {
 			}
 			t := newTable("TIME", "ID", "SCOPE", "BY", "KIND", "VERDICT", "WHAT")
 			for _, r := range records {
-				var payload struct{ Summary string }
+				payload := struct{ Summary string }{"(erased)"}
 				_ = json.Unmarshal(r.Payload, &payload) // verify is what reports a damaged one
 				by, _, _ := strings.Cut(r.Principal, ":tok_")
 				t.row(timeText(&r.Time), r.ID, r.Scope, by, r.Kind, string(r.Verdict), payload.Summary)
@@ -81,12 +83,31 @@ func auditListCommand() *cobra.Command {
 		}),
 	}
 	set := cmd.Flags()
-	set.StringVar(&query.Scope, "scope", "", "only this scope and those beneath it")
-	set.StringVar(&query.SessionID, "session", "", "only this session")
-	set.StringVar(&query.Kind, "kind", "", "only this kind, such as decision, exec or exec.started")
-	set.Var(oneOf(&query.Verdict, "allow", "deny", "ask"), "verdict", "only decisions with this verdict")
+	auditFilterFlags(set, &query)
+	set.BoolVar(&query.Notable, "notable", false, "leave out the allowed access decisions, of which each call makes one")
 	set.IntVarP(&limit, "limit", "n", 50, "how many")
 	return jsonFlag(cmd, &asJSON)
+}
+
+func auditFilterFlags(set *pflag.FlagSet, query *client.AuditQuery) {
+	set.StringVar(&query.Scope, "scope", "", "only this scope and those beneath it")
+	set.StringVar(&query.SessionID, "session", "", "only this session")
+	set.StringVar(&query.Device, "device", "", "only this device, and the sessions that have used it")
+	set.StringVar(&query.Kind, "kind", "", "only this kind, such as decision, exec or decision.command")
+	set.Var(oneOf(&query.Verdict, "allow", "deny", "ask"), "verdict", "only decisions with this verdict")
+	set.Var(moment{&query.Since}, "since", "only from this time on, such as 2026-12-24, or from this long ago, such as 7d")
+	set.Var(moment{&query.Until}, "until", "only before this time")
+}
+
+// moment is a flag that takes a time, or how long ago it was.
+type moment struct{ at *time.Time }
+
+func (moment) String() string { return "" }
+func (moment) Type() string   { return "time" }
+
+func (m moment) Set(text string) (err error) {
+	*m.at, err = audit.ParseTime(text, time.Local)
+	return err
 }
 
 func auditExportCommand() *cobra.Command {
@@ -126,14 +147,11 @@ catches a log that was cut short together with its signatures, or replaced.`,
 					return printReport(report, err, asJSON)
 				})(cmd, nil)
 			}
-			f := os.Stdin
-			if args[0] != "-" {
-				var err error
-				if f, err = os.Open(args[0]); err != nil {
-					return err
-				}
-				defer f.Close()
+			f, err := openInput(args[0])
+			if err != nil {
+				return err
 			}
+			defer f.Close()
 			report, err := audit.VerifyExport(f, expect)
 			return printReport(report, err, asJSON)
 		},
@@ -145,9 +163,9 @@ catches a log that was cut short together with its signatures, or replaced.`,
 
 func printReport(report *client.AuditReport, err error, asJSON bool) error {
 	if err := show(report, err, asJSON, func(t table, report *client.AuditReport) {
-		t.row("ORG", "WRITER", "RECORDS", "HEAD")
+		t.row("ORG", "WRITER", "RECORDS", "ERASED", "HEAD")
 		for _, chain := range report.Chains {
-			t.row(cmp.Or(chain.Org, "(broker)"), fmt.Sprintf("%.12s", chain.Writer), strconv.FormatInt(chain.Records, 10), chain.Head)
+			t.row(cmp.Or(chain.Org, "(broker)"), fmt.Sprintf("%.12s", chain.Writer), strconv.FormatInt(chain.Records, 10), strconv.FormatInt(chain.Erased, 10), chain.Head)
 		}
 	}); err != nil {
 		return err

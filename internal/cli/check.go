@@ -182,7 +182,11 @@ func showCheck(t table, result *client.CheckResult) {
 	for _, u := range facts.Unknown {
 		t.field("Unknown", fmt.Sprintf("%s: %s", u.Kind, u.Detail))
 	}
-	for _, o := range result.Opinions {
+	showOpinions(t, result.Opinions)
+}
+
+func showOpinions(t table, opinions []client.Opinion) {
+	for _, o := range opinions {
 		for _, failure := range o.Failures {
 			t.field("Reviewer", fmt.Sprintf("%s: %s [%s]", failure.Endpoint, failure.Detail, failure.Failure))
 		}

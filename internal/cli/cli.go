@@ -52,6 +52,8 @@ audit reads what those recorded.`,
 	switch status := foreground.Fail(err); {
 	case cmd == hook || cmd.Parent() == hook:
 		return exitBlocked
+	case cmd.Name() == "replay" || cmd.Name() == "shadow":
+		return exitTrouble
 	case cmd == run || cmd == exec || cmd == check || status > fault.ExitRefused:
 		return status
 	}

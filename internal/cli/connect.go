@@ -68,7 +68,7 @@ func remote(run clientFunc) func(*cobra.Command, []string) error {
 type localRules struct{ policy, review string }
 
 func (r *localRules) register(set *pflag.FlagSet) {
-	set.Var(onceOnly{&r.policy}, "policy", "load the Rego files in `DIR` beside the defaults")
+	set.Var(onceOnly{&r.policy}, "policy", "load the Rego files in `DIR`, or a bundle, beside the defaults")
 	set.Var(onceOnly{&r.review}, "review", "load the reviewers' settings from `FILE`")
 }
 
@@ -79,7 +79,7 @@ func openLocal(ctx context.Context, runtime string, rules localRules) (*broker.B
 		return nil, err
 	}
 	return broker.Open(ctx, broker.Config{
-		DataDir: dir, Ephemeral: true, PolicyDir: rules.policy, ReviewFile: rules.review, Logger: warningsLogger(), Gate: broker.GateConfig{Proxy: os.Getenv(envProxy)},
+		DataDir: dir, Ephemeral: true, Policy: broker.PolicyConfig{Source: rules.policy}, ReviewFile: rules.review, Logger: warningsLogger(), Gate: broker.GateConfig{Proxy: os.Getenv(envProxy)},
 		Runtime: broker.RuntimeConfig{Name: broker.Runtime(strings.ToLower(runtime)), Runner: os.Getenv(envRunner)},
 	})
 }

@@ -71,7 +71,7 @@ enforce. With REMIT_URL set, check that broker and its reviewers instead.`,
 				found.checkRuntimes(cmd.Context(), runtime)
 			}
 			if policy != "" {
-				_, err := policies.New(cmd.Context(), policies.Options{Dir: policy})
+				_, err := policies.New(cmd.Context(), policies.Options{Source: policy})
 				found.note("policy folder", err, policy+" loads")
 			}
 			if review != "" {
@@ -116,7 +116,10 @@ func (f *findings) checkBroker(ctx context.Context) {
 	}
 	f.add("policy", healthy, "revision "+status.Policy.Revision+" is in force")
 	if status.Policy.Error != "" {
-		f.add("policy", failed, "the files on disk are broken: "+status.Policy.Error)
+		f.add("policy", failed, "what is at its source is not in force: "+status.Policy.Error)
+	}
+	if shadow := status.Shadow; shadow != nil && shadow.Error != "" {
+		f.add("shadow policy", failed, shadow.Error)
 	}
 	f.checkReview(ctx, c, status)
 }

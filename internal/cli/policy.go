@@ -14,10 +14,10 @@ import (
 )
 
 func policyCommand() *cobra.Command {
-	return parent("policy", "Manage the broker's policy", &cobra.Command{
+	return parent("policy", "Write, test, explain and replay policy", policyInitCommand(), policyTestCommand(), policyExplainCommand(), policyReplayCommand(), policyShadowCommand(), &cobra.Command{
 		Use:   "reload",
-		Short: "Load the policy folder now, and fail if it is broken",
-		Long:  "Load the policy folder now, and fail if it is broken. A broker also does so by itself when the files change.",
+		Short: "Have the broker load its policy now, and fail if that is broken",
+		Long:  "Have the broker load its policy now, and fail if that is broken. It also does so by itself when the policy changes.",
 		Args:  takes(0, 0),
 		RunE: remote(func(ctx context.Context, c *client.Client, _ []string) error {
 			status, err := c.ReloadPolicy(ctx)

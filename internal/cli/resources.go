@@ -157,7 +157,7 @@ func flatten(r *client.Resources) []listed {
 		all = append(all, list(o.Ref, o, labelled("private ranges", strings.Join(o.PrivateRanges, " ")), labelled("images", strings.Join(o.Images, " "))))
 	}
 	for _, m := range r.Members {
-		all = append(all, list(m.Ref, m, labelled("role", m.Role)))
+		all = append(all, list(m.Ref, m, labelled("role", m.Role), m.Email))
 	}
 	for _, p := range r.Profiles {
 		all = append(all, list(p.Ref, p, labelled("mode", p.RunMode), cmp.Or(p.Device, labelled("egress", cmp.Or(p.Egress.Level, client.EgressNone))), labelled("image", p.Image)))

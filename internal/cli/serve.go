@@ -8,6 +8,7 @@ import (
 	"os"
 	"os/signal"
 	"path/filepath"
+	"strings"
 	"syscall"
 	"time"
 
@@ -21,12 +22,32 @@ import (
 
 // serveSettings is the configuration file. Flags override it.
 type serveSettings struct {
-	DataDir   string `json:"dataDir"`
-	Listen    string `json:"listen"`
-	PublicURL string `json:"publicUrl"`
-	Policy    string `json:"policy"`
-	Review    string `json:"review"`
-	TLS       struct {
+	DataDir      string `json:"dataDir"`
+	Listen       string `json:"listen"`
+	PublicURL    string `json:"publicUrl"`
+	Policy       string `json:"policy"`
+	ShadowPolicy string `json:"shadowPolicy"`
+	Bundle       struct {
+		Key       string          `json:"key"`
+		Algorithm string          `json:"algorithm"`
+		TokenFile string          `json:"tokenFile"`
+		Poll      client.Duration `json:"poll"`
+	} `json:"bundle"`
+	DecisionLog struct {
+		File      string `json:"file"`
+		URL       string `json:"url"`
+		TokenFile string `json:"tokenFile"`
+		Proxy     string `json:"proxy"`
+	} `json:"decisionLog"`
+	OIDC struct {
+		Issuer           string `json:"issuer"`
+		ClientID         string `json:"clientId"`
+		ClientSecretFile string `json:"clientSecretFile"`
+		Proxy            string `json:"proxy"`
+		TrustEmail       bool   `json:"trustEmail"`
+	} `json:"oidc"`
+	Review string `json:"review"`
+	TLS    struct {
 		Cert string `json:"cert"`
 		Key  string `json:"key"`
 	} `json:"tls"`
@@ -47,6 +68,7 @@ type serveSettings struct {
 	Lease           client.Duration `json:"lease"`
 	MaxSessions     int             `json:"maxSessions"`
 	OutputRetention client.Duration `json:"outputRetention"`
+	AuditRetention  client.Duration `json:"auditRetention"`
 }
 
 // readSettings reads a configuration file, in which paths are relative to the file.
@@ -65,8 +87,11 @@ func readSettings(name string) (serveSettings, error) {
 			doc.Complain("", "a configuration is one document, and a second starts here")
 		}
 	}
-	for _, path := range []*string{&s.DataDir, &s.Policy, &s.Review, &s.TLS.Cert, &s.TLS.Key, &s.Runner, &s.Gate.CAFile} {
-		if *path != "" && !filepath.IsAbs(*path) {
+	for _, path := range []*string{
+		&s.DataDir, &s.Policy, &s.ShadowPolicy, &s.Bundle.Key, &s.Bundle.TokenFile, &s.DecisionLog.File, &s.DecisionLog.TokenFile,
+		&s.OIDC.ClientSecretFile, &s.Review, &s.TLS.Cert, &s.TLS.Key, &s.Runner, &s.Gate.CAFile,
+	} {
+		if *path != "" && !strings.Contains(*path, "://") && !filepath.IsAbs(*path) {
 			*path = filepath.Join(filepath.Dir(name), *path)
 		}
 	}
@@ -75,12 +100,16 @@ func readSettings(name string) (serveSettings, error) {
 
 func (flags serveSettings) over(file serveSettings) (cfg broker.Config, err error) {
 	cfg = broker.Config{
-		DataDir:    cmp.Or(flags.DataDir, file.DataDir),
-		PolicyDir:  cmp.Or(flags.Policy, file.Policy),
+		DataDir: cmp.Or(flags.DataDir, file.DataDir),
+		Policy: broker.PolicyConfig{
+			Source: cmp.Or(flags.Policy, file.Policy), Shadow: cmp.Or(flags.ShadowPolicy, file.ShadowPolicy),
+			KeyFile: cmp.Or(flags.Bundle.Key, file.Bundle.Key), KeyAlgorithm: file.Bundle.Algorithm, TokenFile: file.Bundle.TokenFile, Poll: time.Duration(file.Bundle.Poll),
+		},
+		DecisionLog: broker.DecisionLogConfig(file.DecisionLog), AuditRetention: time.Duration(file.AuditRetention),
 		ReviewFile: cmp.Or(flags.Review, file.Review),
 		API: broker.APIConfig{
 			Listen: cmp.Or(flags.Listen, file.Listen, broker.DefaultListen), PublicURL: cmp.Or(flags.PublicURL, file.PublicURL),
-			TLSCert: cmp.Or(flags.TLS.Cert, file.TLS.Cert), TLSKey: cmp.Or(flags.TLS.Key, file.TLS.Key),
+			TLSCert: cmp.Or(flags.TLS.Cert, file.TLS.Cert), TLSKey: cmp.Or(flags.TLS.Key, file.TLS.Key), OIDC: broker.OIDCConfig(file.OIDC),
 		},
 		Runtime: broker.RuntimeConfig{
 			Name: cmp.Or(flags.Runtime, file.Runtime), Runner: cmp.Or(file.Runner, os.Getenv(envRunner)),
@@ -128,7 +157,9 @@ next broker with the same data folder takes them over. SIGHUP reloads the policy
 	set.StringVar(&flags.PublicURL, "public-url", "", "the `URL` at which callers reach the API")
 	set.StringVar(&flags.TLS.Cert, "tls-cert", "", "serve HTTPS with the certificate in `FILE`")
 	set.StringVar(&flags.TLS.Key, "tls-key", "", "that certificate's key `FILE`")
-	set.Var(onceOnly{&flags.Policy}, "policy", "load and watch the Rego files in `DIR`")
+	set.Var(onceOnly{&flags.Policy}, "policy", "load and watch the Rego in a folder, a bundle or a bundle's URL: the `SOURCE`")
+	set.Var(onceOnly{&flags.Bundle.Key}, "policy-key", "load only a policy that the public key in `FILE` has signed")
+	set.Var(onceOnly{&flags.ShadowPolicy}, "shadow-policy", "audit where the policy in `SOURCE` would decide otherwise")
 	set.Var(onceOnly{&flags.Review}, "review", "load and watch the settings of reviewers and approvals in `FILE`")
 	set.Var(oneOf(&flags.Runtime, "auto", "docker", "containerd", "bubblewrap", "none"), "runtime", "what runs the sandboxes (default auto)")
 	set.StringVar(&flags.Devices.Listen, "link-listen", "", "take devices' links on `ADDR` too, and not only on the API's port")
@@ -150,6 +181,7 @@ func serve(ctx context.Context, cfg broker.Config) error {
 	}
 	say("listening on %s, using %s %s", b.URL(), info.Name, info.Version)
 	fmt.Fprintf(os.Stderr, "  export %s=%s %s=$(cat %s)\n", envURL, cmp.Or(cfg.API.PublicURL, b.URL()), envToken, plain.Shell([]string{b.AdminTokenPath()}))
+	fmt.Fprintf(os.Stderr, "  the console is at %s/console/, and takes that token\n", strings.TrimSuffix(cmp.Or(cfg.API.PublicURL, b.URL()), "/"))
 	for {
 		select {
 		case <-hangups:

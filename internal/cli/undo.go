@@ -65,13 +65,7 @@ func printDiff(diff *client.Diff, gaps string) {
 			modes = change.OldMode + " to " + change.NewMode
 		}
 		fmt.Printf("%-8s %s\n", change.Kind, plain.Line(joinSet(name, modes, change.Note)))
-		for line := range strings.Lines(change.Patch) {
-			cells := strings.Split(strings.TrimSuffix(line, "\n"), "\t")
-			for i := range cells {
-				cells[i] = plain.Line(cells[i])
-			}
-			fmt.Println(strings.Join(cells, "\t"))
-		}
+		fmt.Print(plain.Text(change.Patch))
 	}
 	if diff.Omitted > 0 {
 		say("%d more are not listed", diff.Omitted)

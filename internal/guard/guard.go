@@ -66,23 +66,34 @@ func (g *Guard) Check(ctx context.Context, b *audit.Batch, p Principal, r Reques
 		Kind: "decision.access", Principal: p.String(), Scope: r.Scope, SessionID: r.SessionID,
 		Summary: strings.TrimSpace(string(r.Action) + " " + r.Target),
 	}
+	if r.Resource != nil && r.Resource.Kind == string(client.KindDevice) {
+		entry.Device = r.Resource.Name
+	}
 	if r.Scope == "" {
 		entry.Scope = scope.Scope(p.Org)
 	}
 	if decision.Allow && r.Scope == "" && p.Kind != client.PrincipalAdministrator && r.Action != policies.StatusRead {
 		// What concerns the whole broker concerns other orgs, so no policy can allow it.
+		how.Overruled = true
 		decision = policies.Decision{Deny: []policies.Denial{{
 			Code: string(client.CodeForbidden), Message: fmt.Sprintf("only the service administrator may %s for the whole broker", r.Action),
 		}}}
 	}
 	if person := p.Kind == client.PrincipalMember || p.Kind == client.PrincipalAdministrator; r.Approval != nil && !person {
 		// Or an agent could talk its platform into approving. No policy can allow it.
+		how.Overruled = true
 		decision = policies.Decision{Deny: []policies.Denial{{Code: string(client.CodeForbidden), Message: "only a person's token answers an approval"}}}
 	}
 	if problem := record(b, entry, decision, decisionDetails[policies.Decision]{how, decision}); problem != nil {
 		return problem
 	}
 	return nil
+}
+
+// May reports whether policy would allow a request, so that a page offers only what can be done. It
+// decides nothing, and so is not audited.
+func (g *Guard) May(ctx context.Context, p Principal, r Request) bool {
+	return g.Check(ctx, g.audit.Begin(), p, r) == nil
 }
 
 // Authorize decides a request, and returns once the decision is in the audit log.
@@ -112,6 +123,9 @@ func (g *Guard) Placement(ctx context.Context, input policies.PlacementInput) (p
 			summary += ": waits for " + placement.Wait[0].Code
 		}
 		entry := audit.Entry{Kind: "decision.placement", Principal: by, Scope: scope.Scope(input.Scope.Name), SessionID: sessionID, Summary: summary}
+		if input.Device != nil {
+			entry.Device = input.Device.Name
+		}
 		return record(b, entry, placement.Decision, decisionDetails[policies.Placement]{how, placement})
 	}
 }
@@ -122,7 +136,7 @@ func (g *Guard) Egress(ctx context.Context, input policies.EgressInput, backstop
 	input.Time = Minute()
 	decision, how := g.engine.Egress(ctx, input)
 	if backstop != nil && decision.Allow {
-		decision.Decision = policies.Decision{Deny: []policies.Denial{*backstop}}
+		decision.Decision, how.Overruled = policies.Decision{Deny: []policies.Denial{*backstop}}, true
 	}
 	return decision, func(b *audit.Batch, entry audit.Entry) *client.Problem {
 		entry.Kind = "decision.egress"

@@ -9,10 +9,15 @@ import (
 )
 
 // Line escapes what is not printable: line breaks, terminal escapes, and marks that reorder text.
-func Line(s string) string {
+func Line(s string) string { return escape(s, "") }
+
+// Text is like [Line], but keeps line breaks and tabs.
+func Text(s string) string { return escape(s, "\n\t") }
+
+func escape(s, keep string) string {
 	var out strings.Builder
 	for _, r := range s {
-		if unicode.IsGraphic(r) {
+		if unicode.IsGraphic(r) || strings.ContainsRune(keep, r) {
 			out.WriteRune(r)
 		} else {
 			out.WriteString(strings.Trim(strconv.QuoteRune(r), "'"))

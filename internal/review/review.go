@@ -29,6 +29,9 @@ import (
 // maxObserved bounds the commands that reviewers look at in the background.
 const maxObserved = 32
 
+// KindObserved is the kind of record that holds what reviewers would have done.
+const KindObserved = "review.observed"
+
 // Config is what a [Service] works with.
 type Config struct {
 	Engine    *policies.Engine
@@ -315,7 +318,7 @@ func (s *Service) observe(settings *Settings, c Case, decisionID string) {
 		}
 		r.DecisionID, r.Micros = decisionID, time.Since(began).Microseconds()
 		b, entry := s.Audit.Begin(), c.entry
-		entry.Kind, entry.Summary = "review.observed", fmt.Sprintf("%s: would %s: %s", entry.Summary, r.Verdict, r.Reason)
+		entry.Kind, entry.Summary = KindObserved, fmt.Sprintf("%s: would %s: %s", entry.Summary, r.Verdict, r.Reason)
 		audit.Add(b, entry, struct {
 			Review client.Review `json:"review"`
 		}{r})

@@ -96,8 +96,8 @@ func (p *Panel) Consult(ctx context.Context, s Settings, m Matter) (r client.Rev
 		}
 		o := p.ask(ctx, s, stage, m)
 		r.Opinions = append(r.Opinions, o)
-		said, goesOn := weigh(s, o)
-		if reasons = append(reasons, said); o.Choice != "" && o.Choice != escalate && o.Confidence >= stage.threshold {
+		said := word(o)
+		if reasons = append(reasons, said); decides(o, stage.threshold) {
 			r.Verdict, r.Stage, r.Code, r.Reason = client.Verdict(o.Choice), o.Stage, client.CodeReviewerAllowed, said
 			if o.Choice == deny {
 				r.Code = client.CodeReviewerDenied
@@ -107,7 +107,7 @@ func (p *Panel) Consult(ctx context.Context, s Settings, m Matter) (r client.Rev
 		if r.Code = client.CodeEscalated; o.Choice == "" && o.Failures[len(o.Failures)-1].Failure != tooLong {
 			r.Code = client.CodeReviewerUnavailable
 		}
-		if !goesOn {
+		if !goesOn(s, o) {
 			break
 		}
 	}
@@ -115,18 +115,46 @@ func (p *Panel) Consult(ctx context.Context, s Settings, m Matter) (r client.Rev
 	return r
 }
 
-// weigh words an opinion, and reports whether a second one could help if it does not decide.
-func weigh(s Settings, o client.Opinion) (said string, goesOn bool) {
+// Reconsider returns what recorded opinions come to under these thresholds: allow, deny or escalate,
+// or that it would take a second opinion that nobody asked for then.
+func (s Settings) Reconsider(opinions []client.Opinion) string {
+	for _, o := range opinions {
+		threshold := s.Confidence
+		if o.Stage == client.StageSystemOne {
+			threshold = s.TypedConfidence
+		}
+		if decides(o, threshold) {
+			return o.Choice
+		} else if !goesOn(s, o) || o.Stage == client.StageSecondOpinion {
+			return escalate
+		}
+	}
+	if len(s.SecondOpinion) > 0 {
+		return "ask for a second opinion"
+	}
+	return escalate
+}
+
+func decides(o client.Opinion, threshold float64) bool {
+	return o.Choice != "" && o.Choice != escalate && o.Confidence >= threshold
+}
+
+// goesOn reports whether a second opinion could help where one has not decided.
+func goesOn(s Settings, o client.Opinion) bool {
+	const rounding = 1e-9
+	return o.Choice != escalate || o.Probabilities == nil || o.Probabilities.Allow+o.Probabilities.Deny+rounding >= s.TypedReasoning
+}
+
+func word(o client.Opinion) (said string) {
 	who := map[client.Stage]string{client.StageSystemOne: "the typed reviewer", client.StageSecondOpinion: "the second opinion"}[o.Stage]
 	if o.Choice == "" {
-		return fmt.Sprintf("%s gave no answer, which is no verdict (%s)", who, o.Failures[len(o.Failures)-1].Detail), true
+		return fmt.Sprintf("%s gave no answer, which is no verdict (%s)", who, o.Failures[len(o.Failures)-1].Detail)
 	}
 	said = fmt.Sprintf("%s says %s, with confidence %.2f", who, o.Choice, o.Confidence)
 	if o.Reason != "" {
 		said += ": " + o.Reason
 	}
-	const rounding = 1e-9
-	return said, o.Choice != escalate || o.Probabilities == nil || o.Probabilities.Allow+o.Probabilities.Deny+rounding >= s.TypedReasoning
+	return said
 }
 
 // stage is one kind of reviewer.

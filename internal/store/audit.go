@@ -2,10 +2,8 @@ package store
 
 import (
 	"context"
-	"math"
 
 	"github.com/remit-exec/remit/client"
-	"github.com/remit-exec/remit/internal/scope"
 )
 
 // AuditRecord is an audit record, with its position among those of all chains.
@@ -27,32 +25,16 @@ func (r *AuditRecord) fields() []any {
 	}
 }
 
-// AuditRecords returns the records within a scope that match q, newest first, from the one before a
-// position if that is not 0.
-func (q Queries) AuditRecords(ctx context.Context, in scope.Scope, match client.AuditQuery, before int64) ([]AuditRecord, error) {
-	if before == 0 {
-		before = math.MaxInt64
-	}
-	byID := `$2 = ''`
-	if match.ID != "" {
-		byID = `id = $2` // spelt out, so that the index is used
-	}
-	return many[AuditRecord](ctx, q, `SELECT position, `+auditColumns+` FROM audit
-		WHERE `+within+` AND `+byID+` AND $3 IN ('', session_id) AND $4 IN ('', verdict)
-		AND ($5 IN ('', kind) OR substr(kind, 1, length($5) + 1) = $5 || '.') AND position < $6
-		ORDER BY position DESC LIMIT $7`, in, match.ID, match.SessionID, match.Verdict, match.Kind, before, match.Limit)
-}
-
 // AuditChain returns a chain's records after a sequence number, in order.
 func (q Queries) AuditChain(ctx context.Context, chain AuditHead, after int64, limit int) ([]AuditRecord, error) {
 	return many[AuditRecord](ctx, q, `SELECT position, `+auditColumns+` FROM audit
 		WHERE org = $1 AND writer = $2 AND seq > $3 AND seq <= $4 ORDER BY seq LIMIT $5`, chain.Org, chain.Writer, after, chain.Seq, limit)
 }
 
-// InsertAuditRecord adds a record.
-func (tx Tx) InsertAuditRecord(ctx context.Context, r client.AuditRecord) error {
-	return tx.exec(ctx, `INSERT INTO audit (`+auditColumns+`) VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14)`,
-		(&AuditRecord{AuditRecord: r}).fields()[1:]...)
+// InsertAuditRecord adds a record, with the name of the device that it concerns or "".
+func (tx Tx) InsertAuditRecord(ctx context.Context, r client.AuditRecord, device string) error {
+	return tx.exec(ctx, `INSERT INTO audit (`+auditColumns+`, device) VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15)`,
+		append((&AuditRecord{AuditRecord: r}).fields()[1:], device)...)
 }
 
 // AuditHead is the last record of a chain.

@@ -44,6 +44,11 @@ func (q Queries) AllResources(ctx context.Context) ([]Resource, error) {
 	return many[Resource](ctx, q, `SELECT `+resourceColumns+` FROM resources ORDER BY org, scope, name`)
 }
 
+// AllResourcesOf returns every org's resources of one kind.
+func (q Queries) AllResourcesOf(ctx context.Context, kind client.Kind) ([]Resource, error) {
+	return many[Resource](ctx, q, `SELECT `+resourceColumns+` FROM resources WHERE kind = $1 ORDER BY org, scope, name`, kind)
+}
+
 // PutResource creates or replaces a resource.
 func (tx Tx) PutResource(ctx context.Context, r Resource) error {
 	return tx.exec(ctx, `INSERT INTO resources (`+resourceColumns+`) VALUES ($1, $2, $3, $4, $5, $6)

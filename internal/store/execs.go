@@ -59,6 +59,11 @@ func (q Queries) ExecByKey(ctx context.Context, org, key string) (Exec, error) {
 	return one[Exec](ctx, q, `SELECT `+execColumns+` FROM execs WHERE org = $1 AND idempotency_key = $2 AND idempotency_key <> ''`, org, key)
 }
 
+// Execs returns a session's execs, newest first, from the one before an id if that is not empty.
+func (q Queries) Execs(ctx context.Context, sessionID, before string, limit int) ([]Exec, error) {
+	return many[Exec](ctx, q, `SELECT `+execColumns+` FROM execs WHERE session_id = $1 AND ($2 = '' OR id < $2) ORDER BY id DESC LIMIT $3`, sessionID, before, limit)
+}
+
 // UnfinishedExecs returns the execs that have not ended.
 func (q Queries) UnfinishedExecs(ctx context.Context) ([]Exec, error) {
 	return many[Exec](ctx, q, `SELECT `+execColumns+` FROM execs WHERE ended_at = 0 ORDER BY id`)

@@ -118,7 +118,7 @@ _in_org if input.scope.org == input.principal.org
 # scope: document
 permitted if input.principal.kind == "administrator"
 
-permitted if input.action == "status.read"
+permitted if input.action in {"status.read", "console.signIn"}
 
 # A platform runs commands for one org, and changes no configuration.
 permitted if {

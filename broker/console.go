@@ -1,0 +1,61 @@
+package broker
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"net/http"
+	"strings"
+
+	"github.com/remit-exec/remit/internal/console"
+	"github.com/remit-exec/remit/internal/outbound"
+)
+
+// OIDCConfig names the OpenID Connect provider through which people sign in to the console. Its
+// redirect URL is /console/oidc/callback under the public URL.
+type OIDCConfig struct {
+	Issuer, ClientID string
+	// ClientSecretFile is read for each sign-in. A public client has none.
+	ClientSecretFile string
+	Proxy            string
+	// TrustEmail takes an address of which the provider does not say whether it is verified.
+	TrustEmail bool
+}
+
+func (c OIDCConfig) check() error {
+	if c == (OIDCConfig{}) {
+		return nil
+	} else if err := (outbound.Address{URL: c.Issuer, Proxy: c.Proxy}).Check(); err != nil {
+		return fmt.Errorf("the identity provider's %w", err)
+	} else if c.ClientID == "" {
+		return errors.New("the identity provider needs a client id")
+	}
+	return nil
+}
+
+// withConsole serves the console beside the API.
+func (b *Broker) withConsole(api http.Handler) http.Handler {
+	s, oidc := b.services, b.cfg.API.OIDC
+	c := &console.Console{
+		Guard: s.Guard, Catalog: s.Catalog, Sessions: s.Sessions, Execs: s.Execs, Files: s.Files, Approvals: s.Review.Approvals,
+		Admin: s.Admin, Workbench: s.Workbench, URL: cmp.Or(b.cfg.API.PublicURL, b.url), Logger: s.Logger,
+	}
+	if oidc.Issuer != "" {
+		c.Provider = &console.Provider{
+			Issuer: outbound.Address{URL: oidc.Issuer, Proxy: oidc.Proxy}, ClientID: oidc.ClientID,
+			ClientSecret: outbound.Key{File: oidc.ClientSecretFile}, TrustEmail: oidc.TrustEmail,
+		}
+		b.afterClose(c.Provider.Close)
+	}
+	pages := c.Handler()
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		switch path := r.URL.Path; {
+		case strings.HasPrefix(path, console.Root):
+			pages.ServeHTTP(w, r)
+		case r.Method == http.MethodGet && (path == "/" || path+"/" == console.Root):
+			http.Redirect(w, r, console.Root, http.StatusFound)
+		default:
+			api.ServeHTTP(w, r)
+		}
+	})
+}

@@ -1,0 +1,64 @@
+package client
+
+import (
+	"context"
+	"encoding/json"
+	"net/http"
+	"time"
+)
+
+// Explanation says why a decision came out as it did.
+type Explanation struct {
+	DecisionID string          `json:"decisionId,omitempty"`
+	Summary    string          `json:"summary,omitempty"`
+	Verdict    Verdict         `json:"verdict" enum:"allow,deny,ask"`
+	Package    string          `json:"package,omitempty"`
+	Revision   string          `json:"revision,omitempty" doc:"Of the policy that decided."`
+	Outcome    string          `json:"outcome" doc:"What that policy made of it, in a line."`
+	Reasons    []Obstacle      `json:"reasons,omitempty" doc:"Its denials and questions."`
+	Rules      []FiredRule     `json:"rules"`
+	Review     *Review         `json:"review,omitempty" doc:"What the whole chain made of it, in which policy is one stage."`
+	Note       string          `json:"note,omitempty" doc:"Why the rules do not tell all."`
+	Input      json.RawMessage `json:"input,omitempty"`
+}
+
+// FiredRule is a rule that held in a decision. A denial may since have been waived or lifted.
+type FiredRule struct {
+	Rule    string `json:"rule" doc:"Such as remit.placement.deny."`
+	File    string `json:"file" doc:"Within the policy's folder or bundle. A default's starts with (default)/."`
+	Line    int    `json:"line"`
+	Code    string `json:"code,omitempty"`
+	Message string `json:"message,omitempty"`
+	Text    string `json:"text,omitempty" doc:"A team's is shown only to the service administrator."`
+}
+
+// WhatIf is an input that somebody has made up.
+type WhatIf struct {
+	Package string          `json:"package" maxLength:"64" doc:"Such as remit.placement."`
+	Input   json.RawMessage `json:"input" doc:"What it leaves out is empty, and the time is now."`
+}
+
+// KindShadowDiffered is the kind of audit record whose details are a [Difference].
+const KindShadowDiffered = "shadow.differed"
+
+// Difference is a decision that another policy would have made otherwise.
+type Difference struct {
+	DecisionID string    `json:"decisionId"`
+	Time       time.Time `json:"time"`
+	Scope      string    `json:"scope"`
+	Package    string    `json:"package"`
+	Summary    string    `json:"summary"`
+	Before     string    `json:"before"`
+	After      string    `json:"after"`
+	Revision   string    `json:"revision,omitempty" doc:"The shadow policy's."`
+}
+
+// Explain explains a recorded decision, by the policy that made it.
+func (c *Client) Explain(ctx context.Context, decisionID string) (*Explanation, error) {
+	return call[Explanation](ctx, c, request{method: http.MethodGet, path: pathOf("decisions", decisionID)})
+}
+
+// WhatIf explains what the policy in force would decide. It records no decision.
+func (c *Client) WhatIf(ctx context.Context, req WhatIf) (*Explanation, error) {
+	return send[Explanation](ctx, c, "/v1/policy/explain", req)
+}

@@ -1,0 +1,17 @@
+# A person looks at what publishes, destroys infrastructure or rewrites a remote's history.
+package remit.command
+
+ask contains {"code": "risky_commands", "message": $"`{program.line}` cannot be taken back"} if {
+	some program in input.programs
+	_irreversible(program)
+}
+
+_irreversible(program) if {
+	[program.name, program.subcommand] in {["npm", "publish"], ["terraform", "apply"], ["terraform", "destroy"]}
+}
+
+_irreversible(program) if {
+	[program.name, program.subcommand] == ["git", "push"]
+	some arg in program.args
+	regex.match(`^(-[a-z]*[fd]|--(force|delete|mirror)|[+:])`, arg)
+}

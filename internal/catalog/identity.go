@@ -1,0 +1,67 @@
+package catalog
+
+import (
+	"context"
+	"slices"
+	"strings"
+
+	"github.com/remit-exec/remit/client"
+	"github.com/remit-exec/remit/internal/audit"
+	"github.com/remit-exec/remit/internal/guard"
+	"github.com/remit-exec/remit/internal/scope"
+	"github.com/remit-exec/remit/internal/store"
+)
+
+// byProvider is the maker of the tokens that stand for sign-ins through an identity provider.
+const byProvider = "oidc"
+
+// Vouch returns the principal of the member whose email address an identity provider has vouched for,
+// with a token whose secret nobody has. If there is not just one such member, it returns them all instead.
+// org narrows the search.
+func (c *Catalog) Vouch(ctx context.Context, email, org string) (p guard.Principal, candidates []client.Ref, _ error) {
+	c.changing.RLock() // so that the member is not deleted meanwhile
+	defer c.changing.RUnlock()
+	rows, err := c.Store.AllResourcesOf(ctx, client.KindMember)
+	for _, row := range rows {
+		if m, err := decode[client.Member](row); err == nil && m.Email != "" && m.Email == foldEmail(email) && slices.Contains([]string{"", row.Org}, org) {
+			p, candidates = guard.Principal{Kind: client.PrincipalMember, Org: row.Org, Member: m.Name, Role: m.Role}, append(candidates, m.Ref)
+		}
+	}
+	if err != nil || len(candidates) != 1 {
+		return guard.Principal{}, candidates, err
+	}
+	row := store.Token{
+		Kind: p.Kind, Org: p.Org, Member: p.Member, Scope: scope.DirectChat(p.Org, p.Member),
+		Name: "console sign-in", CreatedBy: byProvider, ExpiresAt: store.Now().Add(guard.SignInLasts),
+	}
+	if err := c.Store.Write(ctx, func(tx store.Tx) error { return tx.PruneTokens(ctx, row, store.Now(), guard.MaxSignIns-1) }); err != nil {
+		return guard.Principal{}, nil, err
+	}
+	token, err := issue(ctx, c.Audit.Begin(), audit.Broker, row)
+	p.TokenID, p.ExpiresAt = token.ID, row.ExpiresAt
+	return p, candidates, err
+}
+
+// foldEmail lowers only ASCII, as Unicode's folding would let an address pass for another.
+func foldEmail(email string) string {
+	return strings.Map(func(r rune) rune {
+		if r >= 'A' && r <= 'Z' {
+			return r - 'A' + 'a'
+		}
+		return r
+	}, email)
+}
+
+// sharesEmail returns another member of the org with a member's address, or "".
+func sharesEmail(v *view, ref client.Ref) string {
+	m := get[client.Member](v, ref)
+	if m == nil || m.Email == "" {
+		return ""
+	}
+	for _, other := range v.owned(scope.Scope(ref.Scope), client.KindMember) {
+		if o := get[client.Member](v, other); other != ref && o != nil && o.Email == m.Email {
+			return other.Name
+		}
+	}
+	return ""
+}

@@ -1,0 +1,151 @@
+package cli
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/remit-exec/remit/client"
+	"github.com/remit-exec/remit/internal/plain"
+	"github.com/remit-exec/remit/internal/replay"
+	"github.com/remit-exec/remit/policies"
+)
+
+type explainFlags struct {
+	policy, input string
+	sets          []string
+}
+
+func policyExplainCommand() *cobra.Command {
+	var flags explainFlags
+	var asJSON bool
+	cmd := &cobra.Command{
+		Use:   "explain DECISION | PACKAGE",
+		Short: "Show the input of a decision, and the rules that fired",
+		Long: `Show the input of a decision, and the rules that fired in the policy that made it.
+
+With --set or --policy it is a what-if, which decides and records nothing. So it is
+with a package in place of a decision, whose input is empty but for what you give.`,
+		Example: `  remit policy explain "$decision"
+  remit policy explain "$decision" --policy policy --set trigger=message
+  remit policy explain access --set principal.kind=platform --set action=token.create`,
+		Args: takes(1, 1),
+		RunE: remoteOrLocal(func(ctx context.Context, c *client.Client, args []string) error {
+			e, err := flags.explain(ctx, c, args[0])
+			if err := show(e, err, asJSON, showExplanation); err != nil || asJSON || e.Input == nil {
+				return err
+			}
+			var input bytes.Buffer
+			err = json.Indent(&input, e.Input, "", "  ")
+			fmt.Println("Input:\n  " + plain.Lines(input.String(), "  "))
+			return err
+		}),
+	}
+	cmd.Flags().Var(onceOnly{&flags.policy}, "policy", "decide by the folder or bundle at `SOURCE`")
+	cmd.Flags().Var(onceOnly{&flags.input}, "input", "take the input from a JSON `FILE`, or with - from stdin")
+	cmd.Flags().StringArrayVar(&flags.sets, "set", nil, "change the input, as in scope.workspace=prod; a `FIELD=VALUE` whose value may be JSON")
+	return jsonFlag(cmd, &asJSON)
+}
+
+func (f explainFlags) explain(ctx context.Context, c *client.Client, what string) (_ *client.Explanation, err error) {
+	asked := client.WhatIf{Package: "remit." + strings.TrimPrefix(what, "remit."), Input: json.RawMessage("{}")}
+	if strings.Contains(what, "_") {
+		e, err := c.Explain(ctx, what)
+		if err != nil || f.policy+f.input == "" && len(f.sets) == 0 {
+			return e, err
+		} else if e.Package == "" {
+			return nil, errors.New(e.Note)
+		}
+		asked = client.WhatIf{Package: e.Package, Input: e.Input}
+	}
+	if f.input != "" {
+		if asked.Input, err = readInput(f.input); err != nil {
+			return nil, err
+		}
+	}
+	for _, assignment := range f.sets {
+		field, value, found := strings.Cut(assignment, "=")
+		if !found {
+			return nil, fmt.Errorf("--set takes FIELD=VALUE, and not %q", assignment)
+		}
+		if asked.Input, err = setField(asked.Input, strings.Split(strings.TrimPrefix(field, "input."), "."), value); err != nil {
+			return nil, fmt.Errorf("--set %s: %w", field, err)
+		}
+	}
+	if asked.Input, err = policies.CompleteInput(asked.Package, asked.Input); err != nil {
+		return nil, err
+	} else if f.policy == "" {
+		return c.WhatIf(ctx, asked)
+	}
+	engine, err := policies.New(ctx, policies.Options{Source: f.policy})
+	if err != nil {
+		return nil, err
+	}
+	return replay.Explain(ctx, engine.Policy(), asked.Package, asked.Input, true), nil
+}
+
+// openInput opens a file, or for - stdin.
+func openInput(name string) (*os.File, error) {
+	if name == "-" {
+		return os.Stdin, nil
+	}
+	return os.Open(name)
+}
+
+func readInput(name string) ([]byte, error) {
+	f, err := openInput(name)
+	if err != nil {
+		return nil, err
+	}
+	defer f.Close()
+	text, err := io.ReadAll(io.LimitReader(f, 4<<20))
+	return bytes.TrimPrefix(text, []byte("\ufeff")), err
+}
+
+func setField(object json.RawMessage, path []string, value string) (_ json.RawMessage, err error) {
+	if len(path) == 0 && json.Valid([]byte(value)) {
+		return json.RawMessage(value), nil
+	} else if len(path) == 0 {
+		return json.Marshal(value)
+	}
+	fields := map[string]json.RawMessage{}
+	if object != nil && (json.Unmarshal(object, &fields) != nil || fields == nil) {
+		return nil, fmt.Errorf("what would hold %s is no object; set a list as a whole, in JSON", path[0])
+	}
+	if fields[path[0]], err = setField(fields[path[0]], path[1:], value); err != nil {
+		return nil, err
+	}
+	return json.Marshal(fields)
+}
+
+func showExplanation(t table, e *client.Explanation) {
+	t.field("Decision", cmp.Or(e.DecisionID, "none, as this is a what-if"))
+	t.field("What", e.Summary)
+	t.field("Verdict", string(e.Verdict))
+	if e.Package != "" {
+		t.field("Policy", fmt.Sprintf("%s, of revision %s, says %s", e.Package, e.Revision, e.Outcome))
+	}
+	for _, r := range e.Reasons {
+		t.field("Reason", fmt.Sprintf("%s [%s]", r.Reason, r.Code))
+		t.field("Hint", r.Hint)
+	}
+	if r := e.Review; r != nil {
+		t.field("Review", fmt.Sprintf("%s [%s], by the stage %s", r.Reason, r.Code, r.Stage))
+		showOpinions(t, r.Opinions)
+	}
+	for _, rule := range e.Rules {
+		t.field("Fired", joinSet(fmt.Sprintf("%s:%d", rule.File, rule.Line), rule.Rule, cmp.Or(rule.Code, rule.Message)))
+	}
+	if len(e.Rules) == 0 && e.Note == "" {
+		t.field("Fired", "no rule")
+	}
+	t.field("Note", e.Note)
+}

@@ -1,0 +1,157 @@
+package policies
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"fmt"
+	"reflect"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/open-policy-agent/opa/v1/ast"
+	"github.com/open-policy-agent/opa/v1/rego"
+	"github.com/open-policy-agent/opa/v1/topdown"
+
+	"github.com/remit-exec/remit/internal/suggest"
+)
+
+// Result is the decision of any package, as it is recorded.
+type Result struct {
+	Ruling
+	RunMode  string     `json:"runMode,omitempty"`
+	Egress   Egress     `json:"egress,omitzero"`
+	Wait     []Denial   `json:"wait,omitempty"`
+	Withheld []Withheld `json:"withheld,omitempty"`
+	Inspect  bool       `json:"inspect,omitempty"`
+}
+
+// Verdict is allow, deny or ask.
+func (r Result) Verdict() string {
+	switch {
+	case r.Allow:
+		return "allow"
+	case len(r.Deny) == 0 && len(r.Ask) > 0:
+		return "ask"
+	}
+	return "deny"
+}
+
+// Decide decides a package's input, as the broker has recorded it.
+func (p *Policy) Decide(ctx context.Context, pkg string, input json.RawMessage) Result {
+	return p.decide(ctx, pkg, input)
+}
+
+func (p *Policy) decide(ctx context.Context, pkg string, input json.RawMessage, options ...rego.EvalOption) (r Result) {
+	text, err := p.evaluate(ctx, pkg, input, options...)
+	if err == nil {
+		err = json.Unmarshal(text, &r)
+	}
+	if err == nil && pkg == placementPackage {
+		var asked PlacementInput
+		if err = json.Unmarshal(input, &asked); err == nil {
+			err = (&Placement{Decision: r.Decision, RunMode: r.RunMode, Egress: r.Egress}).check(asked)
+		}
+	}
+	if !slices.Contains(extensible[pkg], "ask") {
+		r.Ask = nil
+	}
+	r.settle(err)
+	return r
+}
+
+// Firing is a rule that held in a decision.
+type Firing struct {
+	// Rule is its name with its package, such as remit.placement.deny.
+	Rule string
+	File string
+	Line int
+	// Code and Message are set if it gave a denial, a question or a waiver.
+	Code, Message string
+	Text          string
+}
+
+// Explain is [Policy.Decide] with the rules that held: those that a team can add to, and any other that gave a denial.
+func (p *Policy) Explain(ctx context.Context, pkg string, input json.RawMessage) (Result, []Firing) {
+	t := &tracer{policy: p}
+	return p.decide(ctx, pkg, input, rego.EvalQueryTracer(t), rego.EvalEarlyExit(false)), t.fired
+}
+
+const maxFirings = 200
+
+type tracer struct {
+	policy *Policy
+	fired  []Firing
+}
+
+func (*tracer) Enabled() bool               { return true }
+func (*tracer) Config() topdown.TraceConfig { return topdown.TraceConfig{} }
+
+func (t *tracer) TraceEvent(e topdown.Event) {
+	rule, isRule := e.Node.(*ast.Rule)
+	if !isRule || e.Op != topdown.ExitOp || rule.Default || rule.Location == nil || len(t.fired) == maxFirings {
+		return
+	}
+	pkg, name := strings.TrimPrefix(rule.Module.Package.Path.String(), "data."), rule.Head.Ref()[0].String()
+	f := Firing{Rule: pkg + "." + name, File: strings.TrimLeft(rule.Location.File, "/"), Line: rule.Location.Row, Text: string(rule.Location.Text)}
+	if i := slices.IndexFunc(t.policy.files.modules, func(s source) bool { return s.name == rule.Location.File }); i >= 0 {
+		f.File = t.policy.files.modules[i].place
+	}
+	value := rule.Head.Value
+	if rule.Head.RuleKind() == ast.MultiValue {
+		value = rule.Head.Key
+	}
+	var given struct{ Code, Message string }
+	if plain, err := ast.JSON(e.Plug(value).Value); err == nil {
+		text, _ := json.Marshal(plain)
+		if json.Unmarshal(text, &given) != nil && (name == "deny" || name == "ask" || name == "waive") {
+			_ = json.Unmarshal(text, &given.Message)
+		}
+	}
+	// A private set only passes on what others have given.
+	counts := slices.Contains(extensible[pkg], name) || given.Code != "" && rule.Head.RuleKind() != ast.MultiValue
+	if f.Code, f.Message = given.Code, given.Message; counts && !slices.Contains(t.fired, f) {
+		t.fired = append(t.fired, f)
+	}
+}
+
+var inputTypes = map[string]reflect.Type{
+	accessPackage: reflect.TypeFor[AccessInput](), placementPackage: reflect.TypeFor[PlacementInput](), egressPackage: reflect.TypeFor[EgressInput](),
+	connectorPackage: reflect.TypeFor[ConnectorInput](), commandPackage: reflect.TypeFor[CommandInput](), filePackage: reflect.TypeFor[FileInput](),
+}
+
+// CompleteInput checks an input that somebody has made up, and fills in what it leaves out: the time
+// with now, and all else with nothing.
+func CompleteInput(pkg string, input []byte) (json.RawMessage, error) {
+	kind, known := inputTypes[pkg]
+	if !known {
+		return nil, fmt.Errorf("%.80q does not decide; %s", pkg, suggest.For(pkg, decidingPackages))
+	}
+	typed, decoder := reflect.New(kind), json.NewDecoder(bytes.NewReader(clean(input)))
+	decoder.DisallowUnknownFields()
+	if err := decoder.Decode(typed.Interface()); err != nil {
+		return nil, fmt.Errorf("that is no input of %s: %s", pkg, strings.TrimPrefix(err.Error(), "json: "))
+	}
+	if at := typed.Elem().FieldByName("Time"); at.String() == "" {
+		at.SetString(time.Now().UTC().Truncate(time.Minute).Format(time.RFC3339))
+	}
+	fillLists(typed)
+	return json.Marshal(typed.Interface())
+}
+
+func fillLists(v reflect.Value) {
+	switch v = reflect.Indirect(v); v.Kind() {
+	case reflect.Struct:
+		for i := range v.NumField() {
+			fillLists(v.Field(i))
+		}
+	case reflect.Slice:
+		if v.IsNil() {
+			v.Set(reflect.MakeSlice(v.Type(), 0, 0))
+		}
+		for i := range v.Len() {
+			fillLists(v.Index(i))
+		}
+	}
+}

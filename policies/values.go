@@ -1,0 +1,79 @@
+package policies
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"path"
+	"slices"
+	"strings"
+
+	"github.com/open-policy-agent/opa/v1/ast"
+
+	"github.com/remit-exec/remit/internal/suggest"
+)
+
+// shape is as much of a JSON Schema as says which values a field takes.
+type shape struct {
+	Ref         string            `json:"$ref"`
+	Enum        []string          `json:"enum"`
+	Properties  map[string]*shape `json:"properties"`
+	Definitions map[string]*shape `json:"definitions"`
+}
+
+// values returns those that input.A.B can have, or nil if they are not listed.
+func (root *shape) values(term *ast.Term) []string {
+	ref, _ := term.Value.(ast.Ref)
+	if len(ref) < 2 || !ref[0].Equal(ast.InputRootDocument) {
+		return nil
+	}
+	at := root
+	for _, part := range ref[1:] {
+		name, _ := part.Value.(ast.String)
+		if at = at.Properties[string(name)]; at == nil {
+			return nil
+		} else if at.Ref != "" {
+			at = root.Definitions[path.Base(at.Ref)]
+		}
+	}
+	return at.Enum
+}
+
+// checkValues refuses a comparison with a value that the field never has, which OPA's types let pass.
+func checkValues(modules map[string]*ast.Module, schemas *ast.SchemaSet) error {
+	var errs []error
+	for _, file := range slices.Sorted(maps.Keys(modules)) {
+		var root shape
+		name := strings.TrimPrefix(modules[file].Package.Path.String(), "data.remit.")
+		if !slices.Contains(decidingPackages, "remit."+name) {
+			continue
+		}
+		text, err := json.Marshal(schemas.Get(ast.MustParseRef("schema." + name)))
+		errs = append(errs, err, json.Unmarshal(text, &root))
+		ast.WalkExprs(modules[file], func(expr *ast.Expr) bool {
+			sides := expr.Operands()
+			if len(sides) != 2 || !slices.Contains([]string{ast.Equal.Name, ast.NotEqual.Name, ast.Equality.Name, ast.Member.Name}, expr.Operator().String()) {
+				return false
+			}
+			for i, side := range sides {
+				errs = append(errs, checkLiterals(side, root.values(side), sides[1-i]))
+			}
+			return false
+		})
+	}
+	return errors.Join(errs...)
+}
+
+func checkLiterals(field *ast.Term, values []string, other *ast.Term) (err error) {
+	if len(values) == 0 || !ast.IsConstant(other.Value) {
+		return nil
+	}
+	ast.WalkTerms(other, func(term *ast.Term) bool {
+		if text, is := term.Value.(ast.String); is && text != "" && !slices.Contains(values, string(text)) {
+			err = fmt.Errorf("%s: %s is never %s; %s", term.Location, field, text, suggest.For(string(text), values))
+		}
+		return false
+	})
+	return err
+}
