@@ -25,7 +25,7 @@ demo: build ## Show a command, refusals, a connector and the audit trail
 	@scripts/setup demo
 	@scripts/demo
 
-test: $(OPA) $(KUBERNETES) ## Run every test, on real engines, with the race detector
+test: $(OPA) $(REGAL) $(KUBERNETES) ## Run every test, on real engines, with the race detector
 	@scripts/setup test
 	@$(MAKE) --silent $(OPENCODE)
 	$(OPA) test rego/remit examples/policy

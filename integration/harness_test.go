@@ -227,7 +227,10 @@ func serveWith(tb testing.TB, program string, e engine, config ...string) *serve
 	address := freeAddress(tb)
 	s := &server{tb: tb, engine: e, program: program, dir: tb.TempDir(), url: "http://" + address}
 	ok(tb, os.Mkdir(s.path("policy"), 0o755))
-	write(tb, s.path("config.yaml"), strings.Join(append(config, "dataDir: data", "policy: policy", "runtime: "+e.name, "listen: "+address), "\n"))
+	if !slices.ContainsFunc(config, func(line string) bool { return strings.HasPrefix(line, "policy:") }) {
+		config = append(config, "policy: policy")
+	}
+	write(tb, s.path("config.yaml"), strings.Join(append(config, "dataDir: data", "runtime: "+e.name, "listen: "+address), "\n"))
 	tb.Cleanup(s.cleanUp)
 	s.start()
 	s.token = strings.TrimSpace(string(got(os.ReadFile(s.path("data/admin.token")))(tb)))

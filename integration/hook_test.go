@@ -121,8 +121,7 @@ func (m *scriptedModel) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 // runOpenCode runs the real OpenCode in a project, and returns the results of the calls.
 func runOpenCode(t *testing.T, env []string, project string, calls ...[2]string) []string {
 	t.Helper()
-	program := got(filepath.Abs("../.tools/opencode@1.19.5/opencode"))(t)
-	testengine.Require(t, program)
+	program := tool(t, "opencode")
 	model := &scriptedModel{calls: calls}
 	server := httptest.NewServer(model)
 	defer server.Close()

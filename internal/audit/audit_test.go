@@ -47,6 +47,7 @@ func TestVerifyFindsChangesToTheDatabase(t *testing.T) {
 	for statements, want := range map[string]string{
 		`UPDATE audit SET verdict = 'allow'` + acme + ` AND seq = 3`:                    "record 3 (dec_",
 		`UPDATE audit SET payload = '{}'` + acme + ` AND seq = 3`:                       "was changed",
+		`UPDATE audit SET payload = 'null'` + acme + ` AND seq = 3`:                     "was not erased by retention",
 		`UPDATE audit SET time = time + 1` + acme + ` AND seq = 3`:                      "was changed",
 		`DELETE FROM audit` + acme + ` AND seq = 3`:                                     "record 4 follows record 2",
 		`DELETE FROM audit` + acme + ` AND seq = 1`:                                     "record 2 follows record 0",

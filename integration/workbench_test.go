@@ -1,0 +1,242 @@
+//go:build linux
+
+package integration
+
+import (
+	"encoding/json"
+	"fmt"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"syscall"
+	"testing"
+
+	"github.com/remit-exec/remit/client"
+	"github.com/remit-exec/remit/internal/testengine"
+)
+
+// tool returns a program that `make test` has built.
+func tool(tb testing.TB, name string) string {
+	tb.Helper()
+	found := got(filepath.Glob("../.tools/" + name + "@*/" + name))(tb)
+	path := got(filepath.Abs(slices.Max(append(found, "../.tools/"+name+"@"))))(tb)
+	testengine.Require(tb, path)
+	return path
+}
+
+// stock runs a program of somebody else's in a folder, and it must succeed.
+func stock(t *testing.T, dir, program string, args ...string) string {
+	t.Helper()
+	cmd := exec.CommandContext(t.Context(), program, args...)
+	cmd.Dir = dir
+	r := finish(t, cmd)
+	if r.status != 0 {
+		t.Fatalf("%s %q:\n%s%s", program, args, r.stdout, r.stderr)
+	}
+	return r.stdout + r.stderr
+}
+
+// The page's sh blocks are one script. Each line of its text blocks must be printed, in order, with … for any text.
+func TestTheWorkbenchTutorial(t *testing.T) {
+	testengine.Require(t, "openssl")
+	c, _ := local(t, engineFor(t, "bubblewrap"))
+	page := string(got(os.ReadFile("../docs/workbench.md"))(t))
+	script, want := "exec 2>&1; trap 'kill $(jobs -p) 2>/dev/null || true; wait' EXIT\n", "(?m)"
+	for _, block := range regexp.MustCompile("(?s)```(sh|text)\n(.*?)```").FindAllStringSubmatch(page, -1) {
+		if block[1] == "sh" {
+			script += block[2]
+			continue
+		}
+		for line := range strings.Lines(block[2]) {
+			want += `(?s:.*)^` + strings.ReplaceAll(regexp.QuoteMeta(strings.TrimSuffix(line, "\n")), "…", ".*") + "$"
+		}
+	}
+	cmd := exec.CommandContext(t.Context(), "timeout", "180", "bash", "-euo", "pipefail", "-c", script)
+	cmd.Dir = t.TempDir()
+	cmd.Env = append(append(os.Environ(), c.env...), "PATH="+filepath.Dir(testengine.Remit(t))+":"+filepath.Dir(tool(t, "opa"))+":"+os.Getenv("PATH"))
+	if r := finish(t, cmd); r.status != 0 || !strings.Contains(want, "exit status") || !regexp.MustCompile(want).MatchString(r.stdout) {
+		t.Errorf("it exited with %d, and printed:\n%s", r.status, r.stdout)
+	}
+}
+
+func TestAPolicyFolderIsTestedStrictly(t *testing.T) {
+	c, _ := local(t, engineFor(t, "bubblewrap"))
+	dir := t.TempDir() + "/policy"
+	c.run(0, "policy", "init", dir)
+	c.run(1, "policy", "init", dir)
+	contains(t, stock(t, dir, tool(t, "opa"), "test", "."), "PASS: 3/3")
+	stock(t, dir, tool(t, "opa"), "check", "--strict", "--schema", "schemas", ".")
+	stock(t, dir, tool(t, "regal"), "lint", ".")
+	contains(t, c.run(0, "policy", "test", dir, "--min-coverage", "100").stderr, "3 of 3")
+
+	rule := dir + "/remit/placement/team.rego"
+	good := string(got(os.ReadFile(rule))(t))
+	for _, slip := range [][3]string{
+		{"input.trigger", "input.triger", "team.rego:14"},
+		{`"message"` + "\n", `"mesage"` + "\n", "team.rego:14"},
+		{`== "prod"`, `== "eng"`, "2 of 3 tests failed"},
+		{"\tlower(", "\tunused := 1\n\tlower(", "unused"},
+		{"# METADATA", "deny contains \"never\" if input.scope.org == \"x\"\n\n# METADATA", "no test reaches line 3"},
+	} {
+		write(t, rule, strings.Replace(good, slip[0], slip[1], 1))
+		r := c.run(1, "policy", "test", dir, "--min-coverage", "100")
+		contains(t, r.stdout+r.stderr, slip[2])
+	}
+	write(t, rule, good)
+	ok(t, os.Remove(dir+"/remit/placement/team_test.rego"))
+	contains(t, c.run(1, "policy", "test", dir).stderr, "there is no test")
+
+	c.run(0, "policy", "test", "../examples/cookbook", "--min-coverage", "100")
+	recipes := string(got(os.ReadFile("../docs/cookbook.md"))(t))
+	for _, test := range got(filepath.Glob("../examples/cookbook/*_test.rego"))(t) {
+		contains(t, recipes, "("+strings.Replace(test, "_test", "", 1)+")")
+	}
+}
+
+func TestAFolderCanReplaceTheDefaults(t *testing.T) {
+	c, _ := local(t, engineFor(t, "bubblewrap"))
+	dir := t.TempDir()
+	c.run(0, "policy", "init", dir+"/policy", "--defaults")
+	c.run(0, "policy", "test", dir+"/policy")
+	c.run(126, "check", "--policy", dir+"/policy", "cat .env")
+	ok(t, os.RemoveAll(dir+"/policy/remit/command"))
+	write(t, dir+"/policy/remit/command/all.rego", "package remit.command\ndecision := {\"allow\": true, \"safe\": true}")
+	stock(t, dir, tool(t, "opa"), "build", "-b", "policy")
+	c.run(0, "check", "--policy", dir+"/bundle.tar.gz", "cat .env")
+}
+
+const noFrob = `deny contains {"code": "no_frob", "message": "nothing is frobbed"} if {
+	some program in input.programs
+	program.name == "frob"
+}`
+
+func TestADecisionIsExplainedByThePolicyThatMadeIt(t *testing.T) {
+	a := serveAcme(t, "{kind: Org, name: other}")
+	a.policy("command", noFrob)
+	revision := got(a.Status(t.Context()))(t).Policy.Revision
+	id := refused(t, open(t, a.platform, "acme/eng").try("frob '\x1b[2J'"), "no_frob").DecisionID
+	a.policy("command", "")
+	a.stop(syscall.SIGTERM)
+	a.start()
+	c := a.cli()
+	text := c.run(0, "policy", "explain", id).stdout
+	contains(t, text, revision, "team.rego:2", "nothing is frobbed", `"name": "frob"`)
+	equal(t, "escapes", strings.Contains(text, "\x1b"), false)
+	contains(t, c.run(0, "policy", "explain", id, "--set", "scope.workspace=prod").stdout, "what-if", "says allow", `"workspace": "prod"`)
+	contains(t, c.run(1, "policy", "explain", id, "--set", "scope.wrkspace=prod").stderr, "wrkspace")
+	contains(t, c.run(1, "policy", "explain", "dec_none").stderr, "there is no record")
+
+	owner := a.as(a.tokenOf("acme", "member-1"))
+	rules := got(owner.Explain(t.Context(), id))(t).Rules
+	equal(t, "a team's rule, without its text", slices.ContainsFunc(rules, func(r client.FiredRule) bool { return r.Code == "no_frob" && r.Text == "" }), true)
+	refused(t, failure(owner.WhatIf(t.Context(), client.WhatIf{Package: "remit.access", Input: json.RawMessage("{}")})), "administrator_only")
+	refused(t, failure(a.member.Explain(t.Context(), id)), client.CodeForbidden)
+	a.apply("{kind: Member, name: member-1, scope: other, role: owner}")
+	refused(t, failure(a.as(a.tokenOf("other", "member-1")).Explain(t.Context(), id)), client.CodeNotFound)
+}
+
+// judged has a broker judge n commands, of which every 97th is a frob, and returns those.
+func judged(tb testing.TB, s *server, from, n int) (frobs []string) {
+	tb.Helper()
+	var lists [8]strings.Builder
+	for i := from; i < from+n; i++ {
+		command := fmt.Sprint("make target", i)
+		if i%97 == 0 {
+			command = fmt.Sprint("frob ", i)
+			frobs = append(frobs, command)
+		}
+		fmt.Fprintf(&lists[i%len(lists)], "%q\n", command)
+	}
+	var running []*exec.Cmd
+	for i := range lists {
+		cmd := s.cli().command("check", "--jsonl")
+		cmd.Stdin, running = strings.NewReader(lists[i].String()), append(running, cmd)
+		ok(tb, cmd.Start())
+	}
+	for _, cmd := range running {
+		ok(tb, cmd.Wait())
+	}
+	return frobs
+}
+
+// listsExactly checks the output of replay --jsonl.
+func listsExactly(tb testing.TB, lines string, want []string) {
+	tb.Helper()
+	var listed []string
+	for line := range strings.Lines(lines) {
+		var d client.Difference
+		ok(tb, json.Unmarshal([]byte(line), &d))
+		listed = append(listed, d.Summary)
+	}
+	equal(tb, "the changes", fmt.Sprint(slices.Sorted(slices.Values(listed))), fmt.Sprint(slices.Sorted(slices.Values(want))))
+}
+
+func TestReplayAndTheShadowListExactlyWhatWouldChange(t *testing.T) {
+	dir := filepath.Dir(write(t, t.TempDir()+"/team.rego", "package remit.command\n"+noFrob))
+	s := serveWith(t, testengine.Remit(t), engineFor(t, "bubblewrap"), "shadowPolicy: "+dir)
+	c, frobs := s.cli(), judged(t, s, 0, 700)
+	listsExactly(t, c.run(1, "policy", "replay", dir, "--jsonl").stdout, frobs)
+	r := c.run(1, "policy", "replay", dir, "--kind", "decision.command")
+	contains(t, r.stdout+r.stderr, "8 in remit.command: allow → deny [no_frob]", "and 5 more", "8 of 700 decisions")
+	c.run(0, "policy", "replay", s.path("policy"))
+	contains(t, c.run(2, "policy", "replay", dir, "--until", "1h").stderr, "no decision")
+	c.run(2, "policy", "replay", dir+"/missing")
+	c.run(2, "policy", "replay", "--no-such-flag")
+
+	offline, _ := local(t, s.engine)
+	export := c.run(0, "audit", "export").stdout
+	listsExactly(t, offline.run(1, "policy", "replay", dir, "--jsonl", "--from", write(t, s.path("export"), export)).stdout, frobs)
+	offline.run(2, "policy", "replay", dir, "--from", write(t, s.path("export"), export[:len(export)-20]))
+
+	testengine.Eventually(t, "the shadow catches up", func() bool { return len(s.records(client.AuditQuery{Kind: "shadow"})) >= len(frobs) })
+	listsExactly(t, c.run(1, "policy", "shadow", "--jsonl").stdout, frobs)
+	write(t, dir+"/team.rego", "package remit.command\ndeny contains")
+	contains(t, c.run(1, "policy", "reload").stderr, "the shadow policy", "team.rego:2")
+	write(t, dir+"/team.rego", "package remit.command")
+	c.run(0, "policy", "reload")
+	c.run(0, "policy", "shadow")
+}
+
+// BenchmarkReplay compares the peak memory of replaying 100,000 commands with that of 10,000.
+func BenchmarkReplay(b *testing.B) {
+	dir := filepath.Dir(write(b, b.TempDir()+"/team.rego", "package remit.command\n"+noFrob))
+	s := serveWith(b, testengine.Remit(b), engineFor(b, "bubblewrap"))
+	var frobs []string
+	peak := func(from, to int) (mebibytes, seconds float64) {
+		frobs = append(frobs, judged(b, s, from, to-from)...)
+		cmd, began := s.cli().command("policy", "replay", dir, "--jsonl", "--kind", "decision.command"), b.Elapsed()
+		r := finish(b, cmd)
+		listsExactly(b, r.stdout, frobs)
+		contains(b, r.stderr, "would change; now at", fmt.Sprintf("%d of %d decisions", len(frobs), to))
+		return float64(cmd.ProcessState.SysUsage().(*syscall.Rusage).Maxrss) / 1024, (b.Elapsed() - began).Seconds()
+	}
+	few, _ := peak(0, 10_000)
+	many, took := peak(10_000, 100_000)
+	b.Logf("10,000 decisions: %.0f MiB; 100,000: %.0f MiB, which is %.2f times that, in %.0f s", few, many, many/few, took)
+	b.SkipNow() // once is enough
+}
+
+func TestReplayWeighsRecordedOpinionsByOtherThresholds(t *testing.T) {
+	var calls atomic.Int64
+	model := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		fmt.Fprintf(w, `{"choices": [{"message": {"content": "{\"verdict\": \"allow\", \"confidence\": 0.%d5}"}}]}`, 5+calls.Add(1))
+	}))
+	defer model.Close()
+	settings := func(confidence string) string {
+		return write(t, t.TempDir()+"/review.yaml", fmt.Sprintf("{enforcementMode: enforce, confidenceThreshold: %s, secondOpinion: [{url: %q, model: m}]}", confidence, model.URL))
+	}
+	c, _ := local(t, engineFor(t, "bubblewrap"))
+	for _, command := range []string{"make 65", "make 75", "make 85", "make 95"} {
+		finish(t, c.command("check", "--mode", "device", "--review", settings("0.7"), command))
+	}
+	c.run(0, "policy", "replay", "--review", settings("0.7"))
+	listsExactly(t, c.run(1, "policy", "replay", "--review", settings("0.9"), "--jsonl").stdout, []string{"make 75", "make 85"})
+	contains(t, c.run(1, "policy", "replay", "--review", settings("0.6")).stdout, "1 in reviewers: escalate → allow", "make 65")
+	equal(t, "calls to the model", calls.Load(), 4)
+}
