@@ -188,5 +188,13 @@ func TestEveryDatabaseFormatOpens(t *testing.T) {
 				t.Errorf("%s: %+v, %v", format, grants, err)
 			}
 		}
+		if slices.Index(formats, format) >= 3 { // and refused a call by a team's rule
+			page, err := c.Audit(t.Context(), client.AuditQuery{Kind: "decision.access", Verdict: client.VerdictDeny})
+			check(t, err)
+			e, err := c.Explain(t.Context(), page.Records[0].ID)
+			if err != nil || !slices.ContainsFunc(e.Rules, func(r client.FiredRule) bool { return r.File == "team.rego" && r.Line == 3 }) {
+				t.Errorf("%s: %+v, %v", format, e, err)
+			}
+		}
 	}
 }

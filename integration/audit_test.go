@@ -29,7 +29,7 @@ func TestTheAuditLogIsSearched(t *testing.T) {
 		"--verdict deny": "cat .env,cat ~/.ssh/id_rsa", "--since " + at: "echo there,cat ~/.ssh/id_rsa", "--until " + at + " --verdict allow": "echo here", "--until 1d": "",
 	} {
 		listed := s.cli().run(0, strings.Fields("audit list --kind decision.command "+filter)...).stdout
-		equal(t, filter, strings.Join(regexp.MustCompile(`(echo|cat) \S+`).FindAllString(listed, -1), ","), want)
+		equal(t, filter, strings.Join(regexp.MustCompile(`(echo|cat) [^\s:]+`).FindAllString(listed, -1), ","), want)
 	}
 	var sums [2]int64
 	for _, n := range got(s.CountAudit(t.Context(), client.AuditQuery{Kind: "decision.command", Since: between}, 7))(t).Intervals {

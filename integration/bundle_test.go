@@ -142,7 +142,7 @@ func TestDecisionLogsAreMaskedAndOutliveAnOutage(t *testing.T) {
 	t.Cleanup(web.Close)
 	s := serve(t, engineFor(t, "bubblewrap"), fmt.Sprintf("decisionLog: {file: decisions.jsonl, url: %s/logs, tokenFile: %s}", web.URL, write(t, t.TempDir()+"/token", "sesame")))
 	write(t, s.path("policy/log.rego"), `package system.log
-mask contains "/input/command"
+mask contains "/input/files"
 mask contains {"op": "upsert", "path": "/input/programs", "value": "hidden"}
 drop if input.path == "remit/access/decision"`)
 	revision := got(s.ReloadPolicy(t.Context()))(t).Revision
@@ -166,8 +166,8 @@ drop if input.path == "remit/access/decision"`)
 		}
 		return event.DecisionID != ""
 	})
-	equal(t, "the event", fmt.Sprint(event.Path, event.Erased, event.Masked, event.Bundles["remit"].Revision), "remit/command/decision[/input/command] [/input/programs]"+revision)
+	equal(t, "the event", fmt.Sprint(event.Path, event.Erased, event.Masked, event.Bundles["remit"].Revision), "remit/command/decision[/input/files] [/input/programs]"+revision)
 	contains(t, file(), `"programs":"hidden"`, `"allow":false`, `"verdict":"deny"`, "secret_file")
 	contains(t, string(s.records(client.AuditQuery{ID: id})[0].Payload), "cat .env private-word")
-	equal(t, "the command is in the file", strings.Contains(file(), "cat .env private-word"), false)
+	equal(t, "the command is in the file", strings.Contains(file(), "private-word"), false)
 }

@@ -53,7 +53,7 @@ func TestAnOwnerSetsUpAnOrgInTheConsole(t *testing.T) {
 	b.press("Watch it connect").shows("invited", "No profile")
 	c := s.computer()
 	c.owner, c.name = "acme", "laptop"
-	c.launch("remit-runner connect " + regexp.MustCompile(`connect (\S+)`).FindStringSubmatch(command)[1])
+	c.launch("remit-runner connect " + regexp.MustCompile(`remit_device_[\w-]+`).FindString(command))
 	b.await("online")
 
 	b.press("Profiles").press("default").lacks("Delete").press("Edit").tick("device").tick("laptop").look("profile-form-device").press("Save")
@@ -112,7 +112,7 @@ func TestAnOwnerWatchesApprovesAndUndoesInTheConsole(t *testing.T) {
 	b.press("cat .env").shows(problem.DecisionID, "(default)/remit/secrets/secrets.rego:", "A person can allow this").look("decision").press("Approve")
 	contains(t, ses.exec(client.ExecRequest{Command: "cat .env"}).Stderr, "No such file")
 	b.press("Audit").fill("verdict", "ask").press("Search").press("deploy").shows("team.rego:2").lacks("some program")
-	b.press("Audit").fill("kind", "session").press("Search").press("profile").look("record")
+	b.press("Audit").fill("kind", "session").press("Search").press("sandbox mode").look("record")
 	b.press("Audit").fill("since", "soon").press("Search").shows(`"soon" is not like`)
 
 	live := ses.started(client.ExecRequest{Command: `printf '<img src=x onerror=alert(1)>\033[2J\342\200\256first\r\n'; cat; echo '</pre>' >&2`, OpenStdin: true})

@@ -16,6 +16,7 @@ import (
 	"sync/atomic"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/remit-exec/remit/client"
 	"github.com/remit-exec/remit/internal/testengine"
@@ -135,7 +136,7 @@ func TestADecisionIsExplainedByThePolicyThatMadeIt(t *testing.T) {
 	owner := a.as(a.tokenOf("acme", "member-1"))
 	rules := got(owner.Explain(t.Context(), id))(t).Rules
 	equal(t, "a team's rule, without its text", slices.ContainsFunc(rules, func(r client.FiredRule) bool { return r.Code == "no_frob" && r.Text == "" }), true)
-	refused(t, failure(owner.WhatIf(t.Context(), client.WhatIf{Package: "remit.access", Input: json.RawMessage("{}")})), "administrator_only")
+	refused(t, failure(owner.WhatIf(t.Context(), client.WhatIf{Package: "remit.access", Input: json.RawMessage("{}")})), client.CodeForbidden)
 	refused(t, failure(a.member.Explain(t.Context(), id)), client.CodeForbidden)
 	a.apply("{kind: Member, name: member-1, scope: other, role: owner}")
 	refused(t, failure(a.as(a.tokenOf("other", "member-1")).Explain(t.Context(), id)), client.CodeNotFound)
@@ -207,19 +208,36 @@ func TestReplayAndTheShadowListExactlyWhatWouldChange(t *testing.T) {
 func BenchmarkReplay(b *testing.B) {
 	dir := filepath.Dir(write(b, b.TempDir()+"/team.rego", "package remit.command\n"+noFrob))
 	s := serveWith(b, testengine.Remit(b), engineFor(b, "bubblewrap"))
-	var frobs []string
-	peak := func(from, to int) (mebibytes, seconds float64) {
-		frobs = append(frobs, judged(b, s, from, to-from)...)
-		cmd, began := s.cli().command("policy", "replay", dir, "--jsonl", "--kind", "decision.command"), b.Elapsed()
-		r := finish(b, cmd)
-		listsExactly(b, r.stdout, frobs)
-		contains(b, r.stderr, "would change; now at", fmt.Sprintf("%d of %d decisions", len(frobs), to))
-		return float64(cmd.ProcessState.SysUsage().(*syscall.Rusage).Maxrss) / 1024, (b.Elapsed() - began).Seconds()
+	frobs := judged(b, s, 0, 10_000)
+	peak := func(decisions int) (kibibytes float64) {
+		var stdout, stderr strings.Builder
+		cmd := s.cli().command("policy", "replay", dir, "--jsonl", "--kind", "decision.command")
+		cmd.Stdout, cmd.Stderr = &stdout, &stderr
+		ok(b, cmd.Start())
+		for running := true; running; time.Sleep(10 * time.Millisecond) { // as its rusage would count this process's memory
+			var rest string
+			if _, rest, running = strings.Cut(string(got(os.ReadFile(fmt.Sprintf("/proc/%d/status", cmd.Process.Pid)))(b)), "VmHWM:"); running {
+				got(fmt.Sscan(rest, &kibibytes))(b)
+			}
+		}
+		_ = cmd.Wait() // it exits with 1
+		listsExactly(b, stdout.String(), frobs)
+		contains(b, stderr.String(), fmt.Sprintf("%d of %d decisions", len(frobs), decisions))
+		if decisions > 50_000 {
+			contains(b, stderr.String(), "replayed 50000, of which")
+		}
+		return kibibytes
 	}
-	few, _ := peak(0, 10_000)
-	many, took := peak(10_000, 100_000)
-	b.Logf("10,000 decisions: %.0f MiB; 100,000: %.0f MiB, which is %.2f times that, in %.0f s", few, many, many/few, took)
-	b.SkipNow() // once is enough
+	var few float64
+	for b.Loop() {
+		few = peak(10_000)
+	}
+	frobs = append(frobs, judged(b, s, 10_000, 90_000)...)
+	began := time.Now()
+	many := peak(100_000)
+	b.ReportMetric(time.Since(began).Seconds(), "s/100k")
+	b.ReportMetric(many/1024, "MiB/100k")
+	b.ReportMetric(many/few, "x-memory-of-10k")
 }
 
 func TestReplayWeighsRecordedOpinionsByOtherThresholds(t *testing.T) {

@@ -1,20 +1,14 @@
 package policies
 
 import (
-	"bytes"
 	"context"
 	"encoding/json"
-	"fmt"
-	"reflect"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/open-policy-agent/opa/v1/ast"
 	"github.com/open-policy-agent/opa/v1/rego"
 	"github.com/open-policy-agent/opa/v1/topdown"
-
-	"github.com/remit-exec/remit/internal/suggest"
 )
 
 // Result is the decision of any package, as it is recorded.
@@ -113,45 +107,5 @@ func (t *tracer) TraceEvent(e topdown.Event) {
 	counts := slices.Contains(extensible[pkg], name) || given.Code != "" && rule.Head.RuleKind() != ast.MultiValue
 	if f.Code, f.Message = given.Code, given.Message; counts && !slices.Contains(t.fired, f) {
 		t.fired = append(t.fired, f)
-	}
-}
-
-var inputTypes = map[string]reflect.Type{
-	accessPackage: reflect.TypeFor[AccessInput](), placementPackage: reflect.TypeFor[PlacementInput](), egressPackage: reflect.TypeFor[EgressInput](),
-	connectorPackage: reflect.TypeFor[ConnectorInput](), commandPackage: reflect.TypeFor[CommandInput](), filePackage: reflect.TypeFor[FileInput](),
-}
-
-// CompleteInput checks an input that somebody has made up, and fills in what it leaves out: the time
-// with now, and all else with nothing.
-func CompleteInput(pkg string, input []byte) (json.RawMessage, error) {
-	kind, known := inputTypes[pkg]
-	if !known {
-		return nil, fmt.Errorf("%.80q does not decide; %s", pkg, suggest.For(pkg, decidingPackages))
-	}
-	typed, decoder := reflect.New(kind), json.NewDecoder(bytes.NewReader(clean(input)))
-	decoder.DisallowUnknownFields()
-	if err := decoder.Decode(typed.Interface()); err != nil {
-		return nil, fmt.Errorf("that is no input of %s: %s", pkg, strings.TrimPrefix(err.Error(), "json: "))
-	}
-	if at := typed.Elem().FieldByName("Time"); at.String() == "" {
-		at.SetString(time.Now().UTC().Truncate(time.Minute).Format(time.RFC3339))
-	}
-	fillLists(typed)
-	return json.Marshal(typed.Interface())
-}
-
-func fillLists(v reflect.Value) {
-	switch v = reflect.Indirect(v); v.Kind() {
-	case reflect.Struct:
-		for i := range v.NumField() {
-			fillLists(v.Field(i))
-		}
-	case reflect.Slice:
-		if v.IsNil() {
-			v.Set(reflect.MakeSlice(v.Type(), 0, 0))
-		}
-		for i := range v.Len() {
-			fillLists(v.Index(i))
-		}
 	}
 }

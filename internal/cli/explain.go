@@ -33,7 +33,7 @@ func policyExplainCommand() *cobra.Command {
 		Long: `Show the input of a decision, and the rules that fired in the policy that made it.
 
 With --set or --policy it is a what-if, which decides and records nothing. So it is
-with a package in place of a decision, whose input is empty but for what you give.`,
+with a package in place of a decision, whose input is blank but for what you give.`,
 		Example: `  remit policy explain "$decision"
   remit policy explain "$decision" --policy policy --set trigger=message
   remit policy explain access --set principal.kind=platform --set action=token.create`,

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"html/template"
 	"io"
+	"iter"
 	"net/http"
 	"net/url"
 	"slices"
@@ -27,7 +28,7 @@ var templates = sync.OnceValue(func() *template.Template {
 		"command":   func(e client.Exec) string { return cmp.Or(e.Command, plain.Shell(e.Argv)) },
 		"person":    func(principal string) string { name, _, _ := strings.Cut(principal, ":tok_"); return name },
 		"effective": guard.Effective, "has": slices.Contains[[]string], "list": func(items ...string) []string { return items },
-		"lines": strings.Lines, "patchClass": patchClass, "status": func(e client.Exec) int { return *e.ExitCode },
+		"hunks": hunks, "patchClass": patchClass, "status": func(e client.Exec) int { return *e.ExitCode },
 		"isDirect": func(name string) bool { return scope.Scope(name).Kind() == scope.Direct },
 	}).ParseFS(assets, "pages/*.html"))
 })
@@ -149,6 +150,11 @@ func summary(r client.AuditRecord) string {
 	payload := struct{ Summary string }{"(erased)"}
 	_ = json.Unmarshal(r.Payload, &payload) // verifying is what reports a damaged one
 	return payload.Summary
+}
+
+// hunks returns a patch's lines, without the names of its file.
+func hunks(patch string) iter.Seq[string] {
+	return strings.Lines(patch[strings.Index(patch, "\n@@")+1:])
 }
 
 func patchClass(line string) string {

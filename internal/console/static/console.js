@@ -49,7 +49,6 @@ async function keepFresh(region) {
 
 document.querySelectorAll("[data-live]").forEach(keepFresh)
 for (const pane of document.querySelectorAll("#live .terminal")) pane.scrollTop = pane.scrollHeight
-document.querySelector("nav [aria-current]")?.parentElement.scrollTo({ left: document.querySelector("nav [aria-current]").offsetLeft - 80 })
 
 for (const button of navigator.clipboard ? document.querySelectorAll("[data-copy]") : []) {
   button.hidden = false
