@@ -239,7 +239,7 @@ func TestTheConsoleTakesOnlyItsOwnFormsAndPeople(t *testing.T) {
 	contains(t, page, "not here")
 	a.policy("access", "")
 	v.send("sign-in", url.Values{"token": {a.token}})
-	for _, section := range strings.Fields(". approvals sessions audit profiles scopes devices connectors members") {
+	for section := range strings.FieldsSeq(". approvals sessions audit profiles scopes devices connectors members") {
 		status, _, _, _ := v.send(section, nil)
 		equal(t, "the administrator's "+section, status, http.StatusOK)
 	}

@@ -51,8 +51,8 @@ func chooseFirst(v reflect.Value) {
 func fillLists(v reflect.Value) {
 	switch v = reflect.Indirect(v); v.Kind() {
 	case reflect.Struct:
-		for i := range v.NumField() {
-			fillLists(v.Field(i))
+		for _, field := range v.Fields() {
+			fillLists(field)
 		}
 	case reflect.Slice:
 		if v.IsNil() {
