@@ -31,7 +31,7 @@ type browser struct {
 func newBrowser(t *testing.T, s *server) browser {
 	t.Helper()
 	testengine.Require(t, "chromium")
-	options := append(chromedp.DefaultExecAllocatorOptions[:], chromedp.ExecPath("chromium"), chromedp.NoSandbox, chromedp.DisableGPU, // the tests run as root
+	options := append(chromedp.DefaultExecAllocatorOptions[:], chromedp.ExecPath("chromium"), chromedp.Flag("no-sandbox", os.Geteuid() == 0), chromedp.DisableGPU,
 		chromedp.Flag("disable-component-update", true), chromedp.Flag("no-proxy-server", true), chromedp.WindowSize(1280, 800), chromedp.WSURLReadTimeout(time.Minute))
 	life, end := context.WithTimeout(context.Background(), 8*time.Minute)
 	process, kill := chromedp.NewExecAllocator(life, options...)
