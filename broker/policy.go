@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/url"
 	"path/filepath"
 	"strings"
 	"time"
@@ -37,6 +38,14 @@ type DecisionLogConfig struct {
 
 func isURL(source string) bool {
 	return strings.HasPrefix(source, "http://") || strings.HasPrefix(source, "https://")
+}
+
+func origin(address string) string {
+	u, _ := url.Parse(address)
+	if u == nil {
+		return address
+	}
+	return u.Scheme + "://" + u.Host
 }
 
 func (c Config) checkPolicy() error {
@@ -76,9 +85,13 @@ func (b *Broker) openPolicies(ctx context.Context) (err error) {
 	}
 	if opts.Source = cfg.Shadow; !isURL(cfg.Shadow) {
 		opts.KeyFile = ""
+	} else if opts.Standby = b.policy.Policy(); origin(cfg.Shadow) != origin(cfg.Source) && isURL(cfg.Source) {
+		opts.TokenFile = ""
 	}
 	if b.shadow, err = policies.New(ctx, opts); err != nil {
 		return fmt.Errorf("the shadow policy cannot be loaded: %w", err)
+	} else if err := b.shadow.Status().Err; err != nil {
+		b.cfg.Logger.WarnContext(ctx, "the server has no good shadow policy yet", "error", err)
 	}
 	return nil
 }

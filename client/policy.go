@@ -18,6 +18,7 @@ type Explanation struct {
 	Reasons    []Obstacle      `json:"reasons,omitempty" doc:"Its denials and questions."`
 	Rules      []FiredRule     `json:"rules"`
 	Review     *Review         `json:"review,omitempty" doc:"What the whole chain made of it, in which policy is one stage."`
+	Overruled  bool            `json:"overruled,omitempty" doc:"The broker refuses it whatever a policy says."`
 	Note       string          `json:"note,omitempty" doc:"Why the rules do not tell all."`
 	Input      json.RawMessage `json:"input,omitempty"`
 }
@@ -35,7 +36,7 @@ type FiredRule struct {
 // WhatIf is an input that somebody has made up.
 type WhatIf struct {
 	Package string          `json:"package" maxLength:"64" doc:"Such as remit.placement."`
-	Input   json.RawMessage `json:"input" doc:"What it leaves out is empty, and the time is now."`
+	Input   json.RawMessage `json:"input" doc:"What it leaves out is blank, and the time is now."`
 }
 
 // KindShadowDiffered is the kind of audit record whose details are a [Difference].

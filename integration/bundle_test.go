@@ -74,7 +74,7 @@ func TestOnlyAGoodSignedBundleTakesOver(t *testing.T) {
 	}))
 	t.Cleanup(web.Close)
 	served.Store(new(b.build("v1", rules, "--signing-key", "ours")))
-	s := serve(t, e, "policy: "+web.URL+"/remit.tar.gz?sig=hunter2", fmt.Sprintf("bundle: {key: %s, poll: 100ms, tokenFile: %s}", key, write(t, b.dir+"/token", "sesame\n")))
+	s := serve(t, e, "shadowPolicy: http://"+freeAddress(t)+"/down", "policy: "+web.URL+"/remit.tar.gz?sig=hunter2", fmt.Sprintf("bundle: {key: %s, poll: 100ms, tokenFile: %s}", key, write(t, b.dir+"/token", "sesame\n")))
 	await := func(revision, trouble string) {
 		t.Helper()
 		testengine.Eventually(t, "the policy is "+revision+", with the error "+trouble, func() bool {
@@ -97,6 +97,7 @@ func TestOnlyAGoodSignedBundleTakesOver(t *testing.T) {
 		{"verif", b.build("v3", "", "--signing-key", "theirs")},
 		{"not a whole bundle", good[:len(good)-9]},
 		{"input.programz", b.build("v3", strings.Replace(rules, "programs", "programz", 1), "--signing-key", "ours")},
+		{"it has no rule", b.build("v3", "", "--signing-key", "ours", "--ignore", "*.rego")},
 		{"more than 32 MiB", zipped(make([]byte, 33<<20))},
 		{"HTTP 503", nil},
 	} {
@@ -169,5 +170,9 @@ drop if input.path == "remit/access/decision"`)
 	equal(t, "the event", fmt.Sprint(event.Path, event.Erased, event.Masked, event.Bundles["remit"].Revision), "remit/command/decision[/input/files] [/input/programs]"+revision)
 	contains(t, file(), `"programs":"hidden"`, `"allow":false`, `"verdict":"deny"`, "secret_file")
 	contains(t, string(s.records(client.AuditQuery{ID: id})[0].Payload), "cat .env private-word")
+	write(t, s.path("policy/log.rego"), "package system.log\nmask contains \"input/programs\"")
+	got(s.ReloadPolicy(t.Context()))(t)
+	id = got(s.Check(t.Context(), client.CheckRequest{Scope: "default", Command: "echo private-word"}))(t).DecisionID
+	testengine.Eventually(t, "a broken mask loses no event", func() bool { return strings.Contains(file(), id) })
 	equal(t, "the command is in the file", strings.Contains(file(), "private-word"), false)
 }

@@ -45,6 +45,9 @@ func TestAnOwnerSetsUpAnOrgInTheConsole(t *testing.T) {
 	equal(t, "the secret comes back", b.eval("document.documentElement.outerHTML.includes('sesame')"), "false")
 	b.fill("url", "https://tracker.example.com").fill("secret", "sesame").press("Save").shows("tracker", "encrypted").look("connectors")
 	b.press("Edit").fill("url", "https://elsewhere.example.com").press("Save").shows("secret").lacks("Saved")
+	s.apply("{kind: Connector, name: tracker, scope: acme, type: http, url: 'https://tracker.example.com', paths: ['/a,/b/**'], secret: {value: sesame}}")
+	b.press("Connectors").press("Edit").press("Save").shows("/a,/b/**")
+	b.press("Members").press("Edit").fill("role", "member").press("Save").shows("another Owner")
 	b.press("Members").press("New member").fill("name", "member-2").fill("role", "admin").fill("email", "Two@example.com").look("member-form")
 	b.press("Save").shows("two@example.com").look("members")
 
@@ -143,7 +146,7 @@ func TestAnAdminOnlyViewsInTheConsole(t *testing.T) {
 	b.press("Profiles").press("default").shows("sandbox").lacks("Edit", "Delete")
 	b.press("Devices").press("laptop").lacks("Disable", "Revoke", "Delete")
 	b.press("Connectors").shows("tracker").lacks("Edit", "Delete").press("Members").shows("member-3").lacks("Edit", "New member")
-	b.open("profile/edit?scope=acme&name=default").tick("public").press("Save").shows("may not resource.write").press("See why").shows("(default)/remit/access/access.rego:")
+	b.open("profile/edit?scope=acme&name=default").shows("saving will be refused").tick("public").press("Save").shows("may not resource.write").press("See why").shows("(default)/remit/access/access.rego:")
 	equal(t, "the profile", got(a.DescribeProfile(t.Context(), "acme", "default"))(t).Profile.Egress.Level, client.EgressNone)
 
 	write(t, a.path("policy/admins.rego"), string(got(os.ReadFile("../examples/cookbook/admins_approve.rego"))(t)))

@@ -89,7 +89,15 @@ func TestAPolicyFolderIsTestedStrictly(t *testing.T) {
 		r := c.run(1, "policy", "test", dir, "--min-coverage", "100")
 		contains(t, r.stdout+r.stderr, slip[2])
 	}
-	write(t, rule, good)
+	for slip, want := range map[string]string{
+		`_bad(p) if p.nmae == "x"`: `"name"`, `hook if input.triger`: `"trigger"`, `n := object.get(input, "progrms", [])`: `"programs"`,
+		`_bad(ref) if ref.action in {"delet"}`: `"delete"`, `hook if lower(input.trigger) == "webhok"`: `"webhook"`, `mask contains "input/programs"`: "system.log",
+	} {
+		write(t, rule, "package system.log\n"+slip)
+		contains(t, c.run(1, "policy", "test", dir).stderr, want)
+	}
+	write(t, rule, good+`_meant(p) if p["nmae"] == {"trigge": 1}.trigge`)
+	c.run(0, "policy", "test", dir)
 	ok(t, os.Remove(dir+"/remit/placement/team_test.rego"))
 	contains(t, c.run(1, "policy", "test", dir).stderr, "there is no test")
 
@@ -131,12 +139,16 @@ func TestADecisionIsExplainedByThePolicyThatMadeIt(t *testing.T) {
 	equal(t, "escapes", strings.Contains(text, "\x1b"), false)
 	contains(t, c.run(0, "policy", "explain", id, "--set", "scope.workspace=prod").stdout, "what-if", "says allow", `"workspace": "prod"`)
 	contains(t, c.run(1, "policy", "explain", id, "--set", "scope.wrkspace=prod").stderr, "wrkspace")
+	contains(t, c.run(1, "policy", "explain", id, "--set", "session.trigger=webhok").stderr, `did you mean "webhook"`)
+	contains(t, c.run(0, "policy", "explain", id, "--set", "scope=acme/ops/x", "--set", "session.actor=7", "--set", "granted=true").stdout, `"channel": "x"`, `"actor": "7"`, `"granted": true`)
 	contains(t, c.run(1, "policy", "explain", "dec_none").stderr, "there is no record")
 
 	owner := a.as(a.tokenOf("acme", "member-1"))
 	rules := got(owner.Explain(t.Context(), id))(t).Rules
 	equal(t, "a team's rule, without its text", slices.ContainsFunc(rules, func(r client.FiredRule) bool { return r.Code == "no_frob" && r.Text == "" }), true)
 	refused(t, failure(owner.WhatIf(t.Context(), client.WhatIf{Package: "remit.access", Input: json.RawMessage("{}")})), client.CodeForbidden)
+	later := fmt.Sprintf("package remit.access\npermitted if input.principal.role == \"owner\"\ndeny contains \"late\" if time.now_ns() > %d", time.Now().UnixNano())
+	c.run(0, "policy", "replay", filepath.Dir(write(t, t.TempDir()+"/team.rego", later)), "--kind", "decision.access", "--until", time.Now().Format(time.RFC3339Nano))
 	refused(t, failure(a.member.Explain(t.Context(), id)), client.CodeForbidden)
 	a.apply("{kind: Member, name: member-1, scope: other, role: owner}")
 	refused(t, failure(a.as(a.tokenOf("other", "member-1")).Explain(t.Context(), id)), client.CodeNotFound)

@@ -84,8 +84,8 @@ func (o Options) readBundle(label string, loader bundle.DirectoryLoader) (*sourc
 	if err == nil {
 		s, err = sourcesOf(b)
 	}
-	if err == nil && len(s.modules)+len(s.data) == 0 { // or a slip in a build would lift every rule
-		err = errors.New("it has no rule and no data")
+	if err == nil && len(s.modules) == 0 { // or a slip in a build would lift every rule
+		err = errors.New("it has no rule")
 	}
 	if err != nil {
 		return nil, fmt.Errorf("the bundle %s: %w", label, err)

@@ -56,7 +56,7 @@ type Evaluation struct {
 	Revision string          `json:"revision"`
 	Input    json.RawMessage `json:"input"`
 	Cached   bool            `json:"cached,omitempty"`
-	// Overruled says that policy allowed it, and that the broker refused it whatever a policy says.
+	// Overruled says that the broker refuses it whatever a policy says.
 	Overruled bool `json:"overruled,omitempty"`
 }
 

@@ -42,6 +42,8 @@ type Options struct {
 	TokenFile string
 	// KeepDir is where the last good bundle from a URL is kept, for a start at which the server has none.
 	KeepDir string
+	// Standby, if it is set, is used for as long as the source has never had a good policy.
+	Standby *Policy
 	// Poll is how often [Engine.Watch] asks the URL. The default is 30 seconds.
 	Poll time.Duration
 	// Timeout bounds one evaluation. The default is 2 seconds.
@@ -78,6 +80,8 @@ type Status struct {
 	LoadedAt time.Time
 	// TeamFiles is how many .rego files are in force besides the defaults.
 	TeamFiles int
+	// Standby says that it is [Options.Standby].
+	Standby bool
 	// Err says why what is at the source is not in force.
 	Err error
 }
@@ -94,8 +98,8 @@ func New(ctx context.Context, opts Options) (*Engine, error) {
 	}
 	e := &Engine{opts: opts, cache: cache}
 	if _, err := e.Reload(ctx); err != nil {
-		kept, none := opts.kept(ctx)
-		if none != nil || e.Policy() != nil {
+		kept, _ := opts.kept(ctx)
+		if kept = cmp.Or(kept, opts.Standby); kept == nil || e.Policy() != nil {
 			return nil, err
 		}
 		e.policy.Store(kept)
@@ -122,7 +126,7 @@ func (e *Engine) Reload(ctx context.Context) (changed bool, err error) {
 	defer e.loading.Unlock()
 	files, err := e.read(ctx)
 	tried := describe(files, err)
-	if current := e.policy.Load(); err == nil && (current == nil || current.Revision() != files.revision) {
+	if current := e.policy.Load(); err == nil && (current == nil || current == e.opts.Standby || current.Revision() != files.revision) {
 		var next *Policy
 		if next, err = compile(ctx, files, e.opts.Timeout); err == nil {
 			e.policy.Store(next)
@@ -171,7 +175,7 @@ func (e *Engine) Policy() *Policy { return e.policy.Load() }
 // Status describes the policy in force.
 func (e *Engine) Status() Status {
 	p := e.policy.Load()
-	return Status{Revision: p.Revision(), LoadedAt: p.loadedAt, TeamFiles: p.files.teamFiles, Err: e.attempt.Load().failure}
+	return Status{Revision: p.Revision(), LoadedAt: p.loadedAt, TeamFiles: p.files.teamFiles, Standby: p == e.opts.Standby, Err: e.attempt.Load().failure}
 }
 
 // Access decides whether a caller may do something.

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/open-policy-agent/opa/v1/ast"
 	"github.com/open-policy-agent/opa/v1/rego"
@@ -32,9 +33,16 @@ func (r Result) Verdict() string {
 	return "deny"
 }
 
-// Decide decides a package's input, as the broker has recorded it.
-func (p *Policy) Decide(ctx context.Context, pkg string, input json.RawMessage) Result {
-	return p.decide(ctx, pkg, input)
+// Decide decides a package's input, as the broker has recorded it. The clock shows at, or if that is zero the input's time.
+func (p *Policy) Decide(ctx context.Context, pkg string, input json.RawMessage, at time.Time) Result {
+	return p.decide(ctx, pkg, input, clock(input, at))
+}
+
+func clock(input json.RawMessage, at time.Time) rego.EvalOption {
+	if at.IsZero() {
+		_ = json.Unmarshal(input, &struct{ Time *time.Time }{&at}) // with none, OPA takes the present
+	}
+	return rego.EvalTime(at)
 }
 
 func (p *Policy) decide(ctx context.Context, pkg string, input json.RawMessage, options ...rego.EvalOption) (r Result) {
@@ -67,9 +75,9 @@ type Firing struct {
 }
 
 // Explain is [Policy.Decide] with the rules that held: those that a team can add to, and any other that gave a denial.
-func (p *Policy) Explain(ctx context.Context, pkg string, input json.RawMessage) (Result, []Firing) {
+func (p *Policy) Explain(ctx context.Context, pkg string, input json.RawMessage, at time.Time) (Result, []Firing) {
 	t := &tracer{policy: p}
-	return p.decide(ctx, pkg, input, rego.EvalQueryTracer(t), rego.EvalEarlyExit(false)), t.fired
+	return p.decide(ctx, pkg, input, clock(input, at), rego.EvalQueryTracer(t), rego.EvalEarlyExit(false)), t.fired
 }
 
 const maxFirings = 200

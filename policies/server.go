@@ -74,7 +74,7 @@ func (o Options) fetch(ctx context.Context, known *sources) (*sources, error) {
 
 // keptFile is named for the URL, so that another server's policy never stands in for this one's.
 func (o Options) keptFile() string {
-	return filepath.Join(o.KeepDir, fmt.Sprintf("%.8x.tar.gz", sha256.Sum256([]byte(o.shownURL()))))
+	return filepath.Join(o.KeepDir, fmt.Sprintf("%.8x.tar.gz", sha256.Sum256([]byte(o.Source))))
 }
 
 func (o Options) keep(s *sources) error {

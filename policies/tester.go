@@ -22,6 +22,8 @@ type TestReport struct {
 	Files []FileCoverage `json:"files"`
 	// Coverage is the percentage of the team's lines of rules that ran.
 	Coverage float64 `json:"coverage"`
+	// Policy is the one that was tested.
+	Policy *Policy `json:"-"`
 }
 
 // TestResult is the outcome of one test.
@@ -57,6 +59,7 @@ func Test(ctx context.Context, opts Options) (*TestReport, error) {
 	for _, file := range files.modules[:files.teamFiles] {
 		own[file.name] = modules[file.name].Copy()
 	}
+	words := ownWords(modules, files.data) // without the tests, which may repeat a slip
 	for _, file := range files.tests {
 		if modules[file.name], err = parseFile(file); err != nil {
 			return nil, err
@@ -67,11 +70,11 @@ func Test(ctx context.Context, opts Options) (*TestReport, error) {
 		return nil, err
 	}
 	schemas, err := inputSchemas()
-	if err := errors.Join(err, checkValues(own, schemas)); err != nil {
+	if err := errors.Join(err, checkValues(own, schemas, words)); err != nil {
 		return nil, err
 	}
 	compiler := newCompiler().WithSchemas(schemas).WithUseTypeCheckAnnotations(true).WithStrict(true).WithEnablePrintStatements(true)
-	store, coverage, report := inmem.NewFromObject(data), cover.New(), &TestReport{Tests: []TestResult{}, Files: []FileCoverage{}}
+	store, coverage, report := inmem.NewFromObject(data), cover.New(), &TestReport{Policy: e.Policy(), Tests: []TestResult{}, Files: []FileCoverage{}}
 	runner := func() *tester.Runner {
 		return tester.NewRunner().SetStore(store).SetModules(modules).RaiseBuiltinErrors(true).CapturePrintOutput(true)
 	}

@@ -40,20 +40,27 @@ func (root *shape) values(term *ast.Term) []string {
 	return at.Enum
 }
 
-// checkValues refuses a comparison with a value that the field never has, which OPA's types let pass.
-func checkValues(modules map[string]*ast.Module, schemas *ast.SchemaSet) error {
+var comparisons = []string{ast.Equal.Name, ast.NotEqual.Name, ast.Equality.Name, ast.Member.Name}
+
+// checkValues refuses a comparison with a value that the field never has, and other slips that OPA's types let pass.
+func checkValues(modules map[string]*ast.Module, schemas *ast.SchemaSet, own func(string) bool) error {
 	var errs []error
+	roots, words := map[string]*shape{}, vocabulary{}
+	for _, pkg := range decidingPackages {
+		roots[pkg] = &shape{}
+		text, err := json.Marshal(schemas.Get(ast.MustParseRef("schema." + strings.TrimPrefix(pkg, "remit."))))
+		errs = append(errs, err, json.Unmarshal(text, roots[pkg]))
+		words.learn(roots[pkg])
+	}
 	for _, file := range slices.Sorted(maps.Keys(modules)) {
-		var root shape
-		name := strings.TrimPrefix(modules[file].Package.Path.String(), "data.remit.")
-		if !slices.Contains(decidingPackages, "remit."+name) {
+		root := roots[strings.TrimPrefix(modules[file].Package.Path.String(), "data.")]
+		if err := words.check(modules[file], own); err != nil || root == nil {
+			errs = append(errs, err)
 			continue
 		}
-		text, err := json.Marshal(schemas.Get(ast.MustParseRef("schema." + name)))
-		errs = append(errs, err, json.Unmarshal(text, &root))
 		ast.WalkExprs(modules[file], func(expr *ast.Expr) bool {
 			sides := expr.Operands()
-			if len(sides) != 2 || !slices.Contains([]string{ast.Equal.Name, ast.NotEqual.Name, ast.Equality.Name, ast.Member.Name}, expr.Operator().String()) {
+			if len(sides) != 2 || !slices.Contains(comparisons, expr.Operator().String()) {
 				return false
 			}
 			for i, side := range sides {

@@ -2,9 +2,11 @@ package policies
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"reflect"
+	"slices"
 	"strings"
 	"time"
 
@@ -34,7 +36,9 @@ func CompleteInput(pkg string, input []byte) (json.RawMessage, error) {
 	if at := typed.Elem().FieldByName("Time"); at.String() == "" {
 		at.SetString(time.Now().UTC().Truncate(time.Minute).Format(time.RFC3339))
 	}
-	fillLists(typed)
+	if err := settle(typed); err != nil {
+		return nil, err
+	}
 	return json.Marshal(typed.Interface())
 }
 
@@ -48,18 +52,24 @@ func chooseFirst(v reflect.Value) {
 	}
 }
 
-func fillLists(v reflect.Value) {
+// settle makes missing lists empty, and checks each choice.
+func settle(v reflect.Value) (err error) {
 	switch v = reflect.Indirect(v); v.Kind() {
 	case reflect.Struct:
-		for _, field := range v.Fields() {
-			fillLists(field)
+		for field, value := range v.Fields() {
+			if choices := strings.Split(field.Tag.Get("enum"), ","); choices[0] != "" && value.String() != "" && !slices.Contains(choices, value.String()) {
+				name, _, _ := strings.Cut(field.Tag.Get("json"), ",")
+				return fmt.Errorf("%s is never %.80q; %s", name, value, suggest.For(value.String(), choices))
+			}
+			err = cmp.Or(err, settle(value))
 		}
 	case reflect.Slice:
 		if v.IsNil() {
 			v.Set(reflect.MakeSlice(v.Type(), 0, 0))
 		}
-		for i := range v.Len() {
-			fillLists(v.Index(i))
+		for _, item := range v.Seq2() {
+			err = cmp.Or(err, settle(item))
 		}
 	}
+	return err
 }

@@ -9,3 +9,8 @@ ask contains {"code": "production_approval", "message": $"{input.connector.name}
 _reads_production if input.http.method in {"GET", "HEAD"}
 
 _reads_production if input.git.operation == "fetch"
+
+_reads_production if {
+	input.kubernetes.verb in {"get", "list", "watch"}
+	not input.kubernetes.subresource in {"exec", "attach", "portforward", "proxy"}
+}

@@ -14,6 +14,7 @@ test_production_approval[name] if {
 		"a write": [{"connector": {"name": "prod-api"}, "http": {"method": "POST"}}, true],
 		"a login": [{"connector": {"name": "prod-db"}, "database": {}}, true],
 		"a read": [{"connector": {"name": "prod-api"}, "http": {"method": "GET"}}, false],
+		"a list": [{"connector": {"name": "prod-k8s"}, "kubernetes": {"verb": "list", "subresource": ""}}, false],
 		"a fetch": [{"connector": {"name": "prod-git"}, "git": {"operation": "fetch"}}, false],
 		"staging": [{"connector": {"name": "staging-db"}, "database": {}}, false],
 	}

@@ -7,7 +7,12 @@ ask contains {"code": "risky_commands", "message": $"`{program.line}` cannot be 
 }
 
 _irreversible(program) if {
-	[program.name, program.subcommand] in {["npm", "publish"], ["terraform", "apply"], ["terraform", "destroy"]}
+	actions := {
+		"npm": {"publish"}, "pnpm": {"publish"}, "yarn": {"publish"}, "cargo": {"publish"}, "twine": {"upload"},
+		"terraform": {"apply", "destroy"},
+	}
+	some arg in program.args
+	arg in actions[program.name]
 }
 
 _irreversible(program) if {

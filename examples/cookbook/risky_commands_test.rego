@@ -11,7 +11,7 @@ fired if {
 
 test_risky_commands[name] if {
 	some name, [request, expected] in {
-		"publish": [{"programs": [{"name": "npm", "subcommand": "publish"}]}, true],
+		"publish": [{"programs": [{"name": "npm", "args": ["publish"]}]}, true],
 		"force": [{"programs": [{"name": "git", "subcommand": "push", "args": ["push", "-uf"]}]}, true],
 		"a plain push": [{"programs": [{"name": "git", "subcommand": "push", "args": ["push", "-u"]}]}, false],
 	}

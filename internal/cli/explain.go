@@ -10,12 +10,15 @@ import (
 	"io"
 	"os"
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/remit-exec/remit/client"
+	"github.com/remit-exec/remit/internal/guard"
 	"github.com/remit-exec/remit/internal/plain"
 	"github.com/remit-exec/remit/internal/replay"
+	"github.com/remit-exec/remit/internal/scope"
 	"github.com/remit-exec/remit/policies"
 )
 
@@ -51,12 +54,13 @@ with a package in place of a decision, whose input is blank but for what you giv
 	}
 	cmd.Flags().Var(onceOnly{&flags.policy}, "policy", "decide by the folder or bundle at `SOURCE`")
 	cmd.Flags().Var(onceOnly{&flags.input}, "input", "take the input from a JSON `FILE`, or with - from stdin")
-	cmd.Flags().StringArrayVar(&flags.sets, "set", nil, "change the input, as in scope.workspace=prod; a `FIELD=VALUE` whose value may be JSON")
+	cmd.Flags().StringArrayVar(&flags.sets, "set", nil, "change the input, as in scope=acme/prod; a `FIELD=VALUE` whose value may be JSON")
 	return jsonFlag(cmd, &asJSON)
 }
 
 func (f explainFlags) explain(ctx context.Context, c *client.Client, what string) (_ *client.Explanation, err error) {
 	asked := client.WhatIf{Package: "remit." + strings.TrimPrefix(what, "remit."), Input: json.RawMessage("{}")}
+	var overruled bool
 	if strings.Contains(what, "_") {
 		e, err := c.Explain(ctx, what)
 		if err != nil || f.policy+f.input == "" && len(f.sets) == 0 {
@@ -64,7 +68,7 @@ func (f explainFlags) explain(ctx context.Context, c *client.Client, what string
 		} else if e.Package == "" {
 			return nil, errors.New(e.Note)
 		}
-		asked = client.WhatIf{Package: e.Package, Input: e.Input}
+		asked, overruled = client.WhatIf{Package: e.Package, Input: e.Input}, e.Overruled
 	}
 	if f.input != "" {
 		if asked.Input, err = readInput(f.input); err != nil {
@@ -72,14 +76,18 @@ func (f explainFlags) explain(ctx context.Context, c *client.Client, what string
 		}
 	}
 	for _, assignment := range f.sets {
-		field, value, found := strings.Cut(assignment, "=")
-		if !found {
-			return nil, fmt.Errorf("--set takes FIELD=VALUE, and not %q", assignment)
-		}
-		if asked.Input, err = setField(asked.Input, strings.Split(strings.TrimPrefix(field, "input."), "."), value); err != nil {
-			return nil, fmt.Errorf("--set %s: %w", field, err)
+		if asked.Input, err = assign(asked, assignment); err != nil {
+			return nil, fmt.Errorf("--set %s: %w", assignment, err)
 		}
 	}
+	e, err := f.whatIf(ctx, c, asked)
+	if err == nil && overruled {
+		e.Note = "The broker refused the recorded request whatever a policy says."
+	}
+	return e, err
+}
+
+func (f explainFlags) whatIf(ctx context.Context, c *client.Client, asked client.WhatIf) (_ *client.Explanation, err error) {
 	if asked.Input, err = policies.CompleteInput(asked.Package, asked.Input); err != nil {
 		return nil, err
 	} else if f.policy == "" {
@@ -89,7 +97,30 @@ func (f explainFlags) explain(ctx context.Context, c *client.Client, what string
 	if err != nil {
 		return nil, err
 	}
-	return replay.Explain(ctx, engine.Policy(), asked.Package, asked.Input, true), nil
+	return replay.Explain(ctx, engine.Policy(), asked.Package, asked.Input, time.Time{}, true), nil
+}
+
+// assign takes a value as JSON where that fits, and else as text. A scope's name sets all its parts.
+func assign(asked client.WhatIf, assignment string) (json.RawMessage, error) {
+	field, value, found := strings.Cut(strings.TrimPrefix(assignment, "input."), "=")
+	if !found {
+		return nil, errors.New("write it as FIELD=VALUE")
+	}
+	if field == "scope.name" || field == "scope" && !json.Valid([]byte(value)) {
+		in, err := scope.Parse(value)
+		if err != nil {
+			return nil, err
+		}
+		facts, _ := json.Marshal(guard.ScopeFacts(in))
+		field, value = "scope", string(facts)
+	}
+	if input, err := setField(asked.Input, strings.Split(field, "."), json.RawMessage(value)); err == nil {
+		if _, err := policies.CompleteInput(asked.Package, input); err == nil || strings.IndexAny(value, "[{") == 0 {
+			return input, nil
+		}
+	}
+	text, _ := json.Marshal(value)
+	return setField(asked.Input, strings.Split(field, "."), text)
 }
 
 // openInput opens a file, or for - stdin.
@@ -110,11 +141,9 @@ func readInput(name string) ([]byte, error) {
 	return bytes.TrimPrefix(text, []byte("\ufeff")), err
 }
 
-func setField(object json.RawMessage, path []string, value string) (_ json.RawMessage, err error) {
-	if len(path) == 0 && json.Valid([]byte(value)) {
-		return json.RawMessage(value), nil
-	} else if len(path) == 0 {
-		return json.Marshal(value)
+func setField(object json.RawMessage, path []string, value json.RawMessage) (_ json.RawMessage, err error) {
+	if len(path) == 0 {
+		return value, nil
 	}
 	fields := map[string]json.RawMessage{}
 	if object != nil && (json.Unmarshal(object, &fields) != nil || fields == nil) {

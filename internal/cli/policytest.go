@@ -9,6 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/remit-exec/remit/internal/decisionlog"
 	"github.com/remit-exec/remit/internal/plain"
 	"github.com/remit-exec/remit/internal/starter"
 	"github.com/remit-exec/remit/policies"
@@ -50,6 +51,9 @@ beside the defaults. A misspelt input field or value fails, and so does having n
 		Args: takes(0, 1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			report, err := policies.Test(cmd.Context(), policies.Options{Source: policyIn(args)})
+			if err == nil {
+				err = decisionlog.Check(cmd.Context(), report.Policy)
+			}
 			if err := show(report, err, asJSON, showTests); err != nil {
 				return err
 			}

@@ -89,6 +89,8 @@ type replayer struct {
 	differences
 	proposal replay.Proposal
 	saidAt   time.Time
+	// guessed says that nobody has named the policy.
+	guessed bool
 }
 
 func (r *replayer) propose(ctx context.Context, source, settings string) error {
@@ -103,6 +105,8 @@ func (r *replayer) propose(ctx context.Context, source, settings string) error {
 		engine, err := policies.New(ctx, policies.Options{Source: source})
 		if err != nil {
 			return err
+		} else if r.guessed && engine.Status().TeamFiles == 0 {
+			return errors.New("there is no .rego file here; name the policy's folder or bundle")
 		}
 		r.proposal.Policy = engine.Policy()
 	}
@@ -166,6 +170,7 @@ replay failed or found no decision.`,
 			if settings == "" {
 				source = policyIn(args)
 			}
+			r.guessed = len(args) == 0
 			err := r.propose(ctx, source, settings)
 			if r.saidAt = time.Now(); err == nil && from != "" {
 				err = r.fromExport(ctx, from, query)

@@ -180,5 +180,7 @@ func (c *Console) admit(v *visit) (err error) {
 func (v *visit) fail(err error) {
 	if v.Problem = fault.From(err); v.Problem.Code == client.CodeInternal && v.ctx().Err() == nil {
 		v.console.Logger.ErrorContext(v.ctx(), "a page failed", "error", err)
+	} else if strings.Contains(v.Problem.Hint, "/openapi.json") {
+		v.Problem.Hint = "Correct it, and try again."
 	}
 }

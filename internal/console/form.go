@@ -58,6 +58,9 @@ func openForm[T any](v *visit, kind client.Kind, pick func(*client.Resources) []
 	case v.posted() && v.field("was") != f.Was:
 		f.err, f.Was = fault.WithHint(fault.Invalid("somebody has changed this since you opened it"), "Open it again, and make your change there."), v.field("was")
 	}
+	if !v.posted() && kind != client.KindScope && !v.May("resource.write", f.Ref.Scope, string(kind)) {
+		v.fail(fault.New(client.CodeForbidden, "your role does not change this, so saving will be refused"))
+	}
 	*refOf(resource) = f.Ref
 	return f, resource, nil
 }
@@ -80,6 +83,19 @@ func text[T ~string](f *form, name string, value *T) {
 
 func words(f *form, name string, value *[]string) {
 	f.bind(name, strings.Join(*value, "\n"), func(text string) error { *value = strings.Fields(strings.ReplaceAll(text, ",", " ")); return nil })
+}
+
+// lines is for what may hold a comma or a space.
+func lines(f *form, name string, value *[]string) {
+	f.bind(name, strings.Join(*value, "\n"), func(text string) error {
+		*value = nil
+		for line := range strings.Lines(text) {
+			if line = strings.TrimSpace(line); line != "" {
+				*value = append(*value, line)
+			}
+		}
+		return nil
+	})
 }
 
 // number binds a number, a size or a duration. An empty field is zero, which is the default.

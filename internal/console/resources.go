@@ -4,6 +4,7 @@ import (
 	"strings"
 
 	"github.com/remit-exec/remit/client"
+	"github.com/remit-exec/remit/internal/fault"
 )
 
 // list shows the resources of a kind within the page's scope.
@@ -30,7 +31,7 @@ func (c *Console) editConnector(v *visit) error {
 	text(f, "urlVariable", &n.Env.URL)
 	text(f, "query", &n.Query)
 	words(f, "methods", &n.Methods)
-	words(f, "paths", &n.Paths)
+	lines(f, "paths", &n.Paths)
 	text(f, "ca", &n.CA)
 	text(f, "hostKey", &n.HostKey)
 	if secret := v.field("secret"); secret != "" { // it is not bound, so that it is never sent back
@@ -47,7 +48,10 @@ func (c *Console) editMember(v *visit) error {
 	if err != nil {
 		return err
 	}
-	text(f, "role", &m.Role)
+	was := m.Role
+	if text(f, "role", &m.Role); was == client.RoleOwner && m.Role != was && v.Own() == m.Scope+"/@"+m.Name && f.err == nil {
+		f.err = fault.WithHint(fault.Invalid("you could not take the role back"), "Have another Owner change your role.")
+	}
 	text(f, "email", &m.Email)
 	if saved(f, m) {
 		return v.redirect(link("members", "done", "saved"))

@@ -38,11 +38,14 @@ type Writer struct {
 func (w *Writer) Write(ctx context.Context, decisions []client.AuditRecord) (err error) {
 	if p := w.Engine.Policy(); w.masker == nil || w.masker.revision != p.Revision() {
 		w.Close()
-		if w.masker, err = newMasker(ctx, p, w.Logger); err != nil {
+		if w.masker, err = newMasker(ctx, p); err != nil {
 			return err
 		}
 	}
-	events, err := w.masker.events(ctx, decisions)
+	events, fault, err := w.masker.events(ctx, decisions)
+	if fault != nil && err == nil {
+		w.Logger.ErrorContext(ctx, "a rule of system.log fails, so events are written without their input and result", "error", fault)
+	}
 	if err != nil || len(events) == 0 {
 		return err
 	}

@@ -4,7 +4,7 @@ import (
 	"bytes"
 	"context"
 	"encoding/json"
-	"log/slog"
+	"fmt"
 	"strings"
 
 	"github.com/open-policy-agent/opa/v1/bundle"
@@ -27,9 +27,20 @@ type masker struct {
 	manager  *plugins.Manager
 	plugin   *logs.Plugin
 	made     []json.RawMessage
+	failure  *lastError
 }
 
-func newMasker(ctx context.Context, p *policies.Policy, logger *slog.Logger) (*masker, error) {
+// lastError keeps what OPA's plugin logs, which is all that it does when a rule fails.
+type lastError struct {
+	logging.Logger
+	err error
+}
+
+func (l *lastError) Error(format string, args ...any) { l.err = fmt.Errorf(format, args...) }
+
+func (l *lastError) WithFields(map[string]any) logging.Logger { return l }
+
+func newMasker(ctx context.Context, p *policies.Policy) (*masker, error) {
 	archive, err := p.Archive()
 	if err != nil {
 		return nil, err
@@ -42,9 +53,9 @@ func newMasker(ctx context.Context, p *policies.Policy, logger *slog.Logger) (*m
 	if err != nil {
 		return nil, err
 	}
-	m := &masker{revision: p.Revision()}
+	m := &masker{revision: p.Revision(), failure: &lastError{Logger: logging.NewNoOpLogger()}}
 	m.manager, err = plugins.New([]byte(`{"labels": {"app": "remit"}}`), name, inmem.New(),
-		plugins.InitBundles(map[string]*bundle.Bundle{name: &rules}), plugins.Logger(logging.NewLoggerFromSlogHandler(logger.Handler(), logging.Error)))
+		plugins.InitBundles(map[string]*bundle.Bundle{name: &rules}), plugins.Logger(m.failure))
 	if err != nil {
 		return nil, err
 	}
@@ -57,7 +68,8 @@ func newMasker(ctx context.Context, p *policies.Policy, logger *slog.Logger) (*m
 	return m, nil
 }
 
-func (m *masker) events(ctx context.Context, decisions []client.AuditRecord) ([]json.RawMessage, error) {
+// events masks decisions. One for which a rule fails keeps neither its input nor its result, and fault says why.
+func (m *masker) events(ctx context.Context, decisions []client.AuditRecord) (_ []json.RawMessage, fault, _ error) {
 	m.made = nil
 	for _, record := range decisions {
 		var payload struct {
@@ -70,15 +82,23 @@ func (m *masker) events(ctx context.Context, decisions []client.AuditRecord) ([]
 		if util.UnmarshalJSON(record.Payload, &payload) != nil || was.Package == "" {
 			continue // no policy made it
 		}
-		if err := m.plugin.Log(ctx, &server.Info{
+		info := &server.Info{
 			DecisionID: record.ID, Timestamp: record.Time, RemoteAddr: record.Principal, Bundles: map[string]server.BundleInfo{name: {Revision: was.Revision}},
 			Path: strings.ReplaceAll(was.Package, ".", "/") + "/decision", Input: &was.Input, Results: &was.Result,
 			Custom: map[string]any{"scope": record.Scope, "session_id": record.SessionID, "verdict": string(record.Verdict)},
-		}); err != nil {
-			return nil, err
+		}
+		before := len(m.made)
+		m.failure.err = nil
+		err := m.plugin.Log(ctx, info)
+		if err == nil && m.failure.err != nil {
+			fault, m.made = m.failure.err, m.made[:before]
+			err = m.Log(ctx, logs.EventV1{DecisionID: record.ID, Timestamp: record.Time, Path: info.Path, Erased: []string{"/input", "/result"}})
+		}
+		if err != nil {
+			return nil, nil, err
 		}
 	}
-	return m.made, ctx.Err() // if that has cut a mask short, its event was left out
+	return m.made, fault, ctx.Err() // if that has cut a mask short, its event is to be made again
 }
 
 // Log implements [logs.Logger].
@@ -91,3 +111,25 @@ func (m *masker) Log(_ context.Context, event logs.EventV1) error {
 func (*masker) Start(context.Context) error      { return nil }
 func (*masker) Stop(context.Context)             {}
 func (*masker) Reconfigure(context.Context, any) {}
+
+// Check tries a policy's system.log rules on a blank decision of each package.
+func Check(ctx context.Context, p *policies.Policy) error {
+	m, err := newMasker(ctx, p)
+	if err != nil {
+		return err
+	}
+	defer m.manager.Stop(ctx)
+	var samples []client.AuditRecord
+	for pkg := range strings.FieldsSeq("access placement egress connector command file") {
+		input, err := policies.CompleteInput("remit."+pkg, []byte("{}"))
+		if err != nil {
+			return err
+		}
+		samples = append(samples, client.AuditRecord{Payload: fmt.Appendf(nil, `{"details": {"package": "remit.%s", "input": %s, "result": {"allow": false}}}`, pkg, input)})
+	}
+	_, fault, err := m.events(ctx, samples)
+	if fault != nil {
+		return fmt.Errorf("system.log: %w", fault)
+	}
+	return err
+}

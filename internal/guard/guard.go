@@ -72,9 +72,9 @@ func (g *Guard) Check(ctx context.Context, b *audit.Batch, p Principal, r Reques
 	if r.Scope == "" {
 		entry.Scope = scope.Scope(p.Org)
 	}
-	if decision.Allow && r.Scope == "" && p.Kind != client.PrincipalAdministrator && r.Action != policies.StatusRead {
+	how.Overruled = r.Scope == "" && p.Kind != client.PrincipalAdministrator && r.Action != policies.StatusRead
+	if decision.Allow && how.Overruled {
 		// What concerns the whole broker concerns other orgs, so no policy can allow it.
-		how.Overruled = true
 		decision = policies.Decision{Deny: []policies.Denial{{
 			Code: string(client.CodeForbidden), Message: fmt.Sprintf("only the service administrator may %s for the whole broker", r.Action),
 		}}}
@@ -135,8 +135,8 @@ func (g *Guard) Placement(ctx context.Context, input policies.PlacementInput) (p
 func (g *Guard) Egress(ctx context.Context, input policies.EgressInput, backstop *policies.Denial) (policies.EgressDecision, func(*audit.Batch, audit.Entry) *client.Problem) {
 	input.Time = Minute()
 	decision, how := g.engine.Egress(ctx, input)
-	if backstop != nil && decision.Allow {
-		decision.Decision, how.Overruled = policies.Decision{Deny: []policies.Denial{*backstop}}, true
+	if how.Overruled = backstop != nil; how.Overruled && decision.Allow {
+		decision.Decision = policies.Decision{Deny: []policies.Denial{*backstop}}
 	}
 	return decision, func(b *audit.Batch, entry audit.Entry) *client.Problem {
 		entry.Kind = "decision.egress"

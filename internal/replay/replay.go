@@ -47,7 +47,7 @@ func (p Proposal) Compare(ctx context.Context, record client.AuditRecord) (_ *cl
 	was := r.Details
 	d := &client.Difference{DecisionID: cmp.Or(was.Review.DecisionID, record.ID), Time: record.Time, Scope: record.Scope, Package: was.Package, Summary: r.Summary}
 	if judged = p.Policy != nil && was.Package != ""; judged && !was.Overruled {
-		now := p.Policy.Decide(ctx, was.Package, was.Input)
+		now := p.Policy.Decide(ctx, was.Package, was.Input, record.Time)
 		// A refusal that stays one has not changed, whatever its reasons.
 		if d.Before, d.After = gist(was.Result), gist(now); d.Before != d.After && (now.Allow || now.Verdict() != was.Result.Verdict()) {
 			return d, true, nil

@@ -3,6 +3,7 @@ package suggest
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/agnivade/levenshtein"
@@ -26,4 +27,18 @@ func For(word string, choices []string) string {
 		choices = append(choices[:most:most], "...")
 	}
 	return "use one of " + strings.Join(choices, ", ")
+}
+
+// Slip returns the choice that word is one slip of the finger away from, or "". Short words are too alike to tell.
+func Slip(word string, choices []string) string {
+	if len(word) < 4 || slices.ContainsFunc(choices, func(choice string) bool { return strings.EqualFold(word, choice) }) {
+		return ""
+	}
+	letters := func(text string) string { return string(slices.Sorted(slices.Values([]byte(text)))) }
+	for _, choice := range choices {
+		if d := levenshtein.ComputeDistance(word, choice); d == 1 || d == 2 && letters(word) == letters(choice) {
+			return choice
+		}
+	}
+	return ""
 }

@@ -3,6 +3,7 @@ package workbench
 import (
 	"cmp"
 	"context"
+	"time"
 
 	"github.com/remit-exec/remit/client"
 	"github.com/remit-exec/remit/internal/fault"
@@ -47,11 +48,11 @@ func (s *Service) Explain(ctx context.Context, p guard.Principal, id string) (*c
 	case policy == nil:
 		e.Note = "The policy of that revision was not kept."
 	default:
-		e = replay.Explain(ctx, policy, was.Package, was.Input, p.Kind == client.PrincipalAdministrator)
-		if was.Overruled {
+		e = replay.Explain(ctx, policy, was.Package, was.Input, record.Time, p.Kind == client.PrincipalAdministrator)
+		if e.Overruled = was.Overruled; was.Overruled {
 			e.Note = "The broker refused this whatever a policy says."
 		} else if string(e.Verdict) != was.Result.Verdict() {
-			e.Note = "The same policy decides otherwise now: it goes by the clock or by chance, or it ran out of time then."
+			e.Note = "The same policy decides otherwise now: it goes by chance, or it ran out of time then."
 		}
 	}
 	if was.Review.Stage != "" {
@@ -70,5 +71,5 @@ func (s *Service) WhatIf(ctx context.Context, p guard.Principal, req client.What
 	if err != nil {
 		return nil, fault.Invalid("%v", err)
 	}
-	return replay.Explain(ctx, s.Engine.Policy(), req.Package, input, true), nil
+	return replay.Explain(ctx, s.Engine.Policy(), req.Package, input, time.Time{}, true), nil
 }

@@ -28,6 +28,9 @@ func (s *Service) ReloadShadow(ctx context.Context) error {
 
 // CompareShadow records where the shadow policy would have decided otherwise.
 func (s *Service) CompareShadow(ctx context.Context, decisions []client.AuditRecord) error {
+	if s.Shadow.Status().Standby {
+		return nil
+	}
 	b, proposal := s.Audit.Begin(), replay.Proposal{Policy: s.Shadow.Policy()}
 	for _, record := range decisions {
 		d, _, err := proposal.Compare(ctx, record)
