@@ -51,17 +51,25 @@ func (v vocabulary) check(module *ast.Module, own func(word string) bool) error 
 		ast.WalkTerms(rule, func(term *ast.Term) bool {
 			if call, is := term.Value.(ast.Call); is {
 				visit(call[0].String(), call[1:])
-			} else if ref, is := term.Value.(ast.Ref); is && ast.BuiltinMap[ref.String()] == nil && !ref[0].Equal(ast.DefaultRootDocument) {
-				for _, part := range ref[1:] {
-					if part.Location != nil && !strings.HasPrefix(string(part.Location.Text), `"`) { // x["word"] is meant as it is
-						near(part, "field", names)
-					}
-				}
+			}
+			for _, field := range dotted(term) {
+				near(field, "field", names)
 			}
 			return false
 		})
 	}
 	return errors.Join(errs...)
+}
+
+// dotted returns b and c for a.b.c, unless that is data or a builtin. a["b"] is meant as it is.
+func dotted(term *ast.Term) []*ast.Term {
+	ref, is := term.Value.(ast.Ref)
+	if !is || ast.BuiltinMap[ref.String()] != nil || ref[0].Equal(ast.DefaultRootDocument) {
+		return nil
+	}
+	return slices.DeleteFunc(slices.Clone(ref[1:]), func(part *ast.Term) bool {
+		return part.Location == nil || strings.HasPrefix(string(part.Location.Text), `"`)
+	})
 }
 
 // lastField returns c for a.b.c, and for lower(a.b.c).
