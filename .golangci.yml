@@ -51,11 +51,12 @@ linters:
           deny:
             - {pkg: github.com/remit-exec/remit/internal/api, desc: services know nothing of front doors}
             - {pkg: github.com/remit-exec/remit/internal/console, desc: services know nothing of front doors}
+            - {pkg: github.com/remit-exec/remit/internal/e2b, desc: services know nothing of front doors}
             - {pkg: github.com/remit-exec/remit/runtime/docker, desc: use runtime.Driver}
             - {pkg: github.com/remit-exec/remit/runtime/containerd, desc: use runtime.Driver}
             - {pkg: github.com/remit-exec/remit/runtime/bubblewrap, desc: use runtime.Driver}
         front-doors-only-translate:
-          files: ["**/internal/api/**", "**/internal/console/**"]
+          files: ["**/internal/api/**", "**/internal/console/**", "**/internal/e2b/**", "**/internal/mcp/**"]
           deny:
             - {pkg: github.com/remit-exec/remit/internal/store, desc: go through a service}
             - {pkg: github.com/remit-exec/remit/internal/sandbox, desc: go through a service}

@@ -2,6 +2,7 @@ OPA           := .tools/opa@v1.22.4/opa
 REGAL         := .tools/regal@v0.42.0/regal
 GOLANGCI_LINT := .tools/golangci-lint@v2.15.0/golangci-lint
 KUBERNETES    := .tools/kubernetes
+NODE          := .tools/node/installed
 OPENCODE      := .tools/opencode@1.19.5/opencode
 PLATFORMS     := linux-amd64 linux-arm64 darwin-amd64 darwin-arm64
 
@@ -10,16 +11,21 @@ AS_ROOT := $(if $(filter 0,$(shell id -u)),,-exec 'sudo -E env "PATH=$(PATH)" GO
 GO_TEST := CI=true go test $(AS_ROOT)
 RUNNER  := remit-runner$(if $(filter linux,$(shell go env GOOS)),,-linux-$(shell go env GOARCH))
 
-.PHONY: build runners demo test lint bench clean
+.PHONY: build runners dist opencode demo test lint bench clean
 
 build: ## Build bin/remit and its runner
-	CGO_ENABLED=0 go build -o bin/remit ./cmd/remit
-	CGO_ENABLED=0 GOOS=linux go build -o bin/$(RUNNER) ./cmd/remit-runner
+	CGO_ENABLED=0 go build -trimpath -o bin/remit ./cmd/remit
+	CGO_ENABLED=0 GOOS=linux go build -trimpath -o bin/$(RUNNER) ./cmd/remit-runner
 
 runners: build ## Also build the runners that the broker offers to devices of other kinds
 	for platform in $(filter-out linux-$(shell go env GOARCH),$(PLATFORMS)); do \
-		CGO_ENABLED=0 GOOS=$${platform%-*} GOARCH=$${platform#*-} go build -o bin/remit-runner-$$platform ./cmd/remit-runner || exit; \
+		CGO_ENABLED=0 GOOS=$${platform%-*} GOARCH=$${platform#*-} go build -trimpath -o bin/remit-runner-$$platform ./cmd/remit-runner || exit; \
 	done
+
+dist: ## Build archives, .debs and their checksums into dist
+	scripts/dist dist
+
+opencode: $(OPENCODE) ## Install OpenCode for examples/opencode
 
 demo: build ## Show a command, refusals, a connector and the audit trail
 	@scripts/setup demo
@@ -27,10 +33,10 @@ demo: build ## Show a command, refusals, a connector and the audit trail
 
 test: $(OPA) $(REGAL) $(KUBERNETES) ## Run every test, on real engines, with the race detector
 	@scripts/setup test
-	@$(MAKE) --silent $(OPENCODE)
+	@$(MAKE) --silent $(OPENCODE) $(NODE)
 	$(OPA) test rego/remit examples/policy
 	$(OPA) test examples/cookbook
-	$(GO_TEST) -race -timeout 30m ./...
+	$(GO_TEST) -race -timeout 35m ./...
 
 lint: $(OPA) $(REGAL) $(GOLANGCI_LINT) ## Check the Go and the Rego
 	go mod tidy -diff
@@ -45,10 +51,13 @@ bench: ## Measure commands, the gate, devices, reviews and snapshots, each besid
 	$(GO_TEST) -run '^$$' -bench . -benchtime 15x -p 1 ./integration ./internal/review ./internal/snapshot
 
 clean: ## Remove the programs and the tools
-	rm -rf bin .tools
+	rm -rf bin dist .tools
 
 $(KUBERNETES):
 	@scripts/kubernetes $@
+
+$(NODE): integration/testdata/node/package.json
+	@scripts/node $(@D)
 
 # The program is in a package for each platform. The baseline build needs no AVX2.
 $(OPENCODE):

@@ -23,6 +23,7 @@ import (
 	"github.com/remit-exec/remit/internal/audit"
 	"github.com/remit-exec/remit/internal/catalog"
 	"github.com/remit-exec/remit/internal/device"
+	"github.com/remit-exec/remit/internal/e2b"
 	"github.com/remit-exec/remit/internal/exec"
 	"github.com/remit-exec/remit/internal/files"
 	"github.com/remit-exec/remit/internal/gate"
@@ -33,6 +34,7 @@ import (
 	"github.com/remit-exec/remit/internal/session"
 	"github.com/remit-exec/remit/internal/space"
 	"github.com/remit-exec/remit/internal/store"
+	"github.com/remit-exec/remit/internal/telemetry"
 	"github.com/remit-exec/remit/internal/tree"
 	"github.com/remit-exec/remit/internal/vault"
 	"github.com/remit-exec/remit/internal/workbench"
@@ -44,15 +46,19 @@ import (
 type Broker struct {
 	cfg Config
 	// dir is the installation's own folder.
-	dir              string
-	state, records   *store.Store
-	auditKey         ed25519.PrivateKey
-	hostKey          ssh.Signer
-	outside          gate.Config
-	policy, shadow   *policies.Engine
-	reviewSettings   *review.File
-	driver           runtime.Driver
-	services         api.Services
+	dir            string
+	state, records *store.Store
+	auditKey       ed25519.PrivateKey
+	hostKey        ssh.Signer
+	outside        gate.Config
+	policy, shadow *policies.Engine
+	reviewSettings *review.File
+	driver         runtime.Driver
+	services       api.Services
+	e2b            *e2b.Door
+	metrics        *telemetry.Metrics
+	// drain tells streams that the broker is stopping.
+	drain            context.CancelFunc
 	url, linkAddress string
 	client           *client.Client
 
@@ -67,7 +73,7 @@ func Open(ctx context.Context, cfg Config) (*Broker, error) {
 	if err != nil {
 		return nil, err
 	}
-	b := &Broker{cfg: cfg}
+	b := &Broker{cfg: cfg, metrics: telemetry.NewMetrics()}
 	if b.outside, err = cfg.outside(); err != nil {
 		return nil, err
 	}
@@ -117,6 +123,9 @@ func (b *Broker) open(ctx context.Context) error {
 	}
 	if links != nil {
 		go b.services.Devices.Serve(links)
+	}
+	if err := b.serveMetrics(ctx); err != nil {
+		return err
 	}
 	return b.serve(listener, agents)
 }
@@ -175,6 +184,7 @@ func (b *Broker) openServices(ctx context.Context, agents api.AgentDoor) error {
 	engine, logger, info := b.policy, b.cfg.Logger, b.driver.Info()
 	log := audit.New(b.records, b.state, b.auditKey, filepath.Join(b.cfg.DataDir, auditAnchorFile), logger)
 	b.onClose(func() error { return log.Checkpoint(context.WithoutCancel(ctx)) })
+	log.Observe = b.metrics.Record
 	checks := guard.New(engine, b.state, log)
 	vaultKey, err := loadKey(filepath.Join(b.dir, vaultKeyFile))
 	if err != nil {
@@ -243,11 +253,14 @@ func (b *Broker) openServices(ctx context.Context, agents api.AgentDoor) error {
 		logger.WarnContext(ctx, "cannot keep the policy for later explanations", "error", err)
 	}
 	b.services = api.Services{
-		Workbench: bench,
-		Guard:     checks, Catalog: resources, Sessions: sessions, Execs: execs, Review: chain, Devices: devices, Logger: logger, Ready: b.ready,
+		Workbench: bench, Metrics: b.metrics.Handler(),
+		Guard: checks, Catalog: resources, Sessions: sessions, Execs: execs, Review: chain, Devices: devices, Logger: logger, Ready: b.ready,
 		Files: &files.Service{Guard: checks, Sessions: sessions, Review: chain, Space: disk},
 		Admin: &admin.Service{Workbench: bench, Guard: checks, Audit: log, Catalog: resources, Sessions: sessions, Review: b.reviewSettings},
 	}
+	b.services.Draining, b.drain = context.WithCancel(context.Background())
+	b.e2b = e2b.New(e2b.Config{Guard: checks, Sessions: sessions, Execs: execs, Files: b.services.Files, Key: secrets.Derive("e2b access token 1"), Logger: logger})
+	b.addGauges()
 	return execs.Resume(ctx)
 }
 

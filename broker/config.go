@@ -9,6 +9,11 @@ import (
 	"os"
 	"path/filepath"
 	"time"
+
+	"go.opentelemetry.io/otel/trace"
+	"go.opentelemetry.io/otel/trace/noop"
+
+	"github.com/remit-exec/remit/internal/telemetry"
 )
 
 // DefaultListen is the address that `remit serve` listens on unless it is told otherwise.
@@ -36,8 +41,17 @@ type Config struct {
 	OutputRetention time.Duration
 	// AuditRetention is how long an audit record keeps its payload. The default is for ever.
 	AuditRetention time.Duration
+	Telemetry      TelemetryConfig
 	// Logger defaults to one that discards.
 	Logger *slog.Logger
+}
+
+// TelemetryConfig says where metrics and traces go.
+type TelemetryConfig struct {
+	// MetricsListen is an address at which /metrics needs no token. At the API's, it needs the administrator's.
+	MetricsListen string
+	// Traces defaults to a provider that records nothing.
+	Traces trace.TracerProvider
 }
 
 // Runtime names what runs sandboxes.
@@ -78,6 +92,8 @@ type APIConfig struct {
 	// TLSCert and TLSKey are PEM files, which are read again when they change.
 	TLSCert, TLSKey string
 	OIDC            OIDCConfig
+	// ShutdownGrace is how long [Broker.Close] lets open requests go on. By default it cuts them at once.
+	ShutdownGrace time.Duration
 }
 
 // DefaultDataDir returns a folder for name under the user's state folder.
@@ -100,7 +116,10 @@ func (c Config) complete() (Config, error) {
 	c.Runtime.Name, c.Runtime.Lease = cmp.Or(c.Runtime.Name, RuntimeAuto), cmp.Or(c.Runtime.Lease, lease)
 	c.MaxSessions, c.OutputRetention = cmp.Or(c.MaxSessions, 256), cmp.Or(c.OutputRetention, 24*time.Hour)
 	c.Devices.Grace = cmp.Or(c.Devices.Grace, 5*time.Minute)
-	c.Logger = cmp.Or(c.Logger, slog.New(slog.DiscardHandler))
+	c.Logger = telemetry.WithIDs(cmp.Or(c.Logger, slog.New(slog.DiscardHandler)))
+	if c.Telemetry.Traces == nil {
+		c.Telemetry.Traces = noop.NewTracerProvider()
+	}
 	public, err := url.Parse(c.API.PublicURL)
 	switch {
 	case c.DataDir == "":

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/remit-exec/remit/internal/console"
+	"github.com/remit-exec/remit/internal/e2b"
 	"github.com/remit-exec/remit/internal/outbound"
 )
 
@@ -33,8 +34,8 @@ func (c OIDCConfig) check() error {
 	return nil
 }
 
-// withConsole serves the console beside the API.
-func (b *Broker) withConsole(api http.Handler) http.Handler {
+// withOtherDoors serves the console and E2B's routes beside the API.
+func (b *Broker) withOtherDoors(api http.Handler) http.Handler {
 	s, oidc := b.services, b.cfg.API.OIDC
 	c := &console.Console{
 		Guard: s.Guard, Catalog: s.Catalog, Sessions: s.Sessions, Execs: s.Execs, Files: s.Files, Approvals: s.Review.Approvals,
@@ -52,6 +53,8 @@ func (b *Broker) withConsole(api http.Handler) http.Handler {
 		switch path := r.URL.Path; {
 		case strings.HasPrefix(path, console.Root):
 			pages.ServeHTTP(w, r)
+		case e2b.Claims(r):
+			b.e2b.ServeHTTP(w, r)
 		case r.Method == http.MethodGet && (path == "/" || path+"/" == console.Root):
 			http.Redirect(w, r, console.Root, http.StatusFound)
 		default:

@@ -10,8 +10,10 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	"github.com/remit-exec/remit/internal/suggest"
+	"github.com/remit-exec/remit/internal/version"
 	"github.com/remit-exec/remit/runtime"
 	"github.com/remit-exec/remit/runtime/bubblewrap"
 	"github.com/remit-exec/remit/runtime/containerd"
@@ -78,7 +80,8 @@ func findRunner(configured, arch string) (string, error) {
 		path += "-linux-" + arch
 	}
 	if fault := checkRunner(path, arch); fault != "" {
-		return "", fmt.Errorf("the runner %s %s; in Remit's source folder, build it with\nCGO_ENABLED=0 GOOS=linux GOARCH=%s go build -o %[1]s ./cmd/remit-runner", path, fault, arch)
+		return "", fmt.Errorf("the runner %s %s; get it with\nCGO_ENABLED=0 go install github.com/remit-exec/remit/cmd/remit-runner@%s\n"+
+			"or, in Remit's source folder, with\nCGO_ENABLED=0 GOOS=linux GOARCH=%s go build -o %[1]s ./cmd/remit-runner", path, fault, strings.Replace(version.String(), "devel", "latest", 1), arch)
 	}
 	return filepath.Abs(path)
 }

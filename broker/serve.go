@@ -17,6 +17,7 @@ import (
 	"github.com/remit-exec/remit/client"
 	"github.com/remit-exec/remit/internal/api"
 	"github.com/remit-exec/remit/internal/duplex"
+	"github.com/remit-exec/remit/internal/telemetry"
 )
 
 const maxConnections = 8192
@@ -53,12 +54,17 @@ func (b *Broker) listen(ctx context.Context) (net.Listener, error) {
 // serve opens the front doors: to the network, to the agent sides, and to this process.
 func (b *Broker) serve(listener net.Listener, agents api.AgentDoor) error {
 	routes := api.New(b.services, b.cfg.API.PublicURL)
-	if listener != nil {
-		b.startServer(listener, func(s *http.Server) { s.Handler = b.withConsole(routes.ForTokens()) })
-	}
-	b.startServer(agents, func(s *http.Server) { agents.Configure(s, b.services) })
+	observer := telemetry.Observer{Logger: b.cfg.Logger, Metrics: b.metrics, Tracer: b.cfg.Telemetry.Traces.Tracer(telemetry.TracerName)}
+	b.startServer(agents, 0, func(s *http.Server) {
+		agents.Configure(s, b.services)
+		s.Handler = observer.Wrap(s.Handler)
+	})
 	local := duplex.NewListener()
-	b.startServer(local, func(s *http.Server) { s.Handler = routes.ForAdministrator() })
+	b.startServer(local, 0, func(s *http.Server) { s.Handler = routes.ForAdministrator() })
+	if listener != nil { // last, so that the others still work while it drains
+		b.startServer(listener, b.cfg.API.ShutdownGrace, func(s *http.Server) { s.Handler = observer.Wrap(b.withOtherDoors(routes.ForTokens())) })
+	}
+	b.afterClose(b.drain)
 
 	transport := &http.Transport{DialContext: func(context.Context, string, string) (net.Conn, error) {
 		near, far := net.Pipe()
@@ -71,7 +77,7 @@ func (b *Broker) serve(listener net.Listener, agents api.AgentDoor) error {
 	return err
 }
 
-func (b *Broker) startServer(listener net.Listener, configure func(*http.Server)) {
+func (b *Broker) startServer(listener net.Listener, grace time.Duration, configure func(*http.Server)) {
 	requests, cancel := context.WithCancel(context.Background())
 	server := &http.Server{
 		ReadHeaderTimeout: 20 * time.Second, IdleTimeout: 2 * time.Minute, MaxHeaderBytes: 64 << 10,
@@ -85,9 +91,10 @@ func (b *Broker) startServer(listener net.Listener, configure func(*http.Server)
 		}
 	}()
 	b.afterClose(func() {
-		// Whoever is waiting is told to try again, and whatever is being stored gets a moment.
-		cancel()
-		ctx, done := context.WithTimeout(context.Background(), 2*time.Second)
+		// After the grace, whoever is waiting is told to try again, and whatever is being stored gets a moment.
+		defer cancel()
+		defer time.AfterFunc(grace, cancel).Stop()
+		ctx, done := context.WithTimeout(context.Background(), grace+2*time.Second)
 		defer done()
 		_, _ = server.Shutdown(ctx), server.Close()
 	})

@@ -1,6 +1,7 @@
 package client
 
 import (
+	"cmp"
 	"context"
 	"io"
 	"net/http"
@@ -38,7 +39,15 @@ func (r Ref) query() url.Values {
 // Resources returns the resources that match and that the caller may see. An empty field of match
 // matches all; its Scope matches that scope and those beneath it.
 func (c *Client) Resources(ctx context.Context, match Ref) (*Resources, error) {
-	return call[Resources](ctx, c, request{method: http.MethodGet, path: "/v1/resources", query: match.query()})
+	all := &Resources{}
+	return all, eachPage(ctx, c, request{method: http.MethodGet, path: "/v1/resources", query: match.query()}, func(page *Resources) string {
+		*all = Resources{
+			Settings: cmp.Or(all.Settings, page.Settings), Orgs: append(all.Orgs, page.Orgs...), Members: append(all.Members, page.Members...),
+			Profiles: append(all.Profiles, page.Profiles...), Connectors: append(all.Connectors, page.Connectors...),
+			Devices: append(all.Devices, page.Devices...), Scopes: append(all.Scopes, page.Scopes...),
+		}
+		return page.Next
+	})
 }
 
 // Delete deletes a resource. An org or a member takes along what it owns.

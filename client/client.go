@@ -16,6 +16,8 @@ import (
 	"os"
 	"strings"
 	"time"
+
+	"github.com/coder/websocket"
 )
 
 const (
@@ -147,6 +149,34 @@ func call[T any](ctx context.Context, c *Client, r request) (*T, error) {
 		return nil, fmt.Errorf("%s did not answer as a broker does: %w", c.base, err)
 	}
 	return out, nil
+}
+
+// eachPage gets all the pages of a list. take returns the cursor of the next.
+func eachPage[T any](ctx context.Context, c *Client, r request, take func(*T) string) error {
+	for {
+		page, err := call[T](ctx, c, r)
+		if err != nil {
+			return err
+		}
+		if r.query.Set("cursor", take(page)); r.query.Get("cursor") == "" {
+			return nil
+		}
+	}
+}
+
+func (c *Client) webSocket(ctx context.Context, path string, query url.Values) (*websocket.Conn, error) {
+	conn, resp, err := websocket.Dial(ctx, c.url(path, query), &websocket.DialOptions{ //nolint:bodyclose // Dial owns the body.
+		HTTPClient: c.http,
+		HTTPHeader: http.Header{"Authorization": {"Bearer " + c.token}},
+	})
+	switch {
+	case err == nil:
+		return conn, nil
+	case resp != nil && resp.Body != nil:
+		return nil, c.problem(resp)
+	default:
+		return nil, c.unreachable(ctx, err)
+	}
 }
 
 // send posts in as JSON.

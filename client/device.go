@@ -62,6 +62,7 @@ type DeviceStatus struct {
 // DeviceList holds devices.
 type DeviceList struct {
 	Devices []DeviceStatus `json:"devices"`
+	Next    string         `json:"next,omitempty" doc:"The cursor of the next page."`
 }
 
 // DeviceDetail is a device and what depends on it.
@@ -125,7 +126,11 @@ func deviceRequest(method, scope string, parts ...string) request {
 
 // Devices lists the devices within a scope.
 func (c *Client) Devices(ctx context.Context, scope string) (*DeviceList, error) {
-	return call[DeviceList](ctx, c, deviceRequest(http.MethodGet, scope))
+	all := &DeviceList{Devices: []DeviceStatus{}}
+	return all, eachPage(ctx, c, deviceRequest(http.MethodGet, scope), func(page *DeviceList) string {
+		all.Devices = append(all.Devices, page.Devices...)
+		return page.Next
+	})
 }
 
 // DescribeDevice returns the detail of the device that scope owns under name.

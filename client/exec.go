@@ -74,6 +74,8 @@ type Exec struct {
 	Device      string    `json:"device,omitempty" doc:"As the request named it."`
 	Command     string    `json:"command,omitempty"`
 	Argv        []string  `json:"argv,omitempty"`
+	Cwd         string    `json:"cwd,omitempty" doc:"As the request gave it."`
+	Terminal    bool      `json:"terminal,omitempty"`
 	State       ExecState `json:"state" enum:"pending,running,exited,lost"`
 	WaitingFor  Code      `json:"waitingFor,omitempty"`
 	ApprovalID  string    `json:"approvalId,omitempty" doc:"The approval that it is waiting for."`

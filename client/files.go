@@ -28,6 +28,27 @@ type FileInfo struct {
 	Size    int64     `json:"size"`
 	Mode    string    `json:"mode" doc:"Permission bits in octal, such as 644."`
 	ModTime time.Time `json:"modTime"`
+	Link    string    `json:"link,omitempty" doc:"What it points to, if the path itself is a symlink."`
+	UID     uint32    `json:"uid"`
+	GID     uint32    `json:"gid"`
+}
+
+// FileEventKind says what has happened to a file.
+type FileEventKind string
+
+// What a watch reports. A file that is renamed within its reach is also created under its new name.
+const (
+	WatchCreate FileEventKind = "create"
+	WatchWrite  FileEventKind = "write"
+	WatchRemove FileEventKind = "remove"
+	WatchRename FileEventKind = "rename"
+	WatchChmod  FileEventKind = "chmod"
+)
+
+// FileEvent is a change in a folder that is watched.
+type FileEvent struct {
+	Change FileEventKind `json:"change,omitempty" enum:"create,write,remove,rename,chmod"`
+	Name   string        `json:"name,omitempty" doc:"Relative to that folder."`
 }
 
 // FileList is the content of a folder.
@@ -113,6 +134,26 @@ func (f Files) Remove(ctx context.Context, path string, recursive bool) error {
 	req.query.Set("recursive", flag(recursive))
 	_, err := call[struct{}](ctx, f.c, req)
 	return err
+}
+
+// MakeDir makes a folder, and those above it. If something has that path, the code is [CodeFileExists].
+func (f Files) MakeDir(ctx context.Context, path string) (*FileInfo, error) {
+	return call[FileInfo](ctx, f.c, f.request(http.MethodPost, "/files/mkdir", path))
+}
+
+// Move renames a file or folder, in the place of any file at to. Missing folders are made.
+func (f Files) Move(ctx context.Context, from, to string) (*FileInfo, error) {
+	req := f.request(http.MethodPost, "/files/move", from)
+	req.query.Set("to", to)
+	return call[FileInfo](ctx, f.c, req)
+}
+
+// Watch passes on what changes in a folder, until ctx ends or each fails. The first event is empty, and
+// says that the watch has begun.
+func (f Files) Watch(ctx context.Context, path string, recursive bool, each func(FileEvent) error) error {
+	req := f.request(http.MethodGet, "/files/watch", path)
+	req.query.Set("recursive", flag(recursive))
+	return follow(ctx, f.c, req, each)
 }
 
 func (c *Client) provide(ctx context.Context, r io.Reader, query url.Values, parts ...string) (*FileInfo, error) {

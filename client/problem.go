@@ -4,13 +4,15 @@ import "errors"
 
 // Problem is an error from the broker, in the form of RFC 9457.
 type Problem struct {
-	Title      string `json:"title"`
-	Status     int    `json:"status"`
-	Detail     string `json:"detail" doc:"What went wrong."`
-	Code       Code   `json:"code" doc:"A stable name for the cause."`
-	Retryable  bool   `json:"retryable" doc:"Whether the same request may succeed later with nobody's help."`
-	Hint       string `json:"hint,omitempty" doc:"What to do about it."`
-	DecisionID string `json:"decisionId,omitempty" doc:"The audit record of the refusal, where policy refused."`
+	Title      string   `json:"title"`
+	Status     int      `json:"status"`
+	Detail     string   `json:"detail" doc:"What went wrong."`
+	Code       Code     `json:"code" doc:"A stable name for the cause."`
+	Retryable  bool     `json:"retryable" doc:"Whether the same request may succeed later with nobody's help."`
+	Hint       string   `json:"hint,omitempty" doc:"What to do about it."`
+	DecisionID string   `json:"decisionId,omitempty" doc:"The audit record of the refusal, where policy refused."`
+	RetryAfter Duration `json:"retryAfter,omitempty" doc:"With the status 429, as in the header Retry-After."`
+	RequestID  string   `json:"requestId,omitempty" doc:"By which the broker's log knows the request."`
 }
 
 func (p *Problem) Error() string { return p.Detail }
@@ -40,6 +42,11 @@ const (
 	CodeTooLarge            Code = "request_too_large"
 	CodeTooManyExecs        Code = "too_many_execs"
 	CodeTooManySessions     Code = "too_many_sessions"
+	CodeQuotaExceeded       Code = "quota_exceeded"
+	CodeRateLimited         Code = "rate_limited"
+	CodePortClosed          Code = "port_closed"
+	CodeFileExists          Code = "file_exists"
+	CodeNotSupported        Code = "not_supported"
 	CodeTurnInProgress      Code = "turn_in_progress"
 	CodeTurnEnded           Code = "turn_ended"
 	CodeSessionEnded        Code = "session_ended"
@@ -127,6 +134,7 @@ const (
 	EndRestarted       Code = "restarted"
 	EndIdle            Code = "idle"
 	EndMaxLife         Code = "max_life"
+	EndRestored        Code = "restored"
 	EndScopeRemoved    Code = "scope_removed"
 )
 

@@ -30,6 +30,7 @@ type Resources struct {
 	Connectors []Connector `json:"connectors,omitempty"`
 	Devices    []Device    `json:"devices,omitempty"`
 	Scopes     []Scope     `json:"scopes,omitempty"`
+	Next       string      `json:"next,omitempty" doc:"The cursor of the next page."`
 }
 
 // Settings are the service administrator's switches for the whole broker.
@@ -43,6 +44,14 @@ type Org struct {
 	Ref
 	PrivateRanges []string `json:"privateRanges,omitempty" doc:"The address ranges that its routes may cover."`
 	Images        []string `json:"images,omitempty" doc:"The images that it may use; * matches any text."`
+	Quotas        Quotas   `json:"quotas,omitzero" required:"false"`
+}
+
+// Quotas bound what an org takes of a broker. A zero field is no bound.
+type Quotas struct {
+	Sessions          int64 `json:"sessions,omitempty" doc:"How many are live at once."`
+	Execs             int64 `json:"execs,omitempty" doc:"How many commands run or wait at once."`
+	RequestsPerMinute int64 `json:"requestsPerMinute,omitempty" doc:"Of all its tokens and agents. They may all come at once."`
 }
 
 // Role is what a member may do in an org.

@@ -10,7 +10,6 @@ import (
 	"fmt"
 	"io"
 	"net"
-	"net/http"
 	"net/url"
 	"strconv"
 	"sync"
@@ -119,25 +118,16 @@ func persist(ctx context.Context, try func() (progressed bool, err error)) error
 }
 
 func (c *Client) dial(ctx context.Context, id string, from Offsets) (*websocket.Conn, error) {
-	address := c.url(pathOf("execs", id, "attach"), url.Values{
+	conn, err := c.webSocket(ctx, pathOf("execs", id, "attach"), url.Values{
 		"ack":    {"true"},
 		"stdin":  {strconv.FormatInt(from.Stdin, 10)},
 		"stdout": {strconv.FormatInt(from.Stdout, 10)},
 		"stderr": {strconv.FormatInt(from.Stderr, 10)},
 	})
-	conn, resp, err := websocket.Dial(ctx, address, &websocket.DialOptions{ //nolint:bodyclose // Dial owns the body.
-		HTTPClient: c.http,
-		HTTPHeader: http.Header{"Authorization": {"Bearer " + c.token}},
-	})
-	switch {
-	case err == nil:
+	if err == nil {
 		conn.SetReadLimit(8 * MaxAttachData) // the exit message repeats the command
-		return conn, nil
-	case resp != nil && resp.Body != nil:
-		return nil, c.problem(resp)
-	default:
-		return nil, c.unreachable(ctx, err)
 	}
+	return conn, err
 }
 
 // attachment is what survives from one connection of an Attach to the next.

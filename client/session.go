@@ -22,26 +22,27 @@ const OwnSession = "self"
 
 // Session is one stretch of work in one conversation.
 type Session struct {
-	ID           string        `json:"id"`
-	Scope        string        `json:"scope"`
-	Conversation string        `json:"conversation,omitempty"`
-	State        SessionState  `json:"state" enum:"starting,running,ended"`
-	WaitingFor   Code          `json:"waitingFor,omitempty"`
-	Progress     string        `json:"progress,omitempty" doc:"What a slow start is doing, such as pulling an image."`
-	Profile      string        `json:"profile"`
-	RunMode      RunMode       `json:"runMode"`
-	Device       string        `json:"device,omitempty"`
-	Image        string        `json:"image"`
-	Egress       SessionEgress `json:"egress"`
-	Connectors   []Grant       `json:"connectors,omitempty" doc:"Those that policy gives it now."`
-	Limits       Limits        `json:"limits"`
-	Warnings     []Warning     `json:"warnings,omitempty"`
-	TurnID       string        `json:"turnId,omitempty" doc:"The open turn."`
-	CreatedAt    time.Time     `json:"createdAt"`
-	ExpiresAt    *time.Time    `json:"expiresAt,omitempty" doc:"When it ends if nothing more happens."`
-	EndedAt      *time.Time    `json:"endedAt,omitempty"`
-	EndReason    Code          `json:"endReason,omitempty"`
-	Error        *Problem      `json:"error,omitempty" doc:"The failure that ended it."`
+	ID           string            `json:"id"`
+	Scope        string            `json:"scope"`
+	Conversation string            `json:"conversation,omitempty"`
+	State        SessionState      `json:"state" enum:"starting,running,ended"`
+	WaitingFor   Code              `json:"waitingFor,omitempty"`
+	Progress     string            `json:"progress,omitempty" doc:"What a slow start is doing, such as pulling an image."`
+	Profile      string            `json:"profile"`
+	RunMode      RunMode           `json:"runMode"`
+	Device       string            `json:"device,omitempty"`
+	Image        string            `json:"image"`
+	Egress       SessionEgress     `json:"egress"`
+	Connectors   []Grant           `json:"connectors,omitempty" doc:"Those that policy gives it now."`
+	Limits       Limits            `json:"limits"`
+	Warnings     []Warning         `json:"warnings,omitempty"`
+	Labels       map[string]string `json:"labels,omitempty"`
+	TurnID       string            `json:"turnId,omitempty" doc:"The open turn."`
+	CreatedAt    time.Time         `json:"createdAt"`
+	ExpiresAt    *time.Time        `json:"expiresAt,omitempty" doc:"When it ends if nothing more happens."`
+	EndedAt      *time.Time        `json:"endedAt,omitempty"`
+	EndReason    Code              `json:"endReason,omitempty"`
+	Error        *Problem          `json:"error,omitempty" doc:"The failure that ended it."`
 }
 
 // SessionEgress is the egress that a session has, which on a device is that computer's own.
@@ -61,10 +62,14 @@ type Narrowing struct {
 
 // SessionRequest opens a session, or finds the live one of a conversation.
 type SessionRequest struct {
-	Scope        string     `json:"scope" maxLength:"256"`
-	Conversation string     `json:"conversation,omitempty" maxLength:"256"`
-	Narrow       *Narrowing `json:"narrow,omitempty"`
-	Wait         *Duration  `json:"wait,omitempty" doc:"How long to wait for the sandbox before answering with state starting. Default 10s, at most 1m."`
+	Scope        string            `json:"scope" maxLength:"256"`
+	Conversation string            `json:"conversation,omitempty" maxLength:"256"`
+	Profile      string            `json:"profile,omitempty" maxLength:"64" doc:"Another than the one in force. By default policy allows that only in an org's own scope and in direct chats."`
+	Narrow       *Narrowing        `json:"narrow,omitempty"`
+	Labels       map[string]string `json:"labels,omitempty" doc:"The caller's own notes. They are not for secrets."`
+	Env          map[string]string `json:"env,omitempty" doc:"Variables for every command on the exec side."`
+	Timeout      Duration          `json:"timeout,omitempty" doc:"End it this long after it opens, busy or idle, and at the latest at the profile's maxLife."`
+	Wait         *Duration         `json:"wait,omitempty" doc:"How long to wait for the sandbox before answering with state starting. Default 10s, at most 1m."`
 }
 
 // Trigger is what started a turn.
@@ -155,6 +160,16 @@ func (c *Client) EndSession(ctx context.Context, id string) (*Session, error) {
 // profile then in force.
 func (c *Client) RestartSession(ctx context.Context, id string) (*Session, error) {
 	return call[Session](ctx, c, request{method: http.MethodPost, path: pathOf("sessions", id, "restart")})
+}
+
+// TimeoutRequest sets when a session ends.
+type TimeoutRequest struct {
+	Timeout Duration `json:"timeout" doc:"From now. It replaces the idle time-out, and the profile's maxLife still holds."`
+}
+
+// SetSessionTimeout has a session end that long from now, busy or idle.
+func (c *Client) SetSessionTimeout(ctx context.Context, id string, timeout time.Duration) (*Session, error) {
+	return send[Session](ctx, c, pathOf("sessions", id, "timeout"), TimeoutRequest{Duration(timeout)})
 }
 
 // BeginTurn begins a turn.

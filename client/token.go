@@ -47,6 +47,7 @@ type Token struct {
 // TokenList is a list of tokens, without their secrets.
 type TokenList struct {
 	Tokens []Token `json:"tokens"`
+	Next   string  `json:"next,omitempty" doc:"The cursor of the next page."`
 }
 
 // CreateToken makes a token. The broker keeps only a digest of its secret.
@@ -56,7 +57,11 @@ func (c *Client) CreateToken(ctx context.Context, req TokenRequest) (*Token, err
 
 // Tokens lists the tokens in a scope, or with "" all that the caller may see.
 func (c *Client) Tokens(ctx context.Context, scope string) (*TokenList, error) {
-	return call[TokenList](ctx, c, request{method: http.MethodGet, path: "/v1/tokens", query: url.Values{"scope": {scope}}})
+	all := &TokenList{Tokens: []Token{}}
+	return all, eachPage(ctx, c, request{method: http.MethodGet, path: "/v1/tokens", query: url.Values{"scope": {scope}}}, func(page *TokenList) string {
+		all.Tokens = append(all.Tokens, page.Tokens...)
+		return page.Next
+	})
 }
 
 // RevokeToken revokes a token, and cuts the requests that it has open.

@@ -179,6 +179,16 @@ func (b *Body) fill() error {
 	return nil
 }
 
+// Conn returns the rest of a call as a stream both ways, with a CloseWrite method.
+func (c *Channel) Conn() io.ReadWriteCloser { return conn{c, c.Body()} }
+
+type conn struct {
+	*Channel
+	io.Reader
+}
+
+func (c conn) CloseWrite() error { return c.Send(Message{End: &End{}}) }
+
 // Answer waits for the End that answers a call, and returns its Error if it has one.
 func (c *Channel) Answer() (*End, error) {
 	m, err := c.Receive()

@@ -7,6 +7,7 @@
 //	Attach   runner: Started, output Data..., Exit      broker: Proceed, Ack, Signal, Resize..., Release
 //	Stdin    broker: Data..., End                       runner: End
 //	File     the sender: Data..., End; after a write    runner: End
+//	Dial     runner: End; then both: Data..., End
 //	Setup, KillAll, Finish, Skills, Find, Inspect, History   runner: End
 //
 // Output is addressed by offset, and the runner keeps it until it is acknowledged, so after a
@@ -129,6 +130,8 @@ type Message struct {
 	Stdin  *Stdin       `json:"stdin,omitempty"`
 	File   *FileRequest `json:"file,omitempty"`
 	Setup  *Setup       `json:"setup,omitempty"`
+	// Dial connects to a port on loopback.
+	Dial uint16 `json:"dial,omitempty"`
 	// KillAll ends every process of the session.
 	KillAll bool `json:"killAll,omitempty"`
 	// Finish does too, for good, and takes Remit's own files out of the work directory.
@@ -242,6 +245,11 @@ const (
 	OpWalk      FileOp = "walk"
 	OpRemove    FileOp = "remove"
 	OpRemoveAll FileOp = "removeAll"
+	OpMakeDir   FileOp = "makeDir"
+	OpMove      FileOp = "move"
+	// OpWatch and OpWatchAll send a line of JSON for each [FileEvent], until the channel is closed.
+	OpWatch    FileOp = "watch"
+	OpWatchAll FileOp = "watchAll"
 )
 
 // FileRequest asks for one operation. A write takes effect only once its End has arrived.
@@ -249,6 +257,8 @@ type FileRequest struct {
 	Op   FileOp      `json:"op"`
 	Path string      `json:"path"`
 	Mode fs.FileMode `json:"mode,omitempty"`
+	// To is where a move leads.
+	To string `json:"to,omitempty"`
 	// Provided marks a write in the work directory that Finish takes back. It follows no symlink.
 	Provided bool `json:"provided,omitempty"`
 	// Mounted says that the work directory is, or holds, a project, in which that replaces nothing.
@@ -268,6 +278,15 @@ type FileInfo struct {
 	Size    int64       `json:"size"`
 	Mode    fs.FileMode `json:"mode"`
 	ModTime time.Time   `json:"modTime"`
+	Link    string      `json:"link,omitempty"`
+	UID     uint32      `json:"uid,omitempty"`
+	GID     uint32      `json:"gid,omitempty"`
+}
+
+// FileEvent is a change in a watched folder. The first is empty, and says that the watch has begun.
+type FileEvent struct {
+	Change string `json:"change,omitempty"`
+	Name   string `json:"name,omitempty"`
 }
 
 // End ends a run of data, or answers a call.
@@ -297,6 +316,7 @@ type ErrorKind string
 const (
 	KindFailed        ErrorKind = "failed"
 	KindNotFound      ErrorKind = "notFound"
+	KindExists        ErrorKind = "exists"
 	KindNotExecutable ErrorKind = "notExecutable"
 	KindNoSpace       ErrorKind = "noSpace"
 	KindClosed        ErrorKind = "closed"

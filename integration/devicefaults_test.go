@@ -187,9 +187,10 @@ func TestBothEndsNoticeSilenceAndAnOldLinkHarmsNoNewOne(t *testing.T) {
 	s.link.lossy.Store(false)
 	testengine.Eventually(t, "there is a new link", func() bool { return len(s.records(client.AuditQuery{Kind: "device.connected"})) == 3 })
 	c.await(client.Online)
+	before := len(s.records(client.AuditQuery{Kind: "device.disconnected"}))
 	closeAll(old[0][1])
 	ses.sh("sleep 0.2")
-	equal(t, "links that ended", len(s.records(client.AuditQuery{Kind: "device.disconnected"})), 1)
+	equal(t, "links that ended", len(s.records(client.AuditQuery{Kind: "device.disconnected"})), before)
 }
 
 // impostor is a device whose runner is the test.

@@ -14,6 +14,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"syscall"
@@ -252,6 +253,8 @@ func (s *server) log() string {
 	return string(text)
 }
 
+var speaks = regexp.MustCompile("(?m)listening on|^remit: [^w]")
+
 func (s *server) start() {
 	s.tb.Helper()
 	before := len(s.log())
@@ -261,7 +264,7 @@ func (s *server) start() {
 	s.process.Env, s.process.Stderr = append(os.Environ(), s.engine.env...), log
 	s.process.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
 	ok(s.tb, s.process.Start())
-	testengine.Eventually(s.tb, "the broker speaks", func() bool { return strings.Contains(s.log()[before:], "remit: ") })
+	testengine.Eventually(s.tb, "the broker speaks", func() bool { return speaks.MatchString(s.log()[before:]) })
 	if !strings.Contains(s.log()[before:], "listening on") {
 		s.tb.Fatal("the broker did not start")
 	}

@@ -73,6 +73,10 @@ func TestTheAgentSideReachesOnlyItsOwnExecSide(t *testing.T) {
 		`POST /v1/sessions/self/execs '{"command": "true", "side":"agent"}'`:          "400",
 		"GET /v1/execs/" + other.exec(client.ExecRequest{Command: "true"}).ID + " ''": "404",
 		"GET /v1/execs/" + ownAgentExec + " ''":                                       "404",
+		"GET '/v1/sessions/self/files/list?path=.' ''":                                "200",
+		"GET '/v1/sessions/self/files/list?path=.&side=agent' ''":                     "400",
+		"GET '/v1/sessions/" + other.ID + "/files/list?path=.' ''":                    "404",
+		"GET /v1/sessions/" + other.ID + " ''":                                        "404",
 		"GET /v1/audit ''":                                                            "404",
 		`POST /v1/tokens '{"kind": "platform"}'`:                                      "404",
 	} {

@@ -94,6 +94,7 @@ type Action string
 // The actions.
 const (
 	StatusRead        Action = "status.read"
+	MetricsRead       Action = "metrics.read"
 	ConsoleSignIn     Action = "console.signIn"
 	PolicyReload      Action = "policy.reload"
 	PolicyExplain     Action = "policy.explain"
@@ -110,6 +111,7 @@ const (
 	DeviceRevoke      Action = "device.revoke"
 	SessionOpen       Action = "session.open"
 	SessionRead       Action = "session.read"
+	SessionSetTimeout Action = "session.setTimeout"
 	SessionEnd        Action = "session.end"
 	TurnBegin         Action = "turn.begin"
 	TurnRead          Action = "turn.read"
@@ -119,6 +121,7 @@ const (
 	ExecWrite         Action = "exec.write"
 	FileRead          Action = "file.read"
 	FileWrite         Action = "file.write"
+	PortConnect       Action = "port.connect"
 	CommandCheck      Action = "command.check"
 	ApprovalRead      Action = "approval.read"
 	ApprovalApprove   Action = "approval.approve"
@@ -131,12 +134,19 @@ const (
 type AccessInput struct {
 	Time      string    `json:"time" doc:"RFC 3339, in UTC, to the minute."`
 	Principal Principal `json:"principal"`
-	Action    Action    `json:"action" enum:"status.read,console.signIn,policy.reload,policy.explain,resource.read,resource.write,resource.delete,token.create,token.list,token.revoke,device.invite,device.reassociate,device.enable,device.disable,device.revoke,session.open,session.read,session.end,turn.begin,turn.read,turn.end,exec.start,exec.read,exec.write,file.read,file.write,command.check,approval.read,approval.approve,approval.deny,reviewers.test,audit.read"`
+	Action    Action    `json:"action" enum:"status.read,metrics.read,console.signIn,policy.reload,policy.explain,resource.read,resource.write,resource.delete,token.create,token.list,token.revoke,device.invite,device.reassociate,device.enable,device.disable,device.revoke,session.open,session.read,session.setTimeout,session.end,turn.begin,turn.read,turn.end,exec.start,exec.read,exec.write,file.read,file.write,port.connect,command.check,approval.read,approval.approve,approval.deny,reviewers.test,audit.read"`
 	Scope     Scope     `json:"scope"`
-	Side      string    `json:"side,omitempty" enum:"exec,agent" doc:"For exec and file actions."`
+	Side      string    `json:"side,omitempty" enum:"exec,agent" doc:"For exec, file and port actions."`
 	Device    string    `json:"device,omitempty" doc:"For exec and file actions that name a device to operate."`
 	Resource  *Resource `json:"resource,omitempty" doc:"For resource and device actions."`
 	Approval  *Approval `json:"approval,omitempty" doc:"For approval.approve and approval.deny."`
+	Port      *Port     `json:"port,omitempty" doc:"For port.connect."`
+}
+
+// Port is one on the loopback of a session's side.
+type Port struct {
+	Number   int  `json:"number"`
+	OnDevice bool `json:"onDevice" doc:"There it may be of any program on the computer."`
 }
 
 // Approval is what a person is about to answer.
@@ -188,6 +198,7 @@ type PlacementInput struct {
 	Trigger    string    `json:"trigger" enum:"message,webhook,event,schedule"`
 	Profile    Profile   `json:"profile" doc:"What the session runs with, or would."`
 	Configured Profile   `json:"configured" doc:"The same, before the request narrowed it."`
+	InForce    string    `json:"inForce,omitempty" doc:"At open, if the request names another profile: the name of the one in force."`
 	Ceiling    *Profile  `json:"ceiling,omitempty" doc:"If a member chose the profile: the Owner's ceiling, or at open the org's default profile."`
 	Org        Org       `json:"org"`
 	Settings   Settings  `json:"settings"`

@@ -23,6 +23,7 @@ const usage = `remit-runner starts processes for a Remit broker.
 On a session's agent side:
   remit-runner exec [flags] -- ARGV...     run a command on the exec side
   $SHELL -c TEXT                           the same, in paired and device mode
+  remit-runner mcp                         offer the exec side as MCP tools, on stdio
 
   remit-runner version
 `
@@ -39,6 +40,8 @@ func main() {
 	switch {
 	case command == "exec":
 		os.Exit(agentcli.Exec(args))
+	case command == "mcp" && len(args) == 0:
+		err = agentcli.MCP()
 	case sandboxCommands[command] != nil:
 		err = sandboxCommands[command](args)
 	case command == process.KeepCommand && len(args) == 1:

@@ -1,5 +1,5 @@
 // Package agentcli is how a process on the agent side runs a command on the exec side: by
-// `remit-runner exec`, or by using the runner as its shell. Both ask the broker like any other
+// `remit-runner exec` or `mcp`, or by using the runner as its shell. All ask the broker like any other
 // caller, so policy and audit apply.
 package agentcli
 
@@ -17,6 +17,7 @@ import (
 	"github.com/remit-exec/remit/client"
 	"github.com/remit-exec/remit/internal/foreground"
 	"github.com/remit-exec/remit/internal/layout"
+	"github.com/remit-exec/remit/internal/mcp"
 	"github.com/remit-exec/remit/internal/plain"
 )
 
@@ -54,20 +55,35 @@ func shellText(args []string) string {
 	return `exec "$0" ` + plain.Shell(args)
 }
 
-func run(req client.ExecRequest, tty bool) int {
+// MCP is `remit-runner mcp`, which offers the exec side to a model on stdin and stdout.
+func MCP() error {
+	c, err := connect(context.Background())
+	if err != nil {
+		return err
+	}
+	return mcp.ServeStdio(context.Background(), func(context.Context, http.Header) (mcp.Place, error) {
+		return mcp.Place{Client: c, SessionID: client.OwnSession}, nil
+	})
+}
+
+func connect(ctx context.Context) (*client.Client, error) {
 	if os.Getenv(layout.EnvSide) == string(client.SideExec) {
-		return foreground.Fail(errors.New("this is the exec side already; run the command directly"))
+		return nil, errors.New("this is the exec side already; run the command directly")
 	}
 	dial := func(ctx context.Context, _, _ string) (net.Conn, error) {
 		return new(net.Dialer).DialContext(ctx, "unix", layout.AgentSocket)
 	}
-	ctx, process := foreground.Begin(context.Background())
 	probe, err := dial(ctx, "", "")
 	if err != nil {
-		return foreground.Fail(errors.New("this works only inside a sandbox, on a session's agent side"))
+		return nil, errors.New("this works only inside a sandbox, on a session's agent side")
 	}
 	_ = probe.Close()
-	c, err := client.New("http://broker", "", client.WithHTTPClient(&http.Client{Transport: &http.Transport{DialContext: dial}}))
+	return client.New("http://broker", "", client.WithHTTPClient(&http.Client{Transport: &http.Transport{DialContext: dial}}))
+}
+
+func run(req client.ExecRequest, tty bool) int {
+	ctx, process := foreground.Begin(context.Background())
+	c, err := connect(ctx)
 	if err != nil {
 		return foreground.Fail(err)
 	}

@@ -11,7 +11,7 @@ import (
 	"github.com/remit-exec/remit/internal/guard"
 )
 
-// AgentDoor is the front door for processes on an agent side. It has only the exec routes, and no
+// AgentDoor is the front door for processes on an agent side. It has only the routes of execs, files and its own session, and no
 // tokens: who a caller is follows from the link that its connection came over.
 type AgentDoor struct {
 	*duplex.Listener
@@ -40,6 +40,8 @@ func (AgentDoor) Configure(server *http.Server, services Services) {
 	routes := sync.OnceValue(func() *door {
 		d := newDoor(services, "")
 		d.execRoutes()
+		d.fileRoutes()
+		d.sessionFacts()
 		return d
 	})
 	server.ConnContext = func(ctx context.Context, conn net.Conn) context.Context {

@@ -5,7 +5,9 @@ import (
 	"context"
 	"log/slog"
 	"net/http"
+	"path"
 	"reflect"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -23,8 +25,11 @@ import (
 	"github.com/remit-exec/remit/internal/guard"
 	"github.com/remit-exec/remit/internal/review"
 	"github.com/remit-exec/remit/internal/session"
+	"github.com/remit-exec/remit/internal/stall"
+	"github.com/remit-exec/remit/internal/telemetry"
 	"github.com/remit-exec/remit/internal/version"
 	"github.com/remit-exec/remit/internal/workbench"
+	"github.com/remit-exec/remit/policies"
 )
 
 // maxBody bounds every request but uploads and stdin, which are streamed.
@@ -41,9 +46,12 @@ type Services struct {
 	Admin     *admin.Service
 	Workbench *workbench.Service
 	Devices   *device.Hub
+	Metrics   http.Handler
 	// Ready returns why the broker cannot take new work, if it cannot.
-	Ready  func(context.Context) error
-	Logger *slog.Logger
+	Ready func(context.Context) error
+	// Draining ends when the broker begins to stop.
+	Draining context.Context //nolint:containedctx // It is the broker's life.
+	Logger   *slog.Logger
 }
 
 // door is one set of routes.
@@ -86,6 +94,10 @@ func New(services Services, publicURL string) API {
 	d.sessionRoutes()
 	d.execRoutes()
 	d.fileRoutes()
+	d.provideRoutes()
+	d.sessionFacts()
+	d.portRoutes()
+	d.eventRoutes()
 	d.reviewRoutes()
 	d.catalogRoutes()
 	d.deviceRoutes()
@@ -94,6 +106,14 @@ func New(services Services, publicURL string) API {
 	delete(d.api.OpenAPI().Components.Schemas.Map(), "ErrorModel") // huma's own, which is never sent
 	delete(d.api.OpenAPI().Components.Schemas.Map(), "ErrorDetail")
 
+	d.mux.HandleFunc("GET /metrics", func(w http.ResponseWriter, r *http.Request) {
+		c, _ := r.Context().Value(callKey{}).(call)
+		if err := d.Guard.Authorize(r.Context(), c.principal, guard.Request{Action: policies.MetricsRead}); err != nil {
+			d.fail(w, r, err)
+			return
+		}
+		d.Metrics.ServeHTTP(w, r)
+	})
 	d.mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { _, _ = w.Write([]byte("ok\n")) })
 	d.mux.HandleFunc("GET /readyz", func(w http.ResponseWriter, r *http.Request) {
 		if err := d.Ready(r.Context()); err != nil {
@@ -118,8 +138,8 @@ func (a API) ForAdministrator() http.Handler {
 func (a API) ForTokens() http.Handler {
 	d := a.door
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if !strings.HasPrefix(r.URL.Path, "/v1/") {
-			d.mux.ServeHTTP(w, r)
+		if !strings.HasPrefix(r.URL.Path, "/v1/") && r.URL.Path != "/metrics" {
+			telemetry.Serve(d.mux, "", w, r)
 			return
 		}
 		scheme, secret, _ := strings.Cut(r.Header.Get("Authorization"), " ")
@@ -151,7 +171,19 @@ func (d *door) serve(w http.ResponseWriter, r *http.Request, p guard.Principal) 
 	w.Header().Set("Cache-Control", "no-store")
 	r.Header.Set("Accept", "application/json")
 	r.Header.Set("Content-Type", "application/json") // what curl -d sends is JSON too
-	d.mux.ServeHTTP(w, r.WithContext(context.WithValue(r.Context(), callKey{}, call{p, w, r})))
+	if !stops(r) {
+		if err := d.Guard.Throttle(r.Context(), p); err != nil {
+			d.fail(w, r, err)
+			return
+		}
+	}
+	telemetry.Serve(d.mux, p.String(), w, r.WithContext(context.WithValue(r.Context(), callKey{}, call{p, w, r})))
+}
+
+// stops reports whether a request ends, kills or takes away something, which no quota holds up.
+func stops(r *http.Request) bool {
+	return r.Method == http.MethodDelete && !strings.HasSuffix(r.URL.Path, "/files") ||
+		r.Method == http.MethodPost && slices.Contains([]string{"end", "cancel", "signal", "deny", "disable", "revoke"}, path.Base(r.URL.Path))
 }
 
 // operation describes a route, given as "METHOD /path".
@@ -159,7 +191,7 @@ func (d *door) operation(id, route, summary string) huma.Operation {
 	method, path, _ := strings.Cut(route, " ")
 	problem := d.api.OpenAPI().Components.Schemas.Schema(reflect.TypeFor[client.Problem](), true, "")
 	return huma.Operation{
-		OperationID: id, Method: method, Path: path, Summary: summary, MaxBodyBytes: maxBody, BodyReadTimeout: stallAfter,
+		OperationID: id, Method: method, Path: path, Summary: summary, MaxBodyBytes: maxBody, BodyReadTimeout: stall.Sender,
 		Responses: map[string]*huma.Response{
 			"default": {Description: "A problem", Content: map[string]*huma.MediaType{problemType: {Schema: problem}}},
 		},
@@ -176,7 +208,9 @@ func register[In, Out any](d *door, op huma.Operation, handle func(context.Conte
 		_ = http.NewResponseController(c.w).SetReadDeadline(time.Time{})
 		out, err := handle(ctx, c, in)
 		if err != nil {
-			return nil, statusProblem{d.problem(ctx, err)}
+			problem := d.problem(ctx, err)
+			fault.SetRetryAfter(c.w.Header(), problem)
+			return nil, statusProblem{problem}
 		}
 		return out, nil
 	})

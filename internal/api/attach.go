@@ -16,6 +16,7 @@ import (
 	"github.com/remit-exec/remit/client"
 	"github.com/remit-exec/remit/internal/exec"
 	"github.com/remit-exec/remit/internal/fault"
+	"github.com/remit-exec/remit/internal/stall"
 )
 
 // lastWordWithin bounds the sending of the message that ends a conversation.
@@ -87,7 +88,7 @@ func (d *door) attach(ctx context.Context, c call, h *exec.Handle, in *attachInp
 // send drops errors, since receive sees the same broken connection.
 func (a *attachment) send(wire context.Context, m client.AttachMessage) {
 	if data, err := json.Marshal(m); err == nil {
-		ctx, cancel := context.WithTimeout(wire, readerStallAfter)
+		ctx, cancel := context.WithTimeout(wire, stall.Reader)
 		defer cancel()
 		_ = a.conn.Write(ctx, websocket.MessageText, data)
 	}
@@ -111,7 +112,7 @@ func (a *attachment) sendOutput(ctx, wire context.Context) error {
 			kind = client.AttachStderr
 		}
 		message = append(append(message[:0], kind), chunk.Data...)
-		writing, cancel := context.WithTimeout(wire, readerStallAfter)
+		writing, cancel := context.WithTimeout(wire, stall.Reader)
 		err = a.conn.Write(writing, websocket.MessageBinary, message)
 		cancel()
 		if err != nil {

@@ -6,6 +6,7 @@ import (
 
 	"github.com/remit-exec/remit/client"
 	"github.com/remit-exec/remit/internal/fault"
+	"github.com/remit-exec/remit/internal/stall"
 )
 
 type applyInput struct {
@@ -15,6 +16,7 @@ type applyInput struct {
 }
 
 type matchInput struct {
+	PageInput
 	Kind  client.Kind `query:"kind" enum:"Settings,Org,Member,Profile,Connector,Device,Scope"`
 	Name  string      `query:"name" maxLength:"256"`
 	Scope string      `query:"scope" maxLength:"256" doc:"This scope and those beneath it."`
@@ -37,11 +39,12 @@ type scopeInput struct {
 }
 
 type withinInput struct {
+	PageInput
 	Scope string `query:"scope" maxLength:"256"`
 }
 
 func (d *door) catalogRoutes() {
-	upload(d, d.operation("applyResources", "POST /v1/resources", "Apply a YAML or JSON file of resources, all or nothing"), "application/yaml", stallAfter,
+	upload(d, d.operation("applyResources", "POST /v1/resources", "Apply a YAML or JSON file of resources, all or nothing"), "application/yaml", stall.Sender,
 		func(ctx context.Context, c call, in *applyInput, body io.Reader) (*client.Changes, error) {
 			data, err := io.ReadAll(io.LimitReader(body, maxBody+1))
 			if err != nil {
@@ -54,7 +57,11 @@ func (d *door) catalogRoutes() {
 		})
 	route(d, d.operation("listResources", "GET /v1/resources", "List resources"),
 		func(ctx context.Context, c call, in *matchInput) (*client.Resources, error) {
-			return d.Catalog.List(ctx, c.principal, client.Ref(*in))
+			list, err := d.Catalog.List(ctx, c.principal, client.Ref{Kind: in.Kind, Name: in.Name, Scope: in.Scope})
+			if err == nil {
+				pageOfResources(in.PageInput, list)
+			}
+			return list, err
 		})
 	route(d, d.operation("deleteResource", "DELETE /v1/resources", "Delete a resource"),
 		func(ctx context.Context, c call, in *deleteInput) (*client.Changes, error) {
@@ -75,7 +82,12 @@ func (d *door) catalogRoutes() {
 		})
 	route(d, d.operation("listTokens", "GET /v1/tokens", "List tokens"),
 		func(ctx context.Context, c call, in *withinInput) (*client.TokenList, error) {
-			return d.Catalog.Tokens(ctx, c.principal, in.Scope)
+			list, err := d.Catalog.Tokens(ctx, c.principal, in.Scope)
+			if p := (&pager{PageInput: in.PageInput}); err == nil {
+				list.Tokens = take(p, list.Tokens, func(t client.Token) string { return t.ID })
+				list.Next = p.next
+			}
+			return list, err
 		})
 	action(d, d.operation("revokeToken", "DELETE /v1/tokens/{id}", "Revoke a token"),
 		func(ctx context.Context, c call, in *idPath) error {

@@ -31,7 +31,12 @@ type capabilityInput struct {
 func (d *door) deviceRoutes() {
 	route(d, d.operation("listDevices", "GET /v1/devices", "List devices, and how they stand"),
 		func(ctx context.Context, c call, in *withinInput) (*client.DeviceList, error) {
-			return d.Catalog.Devices(ctx, c.principal, in.Scope)
+			list, err := d.Catalog.Devices(ctx, c.principal, in.Scope)
+			if p := (&pager{PageInput: in.PageInput}); err == nil {
+				list.Devices = take(p, list.Devices, func(s client.DeviceStatus) string { return s.Scope + " " + s.Name })
+				list.Next = p.next
+			}
+			return list, err
 		})
 	route(d, d.operation("describeDevice", "GET /v1/devices/{name}", "Read a device, and the profiles that chose it"),
 		func(ctx context.Context, c call, in *ownedInput) (*client.DeviceDetail, error) {
@@ -57,10 +62,6 @@ func (d *door) deviceRoutes() {
 			})
 	}
 
-	route(d, d.operation("getCapabilities", "GET /v1/sessions/{id}/capabilities", "Read what a session can do, and its skills"),
-		func(ctx context.Context, c call, in *idPath) (*client.Capabilities, error) {
-			return d.Files.Capabilities(ctx, c.principal, in.ID)
-		})
 	action(d, d.operation("checkCapability", "POST /v1/sessions/{id}/capabilities/check", "Decide one use of a capability"),
 		func(ctx context.Context, c call, in *capabilityInput) error {
 			_, err := d.Sessions.CheckCapability(ctx, c.principal, in.ID, in.Body)

@@ -8,6 +8,7 @@ import (
 
 	"github.com/remit-exec/remit/client"
 	"github.com/remit-exec/remit/internal/exec"
+	"github.com/remit-exec/remit/internal/stall"
 )
 
 type idBody[T any] struct {
@@ -55,7 +56,7 @@ func (d *door) execRoutes() {
 		func(ctx context.Context, c call, in *outputInput, body *responseBody) error {
 			return d.withExec(ctx, c, in.ID, func(ctx context.Context, h *exec.Handle) error { return copyOutput(ctx, h, in, body) })
 		})
-	upload(d, d.operation("writeStdin", "POST /v1/execs/{id}/stdin", "Give a command input"), octetStream, readerStallAfter,
+	upload(d, d.operation("writeStdin", "POST /v1/execs/{id}/stdin", "Give a command input"), octetStream, stall.Reader,
 		func(ctx context.Context, c call, in *stdinInput, body io.Reader) (*client.StdinResult, error) {
 			var result client.StdinResult
 			return &result, d.withExec(ctx, c, in.ID, func(ctx context.Context, h *exec.Handle) (err error) {
@@ -86,7 +87,7 @@ func copyOutput(ctx context.Context, h *exec.Handle, in *outputInput, body *resp
 	}
 	defer reader.Close()
 	defer body.cutWhenDone(ctx)()
-	body.w.Header().Set("Trailer", client.TruncatedTrailer)
+	body.Header().Set("Trailer", client.TruncatedTrailer)
 	for chunk := (exec.Chunk{}); ; {
 		if _, err := body.Write(chunk.Data); err != nil {
 			return err
@@ -97,7 +98,7 @@ func copyOutput(ctx context.Context, h *exec.Handle, in *outputInput, body *resp
 			return err
 		}
 		if len(chunk.Data) == 0 { // plain bytes cannot show a gap, so they end at one
-			body.w.Header().Set(client.TruncatedTrailer, "true")
+			body.Header().Set(client.TruncatedTrailer, "true")
 			return nil
 		}
 	}

@@ -8,6 +8,7 @@ import (
 
 	"github.com/remit-exec/remit/client"
 	"github.com/remit-exec/remit/internal/files"
+	"github.com/remit-exec/remit/internal/stall"
 )
 
 // PathInput names a file. It is exported because huma reads no other embedded struct.
@@ -39,20 +40,28 @@ type attachmentInput struct {
 	Path string `query:"path" maxLength:"4096" doc:"Another place than .remit, where it outlives the session."`
 }
 
-func (d *door) fileRoutes() {
-	upload(d, d.operation("writeAttachment", "PUT /v1/sessions/{id}/attachments/{name}", "Upload an attachment"), octetStream, stallAfter,
+type moveInput struct {
+	PathInput
+	To string `query:"to" required:"true" maxLength:"4096"`
+}
+
+// provideRoutes are for what a platform gives a session.
+func (d *door) provideRoutes() {
+	upload(d, d.operation("writeAttachment", "PUT /v1/sessions/{id}/attachments/{name}", "Upload an attachment"), octetStream, stall.Sender,
 		func(ctx context.Context, c call, in *attachmentInput, body io.Reader) (*client.FileInfo, error) {
 			return d.Files.WriteAttachment(ctx, c.principal, in.ID, in.Name, in.Path, body)
 		})
-	upload(d, d.operation("writeSkill", "PUT /v1/sessions/{id}/skills/{name}", "Upload a skill's folder as tar"), tarStream, stallAfter,
+	upload(d, d.operation("writeSkill", "PUT /v1/sessions/{id}/skills/{name}", "Upload a skill's folder as tar"), tarStream, stall.Sender,
 		func(ctx context.Context, c call, in *skillInput, body io.Reader) (*client.FileInfo, error) {
 			return d.Files.WriteSkill(ctx, c.principal, in.ID, in.Name, body)
 		})
-	upload(d, d.operation("writeInstructions", "PUT /v1/sessions/{id}/instructions", "Upload AGENTS.md"), octetStream, stallAfter,
+	upload(d, d.operation("writeInstructions", "PUT /v1/sessions/{id}/instructions", "Upload AGENTS.md"), octetStream, stall.Sender,
 		func(ctx context.Context, c call, in *idPath, body io.Reader) (*client.FileInfo, error) {
 			return d.Files.WriteInstructions(ctx, c.principal, in.ID, body)
 		})
+}
 
+func (d *door) fileRoutes() {
 	const base = " /v1/sessions/{id}/files"
 	route(d, d.operation("statFile", "GET"+base+"/stat", "Describe a file or folder"),
 		func(ctx context.Context, c call, in *PathInput) (*client.FileInfo, error) {
@@ -70,14 +79,22 @@ func (d *door) fileRoutes() {
 		func(ctx context.Context, c call, in *PathInput, body *responseBody) error {
 			return d.Files.Read(ctx, c.principal, files.Path(*in), true, body)
 		})
-	upload(d, d.operation("writeFile", "PUT"+base, "Upload a file, all or nothing"), octetStream, stallAfter,
+	upload(d, d.operation("writeFile", "PUT"+base, "Upload a file, all or nothing"), octetStream, stall.Sender,
 		func(ctx context.Context, c call, in *writeInput, body io.Reader) (*client.FileInfo, error) {
 			mode, _ := strconv.ParseUint(in.Mode, 8, 32) // the pattern has passed it, or it is empty
 			return d.Files.Write(ctx, c.principal, files.Path(in.PathInput), fs.FileMode(mode), body)
 		})
-	upload(d, d.operation("writeArchive", "PUT"+base+"/archive", "Unpack a tar archive into a folder"), tarStream, stallAfter,
+	upload(d, d.operation("writeArchive", "PUT"+base+"/archive", "Unpack a tar archive into a folder"), tarStream, stall.Sender,
 		func(ctx context.Context, c call, in *PathInput, body io.Reader) (*client.FileInfo, error) {
 			return d.Files.WriteArchive(ctx, c.principal, files.Path(*in), body)
+		})
+	route(d, d.operation("makeDir", "POST"+base+"/mkdir", "Make a folder"),
+		func(ctx context.Context, c call, in *PathInput) (*client.FileInfo, error) {
+			return d.Files.MakeDir(ctx, c.principal, files.Path(*in))
+		})
+	route(d, d.operation("moveFile", "POST"+base+"/move", "Rename a file or folder"),
+		func(ctx context.Context, c call, in *moveInput) (*client.FileInfo, error) {
+			return d.Files.Move(ctx, c.principal, files.Path(in.PathInput), in.To)
 		})
 	action(d, d.operation("removeFile", "DELETE"+base, "Remove a file or folder"),
 		func(ctx context.Context, c call, in *removeInput) error {

@@ -13,6 +13,7 @@ import (
 	"github.com/remit-exec/remit/client"
 	"github.com/remit-exec/remit/internal/fault"
 	"github.com/remit-exec/remit/internal/plain"
+	"github.com/remit-exec/remit/internal/telemetry"
 )
 
 const problemType = "application/problem+json"
@@ -24,18 +25,14 @@ func (p statusProblem) GetStatus() int { return p.Status }
 
 func (statusProblem) ContentType(string) string { return problemType }
 
-// problem returns what the caller is told of err, and logs what it is not told.
 func (d *door) problem(ctx context.Context, err error) *client.Problem {
-	problem := fault.From(err)
-	if problem.Code == client.CodeInternal && ctx.Err() == nil {
-		d.Logger.ErrorContext(ctx, "a request failed", "error", err)
-	}
-	return problem
+	return telemetry.Problem(ctx, d.Logger, err)
 }
 
 func (d *door) fail(w http.ResponseWriter, r *http.Request, err error) {
 	problem := d.problem(r.Context(), err)
 	w.Header().Set("Content-Type", problemType)
+	fault.SetRetryAfter(w.Header(), problem)
 	w.WriteHeader(problem.Status)
 	_ = json.NewEncoder(w).Encode(problem)
 }

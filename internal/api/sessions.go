@@ -28,10 +28,6 @@ func (d *door) sessionRoutes() {
 		func(ctx context.Context, c call, in *listInput) (*client.SessionPage, error) {
 			return d.Sessions.List(ctx, c.principal, client.SessionQuery(*in))
 		})
-	route(d, d.operation("getSession", "GET /v1/sessions/{id}", "Read a session, or wait for it to start"),
-		func(ctx context.Context, c call, in *waitInput) (*client.Session, error) {
-			return d.Sessions.Get(ctx, c.principal, in.ID, in.wait())
-		})
 	route(d, d.operation("listExecs", "GET /v1/sessions/{id}/execs", "List a session's execs, newest first and without their output"),
 		func(ctx context.Context, c call, in *pageInput) (*client.ExecPage, error) {
 			return d.Execs.List(ctx, c.principal, in.ID, in.Cursor)
@@ -39,6 +35,10 @@ func (d *door) sessionRoutes() {
 	route(d, d.operation("endSession", "DELETE /v1/sessions/{id}", "End a session and remove its sandboxes"),
 		func(ctx context.Context, c call, in *idPath) (*client.Session, error) {
 			return d.Sessions.End(ctx, c.principal, in.ID, client.EndRequested)
+		})
+	route(d, d.operation("setSessionTimeout", "POST /v1/sessions/{id}/timeout", "Set when a session ends"),
+		func(ctx context.Context, c call, in *idBody[client.TimeoutRequest]) (*client.Session, error) {
+			return d.Sessions.SetTimeout(ctx, c.principal, in.ID, in.Body.Timeout)
 		})
 	route(d, d.operation("restartSession", "POST /v1/sessions/{id}/restart", "End a session, so that the next turn opens a new one"),
 		func(ctx context.Context, c call, in *idPath) (*client.Session, error) {
@@ -60,5 +60,17 @@ func (d *door) sessionRoutes() {
 	route(d, d.operation("cancelTurn", "POST /v1/turns/{id}/cancel", "End a turn and kill its commands"),
 		func(ctx context.Context, c call, in *idPath) (*client.Turn, error) {
 			return d.Sessions.EndTurn(ctx, c.principal, in.ID, true)
+		})
+}
+
+// sessionFacts are for the agent side too.
+func (d *door) sessionFacts() {
+	route(d, d.operation("getSession", "GET /v1/sessions/{id}", "Read a session, or wait for it to start"),
+		func(ctx context.Context, c call, in *waitInput) (*client.Session, error) {
+			return d.Sessions.Get(ctx, c.principal, in.ID, in.wait())
+		})
+	route(d, d.operation("getCapabilities", "GET /v1/sessions/{id}/capabilities", "Read what a session can do, and its skills"),
+		func(ctx context.Context, c call, in *idPath) (*client.Capabilities, error) {
+			return d.Files.Capabilities(ctx, c.principal, in.ID)
 		})
 }

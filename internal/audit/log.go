@@ -17,12 +17,17 @@ import (
 	"slices"
 	"strconv"
 	"sync"
+	"sync/atomic"
 	"time"
+
+	"go.opentelemetry.io/otel/attribute"
+	"go.opentelemetry.io/otel/trace"
 
 	"github.com/remit-exec/remit/client"
 	"github.com/remit-exec/remit/internal/ids"
 	"github.com/remit-exec/remit/internal/scope"
 	"github.com/remit-exec/remit/internal/store"
+	"github.com/remit-exec/remit/internal/telemetry"
 )
 
 // Broker is the principal of what the broker does by itself.
@@ -30,6 +35,9 @@ const Broker = "broker"
 
 // Log appends to one writer's chains.
 type Log struct {
+	// Observe, if it is set before use, is told of each record once that is stored.
+	Observe func(client.AuditRecord)
+
 	records    *store.Store
 	state      *store.Store
 	key        ed25519.PrivateKey
@@ -37,13 +45,17 @@ type Log struct {
 	anchorFile string
 	logger     *slog.Logger
 	erasing    sync.RWMutex
+	// news is closed and replaced when there is an event.
+	news atomic.Pointer[chan struct{}]
 }
 
 // New returns a log kept in records, about changes to state. If the two are one store, a change and
 // its records are one transaction; otherwise the records are written first. anchorFile, outside the
 // database, remembers how far each chain was signed.
 func New(records, state *store.Store, key ed25519.PrivateKey, anchorFile string, logger *slog.Logger) *Log {
-	return &Log{records: records, state: state, key: key, anchorFile: anchorFile, writer: hex.EncodeToString(key[ed25519.SeedSize:]), logger: logger}
+	l := &Log{records: records, state: state, key: key, anchorFile: anchorFile, writer: hex.EncodeToString(key[ed25519.SeedSize:]), logger: logger}
+	l.news.Store(new(make(chan struct{})))
+	return l
 }
 
 // Entry is the header of a record.
@@ -127,6 +139,7 @@ func (b *Batch) commit(ctx context.Context, write func(context.Context, func(sto
 	}
 	together := change != nil && b.log.state == b.log.records
 	if together || len(records) > 0 {
+		defer traced(ctx, records).End()
 		err := write(ctx, func(tx store.Tx) error {
 			if together {
 				if err := change(tx); err != nil {
@@ -139,11 +152,22 @@ func (b *Batch) commit(ctx context.Context, write func(context.Context, func(sto
 			return err
 		}
 		b.decisions = nil
+		b.log.committed(records)
 	}
 	if together || change == nil {
 		return nil
 	}
 	return b.log.state.Write(ctx, change)
+}
+
+// traced starts the span of a commit, with an event for each record.
+func traced(ctx context.Context, records []pending) trace.Span {
+	span := telemetry.Span(ctx, "commit")
+	for i := 0; span.IsRecording() && i < len(records); i++ {
+		r := records[i]
+		span.AddEvent(r.Kind, trace.WithTimestamp(r.Time), trace.WithAttributes(attribute.String("remit.record_id", r.ID), attribute.String("remit.verdict", string(r.Verdict))))
+	}
+	return span
 }
 
 // Close writes the decisions that no Commit did, as those of a refused request.

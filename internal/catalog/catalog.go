@@ -103,22 +103,29 @@ type Terms struct {
 	Fallback *client.Profile
 	// MemberChosen says that the profile is a member's choice, and not the org's default.
 	MemberChosen bool
-	Images       []string
-	RunModes     bool
+	// InForce names the profile that is, if another was asked for.
+	InForce  string
+	Images   []string
+	RunModes bool
 }
 
-// Terms returns the terms of a scope, declared or not.
-func (c *Catalog) Terms(ctx context.Context, s scope.Scope) (Terms, error) {
+// Terms returns the terms of a scope, declared or not, with the profile in force or else with a named one.
+func (c *Catalog) Terms(ctx context.Context, s scope.Scope, named string) (Terms, error) {
 	c.changing.RLock()
 	defer c.changing.RUnlock()
 	v := c.view(ctx)
 	terms := Terms{Images: append([]string{}, v.org(s.Org()).Images...), RunModes: v.runModes()}
 	profile, chosenAt := v.inForce(s)
+	if named != "" && profile != nil && named != profile.Name {
+		if terms.InForce, profile = profile.Name, v.namedProfile(s, named); profile == nil {
+			return Terms{}, cmp.Or(v.err, error(fault.WithHint(fault.NotFound("profile", named), "`remit get profiles` lists them.")))
+		}
+	}
 	if s.Kind() == scope.Direct {
 		ceiling, set := v.ceiling(s.Org())
 		if choice := v.row(scopeRef(s)); set {
 			terms.Ceiling = ceiling
-		} else if choice != nil && !choice.ByAdministrator {
+		} else if terms.InForce != "" || choice != nil && !choice.ByAdministrator {
 			terms.Fallback = ceiling
 		}
 		terms.MemberChosen = profile != nil && ceiling != nil && profile.Ref != ceiling.Ref
@@ -247,7 +254,7 @@ func (c *Catalog) DescribeScope(ctx context.Context, p guard.Principal, name str
 	if err != nil {
 		return nil, err
 	}
-	terms, err := c.Terms(ctx, s)
+	terms, err := c.Terms(ctx, s, "")
 	if !terms.RunModes {
 		terms.Profile.RunMode, terms.Profile.Device = "", ""
 	}

@@ -80,6 +80,7 @@ func (c checker) org(o *client.Org) client.Ref {
 	for i, image := range o.Images {
 		c.require(fmt.Sprintf("images[%d]", i), imagePattern.MatchString(image), "%.200q is not an image or a pattern such as python:*", image)
 	}
+	c.require("quotas", min(o.Quotas.Sessions, o.Quotas.Execs, o.Quotas.RequestsPerMinute) >= 0, "none of them can be negative")
 	return c.ref(o.Ref)
 }
 

@@ -54,6 +54,7 @@ func (c *Catalog) commit(ctx context.Context, b *audit.Batch, p guard.Principal,
 			}
 		}
 	}
+	tell(func(_ context.Context, org scope.Scope) { c.Guard.ForgetQuotas(string(org)) }, client.KindOrg)
 	tell(c.ReachChanged, client.KindOrg, client.KindConnector, client.KindScope)
 	tell(c.devicesChanged, client.KindDevice, client.KindProfile, client.KindScope)
 	return changes, nil

@@ -115,6 +115,11 @@ func (v *view) choice(s scope.Scope) (client.Ref, bool) {
 	return profileRef(scope.Scope(s.Org()), name), name != ""
 }
 
+// namedProfile returns a direct chat's own profile of a name, or else the org's, or nil.
+func (v *view) namedProfile(s scope.Scope, name string) *client.Profile {
+	return cmp.Or(v.profile(profileRef(s, name)), v.profile(profileRef(scope.Scope(s.Org()), name)))
+}
+
 // inForce returns the nearest chosen profile, and who chose it.
 func (v *view) inForce(s scope.Scope) (*client.Profile, scope.Scope) {
 	for _, at := range s.Lineage() {

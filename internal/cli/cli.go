@@ -30,7 +30,7 @@ func Main(args []string) int {
 		Long: `Remit runs an AI agent's commands where policy says they may run.
 
 REMIT_URL and REMIT_TOKEN name a broker, and REMIT_CA_FILE a private CA for it.
-Without them, run, check and hook start a broker inside their own process, and
+Without them, run, mcp, check and hook start a broker inside their own process, and
 audit reads what those recorded.`,
 		Example:       "  remit run -- uname -a\n  remit run -v \"$PWD:/workspace\" -- make test\n  remit audit list",
 		Version:       version.String(),
@@ -39,10 +39,10 @@ audit reads what those recorded.`,
 	}
 	root.SetFlagErrorFunc(usage)
 	run, exec, check, hook := runCommand(), execCommand(), checkCommand(), hookCommand()
-	addGroup(root, "Run commands:", run, sessionCommand(), exec, logsCommand(), killCommand(), cpCommand())
+	addGroup(root, "Run commands:", run, sessionCommand(), exec, logsCommand(), killCommand(), cpCommand(), portForwardCommand(), mcpCommand())
 	addGroup(root, "Review and undo:", check, approvalCommand(), diffCommand(), undoCommand(), hook)
 	addGroup(root, "Configure:", applyCommand(), getCommand(), describeCommand(), deleteCommand(), deviceCommand(), tokenCommand(), policyCommand())
-	addGroup(root, "Operate:", serveCommand(), auditCommand(), doctorCommand(), versionCommand())
+	addGroup(root, "Operate:", serveCommand(), auditCommand(), eventsCommand(), backupCommand(), restoreCommand(), doctorCommand(), versionCommand())
 	root.SetArgs(args)
 
 	cmd, err := root.ExecuteContextC(context.Background())

@@ -30,25 +30,37 @@ const (
 func isRemote() bool { return os.Getenv(envURL) != "" || os.Getenv(envToken) != "" }
 
 func connect() (*client.Client, error) {
-	address, token := strings.TrimSpace(os.Getenv(envURL)), os.Getenv(envToken)
-	switch {
-	case address == "":
-		return nil, errors.New("REMIT_URL is not set; `remit serve` starts a broker, and prints the REMIT_URL and REMIT_TOKEN to use")
-	case token == "":
-		return nil, errors.New("REMIT_URL is set and REMIT_TOKEN is not; a broker writes admin.token into its data folder")
-	case os.Getenv(envCAFile) == "":
-		return client.New(address, token)
-	}
-	pem, err := os.ReadFile(os.Getenv(envCAFile))
+	as, err := connector()
 	if err != nil {
-		return nil, fmt.Errorf("%s: %w", envCAFile, err)
+		return nil, err
+	} else if os.Getenv(envToken) == "" {
+		return nil, errors.New("REMIT_URL is set and REMIT_TOKEN is not; a broker writes admin.token into its data folder")
 	}
-	roots := x509.NewCertPool()
-	if !roots.AppendCertsFromPEM(pem) {
-		return nil, fmt.Errorf("%s: %s holds no certificate in PEM", envCAFile, os.Getenv(envCAFile))
+	return as(os.Getenv(envToken)), nil
+}
+
+// connector returns what makes clients of the named broker, each with a token.
+func connector() (as func(token string) *client.Client, _ error) {
+	address, web := strings.TrimSpace(os.Getenv(envURL)), http.DefaultClient
+	if address == "" {
+		return nil, errors.New("REMIT_URL is not set; `remit serve` starts a broker, and prints the REMIT_URL and REMIT_TOKEN to use")
 	}
-	transport := &http.Transport{Proxy: http.ProxyFromEnvironment, TLSClientConfig: &tls.Config{RootCAs: roots, MinVersion: tls.VersionTLS12}}
-	return client.New(address, token, client.WithHTTPClient(&http.Client{Transport: transport}))
+	if name := os.Getenv(envCAFile); name != "" {
+		pem, err := os.ReadFile(name)
+		if err != nil {
+			return nil, fmt.Errorf("%s: %w", envCAFile, err)
+		}
+		roots := x509.NewCertPool()
+		if !roots.AppendCertsFromPEM(pem) {
+			return nil, fmt.Errorf("%s: %s holds no certificate in PEM", envCAFile, name)
+		}
+		web = &http.Client{Transport: &http.Transport{Proxy: http.ProxyFromEnvironment, TLSClientConfig: &tls.Config{RootCAs: roots, MinVersion: tls.VersionTLS12}}}
+	}
+	_, err := client.New(address, "")
+	return func(token string) *client.Client {
+		c, _ := client.New(address, token, client.WithHTTPClient(web)) // the address has been checked
+		return c
+	}, err
 }
 
 type clientFunc func(ctx context.Context, c *client.Client, args []string) error

@@ -99,11 +99,15 @@ Remit failed, 126 if policy refused, and 127 if the program was not found.`,
 	f.command.Register(set)
 	f.register(set)
 	set.Var(oneOf(&f.side, "exec", "agent"), "side", "side to run on")
+	f.registerLocal(set)
+	return cmd
+}
+
+func (f *runFlags) registerLocal(set *pflag.FlagSet) {
 	set.StringArrayVarP(&f.files, "file", "f", nil, "apply the resources in `FILE` first")
 	set.StringArrayVarP(&f.volumes, "volume", "v", nil, "mount `HOST:PATH[:ro]` on the exec side")
 	f.rules.register(set)
 	set.Var(oneOf(&f.runtime, "auto", "docker", "containerd", "bubblewrap"), "runtime", "what runs the sandbox (default auto)")
-	return cmd
 }
 
 func (f *runFlags) run(cmd *cobra.Command, argv []string) error {
@@ -141,14 +145,25 @@ func (f *runFlags) run(cmd *cobra.Command, argv []string) error {
 	return exitStatus(process.Run(ctx, b.Client(), session.ID, req, f.command.TTY))
 }
 
-func (f *runFlags) runRemote(ctx context.Context, set *pflag.FlagSet, process *foreground.Process, req client.ExecRequest) error {
+func refuseLocal(set *pflag.FlagSet) error {
 	for _, name := range []string{"file", "volume", "policy", "review", "runtime"} {
 		if set.Changed(name) {
 			return fmt.Errorf("--%s works only with a broker inside this process; unset %s and %s to use one", name, envURL, envToken)
 		}
 	}
+	return nil
+}
+
+// endSession ends one that was opened for a single job, even if that was interrupted.
+func endSession(ctx context.Context, c *client.Client, id string) {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 30*time.Second)
+	defer cancel()
+	_, _ = c.EndSession(ctx, id) // else it ends by idleness
+}
+
+func (f *runFlags) runRemote(ctx context.Context, set *pflag.FlagSet, process *foreground.Process, req client.ExecRequest) error {
 	c, err := connect()
-	if err != nil {
+	if err := cmp.Or(refuseLocal(set), err); err != nil {
 		return err
 	}
 	open, err := f.request(ctx, c)
@@ -158,11 +173,7 @@ func (f *runFlags) runRemote(ctx context.Context, set *pflag.FlagSet, process *f
 	open.Narrow.Idle = runIdle
 	session, err := openSession(ctx, c, open)
 	if session != nil {
-		defer func() {
-			ending, cancel := context.WithTimeout(context.WithoutCancel(ctx), 30*time.Second)
-			defer cancel()
-			_, _ = c.EndSession(ending, session.ID) // else it ends by idleness
-		}()
+		defer endSession(ctx, c, session.ID)
 	}
 	if err != nil {
 		return err

@@ -51,7 +51,8 @@ func sessionCommand() *cobra.Command {
 
 func sessionOpenCommand() *cobra.Command {
 	var placement placementFlags
-	var conversation string
+	var conversation, profile string
+	var timeout time.Duration
 	var asJSON bool
 	cmd := &cobra.Command{
 		Use: "open", Short: "Open a session, and print its id", Args: takes(0, 0),
@@ -61,7 +62,7 @@ func sessionOpenCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			req.Conversation = conversation
+			req.Conversation, req.Profile, req.Timeout = conversation, profile, client.Duration(timeout)
 			session, err := openSession(ctx, c, req)
 			if err != nil {
 				return err
@@ -74,6 +75,8 @@ func sessionOpenCommand() *cobra.Command {
 		}),
 	}
 	placement.register(cmd.Flags())
+	cmd.Flags().StringVar(&profile, "profile", "", "use this profile, and not the one in force")
+	cmd.Flags().DurationVar(&timeout, "timeout", 0, "end it after this long, busy or idle")
 	cmd.Flags().StringVar(&conversation, "conversation", "", "use this conversation's live session, if it has one")
 	return jsonFlag(cmd, &asJSON)
 }

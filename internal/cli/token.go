@@ -30,7 +30,7 @@ func tokenCommand() *cobra.Command {
 func tokenCreateCommand() *cobra.Command {
 	var req client.TokenRequest
 	var owner string
-	var asJSON bool
+	var asJSON, asKey bool
 	cmd := &cobra.Command{
 		Use:     "create",
 		Short:   "Create a token, and print it",
@@ -60,7 +60,9 @@ func tokenCreateCommand() *cobra.Command {
 			if asJSON {
 				return printJSON(token)
 			}
-			say("created the %s token %s", token.Kind, token.ID)
+			if say("created the %s token %s", token.Kind, token.ID); asKey {
+				token.Secret = fmt.Sprintf("e2b_%x", token.Secret)
+			}
 			fmt.Println(token.Secret)
 			return nil
 		}),
@@ -69,6 +71,7 @@ func tokenCreateCommand() *cobra.Command {
 	set.Var(oneOf(&req.Kind, "platform", "member", "administrator"), "kind", "who it is for (default platform, or member with --member)")
 	set.StringVar(&owner, "scope", "", "its org")
 	set.StringVar(&req.Member, "member", "", "the member that it stands for")
+	set.BoolVar(&asKey, "e2b", false, "print it as e2b_ and hex, which older SDKs of E2B insist on")
 	set.StringVar(&req.Name, "name", "", "a label for listings")
 	set.DurationVar((*time.Duration)(&req.ExpiresIn), "expires-in", 0, "how long it works, such as 720h (default until it is revoked)")
 	return jsonFlag(cmd, &asJSON)

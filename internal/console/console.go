@@ -21,6 +21,7 @@ import (
 	"github.com/remit-exec/remit/internal/files"
 	"github.com/remit-exec/remit/internal/guard"
 	"github.com/remit-exec/remit/internal/session"
+	"github.com/remit-exec/remit/internal/telemetry"
 	"github.com/remit-exec/remit/internal/workbench"
 )
 
@@ -90,7 +91,7 @@ func (c *Console) Handler() http.Handler {
 	if public, err := url.Parse(c.URL); err == nil {
 		_ = sameOrigin.AddTrustedOrigin(public.Scheme + "://" + public.Host) // for a proxy that changes Host
 	}
-	protected := sameOrigin.Handler(mux)
+	protected := sameOrigin.Handler(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { telemetry.Serve(mux, "", w, r) }))
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		for name, value := range map[string]string{
 			"Content-Security-Policy": contentPolicy, "X-Content-Type-Options": "nosniff", "Referrer-Policy": "same-origin",
@@ -178,9 +179,7 @@ func (c *Console) admit(v *visit) (err error) {
 
 // fail has the page that is shown say what went wrong, and logs what it does not say.
 func (v *visit) fail(err error) {
-	if v.Problem = fault.From(err); v.Problem.Code == client.CodeInternal && v.ctx().Err() == nil {
-		v.console.Logger.ErrorContext(v.ctx(), "a page failed", "error", err)
-	} else if strings.Contains(v.Problem.Hint, "/openapi.json") {
+	if v.Problem = telemetry.Problem(v.ctx(), v.console.Logger, err); strings.Contains(v.Problem.Hint, "/openapi.json") {
 		v.Problem.Hint = "Correct it, and try again."
 	}
 }

@@ -4,11 +4,13 @@ package daemon
 
 import (
 	"cmp"
+	"fmt"
 	"maps"
 	"os"
 	"path/filepath"
 	"regexp"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -60,7 +62,11 @@ func (d *daemon) serve(caller devicelink.Caller, first devicelink.Message, c *de
 		d.finish(caller.SessionID, s)
 	case first.File != nil:
 		if refusal = d.admit(caller, true); refusal == nil {
-			d.journal.add(caller, string(first.File.Op), first.File.Path, "")
+			d.journal.add(caller, string(first.File.Op), strings.TrimSpace(first.File.Path+" "+first.File.To), "")
+		}
+	case first.Dial != 0:
+		if refusal = d.admit(caller, false); refusal == nil {
+			d.journal.add(caller, "connect", fmt.Sprint("port ", first.Dial), "")
 		}
 	case first.History != nil:
 		end := d.history(caller, first.History)

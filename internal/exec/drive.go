@@ -8,6 +8,8 @@ import (
 	"runtime"
 	"time"
 
+	"go.opentelemetry.io/otel/attribute"
+
 	"github.com/remit-exec/remit/client"
 	"github.com/remit-exec/remit/devicelink"
 	"github.com/remit-exec/remit/internal/audit"
@@ -233,7 +235,10 @@ func (r *run) finish(ctx context.Context, outcome store.Outcome, kept bool) erro
 		case <-time.After(time.Second):
 		}
 	}
-	r.service.untrack(r)
+	if r.service.untrack(r); r.span != nil && r.span.IsRecording() {
+		r.span.SetAttributes(attribute.String("remit.exec_id", r.id), attribute.String("remit.session_id", r.sessionID), attribute.String("remit.end_reason", string(outcome.Reason)))
+		r.span.End()
+	}
 	return nil
 }
 
@@ -265,7 +270,7 @@ func (r *run) record(ctx context.Context, outcome store.Outcome, kept bool) erro
 	audit.Add(b, r.entry("exec.ended", summary), details)
 	show := func() {
 		r.shown.Do(func() {
-			if r.work != nil { // first, so that a caller's next command finds this one's place free
+			if r.over.Store(true); r.work != nil { // first, so that a caller's next command finds this one's place free
 				r.work.Done()
 			}
 			r.update(func() { r.row, r.channel = row, nil })

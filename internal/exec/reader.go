@@ -154,7 +154,7 @@ func (r *run) view(ctx context.Context, withText bool) (*client.Exec, error) {
 	r.mu.Unlock()
 	view := &client.Exec{
 		ID: row.ID, SessionID: row.SessionID, TurnID: row.TurnID, Side: row.Request.Side, Device: row.Request.Device,
-		Command: row.Request.Command, Argv: row.Request.Argv, CreatedAt: row.CreatedAt,
+		Command: row.Request.Command, Argv: row.Request.Argv, Cwd: row.Request.Cwd, Terminal: row.Request.Terminal != nil, CreatedAt: row.CreatedAt,
 		EndReason: row.Outcome.Reason, ExitCode: row.Outcome.ExitCode, Signal: row.Outcome.Signal, Error: row.Outcome.Problem,
 		StdoutBytes: sizes[0], StderrBytes: sizes[1], Connections: row.Outcome.Connections,
 	}

@@ -3,7 +3,10 @@ package exec
 import (
 	"context"
 	"sync"
+	"sync/atomic"
 	"time"
+
+	"go.opentelemetry.io/otel/trace"
 
 	"github.com/remit-exec/remit/client"
 	"github.com/remit-exec/remit/devicelink"
@@ -26,14 +29,18 @@ const (
 // run is one exec in this broker. Its driver goroutine is the only one to change row, so it may
 // read row without the lock.
 type run struct {
-	service *Service
-	id      string
-	work    *session.Work // nil for a stand-in
+	service            *Service
+	id, org, sessionID string
+	work               *session.Work // nil for a stand-in
 	// wake tells the driver that there is output to store or room to give.
 	wake chan struct{}
 	// storing is set for a new exec, whose driver starts while it is being stored.
 	storing *storing
 	shown   sync.Once
+	// span is nil for one that this broker did not accept.
+	span trace.Span
+	// over is set just before its end shows.
+	over atomic.Bool
 	// These are the review's. awaited is the approval that has been answered.
 	principal guard.Principal
 	watch     *devicelink.Watch
@@ -84,7 +91,7 @@ func (s *storing) underWay() bool {
 
 func (s *Service) newRun(row store.Exec, work *session.Work) *run {
 	r := &run{
-		service: s, id: row.ID, work: work, row: row,
+		service: s, id: row.ID, org: row.Org, sessionID: row.SessionID, work: work, row: row,
 		wake: make(chan struct{}, 1), changed: make(chan struct{}), readers: map[*Reader]struct{}{},
 	}
 	for i := 0; i < len(r.streams) && work != nil; i++ {

@@ -26,6 +26,7 @@ import (
 	"github.com/remit-exec/remit/internal/session"
 	"github.com/remit-exec/remit/internal/space"
 	"github.com/remit-exec/remit/internal/store"
+	"github.com/remit-exec/remit/internal/telemetry"
 	"github.com/remit-exec/remit/policies"
 )
 
@@ -49,11 +50,13 @@ type Service struct {
 
 	mu   sync.Mutex
 	runs map[string]*run
+	// reserved counts, for each org, the requests that are about to be a run.
+	reserved map[string]int64
 }
 
 // New returns a service with no execs. Call [Service.Resume] before anything else.
 func New(cfg Config) *Service {
-	s := &Service{Config: cfg, runs: map[string]*run{}}
+	s := &Service{Config: cfg, runs: map[string]*run{}, reserved: map[string]int64{}}
 	s.life, s.stop = context.WithCancelCause(context.Background())
 	return s
 }
@@ -151,6 +154,15 @@ func (s *Service) accept(ctx context.Context, p guard.Principal, ref session.Ref
 	if err := s.Space.Check(); err != nil {
 		return nil, err
 	}
+	if env := maps.Clone(ref.Env()); env != nil && req.Side == client.SideExec && req.Device == "" {
+		maps.Copy(env, req.Env)
+		row.Request.Env = env
+	}
+	release, err := s.reserve(ctx, row.Org)
+	if err != nil {
+		return nil, err
+	}
+	defer release()
 	work, err := ref.Join(ctx, b, p, req.TurnID, session.Where{Side: req.Side, Device: req.Device})
 	if err != nil {
 		return nil, err
@@ -159,14 +171,18 @@ func (s *Service) accept(ctx context.Context, p guard.Principal, ref session.Ref
 	row.TurnID, row.CreatedAt = work.TurnID, store.Now()
 	r := s.newRun(row, work)
 	r.principal = p
-	if err := r.screen(ctx, b); err != nil {
+	span := telemetry.Span(ctx, "review")
+	err = r.screen(ctx, b)
+	if span.End(); err != nil {
 		work.Done()
 		return nil, err
 	}
 	row = r.row
 	r.unconfirmed, r.storing = work.OnDevice(), &storing{done: make(chan struct{})}
 	r.auditStart(b)
+	r.span = telemetry.Span(ctx, "exec")
 	s.track(r) // first, or a retry could find it stored and not running
+	release()
 	if p.Kind == client.PrincipalAgent {
 		s.launch(r, forAgent)
 	} else {
@@ -203,18 +219,6 @@ func (s *Service) earlier(ctx context.Context, b *audit.Batch, row store.Exec) (
 		return nil, err
 	}
 	return s.find(ctx, found.ID)
-}
-
-func (s *Service) track(r *run) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.runs[r.id] = r
-}
-
-func (s *Service) untrack(r *run) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	delete(s.runs, r.id)
 }
 
 // find returns a running exec, or a stand-in for one that has ended.

@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"time"
 
 	"github.com/remit-exec/remit/client"
 )
@@ -30,6 +31,12 @@ var classes = map[client.Code]class{
 	client.CodeTooLarge:               {http.StatusRequestEntityTooLarge, false, "Send large data as a file or through the stdin route."},
 	client.CodeTooManyExecs:           {http.StatusTooManyRequests, true, "Wait for a command to end, or kill one."},
 	client.CodeTooManySessions:        {http.StatusTooManyRequests, true, "End a session, or raise maxSessions in the broker's configuration."},
+	client.CodeQuotaExceeded:          {http.StatusTooManyRequests, true, "End one, or ask the service administrator to raise the org's quotas."},
+	client.CodeRateLimited:            {http.StatusTooManyRequests, true, "Wait as long as Retry-After says. Ending, killing and revoking still work."},
+	client.CodePortClosed:             {http.StatusBadGateway, false, "Start the server first, on 127.0.0.1 or on all addresses."},
+	client.CodeFileExists:             {http.StatusConflict, false, "Choose another path, or remove what is there."},
+	client.CodeNotSupported:           {http.StatusNotImplemented, false, "Remit's manual has a table of what it does in place of this."},
+	client.EndRestored:                {http.StatusConflict, false, "It may have gone on after the backup was taken, and is not run again. Begin a new turn."},
 	client.CodeTurnInProgress:         {http.StatusConflict, true, "End or cancel that turn first."},
 	client.CodeTurnEnded:              {http.StatusConflict, false, "Begin a new turn."},
 	client.CodeSessionEnded:           {http.StatusConflict, false, "Begin a new turn or open a new session."},
@@ -108,7 +115,11 @@ func EndsSession(code client.Code) bool {
 var Stopping error = New(client.CodeUnavailable, "the broker is stopping")
 
 func (c class) problem(code client.Code, detail string) *client.Problem {
-	return &client.Problem{Title: http.StatusText(c.status), Status: c.status, Code: code, Retryable: c.retryable, Detail: detail, Hint: c.hint}
+	p := &client.Problem{Title: http.StatusText(c.status), Status: c.status, Code: code, Retryable: c.retryable, Detail: detail, Hint: c.hint}
+	if c.status == http.StatusTooManyRequests { // nobody knows when there will be room
+		p.RetryAfter = client.Duration(2 * time.Second)
+	}
+	return p
 }
 
 // WithHint replaces p's hint, and returns p.
@@ -142,4 +153,11 @@ func From(err error) *client.Problem {
 // KeyReused returns the problem of an idempotency key that belongs to another request.
 func KeyReused(key string) *client.Problem {
 	return New(client.CodeIdempotencyConflict, "the idempotency key %q was used for a different request", key)
+}
+
+// SetRetryAfter puts a problem's time to wait, if it has one, into a response's header.
+func SetRetryAfter(header http.Header, p *client.Problem) {
+	if p.RetryAfter > 0 {
+		header.Set("Retry-After", fmt.Sprintf("%.0f", time.Duration(p.RetryAfter).Seconds()))
+	}
 }

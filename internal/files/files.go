@@ -44,15 +44,17 @@ type Path struct {
 
 // call authorizes an operation, and has use carry it out, with the body if there is one.
 func (s *Service) call(ctx context.Context, p guard.Principal, action policies.Action, at Path, req devicelink.FileRequest, body io.Reader, use func(*devicelink.Channel, io.Reader) error) error {
-	if at.Path == "" || strings.ContainsRune(at.Path, 0) || !utf8.ValidString(at.Path) {
+	if at.Path == "" || req.Op == devicelink.OpMove && req.To == "" || strings.ContainsRune(at.Path+req.To, 0) || !utf8.ValidString(at.Path+" "+req.To) {
 		return fault.Invalid("a path must be UTF-8 text, and not empty")
+	} else if p.Kind == client.PrincipalAgent && at.Side == client.SideAgent {
+		return fault.Invalid("the agent side reaches only the files of the exec side")
 	}
 	ref, err := s.Sessions.Find(ctx, p, at.SessionID)
 	if err != nil {
 		return err
 	}
 	request := ref.Request(action)
-	request.Side, request.Target, req.Path = cmp.Or(at.Side, client.SideExec), string(req.Op)+" "+at.Path, at.Path
+	request.Side, request.Target, req.Path = cmp.Or(at.Side, client.SideExec), strings.TrimSuffix(string(req.Op)+" "+at.Path+" "+req.To, " "), at.Path
 	request.Device = at.Device
 	req.Mounted = req.Provided && slices.ContainsFunc(ref.Profile.Mounts, func(m client.Mount) bool {
 		target := path.Join(layout.WorkDir, at.Path) + "/"
@@ -72,6 +74,9 @@ func (s *Service) call(ctx context.Context, p guard.Principal, action policies.A
 	defer cancel()
 
 	allowed, err := s.review(ctx, p, work, &req)
+	if err == nil && req.Op == devicelink.OpMove {
+		err = s.reviewMove(ctx, p, work, &req)
+	}
 	if err != nil {
 		return callError(ctx, work, err)
 	}
@@ -96,6 +101,7 @@ func callError(ctx context.Context, work *session.Work, err error) error {
 
 var codes = map[devicelink.ErrorKind]client.Code{
 	devicelink.KindNotFound: client.CodeFileNotFound,
+	devicelink.KindExists:   client.CodeFileExists,
 	devicelink.KindNoSpace:  client.CodeDiskFull,
 }
 
@@ -115,7 +121,7 @@ func (s *Service) describe(ctx context.Context, p guard.Principal, action polici
 			f := end.Files[i]
 			files = append(files, client.FileInfo{
 				Name: f.Name, Type: cmp.Or(types[f.Mode.Type()], client.TypeOther), Size: f.Size,
-				Mode: strconv.FormatUint(uint64(f.Mode.Perm()), 8), ModTime: f.ModTime,
+				Mode: strconv.FormatUint(uint64(f.Mode.Perm()), 8), ModTime: f.ModTime, Link: f.Link, UID: f.UID, GID: f.GID,
 			})
 		}
 		return err
@@ -179,4 +185,14 @@ func (s *Service) Remove(ctx context.Context, p guard.Principal, at Path, recurs
 	}
 	_, err := s.describe(ctx, p, policies.FileWrite, at, req, nil)
 	return err
+}
+
+// MakeDir makes a folder, and those above it.
+func (s *Service) MakeDir(ctx context.Context, p guard.Principal, at Path) (*client.FileInfo, error) {
+	return s.write(ctx, p, at, devicelink.FileRequest{Op: devicelink.OpMakeDir}, nil)
+}
+
+// Move renames a file or folder.
+func (s *Service) Move(ctx context.Context, p guard.Principal, at Path, to string) (*client.FileInfo, error) {
+	return s.write(ctx, p, at, devicelink.FileRequest{Op: devicelink.OpMove, To: to}, nil)
 }

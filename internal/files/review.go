@@ -24,6 +24,10 @@ var uses = map[devicelink.FileOp]policies.FileUse{
 	devicelink.OpReadArchive:  {Action: policies.ActionRead, Recursive: true},
 	devicelink.OpWrite:        {Action: policies.ActionWrite},
 	devicelink.OpWriteArchive: {Action: policies.ActionWrite, Recursive: true},
+	devicelink.OpMakeDir:      {Action: policies.ActionWrite},
+	devicelink.OpMove:         {Action: policies.ActionRead, Recursive: true}, // under another name, no rule would know a secret
+	devicelink.OpWatch:        {Action: policies.ActionList},
+	devicelink.OpWatchAll:     {Action: policies.ActionList, Recursive: true},
 	devicelink.OpRemove:       {Action: policies.ActionRemove},
 	devicelink.OpRemoveAll:    {Action: policies.ActionRemove, Recursive: true},
 }
@@ -76,6 +80,20 @@ func (s *Service) review(ctx context.Context, p guard.Principal, work *session.W
 		return s.Review.File(ctx, at, string(req.Op), use, slices.Concat(r.paths, named)...), err
 	})
 	return r, err
+}
+
+// reviewMove decides what a move does besides reading: it removes one path, and writes another.
+func (s *Service) reviewMove(ctx context.Context, p guard.Principal, work *session.Work, req *devicelink.FileRequest) error {
+	var dirs []string
+	for _, part := range []devicelink.FileRequest{{Op: devicelink.OpRemoveAll, Path: req.Path}, {Op: devicelink.OpWrite, Path: req.To}} {
+		if _, err := s.review(ctx, p, work, &part); err != nil {
+			return err
+		} else if part.Watch != nil {
+			dirs = append(dirs, part.Watch.Dirs...)
+		}
+	}
+	req.Watch = work.Watch(dirs...)
+	return nil
 }
 
 func (r *reviewed) passes(ctx context.Context, granted bool, paths ...string) bool {

@@ -29,11 +29,14 @@ type Guard struct {
 	// known holds the principals of the tokens that were used since knownAt, by their digests.
 	known   map[string]Principal
 	knownAt time.Time
+
+	allowing   sync.Mutex
+	allowances map[string]allowance
 }
 
 // New returns a guard.
 func New(engine *policies.Engine, state *store.Store, log *audit.Log) *Guard {
-	return &Guard{engine: engine, store: state, audit: log, watches: map[*watch]struct{}{}}
+	return &Guard{engine: engine, store: state, audit: log, watches: map[*watch]struct{}{}, allowances: map[string]allowance{}}
 }
 
 // Request is something that a caller wants to do.
@@ -45,6 +48,7 @@ type Request struct {
 	Device    string
 	Resource  *policies.Resource
 	Approval  *policies.Approval
+	Port      *policies.Port
 	// Target names what it acts on, for the audit log only.
 	Target string
 }
@@ -60,7 +64,7 @@ func (g *Guard) Check(ctx context.Context, b *audit.Batch, p Principal, r Reques
 		return UnknownOrg(r.Scope.Org())
 	}
 	decision, how := g.engine.Access(ctx, policies.AccessInput{
-		Time: Minute(), Principal: p.Facts(), Action: r.Action, Scope: ScopeFacts(r.Scope), Side: string(r.Side), Device: r.Device, Resource: r.Resource, Approval: r.Approval,
+		Time: Minute(), Principal: p.Facts(), Action: r.Action, Scope: ScopeFacts(r.Scope), Side: string(r.Side), Device: r.Device, Resource: r.Resource, Approval: r.Approval, Port: r.Port,
 	})
 	entry := audit.Entry{
 		Kind: "decision.access", Principal: p.String(), Scope: r.Scope, SessionID: r.SessionID,

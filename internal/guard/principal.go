@@ -149,6 +149,11 @@ func (g *Guard) refresh(ctx context.Context, p Principal) (Principal, error) {
 	return g.principalOf(ctx, token)
 }
 
+// ByToken returns who the token with an id stands for, once a front door has other proof that the caller has had it.
+func (g *Guard) ByToken(ctx context.Context, id string) (Principal, error) {
+	return g.refresh(ctx, Principal{TokenID: cmp.Or(id, "none")})
+}
+
 func unknownToken(err error) error {
 	if errors.Is(err, store.ErrNotFound) {
 		return fault.New(client.CodeUnauthenticated, "the token is not known, or was revoked")

@@ -17,8 +17,8 @@ import (
 	"github.com/remit-exec/remit/internal/tree"
 )
 
-// maxListing keeps the answer within one message, even with the longest names.
-const maxListing = 20_000
+// maxListing entries, with maxLinks bytes of symlinks' targets, keep the answer within one message, even with the longest names.
+const maxListing, maxLinks = 20_000, 256 << 10
 
 func (s *Session) file(req *devicelink.FileRequest, c *devicelink.Channel) devicelink.End {
 	path := s.resolve(req.Path)
@@ -58,6 +58,15 @@ func (s *Session) file(req *devicelink.FileRequest, c *devicelink.Channel) devic
 		if _, err = os.Lstat(path); err == nil {
 			err = tree.Remove(path)
 		}
+	case devicelink.OpMakeDir:
+		files, err = create(path, func() error { return os.Mkdir(path, 0o755) })
+	case devicelink.OpMove:
+		to := s.resolve(req.To)
+		if _, err = os.Lstat(path); err == nil {
+			files, err = create(to, func() error { return move(path, to) })
+		}
+	case devicelink.OpWatch, devicelink.OpWatchAll:
+		err = watchFolder(c, path, req.Op == devicelink.OpWatchAll)
 	default:
 		err = fmt.Errorf("this runner does not know the operation %q", req.Op)
 	}
@@ -72,6 +81,8 @@ func describe(err error) *devicelink.Error {
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
 		kind = devicelink.KindNotFound
+	case errors.Is(err, syscall.EEXIST):
+		kind = devicelink.KindExists
 	case errors.Is(err, syscall.ENOSPC), errors.Is(err, syscall.EDQUOT):
 		kind = devicelink.KindNoSpace
 	}
@@ -79,7 +90,44 @@ func describe(err error) *devicelink.Error {
 }
 
 func infoOf(info fs.FileInfo) devicelink.FileInfo {
-	return devicelink.FileInfo{Name: info.Name(), Size: info.Size(), Mode: info.Mode(), ModTime: info.ModTime().UTC()}
+	f := devicelink.FileInfo{Name: info.Name(), Size: info.Size(), Mode: info.Mode(), ModTime: info.ModTime().UTC()}
+	if raw, ok := info.Sys().(*syscall.Stat_t); ok {
+		f.UID, f.GID = raw.Uid, raw.Gid
+	}
+	return f
+}
+
+// create makes the folders above a path, has put put something there, and describes that.
+func create(path string, put func() error) ([]devicelink.FileInfo, error) {
+	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
+		return nil, err
+	} else if err := put(); err != nil {
+		return nil, err
+	}
+	info, err := os.Lstat(path)
+	if err != nil {
+		return nil, err
+	}
+	return []devicelink.FileInfo{infoOf(info)}, nil
+}
+
+// move renames. Each of a sandbox's folders is a mount of its own, and between those a file is copied.
+func move(from, to string) error {
+	err := os.Rename(from, to)
+	if info, _ := os.Lstat(from); errors.Is(err, syscall.EXDEV) && info != nil && info.Mode().IsRegular() {
+		f, err := openRegular(from)
+		if err != nil {
+			return err
+		}
+		defer f.Close()
+		if err := tree.WriteFile(to, info.Mode().Perm(), f); err != nil {
+			return err
+		}
+		return os.Remove(from)
+	} else if errors.Is(err, syscall.EXDEV) {
+		return fmt.Errorf("%s and %s are on different mounts, between which only a file is moved; use the command mv", from, to)
+	}
+	return err
 }
 
 func stat(path string) ([]devicelink.FileInfo, error) {
@@ -87,7 +135,9 @@ func stat(path string) ([]devicelink.FileInfo, error) {
 	if err != nil {
 		return nil, err
 	}
-	return []devicelink.FileInfo{infoOf(info)}, nil
+	f := infoOf(info)
+	f.Link, _ = os.Readlink(path)
+	return []devicelink.FileInfo{f}, nil
 }
 
 func list(path string) ([]devicelink.FileInfo, error) {
@@ -103,9 +153,12 @@ func list(path string) ([]devicelink.FileInfo, error) {
 	if len(entries) > maxListing {
 		return nil, fmt.Errorf("%s has more than %d entries; list it with a command", path, maxListing)
 	}
-	files := make([]devicelink.FileInfo, len(entries))
+	files, room := make([]devicelink.FileInfo, len(entries)), maxLinks
 	for i, entry := range entries {
-		files[i] = infoOf(entry)
+		if files[i] = infoOf(entry); entry.Mode().Type() == fs.ModeSymlink && room > 0 {
+			files[i].Link, _ = os.Readlink(filepath.Join(path, entry.Name()))
+			room -= len(files[i].Link)
+		}
 	}
 	return files, nil
 }

@@ -60,6 +60,9 @@ func (s *Session) Handle(caller devicelink.Caller, first devicelink.Message, c *
 		done := s.watch(caller, first.File.Watch)
 		end = s.file(first.File, c)
 		done()
+	case first.Dial != 0:
+		dialPort(c, first.Dial)
+		return
 	case first.Inspect != nil:
 		end.Findings = s.inspect(caller, first.Inspect)
 	case first.History != nil:

@@ -52,7 +52,10 @@ func (ses *session) end(ctx context.Context, b *audit.Batch, by string, end stor
 	if end.Reason == client.CodeDeviceNoLongerSelected {
 		turnEnd = end
 	}
-	audit.Add(b, ses.entry("session.ended", by, string(end.Reason)), end.Problem)
+	if open != nil {
+		ses.auditTurnEnd(b, by, open.ID, turnEnd)
+	}
+	audit.Add(b, ses.entry("session.ended", by, string(end.Reason)), endDetails{EndReason: end.Reason, Problem: end.Problem})
 	if err := b.Commit(ctx, func(tx store.Tx) error {
 		if err := tx.EndSession(ctx, ses.id, end); err != nil || open == nil {
 			return err

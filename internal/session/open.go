@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"hash/maphash"
-	"reflect"
 	"strings"
 	"time"
 
@@ -18,6 +17,7 @@ import (
 	"github.com/remit-exec/remit/internal/ids"
 	"github.com/remit-exec/remit/internal/scope"
 	"github.com/remit-exec/remit/internal/store"
+	"github.com/remit-exec/remit/internal/telemetry"
 	"github.com/remit-exec/remit/policies"
 	"github.com/remit-exec/remit/runtime"
 )
@@ -34,6 +34,7 @@ func (s *Service) Open(ctx context.Context, p guard.Principal, req client.Sessio
 	if req.Wait != nil {
 		wait = min(time.Duration(*req.Wait), maxWait)
 	}
+	defer telemetry.Span(ctx, "sandbox start").End()
 	view := ses.await(ctx, wait)
 	if view.Error != nil {
 		return nil, view.Error
@@ -44,6 +45,9 @@ func (s *Service) Open(ctx context.Context, p guard.Principal, req client.Sessio
 func (s *Service) open(ctx context.Context, p guard.Principal, req client.SessionRequest) (*session, error) {
 	chat, err := s.chat(ctx, p, req.Scope, req.Conversation)
 	if err != nil {
+		return nil, err
+	}
+	if err := checkOptions(req); err != nil {
 		return nil, err
 	}
 	if n := req.Narrow; n != nil {
@@ -58,12 +62,12 @@ func (s *Service) open(ctx context.Context, p guard.Principal, req client.Sessio
 		return nil, err
 	}
 	if ses := s.sessionOf(chat); ses != nil {
-		if req.Narrow != nil && !reflect.DeepEqual(narrowed(ses.profile, req.Narrow), ses.profile) {
-			return nil, fault.WithHint(fault.Invalid("the conversation's session %s is open already, and not narrowed like this", ses.id), "Restart that session first.")
+		if err := ses.suits(req); err != nil {
+			return nil, err
 		}
 		return ses, b.Commit(ctx, nil)
 	}
-	ses, err := s.place(ctx, b, p, chat, store.Asker{Principal: p.Facts(), Trigger: client.TriggerMessage}, req.Narrow)
+	ses, err := s.place(ctx, b, p, chat, store.Asker{Principal: p.Facts(), Trigger: client.TriggerMessage}, req)
 	if err != nil {
 		return nil, err
 	}
@@ -112,15 +116,15 @@ func narrowed(p client.Profile, n *client.Narrowing) client.Profile {
 }
 
 // place asks policy about a new session, and returns it, not yet stored.
-func (s *Service) place(ctx context.Context, b *audit.Batch, p guard.Principal, chat conversation, asker store.Asker, narrow *client.Narrowing) (*session, error) {
+func (s *Service) place(ctx context.Context, b *audit.Batch, p guard.Principal, chat conversation, asker store.Asker, req client.SessionRequest) (*session, error) {
 	if err := s.Space.Check(); err != nil {
 		return nil, err
 	}
-	terms, err := s.Catalog.Terms(ctx, chat.scope)
+	terms, err := s.Catalog.Terms(ctx, chat.scope, req.Profile)
 	if err != nil {
 		return nil, err
 	}
-	profile := narrowed(terms.Profile, narrow)
+	profile := narrowed(terms.Profile, req.Narrow)
 	if !terms.RunModes { // policy sees what would take effect
 		profile.RunMode, terms.Profile.RunMode = client.ModeSandbox, client.ModeSandbox
 	}
@@ -128,7 +132,7 @@ func (s *Service) place(ctx context.Context, b *audit.Batch, p guard.Principal, 
 	switch {
 	case terms.Profile.RunMode != client.ModeDevice:
 		placement.Warnings = Warnings(s.Runtime)
-	case narrow != nil && narrow.Egress != nil:
+	case req.Narrow != nil && req.Narrow.Egress != nil:
 		return nil, fault.Invalid("profile %s runs on a device, whose own network cannot be narrowed", terms.Profile.Name)
 	default:
 		placement.Device = &terms.Device
@@ -136,8 +140,11 @@ func (s *Service) place(ctx context.Context, b *audit.Batch, p guard.Principal, 
 	}
 	terms.Ceiling = cmp.Or(terms.Ceiling, terms.Fallback)
 	input, now := s.placementInput(policies.PhaseOpen, chat.scope, asker, placement, terms), store.Now()
-	input.Configured = *guard.EffectiveFacts(&terms.Profile)
-	ses := s.newSession(store.Session{ID: ids.New(ids.Session), Scope: chat.scope, Conversation: chat.name, Placement: placement, CreatedAt: now, ActiveAt: now})
+	input.Configured, input.InForce = *guard.EffectiveFacts(&terms.Profile), terms.InForce
+	ses := s.newSession(store.Session{ID: ids.New(ids.Session), Scope: chat.scope, Conversation: chat.name, Placement: placement, CreatedAt: now, ActiveAt: now, Labels: req.Labels, Env: req.Env})
+	if req.Timeout > 0 {
+		ses.row.Deadline = now.Add(time.Duration(req.Timeout))
+	}
 	decision, err := ses.judge(ctx, b, question{by: p.String(), seat: ses.own}, input)
 	if err != nil {
 		return nil, err
@@ -201,8 +208,8 @@ func (s *Service) start(ctx context.Context, b *audit.Batch, ses *session) error
 	defer ses.mu.Unlock()
 	s.admitting.Lock()
 	defer s.admitting.Unlock()
-	if n := len(s.all()); n >= s.MaxSessions {
-		return fault.New(client.CodeTooManySessions, "the broker has %d live sessions, which is its limit", n)
+	if err := s.checkRoom(ctx, ses.scope.Org()); err != nil {
+		return err
 	}
 	err := b.Commit(ctx, func(tx store.Tx) error {
 		if err := tx.InsertSession(ctx, ses.row); err != nil || ses.turn == nil {

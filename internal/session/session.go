@@ -129,7 +129,9 @@ func (ses *session) expiry(now time.Time) (time.Time, client.Code) {
 		active = now
 	}
 	idle, old := active.Add(time.Duration(timeouts.Idle)), ses.row.CreatedAt.Add(time.Duration(timeouts.MaxLife))
-	if idle.Before(old) {
+	if deadline := ses.row.Deadline; !deadline.IsZero() && deadline.Before(old) {
+		return deadline, client.EndTimeout
+	} else if deadline.IsZero() && idle.Before(old) {
 		return idle, client.EndIdle
 	}
 	return old, client.EndMaxLife
@@ -142,7 +144,7 @@ func (ses *session) view(ctx context.Context) *client.Session {
 	view := &client.Session{
 		ID: row.ID, Scope: string(row.Scope), Conversation: row.Conversation, State: client.SessionRunning,
 		Profile: p.Name, RunMode: p.RunMode, Device: p.Device, Image: p.Image, Egress: client.SessionEgress(p.Egress), Limits: p.Limits,
-		Warnings: slices.Clone(row.Placement.Warnings), CreatedAt: row.CreatedAt,
+		Warnings: slices.Clone(row.Placement.Warnings), Labels: row.Labels, CreatedAt: row.CreatedAt,
 	}
 	if row.End.Ended() {
 		view.State, view.EndedAt, view.EndReason, view.Error = client.SessionEnded, &row.End.At, row.End.Reason, row.End.Problem

@@ -70,7 +70,7 @@ func (s *Service) begin(ctx context.Context, b *audit.Batch, p guard.Principal, 
 			return ses.turnView(next), nil
 		}
 	}
-	ses, err := s.place(ctx, b, p, chat, turn.Asker, nil)
+	ses, err := s.place(ctx, b, p, chat, turn.Asker, client.SessionRequest{})
 	if err != nil {
 		return nil, err
 	}
@@ -85,7 +85,7 @@ func (s *Service) begin(ctx context.Context, b *audit.Batch, p guard.Principal, 
 
 func (ses *session) newTurn(b *audit.Batch, p guard.Principal, turn store.Turn) *store.Turn {
 	turn.ID, turn.Org, turn.SessionID, turn.CreatedAt = ids.New(ids.Turn), ses.scope.Org(), ses.id, store.Now()
-	audit.Add(b, ses.entry("turn.begun", p.String(), strings.TrimSpace(fmt.Sprintf("%s, by %s %s", turn.ID, turn.Asker.Trigger, turn.Asker.Actor))), turn.Asker)
+	audit.Add(b, ses.entry("turn.begun", p.String(), strings.TrimSpace(fmt.Sprintf("%s, by %s %s", turn.ID, turn.Asker.Trigger, turn.Asker.Actor))), beginDetails{turn.ID, turn.Asker})
 	return &turn
 }
 
@@ -121,7 +121,7 @@ func (ses *session) nextTurn(ctx context.Context, b *audit.Batch, p guard.Princi
 
 // ask asks about a live session, and about its own device unless the question has another. The lock is held.
 func (ses *session) ask(ctx context.Context, b *audit.Batch, q question) (policies.Placement, error) {
-	terms, err := ses.service.Catalog.Terms(ctx, ses.scope)
+	terms, err := ses.service.Catalog.Terms(ctx, ses.scope, "")
 	if err != nil {
 		return policies.Placement{}, err
 	}
@@ -149,7 +149,7 @@ func (ses *session) endTurn(ctx context.Context, b *audit.Batch, by string, turn
 	if end.Problem != nil { // first, so that it works whatever the state of the store
 		ses.stopWorks(turn.ID, end.Problem)
 	}
-	b.Note(ses.entry("turn.ended", by, fmt.Sprintf("%s: %s", turn.ID, end.Reason)))
+	ses.auditTurnEnd(b, by, turn.ID, end)
 	if err := b.Commit(ctx, func(tx store.Tx) error { return tx.EndTurn(ctx, turn.ID, end) }); err != nil {
 		return err
 	}

@@ -120,3 +120,9 @@ func (tx Tx) PutAuditCursor(ctx context.Context, name string, position int64) er
 func (tx Tx) EraseAuditPayloads(ctx context.Context, after, upTo int64, except string) error {
 	return tx.exec(ctx, `UPDATE audit SET payload = 'null' WHERE position > $1 AND position <= $2 AND kind <> $3`, after, upTo, except)
 }
+
+// AuditEvents returns the records of sessions', turns' and approvals' changes, after one position and up to another.
+func (q Queries) AuditEvents(ctx context.Context, in scope.Scope, sessionID string, after, upTo int64) ([]AuditRecord, error) {
+	return many[AuditRecord](ctx, q, `SELECT position, `+auditColumns+` FROM audit WHERE position > $3 AND position <= $4 AND `+within+` AND $2 IN ('', session_id)
+		AND (kind IN ('session.opened', 'session.ended', 'turn.begun', 'turn.ended') OR kind LIKE 'approval.%') ORDER BY position`, in, sessionID, after, upTo)
+}

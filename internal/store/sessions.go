@@ -54,12 +54,18 @@ type Session struct {
 	Placement           Placement
 	CreatedAt, ActiveAt time.Time
 	End                 Ending
+	// Env is kept only until the end.
+	Labels, Env map[string]string
+	// Deadline, unless it is zero, replaces the idle time-out.
+	Deadline time.Time
 }
 
-const sessionColumns = `id, scope, conversation, placement, created_at, active_at, ended_at, end_reason, problem`
+const sessionColumns = `id, scope, conversation, placement, created_at, active_at, labels, env, deadline, ended_at, end_reason, problem`
 
 func (s *Session) fields() []any {
-	return append([]any{&s.ID, &s.Scope, &s.Conversation, asJSON(&s.Placement), micros{&s.CreatedAt}, micros{&s.ActiveAt}}, s.End.fields()...)
+	return append([]any{
+		&s.ID, &s.Scope, &s.Conversation, asJSON(&s.Placement), micros{&s.CreatedAt}, micros{&s.ActiveAt}, asJSON(&s.Labels), asJSON(&s.Env), micros{&s.Deadline},
+	}, s.End.fields()...)
 }
 
 // Session returns the session with an id.
@@ -80,7 +86,7 @@ func (q Queries) Sessions(ctx context.Context, in scope.Scope, ended bool, befor
 
 // InsertSession adds a session.
 func (tx Tx) InsertSession(ctx context.Context, s Session) error {
-	return tx.exec(ctx, `INSERT INTO sessions (`+sessionColumns+`) VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9)`, s.fields()...)
+	return tx.exec(ctx, `INSERT INTO sessions (`+sessionColumns+`) VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12)`, s.fields()...)
 }
 
 // TouchSession records activity in a session, to the second, which spares most commands a page.
@@ -88,9 +94,14 @@ func (tx Tx) TouchSession(ctx context.Context, id string, at time.Time) error {
 	return tx.exec(ctx, `UPDATE sessions SET active_at = $2 WHERE id = $1 AND active_at / 1000000 <> $2 / 1000000`, id, micros{&at})
 }
 
+// SetSessionDeadline records when a session is to end.
+func (tx Tx) SetSessionDeadline(ctx context.Context, id string, at time.Time) error {
+	return tx.exec(ctx, `UPDATE sessions SET deadline = $2 WHERE id = $1`, id, micros{&at})
+}
+
 // EndSession records a session's end.
 func (tx Tx) EndSession(ctx context.Context, id string, end Ending) error {
-	return tx.exec(ctx, `UPDATE sessions SET ended_at = $1, end_reason = $2, problem = $3 WHERE id = $4`, append(end.fields(), id)...)
+	return tx.exec(ctx, `UPDATE sessions SET env = 'null', ended_at = $1, end_reason = $2, problem = $3 WHERE id = $4`, append(end.fields(), id)...)
 }
 
 // PruneSessions deletes up to limit sessions that ended before a time, with all that belongs to

@@ -14,7 +14,7 @@ import (
 
 func build(name, pkg string, race bool) (string, error) {
 	path := filepath.Join(root, "bin", name)
-	cmd := command("go", "build", fmt.Sprint("-race=", race), "-o", path, "github.com/remit-exec/remit/cmd/"+pkg)
+	cmd := command("go", "build", fmt.Sprint("-race=", race), fmt.Sprint("-trimpath=", !race), "-o", path, "github.com/remit-exec/remit/cmd/"+pkg)
 	if !race {
 		cmd.Env = append(os.Environ(), "CGO_ENABLED=0")
 	}

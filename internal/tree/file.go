@@ -9,11 +9,20 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"strings"
 	"sync"
 	"syscall"
 )
 
-func tempName() string { return ".remit-" + rand.Text()[:12] }
+const tempPrefix, tempRandom = ".remit-", 12
+
+func tempName() string { return tempPrefix + rand.Text()[:tempRandom] }
+
+// IsTemp reports whether a path is named like what this package is still writing.
+func IsTemp(path string) bool {
+	random, found := strings.CutPrefix(filepath.Base(path), tempPrefix)
+	return found && len(random) == tempRandom
+}
 
 // Resolve follows the symlinks in as much of an absolute path as there is.
 func Resolve(path string) string {

@@ -89,11 +89,11 @@ deny contains {
 
 # The work of a chat.
 _work := {
-	"session.open", "session.read", "session.end",
+	"session.open", "session.read", "session.setTimeout", "session.end",
 	"turn.begin", "turn.read", "turn.end",
 	"exec.start", "exec.read", "exec.write",
 	"file.read", "file.write",
-	"command.check",
+	"port.connect", "command.check",
 }
 
 _edits := {
@@ -132,10 +132,10 @@ permitted if {
 	input.resource.kind in {"Profile", "Device", "Scope"}
 }
 
-# The agent side runs commands. The broker holds it to the exec side of its own session.
+# The agent side runs commands and works on files. The broker holds it to the exec side of its own session.
 permitted if {
 	input.principal.kind == "agent"
-	input.action in {"exec.start", "exec.read", "exec.write"}
+	input.action in {"exec.start", "exec.read", "exec.write", "file.read", "file.write", "session.read"}
 }
 
 # Every member manages their own direct chat.

@@ -87,6 +87,16 @@ deny contains {
 	some what in (reach.excess(input.profile, input.configured) | _other_place)
 }
 
+# A workspace or a channel has grants of its own, which its Owner gave with one profile in mind.
+deny contains {
+	"code": "profile_not_in_force",
+	"message": $"{input.scope.name} runs with profile {input.inForce}, and not {input.profile.name}",
+	"hint": "Name no profile here. In the org's own scope or in a direct chat, any can be named.",
+} if {
+	input.inForce
+	not input.scope.kind in {"org", "direct"}
+}
+
 deny contains {
 	"code": "above_ceiling",
 	"message": $"profile {input.profile.name} is above the ceiling for members: it has {what}",

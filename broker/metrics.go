@@ -1,0 +1,69 @@
+package broker
+
+import (
+	"context"
+	"fmt"
+	"net"
+	"net/http"
+
+	"golang.org/x/net/netutil"
+
+	"github.com/remit-exec/remit/client"
+	"github.com/remit-exec/remit/internal/store"
+	"github.com/remit-exec/remit/internal/telemetry"
+	"github.com/remit-exec/remit/internal/version"
+)
+
+func (b *Broker) addGauges() {
+	s, gauge, ctx := b.services, b.metrics.Gauge, context.Background()
+	single := func(name, help string, value func() int) {
+		gauge(name, help, func(report telemetry.Report) error { report(value()); return nil })
+	}
+	flag := map[bool]int{true: 1}
+	gauge("remit_build_info", "The broker's version.", func(report telemetry.Report) error { report(1, version.String()); return nil }, "version")
+	gauge("remit_sessions", "Live sessions.", func(report telemetry.Report) error {
+		for key, n := range s.Sessions.Census() {
+			report(n, key[0], key[1])
+		}
+		return nil
+	}, "org", "run_mode")
+	single("remit_sessions_limit", "The setting maxSessions.", func() int { return b.cfg.MaxSessions })
+	single("remit_execs", "Commands that run or wait.", func() int { return len(s.Execs.Unfinished("")) })
+	single("remit_policy_stale", "1 while what is at the policy's source cannot be loaded.", func() int { return flag[b.policy.Status().Err != nil] })
+	single("remit_storage_full", "1 while new work is refused for lack of disk.", func() int { return flag[s.Sessions.Space.Check() != nil] })
+	gauge("remit_approvals_pending", "Questions that wait for a person.", func(report telemetry.Report) error {
+		open, err := b.state.PendingApprovals(ctx, "", store.Now())
+		if err == nil {
+			report(len(open))
+		}
+		return err
+	})
+	gauge("remit_devices", "Devices, by whether they are there.", func(report telemetry.Report) error {
+		rows, err := b.state.Devices(ctx, "")
+		counts := map[client.Presence]int{client.Online: 0, client.Offline: 0}
+		for _, row := range rows {
+			presence, _ := s.Devices.Presence(row.ID)
+			counts[presence]++
+		}
+		for presence, n := range counts {
+			report(n, string(presence))
+		}
+		return err
+	}, "presence")
+}
+
+// serveMetrics opens the listener on which they need no token, if there is to be one.
+func (b *Broker) serveMetrics(ctx context.Context) error {
+	if b.cfg.Telemetry.MetricsListen == "" {
+		return nil
+	}
+	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", b.cfg.Telemetry.MetricsListen)
+	if err != nil {
+		return fmt.Errorf("cannot serve the metrics: %w", err)
+	}
+	b.keepOut(listener)
+	mux := http.NewServeMux()
+	mux.Handle("GET /metrics", b.metrics.Handler())
+	b.startServer(netutil.LimitListener(listener, 64), 0, func(s *http.Server) { s.Handler, s.WriteTimeout = mux, s.ReadHeaderTimeout })
+	return nil
+}

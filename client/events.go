@@ -1,0 +1,81 @@
+package client
+
+import (
+	"bufio"
+	"bytes"
+	"cmp"
+	"context"
+	"encoding/json"
+	"io"
+	"net/http"
+	"net/url"
+	"time"
+)
+
+// EventType says what has happened. Later releases may add more.
+type EventType string
+
+// The types of event.
+const (
+	EventSessionOpened     EventType = "session.opened"
+	EventSessionEnded      EventType = "session.ended"
+	EventTurnBegun         EventType = "turn.begun"
+	EventTurnEnded         EventType = "turn.ended"
+	EventApprovalRequested EventType = "approval.requested"
+	EventApprovalApproved  EventType = "approval.approved"
+	EventApprovalDenied    EventType = "approval.denied"
+	EventApprovalUsed      EventType = "approval.used"
+)
+
+// Event is a change to a session, a turn or an approval. Its id is that of its audit record.
+type Event struct {
+	ID         string    `json:"id"`
+	Type       EventType `json:"type"`
+	Time       time.Time `json:"time"`
+	Scope      string    `json:"scope"`
+	SessionID  string    `json:"sessionId,omitempty"`
+	TurnID     string    `json:"turnId,omitempty"`
+	ApprovalID string    `json:"approvalId,omitempty"`
+	EndReason  Code      `json:"endReason,omitempty"`
+}
+
+// EventQuery selects events.
+type EventQuery struct {
+	// Scope keeps those of this scope and of those beneath it.
+	Scope     string
+	SessionID string
+	// After is the id of the last event that the caller has. Without it, the stream begins now.
+	After string
+}
+
+// Events passes each event to each, in order, until ctx ends, each fails or the stream breaks. After
+// [ErrUnreachable], call it again with the last event's id, and none is missed.
+func (c *Client) Events(ctx context.Context, q EventQuery, each func(Event) error) error {
+	query := url.Values{"scope": {q.Scope}, "session": {q.SessionID}, "after": {q.After}}
+	return follow(ctx, c, request{method: http.MethodGet, path: "/v1/events", query: query}, each)
+}
+
+// follow reads server-sent events, each of which is a line of JSON. One that is named problem ends them.
+func follow[T any](ctx context.Context, c *Client, r request, each func(T) error) error {
+	resp, err := c.do(ctx, r)
+	if err != nil {
+		return err
+	}
+	defer resp.Body.Close()
+	lines, failed := bufio.NewScanner(resp.Body), false
+	for lines.Scan() {
+		data, isData := bytes.CutPrefix(lines.Bytes(), []byte("data: "))
+		if failed = failed || lines.Text() == "event: problem"; !isData {
+			continue
+		}
+		var item T
+		if problem := new(Problem); failed && json.Unmarshal(data, problem) == nil {
+			return problem
+		} else if err := json.Unmarshal(data, &item); err != nil {
+			return c.unreachable(ctx, err) // it was cut short
+		} else if err := each(item); err != nil {
+			return err
+		}
+	}
+	return c.unreachable(ctx, cmp.Or(lines.Err(), io.ErrUnexpectedEOF))
+}

@@ -1,0 +1,5 @@
+kind: Profile
+name: default
+scope: acme
+runMode: device
+device: laptop

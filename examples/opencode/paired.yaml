@@ -1,0 +1,4 @@
+kind: Profile
+name: default
+scope: acme
+runMode: paired

@@ -1,0 +1,136 @@
+//go:build linux
+
+package integration
+
+import (
+	"bufio"
+	"context"
+	"encoding/json"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/remit-exec/remit/client"
+	"github.com/remit-exec/remit/internal/testengine"
+)
+
+// node runs the tests in a script of testdata/node, which must pass.
+func node(t *testing.T, script string, env ...string) {
+	t.Helper()
+	tools, dir := got(filepath.Abs("../.tools/node"))(t), t.TempDir()
+	testengine.Require(t, tools+"/bin/node")
+	ok(t, os.Symlink(tools+"/node_modules", dir+"/node_modules"))
+	ctx, cancel := context.WithTimeout(t.Context(), 4*time.Minute)
+	defer cancel()
+	cmd := exec.CommandContext(ctx, tools+"/bin/node", "--test-reporter=spec", write(t, dir+"/"+script, string(got(os.ReadFile("testdata/node/"+script))(t))))
+	cmd.Env, cmd.WaitDelay = append([]string{"PATH=" + os.Getenv("PATH")}, env...), 5*time.Second
+	if r := finish(t, cmd); r.status != 0 || !strings.Contains(r.stdout, "✔") {
+		t.Errorf("%s%s", r.stdout, r.stderr)
+	}
+}
+
+// servePlaces starts a broker whose default org has the profiles default, apart and laptop, and asks about deploys.
+func servePlaces(t *testing.T) (s deviceServer, platformToken string) {
+	t.Helper()
+	s = serveDevices(t)
+	s.computer().enrol("laptop")
+	const egress = "egress: {level: allowlist, hosts: [a.example, b.example]}"
+	s.profile(egress)
+	s.apply("{kind: Profile, name: apart, scope: default, runMode: paired, "+egress+"}",
+		"{kind: Profile, name: laptop, scope: default, runMode: device, device: laptop}", "{kind: Scope, name: default, devices: [laptop]}")
+	s.policy("command", askAboutDeploys)
+	return s, strings.TrimSpace(s.cli().run(0, "token", "create").stdout)
+}
+
+func TestE2BsOwnSDK(t *testing.T) {
+	s, token := servePlaces(t)
+	open(t, s.Client, "default") // which the SDK must not list
+	oldKey := strings.TrimSpace(s.cli().run(0, "token", "create", "--e2b").stdout)
+	for _, template := range []string{"base", "apart", "laptop"} {
+		t.Run(template, func(t *testing.T) {
+			node(t, "e2b.mjs", "E2B_API_URL="+s.url, "E2B_SANDBOX_URL="+s.url, "E2B_API_KEY="+token, "TEMPLATE="+template, "ADMIN_TOKEN="+s.token, "OLD_KEY="+oldKey)
+		})
+	}
+	contains(t, s.cli().run(0, "audit", "list", "--verdict", "deny", "--device", "laptop").stdout, "platform", "cat .env", "move /home/agent/Remit")
+	equal(t, "a variable's value is in the audit log", strings.Contains(s.cli().run(0, "audit", "export").stdout, "of the sandbox"), false)
+}
+
+// background starts remit, and returns the lines that it prints. It is stopped when the test ends.
+func (c cli) background(args ...string) (*exec.Cmd, *bufio.Scanner) {
+	c.tb.Helper()
+	cmd := c.command(args...)
+	cmd.Cancel, cmd.WaitDelay = func() error { return cmd.Process.Signal(syscall.SIGTERM) }, 10*time.Second
+	lines := bufio.NewScanner(got(cmd.StdoutPipe())(c.tb))
+	cmd.Stderr = cmd.Stdout
+	ok(c.tb, cmd.Start())
+	c.tb.Cleanup(func() { _ = cmd.Wait() })
+	return cmd, lines
+}
+
+func nextLine(tb testing.TB, lines *bufio.Scanner) string {
+	tb.Helper()
+	if !lines.Scan() {
+		tb.Fatal("it has printed nothing more")
+	}
+	return lines.Text()
+}
+
+func TestARealMCPClient(t *testing.T) {
+	s, token := servePlaces(t)
+	as := []string{"REMIT_URL=" + s.url, "REMIT_TOKEN=" + token}
+	stdio := func(args ...string) string {
+		return "MCP_COMMAND=" + string(got(json.Marshal(append([]string{testengine.Remit(t)}, args...)))(t))
+	}
+	t.Run("stdio", func(t *testing.T) {
+		node(t, "mcp.mjs", append(as, stdio("mcp", "--scope", "default/eng"), "PLACE=sandbox")...)
+		testengine.Eventually(t, "its session has ended", func() bool { return len(got(s.Sessions(t.Context(), client.SessionQuery{}))(t).Sessions) == 0 })
+	})
+	t.Run("http to a device", func(t *testing.T) {
+		_, lines := cli{t, as[:1]}.background("mcp", "--profile", "laptop", "--listen", "127.0.0.1:0")
+		node(t, "mcp.mjs", append(as, "MCP_URL="+strings.TrimSuffix(strings.Fields(nextLine(t, lines))[4], ","), "PLACE=the computer laptop")...)
+	})
+	t.Run("the agent side of a device's session", func(t *testing.T) {
+		id := got(s.OpenSession(t.Context(), client.SessionRequest{Scope: "default", Profile: "laptop"}))(t).ID
+		node(t, "mcp.mjs", append(as, stdio("exec", id, "--side", "agent", "--", "remit-runner", "mcp"), "PLACE=the computer laptop")...)
+		equal(t, "who wrote", s.records(client.AuditQuery{SessionID: id, Kind: "decision.file"})[0].Principal, "agent")
+	})
+	t.Run("with no broker", func(t *testing.T) {
+		c, state := local(t, s.engine)
+		project := t.TempDir()
+		lines := []string{
+			`{"jsonrpc": "2.0", "id": 1, "method": "initialize", "params": {"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": {"name": "t", "version": "1"}}}`,
+			`{"jsonrpc": "2.0", "id": 2, "method": "tools/call", "params": {"name": "write", "arguments": {"path": "made", "content": "here"}}}`,
+		}
+		cmd := c.command("mcp", "-v", project+":/workspace")
+		stdin, answers := got(cmd.StdinPipe())(t), bufio.NewScanner(got(cmd.StdoutPipe())(t))
+		ok(t, cmd.Start())
+		for _, line := range lines {
+			fmt.Fprintln(stdin, line)
+			contains(t, nextLine(t, answers), `"result"`)
+		}
+		ok(t, stdin.Close())
+		ok(t, cmd.Wait())
+		equal(t, "the file", string(got(os.ReadFile(project+"/made"))(t)), "here")
+		s.engine.awaitClean(t, state)
+	})
+}
+
+func TestTheOpenCodeExample(t *testing.T) {
+	s, opencode := serveDevices(t), tool(t, "opencode")
+	c := s.cli()
+	c.run(0, "apply", "-f", "../examples/opencode/setup.yaml")
+	s.computer().enrol("acme:laptop")
+	for profile, place := range map[string]string{"paired": "/workspace,", "device": deviceHome + "/Remit/sessions/"} {
+		c.run(0, "apply", "-f", "../examples/opencode/"+profile+".yaml")
+		cmd := exec.CommandContext(t.Context(), "../examples/opencode/run")
+		cmd.Env = append(append(os.Environ(), c.env...), "OPENCODE="+opencode, "PATH="+filepath.Dir(testengine.Remit(t))+":"+os.Getenv("PATH"))
+		r := finish(t, cmd)
+		equal(t, "its status", r.status, 0)
+		contains(t, r.stdout+r.stderr, "It now prints: Hello from "+place, "the model's key is unknown")
+	}
+}

@@ -1,0 +1,93 @@
+package cli
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/signal"
+	"strings"
+	"syscall"
+
+	"github.com/spf13/cobra"
+	"golang.org/x/term"
+
+	"github.com/remit-exec/remit/broker"
+	"github.com/remit-exec/remit/client"
+	"github.com/remit-exec/remit/internal/tree"
+)
+
+// onDataDir completes a command that works on a broker's folder, and not through its API.
+func onDataDir(cmd *cobra.Command, run func(cmd *cobra.Command, dir, file string) (*client.AuditReport, error)) *cobra.Command {
+	var flags serveSettings
+	var configFile string
+	cmd.Flags().StringVar(&configFile, "config", "", "take the data folder from the broker's settings `FILE`")
+	cmd.Flags().StringVar(&flags.DataDir, "data-dir", "", "the broker's data folder `DIR` (default ~/.local/state/remit/broker)")
+	cmd.Args, cmd.RunE = takes(1, 1), func(cmd *cobra.Command, args []string) error {
+		signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE) // so that it still clears up
+		file, err := readSettings(configFile)
+		if err != nil {
+			return err
+		}
+		cfg, err := flags.over(file)
+		if err != nil {
+			return err
+		}
+		report, err := run(cmd, cfg.DataDir, args[0])
+		if err == nil && !report.OK {
+			return errors.New("that is done, but the audit log in it does not verify:\n" + strings.Join(report.Faults, "\n"))
+		}
+		return err
+	}
+	return cmd
+}
+
+func backupCommand() *cobra.Command {
+	return onDataDir(&cobra.Command{
+		Use:     "backup FILE",
+		Short:   "Back up a broker's data folder, while it runs",
+		Long:    "Back up a broker's data folder, while it runs. Run it on the broker's host, as its user. The file, or with - stdout, holds every stored secret with its key.",
+		Example: "  remit backup --config /etc/remit/remit.yaml remit.backup\n  remit backup - | age -r \"$recipient\" >remit.backup.age",
+	}, func(cmd *cobra.Command, dir, file string) (report *client.AuditReport, err error) {
+		if file == "-" && term.IsTerminal(int(os.Stdout.Fd())) {
+			return nil, errors.New("stdout is a terminal; name a file, or use a pipe")
+		} else if file == "-" {
+			return broker.Backup(cmd.Context(), dir, os.Stdout)
+		}
+		from, into := io.Pipe()
+		written := make(chan error, 1)
+		go func() {
+			err := tree.WriteFile(file, 0o600, from)
+			from.CloseWithError(err)
+			written <- err
+		}()
+		report, err = broker.Backup(cmd.Context(), dir, into)
+		into.CloseWithError(err)
+		if err = cmp.Or(err, <-written); err == nil {
+			say("wrote %s, which holds every stored secret with its key", file)
+		}
+		return report, err
+	})
+}
+
+func restoreCommand() *cobra.Command {
+	return onDataDir(&cobra.Command{
+		Use:   "restore FILE",
+		Short: "Make a data folder from a backup",
+		Long:  "Make a data folder, which must be missing or empty, from a backup. What was under way is ended, and no command runs again.",
+	}, func(cmd *cobra.Command, dir, file string) (*client.AuditReport, error) {
+		f, err := openInput(file)
+		if err != nil {
+			return nil, err
+		}
+		defer f.Close()
+		done, err := broker.Restore(cmd.Context(), f, dir)
+		if err != nil {
+			return nil, fmt.Errorf("%s was not restored: %w", file, err)
+		}
+		say("restored %s as of %s; ended %d sessions, %d commands and %d approvals", dir, timeText(&done.TakenAt), done.Sessions, done.Execs, done.Approvals)
+		say("tokens, devices and members that were revoked or deleted since then are back: revoke them again")
+		return done.Audit, nil
+	})
+}

@@ -1,0 +1,62 @@
+package exec
+
+import (
+	"context"
+	"slices"
+	"sync"
+
+	"github.com/remit-exec/remit/client"
+	"github.com/remit-exec/remit/internal/fault"
+)
+
+func (s *Service) track(r *run) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.runs[r.id] = r
+}
+
+func (s *Service) untrack(r *run) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	delete(s.runs, r.id)
+}
+
+// reserve holds a place within an org's quota, for an exec that is not tracked yet.
+func (s *Service) reserve(ctx context.Context, org string) (release func(), _ error) {
+	quotas, err := s.Guard.Quotas(ctx, org)
+	if err != nil || quotas.Execs == 0 {
+		return func() {}, err
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	taken := s.reserved[org]
+	for _, r := range s.runs {
+		if r.org == org && !r.over.Load() {
+			taken++
+		}
+	}
+	if taken >= quotas.Execs {
+		return nil, fault.New(client.CodeQuotaExceeded, "%s has %d commands running, which is its quota", org, quotas.Execs)
+	}
+	s.reserved[org]++
+	return sync.OnceFunc(func() {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		if s.reserved[org]--; s.reserved[org] == 0 {
+			delete(s.reserved, org)
+		}
+	}), nil
+}
+
+// Unfinished returns the ids of the execs of a session, or with "" of all, that have not ended. It authorizes nothing.
+func (s *Service) Unfinished(sessionID string) (ids []string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for id, r := range s.runs {
+		if (sessionID == "" || r.sessionID == sessionID) && !r.over.Load() {
+			ids = append(ids, id)
+		}
+	}
+	slices.Sort(ids)
+	return ids
+}
