@@ -2,6 +2,7 @@ package broker_test
 
 import (
 	"encoding/json"
+	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
@@ -14,6 +15,7 @@ import (
 
 	"github.com/remit-exec/remit/broker"
 	"github.com/remit-exec/remit/client"
+	"github.com/remit-exec/remit/internal/backup"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -188,6 +190,9 @@ func TestEveryDatabaseFormatOpens(t *testing.T) {
 				t.Errorf("%s: %+v, %v", format, grants, err)
 			}
 		}
+		if list, err := c.Sessions(t.Context(), client.SessionQuery{All: true}); slices.Index(formats, format) >= 4 && (err != nil || list.Sessions[0].Labels["kept"] != "yes") { // and labelled a session
+			t.Errorf("%s: %+v, %v", format, list, err)
+		}
 		if slices.Index(formats, format) >= 3 { // and refused a call by a team's rule
 			page, err := c.Audit(t.Context(), client.AuditQuery{Kind: "decision.access", Verdict: client.VerdictDeny})
 			check(t, err)
@@ -195,6 +200,21 @@ func TestEveryDatabaseFormatOpens(t *testing.T) {
 			if err != nil || !slices.ContainsFunc(e.Rules, func(r client.FiredRule) bool { return r.File == "team.rego" && r.Line == 3 }) {
 				t.Errorf("%s: %+v, %v", format, e, err)
 			}
+		}
+	}
+}
+
+// Each file is a backup of one format, of a broker with the connector tracker and a live session. Every later release must restore it.
+func TestEveryBackupFormatRestores(t *testing.T) {
+	for format := 1; format <= backup.Format; format++ {
+		f, err := os.Open(fmt.Sprintf("testdata/backup-%d.tar.gz", format))
+		check(t, err)
+		defer f.Close()
+		dir := t.TempDir()
+		done, err := broker.Restore(t.Context(), f, dir)
+		check(t, err)
+		if text := catalog(t, open(t, dir).Client()); !done.Audit.OK || done.Sessions != 1 || !strings.Contains(text, "tracker") {
+			t.Errorf("format %d: %+v\n%s", format, done, text)
 		}
 	}
 }

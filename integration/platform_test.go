@@ -64,6 +64,7 @@ func TestEventsComeInOrderAndOutliveARestart(t *testing.T) {
 	open(t, a.Client, "default")
 	a.policy("command", askAboutDeploys)
 	turn, ses := inChat(t, a.platform, "acme/ops/night", "one")
+	ses.sh("true")
 	approval := ses.asks(client.ExecRequest{Command: "deploy"}).ApprovalID
 	for _, want := range [][]string{{"session.opened", ses.ID}, {"turn.begun", turn.ID}, {"approval.requested", approval}} {
 		contains(t, nextLine(t, lines), want...)

@@ -85,7 +85,7 @@ func (s *Service) review(ctx context.Context, p guard.Principal, work *session.W
 // reviewMove decides what a move does besides reading: it removes one path, and writes another.
 func (s *Service) reviewMove(ctx context.Context, p guard.Principal, work *session.Work, req *devicelink.FileRequest) error {
 	var dirs []string
-	for _, part := range []devicelink.FileRequest{{Op: devicelink.OpRemoveAll, Path: req.Path}, {Op: devicelink.OpWrite, Path: req.To}} {
+	for _, part := range []devicelink.FileRequest{{Op: devicelink.OpRemove, Path: req.Path}, {Op: devicelink.OpWrite, Path: req.To}} {
 		if _, err := s.review(ctx, p, work, &part); err != nil {
 			return err
 		} else if part.Watch != nil {

@@ -121,7 +121,7 @@ test("a watch", async () => {
 })
 
 test("policy refuses, and a person approves", async () => {
-  await sh("echo KEY=1 >.env; printf '#!/bin/sh\\necho ran >>runs' >deploy; chmod +x deploy")
+  await sh("printf '#!/bin/sh\\necho ran >>runs' >deploy; chmod +x deploy")
   await fails(sh("cat .env"), "SandboxError", /secret file.*\[secret_file\].*Decision: dec_/)
   await fails(box.files.read(".env"), "SandboxError", /403.*secret_file/)
   await fails(box.files.rename(".env", "harmless"), "SandboxError", /secret_file/)

@@ -56,7 +56,6 @@ test("a cancelled call kills its command", { skip: Boolean(env.MCP_URL) && "this
 })
 
 test("refusals say what to do", async () => {
-  await run("echo KEY=1 >.env")
   for (const [name, input] of [["run", { command: "cat .env" }], ["read", { path: ".env" }], ["edit", { path: ".env", old: "1", new: "2" }]]) {
     assert.match(await call(name, input, true), /^Refused: .*\[secret_file\]\nWhat to do: Work without its values.*\nDecision: dec_/)
   }
