@@ -259,7 +259,7 @@ func (b *Broker) openServices(ctx context.Context, agents api.AgentDoor) error {
 		Admin: &admin.Service{Workbench: bench, Guard: checks, Audit: log, Catalog: resources, Sessions: sessions, Review: b.reviewSettings},
 	}
 	b.services.Draining, b.drain = context.WithCancel(context.Background())
-	b.e2b = e2b.New(e2b.Config{Guard: checks, Sessions: sessions, Execs: execs, Files: b.services.Files, Key: secrets.Derive("e2b access token 1"), Logger: logger})
+	b.e2b = e2b.New(e2b.Config{Guard: checks, Sessions: sessions, Execs: execs, Files: b.services.Files, Key: secrets.Derive("e2b access token 1"), Draining: b.services.Draining, Logger: logger})
 	b.addGauges()
 	return execs.Resume(ctx)
 }

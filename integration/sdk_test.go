@@ -50,6 +50,9 @@ func servePlaces(t *testing.T) (s deviceServer, platformToken string) {
 func TestE2BsOwnSDK(t *testing.T) {
 	s, token := servePlaces(t)
 	open(t, s.Client, "default") // which the SDK must not list
+	write(t, s.path("policy/files.rego"), `package remit.file
+deny contains "locked" if { some file in input.files; file.action in {"write", "remove"}; regex.match("/locked/a$|/frozen/b$", file.path) }`)
+	got(s.ReloadPolicy(t.Context()))(t)
 	oldKey := strings.TrimSpace(s.cli().run(0, "token", "create", "--e2b").stdout)
 	for _, template := range []string{"base", "apart", "laptop"} {
 		t.Run(template, func(t *testing.T) {
@@ -58,6 +61,18 @@ func TestE2BsOwnSDK(t *testing.T) {
 	}
 	contains(t, s.cli().run(0, "audit", "list", "--verdict", "deny", "--device", "laptop").stdout, "platform", "cat .env", "move /home/agent/Remit")
 	equal(t, "a variable's value is in the audit log", strings.Contains(s.cli().run(0, "audit", "export").stdout, "of the sandbox"), false)
+}
+
+func TestE2BsSDKAcrossARestart(t *testing.T) {
+	s, done := serve(t, engineFor(t, "bubblewrap"), "shutdownGrace: 1s"), make(chan struct{})
+	go func() {
+		defer close(done)
+		node(t, "restart.mjs", "E2B_API_URL="+s.url, "E2B_SANDBOX_URL="+s.url, "E2B_API_KEY="+s.token)
+	}()
+	defer func() { <-done }()
+	testengine.Eventually(t, "the command runs", func() bool { return len(s.records(client.AuditQuery{Kind: "exec.started"})) > 0 })
+	s.stop(syscall.SIGTERM)
+	s.start()
 }
 
 // background starts remit, and returns the lines that it prints. It is stopped when the test ends.

@@ -3,6 +3,7 @@ package cli
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"net"
 	"os/signal"
@@ -74,7 +75,7 @@ func untilEnded(ctx context.Context, c *client.Client, id string) error {
 		}
 		return nil
 	})
-	if ctx.Err() != nil {
+	if errors.Is(err, context.Cause(ctx)) {
 		return nil
 	}
 	return err

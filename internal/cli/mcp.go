@@ -16,6 +16,7 @@ import (
 	"syscall"
 	"time"
 
+	lru "github.com/hashicorp/golang-lru/v2"
 	"github.com/spf13/cobra"
 	"golang.org/x/net/netutil"
 
@@ -27,10 +28,13 @@ import (
 type mcpFlags struct {
 	runFlags
 	profile, conversation, session, listen string
+	// last holds the session that each scope and conversation had at its last call.
+	last *lru.Cache[[2]string, string]
 }
 
 func mcpCommand() *cobra.Command {
 	var f mcpFlags
+	f.last, _ = lru.New[[2]string, string](16_384)
 	cmd := &cobra.Command{
 		Use:   "mcp",
 		Short: "Offer a session to a model, as MCP tools",
@@ -96,7 +100,10 @@ func (f *mcpFlags) place(ctx context.Context, c *client.Client, req client.Sessi
 	if err != nil {
 		return mcp.Place{}, err
 	}
-	return mcp.Place{Client: c, SessionID: session.ID}, nil
+	key := [2]string{session.Scope, conversation}
+	before, known := f.last.Get(key)
+	f.last.Add(key, session.ID)
+	return mcp.Place{Client: c, SessionID: session.ID, Renewed: known && before != session.ID}, nil
 }
 
 func (f *mcpFlags) serveStdio(ctx context.Context, c *client.Client, req client.SessionRequest) error {
@@ -108,9 +115,7 @@ func (f *mcpFlags) serveStdio(ctx context.Context, c *client.Client, req client.
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Minute) // so that a session that opens is known, and ended
 		defer cancel()
 		at, err := f.place(ctx, c, req, conversation)
-		if err == nil {
-			at.Renewed, last = last != "" && last != at.SessionID, at.SessionID
-		}
+		last = cmp.Or(at.SessionID, last)
 		return at, err
 	})
 	mu.Lock()

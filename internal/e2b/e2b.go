@@ -46,8 +46,10 @@ type Config struct {
 	Execs    *exec.Service
 	Files    *files.Service
 	// Key signs access tokens.
-	Key    []byte
-	Logger *slog.Logger
+	Key []byte
+	// Draining ends when the broker begins to stop.
+	Draining context.Context //nolint:containedctx // It is the broker's life.
+	Logger   *slog.Logger
 }
 
 // Door serves the requests that [Claims] picks.
@@ -183,6 +185,8 @@ func (d *Door) admit(r *http.Request, id string, c *call) (err error) {
 	}
 	if c.in, err = d.Sessions.Find(r.Context(), c.who, id); client.CodeOf(err) == client.CodeNotFound || err == nil && !c.in.Live() {
 		return fault.New(client.CodeSessionEnded, "session %s has ended", id)
+	} else if err != nil {
+		return err
 	}
 	user, _, _ := r.BasicAuth()
 	if user = cmp.Or(user, r.URL.Query().Get("username"), "user"); user != "user" && user != layout.User {
@@ -190,7 +194,7 @@ func (d *Door) admit(r *http.Request, id string, c *call) (err error) {
 	} else if port := r.Header.Get("E2b-Sandbox-Port"); port != "" && port != "49983" {
 		return unsupported("serve a sandbox's ports by host name", "Use `remit port-forward`.")
 	}
-	return err
+	return nil
 }
 
 func (d *Door) handle(mux *http.ServeMux, pattern string, serve func(call) error) {
@@ -235,8 +239,10 @@ func (d *Door) fail(w http.ResponseWriter, r *http.Request, err error) {
 		_ = rpcErrors.Write(w, r, rpcError(p))
 		return
 	}
-	if gone(p) {
-		p.Status = map[bool]int{true: http.StatusNotFound, false: http.StatusBadGateway}[r.Header.Get(sandboxHeader) == ""]
+	if gone(p) && r.Header.Get(sandboxHeader) == "" {
+		p.Status = http.StatusNotFound
+	} else if gone(p) {
+		p.Status = http.StatusBadGateway
 	}
 	w.Header().Set("Should-Retry", strconv.FormatBool(p.Retryable))
 	w.Header().Set("Content-Type", "application/json")

@@ -36,7 +36,7 @@ var signals = map[string]string{`"SIGNAL_SIGKILL"`: "KILL", "9": "KILL", `"SIGNA
 
 func (d *Door) inputRoutes(service string) {
 	act := func(ctx context.Context, c call, which selector, do func(context.Context, *exec.Handle) error) error {
-		at, err := d.find(c, which)
+		at, err := d.find(ctx, c, which)
 		if err != nil {
 			return err
 		}

@@ -91,7 +91,7 @@ func (d *Door) processRoutes() {
 	keepAlive := processMessage{processEvent{KeepAlive: &nothing{}}}
 	streaming(d, service+"Start", keepAlive, d.start)
 	streaming(d, service+"Connect", keepAlive, func(ctx context.Context, c call, in *selector, send func(processMessage) error) error {
-		at, err := d.find(c, *in)
+		at, err := d.find(ctx, c, *in)
 		if err != nil {
 			return err
 		}
@@ -101,8 +101,8 @@ func (d *Door) processRoutes() {
 	d.inputRoutes(service)
 }
 
-// find returns an exec that runs, or that has ended since it was last followed.
-func (d *Door) find(c call, which selector) (*place, error) {
+// find returns an exec that runs, or one of the latest that have ended.
+func (d *Door) find(ctx context.Context, c call, which selector) (*place, error) {
 	if which.Process.Tag != "" {
 		return nil, unsupported("find a process by its tag", "Give its pid.")
 	}
@@ -115,7 +115,19 @@ func (d *Door) find(c call, which selector) (*place, error) {
 			return d.remember(c, id), nil
 		}
 	}
-	return nil, fault.NotFound("process", fmt.Sprint(key.pid))
+	const pages = 20
+	for n, page := 0, new(client.ExecPage); n < pages && (n == 0 || page.Next != ""); n++ {
+		var err error
+		if page, err = d.Execs.List(ctx, c.who, c.in.ID, page.Next); err != nil {
+			return nil, err
+		}
+		for _, e := range page.Execs {
+			if pidOf(e.ID) == key.pid {
+				return d.remember(c, e.ID), nil
+			}
+		}
+	}
+	return nil, fault.WithHint(fault.NotFound("process", fmt.Sprint(key.pid)), "commands.list shows those that run.")
 }
 
 func (d *Door) remember(c call, execID string) *place {

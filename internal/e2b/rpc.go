@@ -13,6 +13,7 @@ import (
 	"connectrpc.com/connect"
 
 	"github.com/remit-exec/remit/client"
+	"github.com/remit-exec/remit/internal/fault"
 	"github.com/remit-exec/remit/internal/telemetry"
 )
 
@@ -51,7 +52,12 @@ func rpcError(p *client.Problem) error {
 }
 
 func (d *Door) rpcFailure(ctx context.Context, err error) error {
-	if err == nil || ctx.Err() != nil {
+	switch {
+	case err == nil:
+		return nil
+	case errors.Is(ctx.Err(), context.Canceled) && d.Draining.Err() != nil:
+		err = fault.WithHint(fault.New(client.CodeUnavailable, "the broker is stopping"), "A command goes on: connect to its pid, and do not run it again.")
+	case ctx.Err() != nil:
 		return ctx.Err() // which Connect words by itself
 	}
 	return rpcError(telemetry.Problem(ctx, d.Logger, err))

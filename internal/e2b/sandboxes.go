@@ -16,6 +16,7 @@ import (
 
 	"github.com/remit-exec/remit/client"
 	"github.com/remit-exec/remit/internal/fault"
+	"github.com/remit-exec/remit/internal/session"
 )
 
 const (
@@ -168,7 +169,9 @@ func (d *Door) create(c call) error {
 		open.Narrow = &client.Narrowing{Egress: egress}
 	}
 	s, err := d.Sessions.Open(c.r.Context(), c.who, open)
-	if err != nil {
+	if errors.Is(err, session.ErrUnsuited) {
+		return fault.KeyReused(strings.TrimPrefix(open.Conversation, "e2b:"))
+	} else if err != nil {
 		return err
 	}
 	return d.hand(c, http.StatusCreated, s)
@@ -247,7 +250,11 @@ func parseFilter(query url.Values) (wanted func(sandbox) bool, _ error) {
 				return false
 			}
 		}
-		return (last == "" || s.ID != last && s.ID > last == (query.Get("order") == "asc")) && !s.StartedAt.Before(after) &&
+		unseen := last == "" || s.ID < last
+		if query.Get("order") == "asc" {
+			unseen = s.ID > last
+		}
+		return unseen && !s.StartedAt.Before(after) &&
 			slices.Contains([]string{"", s.Template, s.Alias}, template) && (states == "" || strings.Contains(states, s.State))
 	}, nil
 }

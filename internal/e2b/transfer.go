@@ -8,12 +8,16 @@ import (
 	"mime"
 	"net/http"
 	"path"
+	"strings"
 
 	"github.com/remit-exec/remit/client"
 	"github.com/remit-exec/remit/internal/fault"
 )
 
 const maxUploads = 10_000
+
+// formEscapes undoes all that a form does to a file's name.
+var formEscapes = strings.NewReplacer("%22", `"`, "%0A", "\n", "%0D", "\r")
 
 func (d *Door) download(c call) error {
 	c.w.Header().Set("Content-Type", "application/octet-stream")
@@ -42,13 +46,13 @@ func (d *Door) upload(c call) error {
 	if form, notForm := c.r.MultipartReader(); notForm == nil {
 		for err == nil {
 			part, end := form.NextPart()
-			if end == io.EOF { //nolint:errorlint // A wrapped one is a form that was cut short.
+			if end == io.EOF { // a wrapped one is a form that was cut short.
 				break
 			} else if end != nil {
 				return fault.Invalid("the form: %.200s", end)
 			}
 			_, about, _ := mime.ParseMediaType(part.Header.Get("Content-Disposition")) // FileName would drop the folders
-			err = write(cmp.Or(target, about["filename"]), malformed{part})
+			err = write(cmp.Or(target, formEscapes.Replace(about["filename"])), malformed{part})
 		}
 	} else if c.r.Header.Get("Content-Encoding") != "gzip" {
 		err = write(target, c.r.Body)

@@ -36,7 +36,7 @@ func (s *Service) reserve(ctx context.Context, org string) (release func(), _ er
 		}
 	}
 	if taken >= quotas.Execs {
-		return nil, fault.New(client.CodeQuotaExceeded, "%s has %d commands running, which is its quota", org, quotas.Execs)
+		return nil, fault.New(client.CodeQuotaExceeded, "%s has %d commands running, and a quota of %d", org, taken, quotas.Execs)
 	}
 	s.reserved[org]++
 	return sync.OnceFunc(func() {

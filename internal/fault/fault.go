@@ -43,7 +43,7 @@ var classes = map[client.Code]class{
 	client.CodeExecEnded:              {http.StatusConflict, false, "Read the exec for its result."},
 	client.CodeStdinClosed:            {http.StatusConflict, false, "Start the command with openStdin to write to it later."},
 	client.CodeFileNotFound:           {http.StatusNotFound, false, "Relative paths start at the session's work directory."},
-	client.CodeFileError:              {http.StatusBadRequest, false, "A sandbox can write only to /workspace, its home and /tmp, and a device where its user can."},
+	client.CodeFileError:              {http.StatusBadRequest, false, "Check the path and what it names. A sandbox can write only to /workspace, its home and /tmp, and a device where its user can."},
 	client.CodeDiskFull:               {http.StatusInsufficientStorage, false, "Nothing was replaced. Remove files, or raise limits.disk in the profile."},
 	client.CodeRunModeDisabled:        {http.StatusConflict, false, "The session has ended. A retry opens a new one in sandbox mode, with an empty work directory."},
 	client.CodePolicyError:            {http.StatusForbidden, false, "Policy that cannot decide refuses. Its author can find the input under the decision id in the audit log."},

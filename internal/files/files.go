@@ -73,9 +73,11 @@ func (s *Service) call(ctx context.Context, p guard.Principal, action policies.A
 	ctx, cancel := session.Bind(ctx, work.Stopped)
 	defer cancel()
 
-	allowed, err := s.review(ctx, p, work, &req)
-	if err == nil && req.Op == devicelink.OpMove {
+	var allowed *reviewed
+	if req.Op == devicelink.OpMove {
 		err = s.reviewMove(ctx, p, work, &req)
+	} else {
+		allowed, err = s.review(ctx, p, work, &req, "")
 	}
 	if err != nil {
 		return callError(ctx, work, err)

@@ -3,6 +3,7 @@ package files
 import (
 	"archive/tar"
 	"bufio"
+	"cmp"
 	"context"
 	"io"
 	"path"
@@ -45,8 +46,9 @@ type reviewed struct {
 	granted bool
 }
 
-// review decides a call, which may wait for a person, and has it watched if it changes anything.
-func (s *Service) review(ctx context.Context, p guard.Principal, work *session.Work, req *devicelink.FileRequest) (*reviewed, error) {
+// review decides a call, which may wait for a person, and has it watched if it changes anything. If moved
+// is not empty, the files beneath that path count as beneath the call's.
+func (s *Service) review(ctx context.Context, p guard.Principal, work *session.Work, req *devicelink.FileRequest, moved string) (*reviewed, error) {
 	if _, err := work.Link(ctx, ""); err != nil {
 		return nil, err
 	}
@@ -74,19 +76,19 @@ func (s *Service) review(ctx context.Context, p guard.Principal, work *session.W
 			uncovered, err = work.Uncovered(ctx, []string{target}, []policies.FileUse{{Path: target}})
 			use.Covered = slices.Equal(uncovered, []bool{false})
 		}
-		if err == nil && req.Op == devicelink.OpReadArchive {
-			named, err = r.objectionable(ctx, work)
+		if folder := cmp.Or(moved, r.paths[len(r.paths)-1]); err == nil && (moved != "" || req.Op == devicelink.OpReadArchive || req.Op == devicelink.OpRemoveAll) {
+			named, err = r.objectionable(ctx, work, folder)
 		}
 		return s.Review.File(ctx, at, string(req.Op), use, slices.Concat(r.paths, named)...), err
 	})
 	return r, err
 }
 
-// reviewMove decides what a move does besides reading: it removes one path, and writes another.
+// reviewMove decides a move as what it amounts to for each file: a read, a removal and a write.
 func (s *Service) reviewMove(ctx context.Context, p guard.Principal, work *session.Work, req *devicelink.FileRequest) error {
 	var dirs []string
-	for _, part := range []devicelink.FileRequest{{Op: devicelink.OpRemove, Path: req.Path}, {Op: devicelink.OpWrite, Path: req.To}} {
-		if _, err := s.review(ctx, p, work, &part); err != nil {
+	for _, part := range []devicelink.FileRequest{*req, {Op: devicelink.OpRemove, Path: req.Path}, {Op: devicelink.OpWrite, Path: req.To}} {
+		if _, err := s.review(ctx, p, work, &part, req.Path); err != nil {
 			return err
 		} else if part.Watch != nil {
 			dirs = append(dirs, part.Watch.Dirs...)
@@ -102,13 +104,13 @@ func (r *reviewed) passes(ctx context.Context, granted bool, paths ...string) bo
 	return c.Passes()
 }
 
-// objectionable returns files in the folder that policy would not simply let be read. They are found
-// first, as a download that has begun can no longer say why it ends.
-func (r *reviewed) objectionable(ctx context.Context, work *session.Work) (named []string, _ error) {
+// objectionable returns those of a folder's files, as the call would name them, that policy would not simply
+// allow. They are found first, as a download that has begun can no longer say why it ends.
+func (r *reviewed) objectionable(ctx context.Context, work *session.Work, folder string) (named []string, _ error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	dir := r.paths[len(r.paths)-1]
-	c, err := work.Call(ctx, "", devicelink.Message{File: &devicelink.FileRequest{Op: devicelink.OpWalk, Path: dir}})
+	c, err := work.Call(ctx, "", devicelink.Message{File: &devicelink.FileRequest{Op: devicelink.OpWalk, Path: folder}})
 	if err != nil {
 		return nil, err
 	}

@@ -47,8 +47,10 @@ func read(ctx context.Context, at Place, in readInput) (string, error) {
 			return "", errors.New("the file is not text; look at it with a command, such as file or od")
 		case n >= first && (shown.Len() > maxAnswer || in.Lines > 0 && n-first >= in.Lines):
 			return shown.String() + fmt.Sprintf("[There is more. Read on from line %d.]", n), nil
+		case n >= first && long:
+			fmt.Fprintf(&shown, "%d\t%s [the line is cut here]\n", n, line)
 		case n >= first:
-			fmt.Fprintf(&shown, "%d\t%s%s\n", n, line, map[bool]string{true: " [the line is cut here]"}[long])
+			fmt.Fprintf(&shown, "%d\t%s\n", n, line)
 		}
 		for long && err == nil {
 			_, long, err = file.ReadLine()

@@ -5,6 +5,7 @@ package mcp
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"net/http"
@@ -64,7 +65,7 @@ func add[In any](s *sdk.Server, locate Locate, tool *sdk.Tool, do func(context.C
 	sdk.AddTool(s, tool, func(ctx context.Context, req *sdk.CallToolRequest, in In) (*sdk.CallToolResult, any, error) {
 		var text string
 		at, err := locate(ctx, cmp.Or(req.Extra, &sdk.RequestExtra{}).Header)
-		if err == nil {
+		if err = cmp.Or(err, checkPaths(req.Params.Arguments)); err == nil {
 			text, err = do(ctx, at, in)
 		}
 		if err != nil {
@@ -75,6 +76,15 @@ func add[In any](s *sdk.Server, locate Locate, tool *sdk.Tool, do func(context.C
 		}
 		return &sdk.CallToolResult{Content: []sdk.Content{&sdk.TextContent{Text: strings.ToValidUTF8(text, "\uFFFD")}}, IsError: err != nil}, nil, nil
 	})
+}
+
+// checkPaths refuses a tilde. It would name a folder of that name, which a model then removes with `rm -rf ~`.
+func checkPaths(arguments json.RawMessage) error {
+	var named struct{ Path, Cwd string }
+	if json.Unmarshal(arguments, &named) == nil && strings.HasPrefix(named.Path+named.Cwd+"/", "~/") {
+		return errors.New("~ is not expanded here; give a relative path, or the full one that `echo ~` shows")
+	}
+	return nil
 }
 
 func explain(err error) string {

@@ -100,9 +100,12 @@ var colours = regexp.MustCompile(`\x1b\[[0-9;?]*[A-Za-z]`)
 func excerpt(ctx context.Context, at Place, id string, stream client.Stream, start string, size int64) string {
 	if size > headBytes+tailBytes {
 		end := &limited{room: tailBytes}
-		_ = at.Client.CopyOutput(ctx, end, id, client.OutputQuery{Stream: stream, Offset: size - tailBytes}) // past the cap, there is none
+		left := "are left out"
+		if at.Client.CopyOutput(ctx, end, id, client.OutputQuery{Stream: stream, Offset: size - tailBytes}) != nil { // as past the profile's cap
+			left += ", and so is the end, which was not kept"
+		}
 		start = start[:min(len(start), headBytes)]
-		start += fmt.Sprintf("\n[%d bytes are left out. To see more, send the output to a file, and search or read that.]\n%s", size-int64(len(start)+end.kept.Len()), end.kept.Bytes())
+		start += fmt.Sprintf("\n[%d bytes %s. To see more, send the output to a file, and search or read that.]\n%s", size-int64(len(start)+end.kept.Len()), left, end.kept.Bytes())
 	}
 	return strings.TrimRight(colours.ReplaceAllString(start, ""), "\n")
 }

@@ -132,7 +132,9 @@ func move(from, to string) error {
 
 func stat(path string) ([]devicelink.FileInfo, error) {
 	info, err := os.Stat(path)
-	if err != nil {
+	if errors.Is(err, syscall.ENOTDIR) {
+		return nil, &fs.PathError{Op: "stat", Path: path, Err: syscall.ENOENT}
+	} else if err != nil {
 		return nil, err
 	}
 	f := infoOf(info)

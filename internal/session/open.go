@@ -62,8 +62,8 @@ func (s *Service) open(ctx context.Context, p guard.Principal, req client.Sessio
 		return nil, err
 	}
 	if ses := s.sessionOf(chat); ses != nil {
-		if err := ses.suits(req); err != nil {
-			return nil, err
+		if !ses.suits(req) {
+			return nil, ErrUnsuited
 		}
 		return ses, b.Commit(ctx, nil)
 	}

@@ -2,6 +2,7 @@ package session
 
 import (
 	"context"
+	"maps"
 	"reflect"
 	"strings"
 	"time"
@@ -35,12 +36,14 @@ func checkOptions(req client.SessionRequest) error {
 	return nil
 }
 
-// suits returns why a request cannot have a session that is open already, or nil.
-func (ses *session) suits(req client.SessionRequest) error {
-	if req.Profile != "" && req.Profile != ses.profile.Name || !reflect.DeepEqual(narrowed(ses.profile, req.Narrow), ses.profile) {
-		return fault.WithHint(fault.Invalid("the conversation's session %s is open already, with another profile or not narrowed like this", ses.id), "Restart that session first.")
-	}
-	return nil
+// ErrUnsuited is the problem of a request that its conversation's live session does not match.
+var ErrUnsuited error = fault.WithHint(
+	fault.Invalid("the conversation's session is open already, with another profile, other variables or labels, or not narrowed like this"), "Restart that session first.")
+
+// suits reports whether a session has all that a request names.
+func (ses *session) suits(req client.SessionRequest) bool {
+	return (req.Profile == "" || req.Profile == ses.profile.Name) && reflect.DeepEqual(narrowed(ses.profile, req.Narrow), ses.profile) &&
+		(req.Env == nil || maps.Equal(req.Env, ses.row.Env)) && (req.Labels == nil || maps.Equal(req.Labels, ses.row.Labels))
 }
 
 // SetTimeout has a session end that long from now, however busy or idle it is, and at the latest at its profile's maxLife.
@@ -110,7 +113,7 @@ func (s *Service) checkRoom(ctx context.Context, org string) error {
 	}
 	quotas, err := s.Guard.Quotas(ctx, org)
 	if quotas.Sessions > 0 && own >= quotas.Sessions {
-		return fault.New(client.CodeQuotaExceeded, "%s has %d live sessions, which is its quota", org, own)
+		return fault.New(client.CodeQuotaExceeded, "%s has %d live sessions, and a quota of %d", org, own, quotas.Sessions)
 	}
 	return err
 }

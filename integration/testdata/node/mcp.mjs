@@ -37,6 +37,7 @@ test("files", async () => {
   assert.match(await call("read", { path: "long" }), /^1\t1\n[^]{30000,34000}Read on from line \d+\.\]$/)
   assert.match(await call("read", { path: "wide" }), /^1\tx{2000} \[the line is cut here\]\n$/)
   assert.match(await call("read", { path: "binary" }, true), /not text/)
+  assert.match(await call("write", { path: "~/a", content: "" }, true), /not expanded/)
   assert.match(await call("read", { path: "missing" }, true), /file_not_found/)
 })
 

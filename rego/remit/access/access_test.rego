@@ -40,7 +40,7 @@ test_who_may[name] if {
 		"delete a member's profiles": ["resource.delete", direct, "Profile", {"member", "owner"}],
 		"open a group session": ["session.open", org, "", {"owner", "platform"}],
 		"run in a direct chat": ["exec.start", direct, "", {"member", "platform", "agent"}],
-		"read a direct chat's files": ["file.read", direct, "", {"member", "platform"}],
+		"read a direct chat's files": ["file.read", direct, "", {"member", "platform", "agent"}],
 		"end a member's session": ["session.end", direct, "", {"member", "owner", "platform"}],
 		"make a platform token": ["token.create", org, "", {"owner"}],
 		"read the org's audit": ["audit.read", org, "", {"owner", "admin"}],

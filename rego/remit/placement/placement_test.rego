@@ -50,6 +50,11 @@ test_a_request_only_narrows if {
 	codes({"profile": {"image": "other"}}) == {"wider_than_profile"}
 }
 
+test_a_profile_is_named_only_where_no_scope_has_grants_of_its_own if {
+	codes({"inForce": "builds", "scope": {"kind": "workspace"}}) == {"profile_not_in_force"}
+	codes({"inForce": "builds", "scope": {"kind": "org"}}) == set()
+}
+
 test_the_ceiling_holds if {
 	codes({"ceiling": reach_test.profile}) == set()
 	codes({"ceiling": reach_test.changed({"limits": {"pids": 64}})}) == {"above_ceiling"}
