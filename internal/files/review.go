@@ -77,6 +77,11 @@ func (s *Service) review(ctx context.Context, p guard.Principal, work *session.W
 			use.Covered = slices.Equal(uncovered, []bool{false})
 		}
 		if folder := cmp.Or(moved, r.paths[len(r.paths)-1]); err == nil && (moved != "" || req.Op == devicelink.OpReadArchive || req.Op == devicelink.OpRemoveAll) {
+			c = s.Review.File(ctx, at, string(req.Op), use, r.paths...)
+			if c.Granted = true; !c.Passes() { // no file in it could change the answer
+				c.Granted = false
+				return c, nil
+			}
 			named, err = r.objectionable(ctx, work, folder)
 		}
 		return s.Review.File(ctx, at, string(req.Op), use, slices.Concat(r.paths, named)...), err
