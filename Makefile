@@ -11,7 +11,7 @@ AS_ROOT := $(if $(filter 0,$(shell id -u)),,-exec 'sudo -E env "PATH=$(PATH)" GO
 GO_TEST := CI=true go test $(AS_ROOT)
 RUNNER  := remit-runner$(if $(filter linux,$(shell go env GOOS)),,-linux-$(shell go env GOARCH))
 
-.PHONY: build runners dist opencode demo test lint bench clean
+.PHONY: build runners dist image opencode demo test lint bench clean
 
 build: ## Build bin/remit and its runner
 	CGO_ENABLED=0 go build -trimpath -o bin/remit ./cmd/remit
@@ -24,6 +24,10 @@ runners: build ## Also build the runners that the broker offers to devices of ot
 
 dist: ## Build archives, .debs and their checksums into dist
 	scripts/dist dist
+
+image: ## Build the broker's image into dist/remit-image.tar, named IMAGE or remit:local
+	GOOS=linux $(MAKE) runners
+	scripts/image bin dist/remit-image.tar $(IMAGE)
 
 opencode: $(OPENCODE) ## Install OpenCode for examples/opencode
 
@@ -53,7 +57,7 @@ bench: ## Measure commands, the gate, devices, reviews and snapshots, each besid
 clean: ## Remove the programs and the tools
 	rm -rf bin dist .tools
 
-$(KUBERNETES):
+$(KUBERNETES): scripts/kubernetes
 	@scripts/kubernetes $@
 
 $(NODE): integration/testdata/node/package.json

@@ -25,7 +25,9 @@ var backedUp = []string{linkKeyFile, vaultKeyFile, databaseFile}
 // Backup writes a backup of a data folder, which a broker may be using. It holds every stored secret with its
 // key. The report is that of the audit log in it. The folder needs room for a copy of the database.
 func Backup(ctx context.Context, dataDir string, to io.Writer) (*client.AuditReport, error) {
-	if _, err := os.Stat(filepath.Join(dataDir, auditKeyFile)); err != nil {
+	if checkSQLite(dataDir) != nil {
+		return nil, fmt.Errorf("the broker of %s keeps its state in PostgreSQL; back that up with pg_dump, and keep a copy of the three .key files", dataDir)
+	} else if _, err := os.Stat(filepath.Join(dataDir, auditKeyFile)); err != nil {
 		return nil, fmt.Errorf("%s is not a broker's data folder: %w", dataDir, err)
 	}
 	dir := filepath.Join(dataDir, "backup")

@@ -4,13 +4,12 @@ package broker
 
 import (
 	"context"
-	"crypto/ed25519"
 	"errors"
 	"fmt"
+	"net"
 	"os"
 	"path/filepath"
 	"slices"
-	"strings"
 	"sync"
 	"time"
 
@@ -28,6 +27,7 @@ import (
 	"github.com/remit-exec/remit/internal/files"
 	"github.com/remit-exec/remit/internal/gate"
 	"github.com/remit-exec/remit/internal/guard"
+	"github.com/remit-exec/remit/internal/replica"
 	"github.com/remit-exec/remit/internal/review"
 	"github.com/remit-exec/remit/internal/sandbox"
 	"github.com/remit-exec/remit/internal/scope"
@@ -35,7 +35,6 @@ import (
 	"github.com/remit-exec/remit/internal/space"
 	"github.com/remit-exec/remit/internal/store"
 	"github.com/remit-exec/remit/internal/telemetry"
-	"github.com/remit-exec/remit/internal/tree"
 	"github.com/remit-exec/remit/internal/vault"
 	"github.com/remit-exec/remit/internal/workbench"
 	"github.com/remit-exec/remit/policies"
@@ -48,7 +47,10 @@ type Broker struct {
 	// dir is the installation's own folder.
 	dir            string
 	state, records *store.Store
-	auditKey       ed25519.PrivateKey
+	keys           keys
+	// node is nil unless the broker is a replica.
+	node           *replica.Node
+	noticesFrom    store.Mark
 	hostKey        ssh.Signer
 	outside        gate.Config
 	policy, shadow *policies.Engine
@@ -99,7 +101,13 @@ func (b *Broker) open(ctx context.Context) error {
 	if err := b.openState(ctx); err != nil {
 		return fmt.Errorf("the data folder %s: %w", b.cfg.DataDir, err)
 	}
-	if err := b.openDriver(ctx); err != nil {
+	if b.cfg.Database != "" {
+		if err := b.openShared(ctx); err != nil {
+			return err
+		}
+	}
+	installation, err := b.openDriver(ctx)
+	if err != nil {
 		return err
 	}
 	listener, err := b.listen(ctx)
@@ -110,12 +118,18 @@ func (b *Broker) open(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	var peers net.Listener
+	if b.state.Shared() {
+		if peers, err = b.join(ctx, installation); err != nil {
+			return err
+		}
+	}
 	agents := api.NewAgentDoor()
 	b.onClose(agents.Close)
 	if err := b.openServices(ctx, agents); err != nil {
 		return err
 	}
-	if err := b.writeAdminToken(ctx); err != nil {
+	if err := b.setUpAdminToken(ctx); err != nil {
 		return err
 	}
 	if err := b.startChores(ctx); err != nil {
@@ -127,7 +141,7 @@ func (b *Broker) open(ctx context.Context) error {
 	if err := b.serveMetrics(ctx); err != nil {
 		return err
 	}
-	return b.serve(listener, agents)
+	return b.serve(listener, peers, agents)
 }
 
 func (b *Broker) openState(ctx context.Context) (err error) {
@@ -140,10 +154,12 @@ func (b *Broker) openState(ctx context.Context) (err error) {
 			return err
 		}
 		b.clearAbandoned(ctx, abandoned)
-		if b.state, err = store.Open(ctx, filepath.Join(b.dir, databaseFile), store.Scratch); err == nil {
-			b.onClose(b.state.Close)
+		if b.state, err = store.Open(ctx, filepath.Join(b.dir, databaseFile), store.Scratch); err != nil {
+			return err
 		}
-		return err
+		b.onClose(b.state.Close)
+		b.keys.link, b.keys.vault = newKey(), newKey()
+		return nil
 	}
 	b.dir = b.cfg.DataDir
 	held, err := lock(ctx, b.dir, time.Second) // a broker that was just killed may still be dying
@@ -151,7 +167,11 @@ func (b *Broker) openState(ctx context.Context) (err error) {
 		return err
 	}
 	b.onClose(held.Close)
-	if b.auditKey, err = loadKey(filepath.Join(b.dir, auditKeyFile)); err != nil {
+	if b.cfg.Database != "" {
+		return nil
+	} else if err := checkSQLite(b.dir); err != nil {
+		return err
+	} else if b.keys, err = loadKeys(b.dir, loadKey); err != nil {
 		return err
 	}
 	if b.state, err = store.Open(ctx, filepath.Join(b.dir, databaseFile), store.Durable); err == nil {
@@ -161,36 +181,44 @@ func (b *Broker) openState(ctx context.Context) (err error) {
 	return err
 }
 
-func (b *Broker) openDriver(ctx context.Context) error {
-	linkKey, err := loadKey(filepath.Join(b.dir, linkKeyFile))
-	if err != nil {
-		return err
+func (b *Broker) vault() *vault.Vault { return (*vault.Vault)(b.keys.vault.Seed()) }
+
+func (b *Broker) openDriver(ctx context.Context) (installation string, err error) {
+	if b.hostKey, err = ssh.NewSignerFromKey(b.keys.link); err != nil {
+		return "", err
 	}
-	if b.hostKey, err = ssh.NewSignerFromKey(linkKey); err != nil {
-		return err
+	installation = installationID(b.dir, b.keys.link)
+	if b.state.Shared() && b.cfg.Runtime.Name == RuntimeKubernetes { // whose sandboxes every replica reaches
+		if installation, err = b.state.Agree(ctx, installationSetting, installation); err != nil {
+			return "", err
+		}
 	}
-	installation := installationID(b.dir, linkKey)
 	if b.driver, err = openRuntime(ctx, b.cfg, installation, b.dir); err != nil {
-		return err
+		return "", err
 	}
-	b.onClose(b.driver.Close)
-	if b.cfg.Ephemeral {
-		return runRecord{installation, Runtime(b.driver.Info().Name)}.write(b.dir)
+	if b.onClose(b.driver.Close); b.cfg.Ephemeral {
+		err = runRecord{installation, Runtime(b.driver.Info().Name)}.write(b.dir)
 	}
-	return nil
+	return installation, err
+}
+
+func (b *Broker) openLog(ctx context.Context) (*audit.Log, error) {
+	if b.node != nil {
+		return replicaLog(ctx, b.state, b.keys, b.node.Self.Slot, b.dir, b.cfg.Logger)
+	}
+	return audit.New(b.records, b.state, b.keys.audit, filepath.Join(b.cfg.DataDir, auditAnchorFile), b.cfg.Logger), nil
 }
 
 func (b *Broker) openServices(ctx context.Context, agents api.AgentDoor) error {
 	engine, logger, info := b.policy, b.cfg.Logger, b.driver.Info()
-	log := audit.New(b.records, b.state, b.auditKey, filepath.Join(b.cfg.DataDir, auditAnchorFile), logger)
-	b.onClose(func() error { return log.Checkpoint(context.WithoutCancel(ctx)) })
-	log.Observe = b.metrics.Record
-	checks := guard.New(engine, b.state, log)
-	vaultKey, err := loadKey(filepath.Join(b.dir, vaultKeyFile))
+	log, err := b.openLog(ctx)
 	if err != nil {
 		return err
 	}
-	secrets := (*vault.Vault)(vaultKey.Seed())
+	b.onClose(func() error { return log.Checkpoint(context.WithoutCancel(ctx)) })
+	log.Observe = b.metrics.Record
+	checks := guard.New(engine, b.state, log)
+	secrets := b.vault()
 	resources := &catalog.Catalog{Store: b.state, Audit: log, Guard: checks, Vault: secrets, DefaultImage: info.DefaultImage}
 	if err := resources.Seed(ctx); err != nil {
 		return err
@@ -219,12 +247,14 @@ func (b *Broker) openServices(ctx context.Context, agents api.AgentDoor) error {
 	resources.ReachChanged = egress.Recheck
 	b.afterClose(egress.Close)
 	sandboxes := sandbox.NewManager(sandbox.Config{Driver: b.driver, Store: b.state, HostKey: b.hostKey, Lease: b.cfg.Runtime.Lease, Logger: logger})
-	b.afterClose(sandboxes.Close)
+	if b.afterClose(sandboxes.Close); b.node != nil {
+		b.shareSandboxes(sandboxes)
+	}
 	runners := &device.Runners{Own: runnerPath(b.cfg.Runtime.Runner)}
-	devices := device.NewHub(device.Config{Store: b.state, Registry: resources, HostKey: b.hostKey, Runners: runners, Grace: b.cfg.Devices.Grace, Logger: logger})
+	devices := device.NewHub(device.Config{Store: b.state, Registry: resources, HostKey: b.hostKey, Runners: runners, Peers: b.node, Grace: b.cfg.Devices.Grace, Logger: logger})
 	sessions, err := session.New(ctx, session.Config{
 		Store: b.state, Audit: log, Guard: checks, Catalog: resources, Sandboxes: sandboxes, Devices: devices, Gate: egress, Space: disk,
-		Runtime: info, ServeAgent: agents.ServeConn, MaxSessions: b.cfg.MaxSessions, Snapshots: !b.cfg.Ephemeral, Logger: logger,
+		Runtime: info, Replicas: b.node, ServeAgent: agents.ServeConn, MaxSessions: b.cfg.MaxSessions, Snapshots: !b.cfg.Ephemeral, Logger: logger,
 	})
 	if err != nil {
 		return err
@@ -233,7 +263,7 @@ func (b *Broker) openServices(ctx context.Context, agents api.AgentDoor) error {
 		sessions.EndWithin(ctx, in, client.EndScopeRemoved)
 		approvals.Forget(ctx, in)
 	}
-	resources.DevicesChanged, resources.Presence, devices.Attend = sessions.RecheckDevices, devices.Presence, sessions.Attend
+	resources.DevicesChanged, resources.Census, devices.Attend = sessions.RecheckDevices, devices.Census, sessions.Attend
 	resources.Address = func(invitation *client.Invitation, secret string) { b.addressInvitation(runners, invitation, secret) }
 	execs := exec.New(exec.Config{Store: b.state, Audit: log, Guard: checks, Sessions: sessions, Review: chain, Space: disk, Logger: logger})
 	b.afterClose(func() {
@@ -261,28 +291,17 @@ func (b *Broker) openServices(ctx context.Context, agents api.AgentDoor) error {
 	b.services.Draining, b.drain = context.WithCancel(context.Background())
 	b.e2b = e2b.New(e2b.Config{Guard: checks, Sessions: sessions, Execs: execs, Files: b.services.Files, Key: secrets.Derive("e2b access token 1"), Draining: b.services.Draining, Logger: logger})
 	b.addGauges()
-	return execs.Resume(ctx)
-}
-
-// writeAdminToken writes a new token if the file is missing, which is also how to recover from
-// losing it.
-func (b *Broker) writeAdminToken(ctx context.Context) error {
-	path := filepath.Join(b.dir, adminTokenFile)
-	if _, err := os.Stat(path); err == nil || b.cfg.API.Listen == "" {
+	if b.node != nil { // it claims its share once it serves
 		return nil
 	}
-	token, err := b.services.Catalog.IssueAdministratorToken(ctx, adminTokenFile)
-	if err != nil {
-		return err
-	}
-	return tree.WriteFile(path, 0o600, strings.NewReader(token.Secret+"\n"))
+	return execs.Resume(ctx)
 }
 
 // URL returns where the API listens, or "" if it does not.
 func (b *Broker) URL() string { return b.url }
 
 // AdminTokenPath returns the file that a broker that listens writes the first token into.
-func (b *Broker) AdminTokenPath() string { return filepath.Join(b.dir, adminTokenFile) }
+func (b *Broker) AdminTokenPath() string { return filepath.Join(b.cfg.KeysDir, adminTokenFile) }
 
 // Runtime describes what runs the broker's sandboxes.
 func (b *Broker) Runtime() runtime.Info { return b.driver.Info() }

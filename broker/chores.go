@@ -75,18 +75,21 @@ func (b *Broker) startChores(ctx context.Context) error {
 	if b.cfg.Ephemeral {
 		return nil
 	}
+	if b.node != nil {
+		b.startReplicaChores(c)
+	}
 	every(30*time.Second, "reap sandboxes", func(ctx context.Context) error {
 		ctx, cancel := context.WithTimeout(ctx, 5*time.Minute)
 		defer cancel()
 		return sessions.Sandboxes.Reap(ctx)
 	})
 	every(time.Minute, "sign the audit log", sessions.Audit.Checkpoint)
-	every(min(max(b.cfg.OutputRetention/2, time.Second), 10*time.Minute), "prune old output", func(ctx context.Context) error {
+	every(min(max(b.cfg.OutputRetention/2, time.Second), 10*time.Minute), "prune old output", b.asLeader(func(ctx context.Context) error {
 		return errors.Join(b.prune(ctx, store.Tx.PruneOutput, b.cfg.OutputRetention), b.prune(ctx, store.Tx.PruneSessions, max(historyRetention, b.cfg.OutputRetention)),
 			b.prune(ctx, store.Tx.PruneApprovals, historyRetention))
-	})
+	}))
 	if keep := b.cfg.AuditRetention; keep > 0 {
-		every(min(keep/2, time.Hour), "erase old audit payloads", func(ctx context.Context) error { return sessions.Audit.Erase(ctx, time.Now().Add(-keep)) })
+		every(min(keep/2, time.Hour), "erase old audit payloads", b.asLeader(func(ctx context.Context) error { return sessions.Audit.Erase(ctx, time.Now().Add(-keep)) }))
 	}
 	return b.followDecisions(ctx, c)
 }
@@ -110,7 +113,9 @@ func (b *Broker) ready(ctx context.Context) error {
 	if _, err := b.driver.List(ctx); err != nil {
 		return fault.New(client.CodeRuntimeUnavailable, "the runtime does not answer")
 	}
-	if _, err := b.services.Catalog.RunModes(ctx); err != nil {
+	if b.node != nil && b.node.Lapsed() {
+		return fault.ErrDatabase
+	} else if _, err := b.services.Catalog.RunModes(ctx); err != nil {
 		return err
 	}
 	return b.services.Sessions.Space.Check()

@@ -14,6 +14,7 @@ import (
 	"go.opentelemetry.io/otel/trace/noop"
 
 	"github.com/remit-exec/remit/internal/telemetry"
+	"github.com/remit-exec/remit/runtime/kubernetes"
 )
 
 // DefaultListen is the address that `remit serve` listens on unless it is told otherwise.
@@ -23,6 +24,11 @@ const DefaultListen = "127.0.0.1:7400"
 type Config struct {
 	// DataDir holds the database, the keys and the sandboxes' files. One broker uses it at a time.
 	DataDir string
+	// Database is the URL of a PostgreSQL database, in the place of SQLite. The brokers that share one are replicas.
+	Database string
+	// KeysDir holds the keys and the first token that replicas share. The default is DataDir.
+	KeysDir string
+	Replica ReplicaConfig
 	// Ephemeral makes a broker that lives for one job. It is an installation of its own, keeps no
 	// catalog and no snapshots, and removes its sandboxes when it closes. Any number share a DataDir, and append to
 	// the one audit log in it.
@@ -64,6 +70,8 @@ const (
 	RuntimeDocker     Runtime = "docker"
 	RuntimeContainerd Runtime = "containerd"
 	RuntimeBubblewrap Runtime = "bubblewrap"
+	// RuntimeKubernetes is never taken by RuntimeAuto.
+	RuntimeKubernetes Runtime = "kubernetes"
 	// RuntimeNone makes a broker that starts no sandbox: for devices alone, or for reading its audit log.
 	RuntimeNone Runtime = "none"
 )
@@ -81,6 +89,8 @@ type RuntimeConfig struct {
 	// Lease is how long a sandbox lives without its broker. The default is 5 minutes, and 5 seconds
 	// for an ephemeral broker.
 	Lease time.Duration
+	// Kubernetes is for that runtime, whose Address is the path of a kubeconfig.
+	Kubernetes kubernetes.Config
 }
 
 // APIConfig says where the HTTP API and the console are served.
@@ -139,6 +149,23 @@ func (c Config) complete() (Config, error) {
 	case c.API.PublicURL != "" && (err != nil || public.Host == "" || (public.Scheme != "http" && public.Scheme != "https")):
 		return c, fmt.Errorf("the public URL %q is not like https://remit.example.com", c.API.PublicURL)
 	}
+	if err := cmp.Or(c.checkReplica(), c.checkPolicy(), c.API.OIDC.check()); err != nil {
+		return c, err
+	}
+	c.Replica.Listen, c.Replica.Lease = cmp.Or(c.Replica.Listen, "127.0.0.1:0"), cmp.Or(c.Replica.Lease, 10*time.Second)
 	c.DataDir, err = filepath.Abs(c.DataDir)
-	return c, cmp.Or(err, c.checkPolicy(), c.API.OIDC.check())
+	c.KeysDir = cmp.Or(c.KeysDir, c.DataDir)
+	return c, err
+}
+
+func (c Config) checkReplica() error {
+	switch {
+	case c.Database == "" && (c.KeysDir != "" || c.Replica != ReplicaConfig{}):
+		return errors.New("keysDir and the settings of a replica need a PostgreSQL database")
+	case c.Database != "" && c.Ephemeral:
+		return errors.New("an ephemeral broker has no use for a database")
+	case c.Replica.Lease != 0 && (c.Replica.Lease < 2*time.Second || c.Replica.Lease > time.Minute):
+		return errors.New("a replica's lease is from 2s to 1m")
+	}
+	return nil
 }

@@ -30,8 +30,11 @@ const (
 	linkKeyFile     = "link.key"
 	vaultKeyFile    = "vault.key"
 	adminTokenFile  = "admin.token"
-	runsDir         = "runs"
-	runtimeFile     = "runtime"
+	// importedFile is the SQLite database once it has moved to PostgreSQL, and replicaFile names the last replica here.
+	importedFile = "remit.db.imported"
+	replicaFile  = "replica"
+	runsDir      = "runs"
+	runtimeFile  = "runtime"
 )
 
 var errLocked = errors.New("another broker is using it")
@@ -58,10 +61,16 @@ func lock(ctx context.Context, dir string, patience time.Duration) (*os.File, er
 
 // loadKey reads a private key, which it makes if there is none. The folder is locked.
 func loadKey(path string) (ed25519.PrivateKey, error) {
-	text, err := os.ReadFile(path)
+	key, err := readKey(path)
 	if errors.Is(err, fs.ErrNotExist) {
 		return makeKey(path)
-	} else if err != nil {
+	}
+	return key, err
+}
+
+func readKey(path string) (ed25519.PrivateKey, error) {
+	text, err := os.ReadFile(path)
+	if err != nil {
 		return nil, err
 	}
 	if block, _ := pem.Decode(text); block != nil {
@@ -73,16 +82,29 @@ func loadKey(path string) (ed25519.PrivateKey, error) {
 	return nil, fmt.Errorf("%s is not an Ed25519 key in PEM; restore it from a backup", path)
 }
 
+func newKey() ed25519.PrivateKey {
+	_, key, _ := ed25519.GenerateKey(nil) // the system's source does not fail
+	return key
+}
+
 func makeKey(path string) (ed25519.PrivateKey, error) {
-	_, key, err := ed25519.GenerateKey(nil)
-	if err != nil {
-		return nil, err
-	}
+	key := newKey()
 	der, err := x509.MarshalPKCS8PrivateKey(key)
 	if err != nil {
 		return nil, err
 	}
 	return key, tree.WriteFile(path, 0o600, bytes.NewReader(pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: der})))
+}
+
+// checkSQLite refuses a folder whose state is in PostgreSQL. A new database there would have the reaper
+// destroy the live sandboxes.
+func checkSQLite(dir string) error {
+	for _, name := range []string{importedFile, replicaFile} {
+		if _, err := os.Stat(filepath.Join(dir, name)); err == nil {
+			return errors.New("its broker keeps its state in PostgreSQL; name that database, or use another folder")
+		}
+	}
+	return nil
 }
 
 // installationID marks the sandboxes of the broker with this key in this folder. A copy of the

@@ -25,7 +25,7 @@ func (b *Broker) claimRun(ctx context.Context) (abandoned map[string]*os.File, e
 		return nil, err
 	}
 	defer shared.Close()
-	if b.auditKey, err = loadKey(filepath.Join(b.cfg.DataDir, auditKeyFile)); err != nil {
+	if b.keys.audit, err = loadKey(filepath.Join(b.cfg.DataDir, auditKeyFile)); err != nil {
 		return nil, err
 	}
 	if b.records, err = store.Open(ctx, filepath.Join(b.cfg.DataDir, auditFile), store.Durable); err != nil {

@@ -2,6 +2,7 @@ package broker
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net"
 	"net/http"
@@ -40,16 +41,21 @@ func (b *Broker) addGauges() {
 	})
 	gauge("remit_devices", "Devices, by whether they are there.", func(report telemetry.Report) error {
 		rows, err := b.state.Devices(ctx, "")
+		census, uncounted := s.Devices.Census(ctx, "")
 		counts := map[client.Presence]int{client.Online: 0, client.Offline: 0}
 		for _, row := range rows {
-			presence, _ := s.Devices.Presence(row.ID)
+			presence, _ := census(row.ID)
 			counts[presence]++
 		}
 		for presence, n := range counts {
 			report(n, string(presence))
 		}
-		return err
+		return errors.Join(err, uncounted)
 	}, "presence")
+	if b.node != nil {
+		single("remit_replicas", "Replicas that hold a lease.", func() int { return len(b.node.Members()) })
+		single("remit_device_links", "Devices' links that this replica holds.", s.Devices.Held)
+	}
 }
 
 // serveMetrics opens the listener on which they need no token, if there is to be one.
@@ -64,6 +70,6 @@ func (b *Broker) serveMetrics(ctx context.Context) error {
 	b.keepOut(listener)
 	mux := http.NewServeMux()
 	mux.Handle("GET /metrics", b.metrics.Handler())
-	b.startServer(netutil.LimitListener(listener, 64), 0, func(s *http.Server) { s.Handler, s.WriteTimeout = mux, s.ReadHeaderTimeout })
+	b.afterClose(b.startServer(netutil.LimitListener(listener, 64), 0, func(s *http.Server) { s.Handler, s.WriteTimeout = mux, s.ReadHeaderTimeout }))
 	return nil
 }

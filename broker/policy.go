@@ -102,6 +102,9 @@ func (b *Broker) followDecisions(ctx context.Context, c *chores) error {
 		follower, err := b.services.Workbench.Audit.Follow(ctx, cursor)
 		if err == nil {
 			c.every(500*time.Millisecond, chore, func(ctx context.Context) error {
+				if cursor != "" && !b.node.Leads() {
+					return nil
+				}
 				return follower.CatchUp(ctx, func(decisions []client.AuditRecord) error { return take(ctx, decisions) })
 			})
 		}

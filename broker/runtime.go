@@ -18,6 +18,7 @@ import (
 	"github.com/remit-exec/remit/runtime/bubblewrap"
 	"github.com/remit-exec/remit/runtime/containerd"
 	"github.com/remit-exec/remit/runtime/docker"
+	"github.com/remit-exec/remit/runtime/kubernetes"
 )
 
 // openRuntime opens the configured runtime for the installation in dir.
@@ -34,7 +35,7 @@ func openRuntime(ctx context.Context, cfg Config, installation, dir string) (run
 	if usual, err := DefaultDataDir(""); err == nil {
 		opts.Private = append(opts.Private, usual)
 	}
-	opts.Private = append(opts.Private, cfg.DataDir)
+	opts.Private = append(opts.Private, slices.Compact([]string{cfg.DataDir, cfg.KeysDir})...)
 	names := []Runtime{cfg.Runtime.Name}
 	if cfg.Runtime.Name == RuntimeAuto {
 		names = []Runtime{RuntimeDocker, RuntimeContainerd, RuntimeBubblewrap}
@@ -50,10 +51,12 @@ func openRuntime(ctx context.Context, cfg Config, installation, dir string) (run
 			driver, err = containerd.Open(ctx, opts)
 		case RuntimeBubblewrap:
 			driver, err = bubblewrap.Open(ctx, opts, filepath.Join(cfg.DataDir, "images"))
+		case RuntimeKubernetes:
+			driver, err = kubernetes.Open(ctx, opts, cfg.Runtime.Kubernetes)
 		case RuntimeNone:
 			driver = noRuntime{}
 		default:
-			return nil, fmt.Errorf("unknown runtime %q; %s", name, suggest.For(string(name), []string{"auto", "docker", "containerd", "bubblewrap"}))
+			return nil, fmt.Errorf("unknown runtime %q; %s", name, suggest.For(string(name), []string{"auto", "docker", "containerd", "bubblewrap", "kubernetes"}))
 		}
 		if err == nil || noRunner != nil {
 			return driver, err

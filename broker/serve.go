@@ -17,6 +17,7 @@ import (
 	"github.com/remit-exec/remit/client"
 	"github.com/remit-exec/remit/internal/api"
 	"github.com/remit-exec/remit/internal/duplex"
+	"github.com/remit-exec/remit/internal/replica"
 	"github.com/remit-exec/remit/internal/telemetry"
 )
 
@@ -51,19 +52,33 @@ func (b *Broker) listen(ctx context.Context) (net.Listener, error) {
 	return tls.NewListener(limited, &tls.Config{GetCertificate: source.get, MinVersion: tls.VersionTLS12}), nil
 }
 
-// serve opens the front doors: to the network, to the agent sides, and to this process.
-func (b *Broker) serve(listener net.Listener, agents api.AgentDoor) error {
+// serve opens the front doors: to the network, to the other replicas, to the agent sides, and to this process.
+func (b *Broker) serve(listener, peers net.Listener, agents api.AgentDoor) error {
 	routes := api.New(b.services, b.cfg.API.PublicURL)
 	observer := telemetry.Observer{Logger: b.cfg.Logger, Metrics: b.metrics, Tracer: b.cfg.Telemetry.Traces.Tracer(telemetry.TracerName)}
-	b.startServer(agents, 0, func(s *http.Server) {
+	b.afterClose(b.startServer(agents, 0, func(s *http.Server) {
 		agents.Configure(s, b.services)
 		s.Handler = observer.Wrap(s.Handler)
-	})
-	local := duplex.NewListener()
-	b.startServer(local, 0, func(s *http.Server) { s.Handler = routes.ForAdministrator() })
-	if listener != nil { // last, so that the others still work while it drains
-		b.startServer(listener, b.cfg.API.ShutdownGrace, func(s *http.Server) { s.Handler = observer.Wrap(b.withOtherDoors(routes.ForTokens())) })
+	}))
+	local, own := duplex.NewListener(), routes.ForAdministrator()
+	b.afterClose(b.startServer(local, 0, func(s *http.Server) { s.Handler = b.forwarding(own, replica.ForAdministrator, observer) }))
+
+	var stops []func()
+	open := sync.OnceValue(func() http.Handler { return observer.Wrap(b.withOtherDoors(routes.ForTokens())) })
+	if listener != nil {
+		stops = append(stops, b.startServer(listener, b.cfg.API.ShutdownGrace, func(s *http.Server) { s.Handler = b.forwarding(open(), replica.ForCaller, observer) }))
 	}
+	if peers != nil {
+		doors := map[replica.Purpose]http.Handler{replica.ForCaller: b.forwarding(open(), "", observer), replica.ForAdministrator: b.forwarding(own, "", observer)}
+		stops = append(stops, b.startServer(peers, b.cfg.API.ShutdownGrace, func(s *http.Server) { s.Handler = b.node.Handler(doors, b.services.Devices.ServeRelay) }))
+	}
+	b.afterClose(func() { // first, so that the others still work while these drain
+		var stopping sync.WaitGroup
+		for _, stop := range stops {
+			stopping.Go(stop)
+		}
+		stopping.Wait()
+	})
 	b.afterClose(b.drain)
 
 	transport := &http.Transport{DialContext: func(context.Context, string, string) (net.Conn, error) {
@@ -77,7 +92,7 @@ func (b *Broker) serve(listener net.Listener, agents api.AgentDoor) error {
 	return err
 }
 
-func (b *Broker) startServer(listener net.Listener, grace time.Duration, configure func(*http.Server)) {
+func (b *Broker) startServer(listener net.Listener, grace time.Duration, configure func(*http.Server)) (stop func()) {
 	requests, cancel := context.WithCancel(context.Background())
 	server := &http.Server{
 		ReadHeaderTimeout: 20 * time.Second, IdleTimeout: 2 * time.Minute, MaxHeaderBytes: 64 << 10,
@@ -90,14 +105,14 @@ func (b *Broker) startServer(listener net.Listener, grace time.Duration, configu
 			b.cfg.Logger.Error("a listener failed", "error", err)
 		}
 	}()
-	b.afterClose(func() {
+	return func() {
 		// After the grace, whoever is waiting is told to try again, and whatever is being stored gets a moment.
 		defer cancel()
 		defer time.AfterFunc(grace, cancel).Stop()
 		ctx, done := context.WithTimeout(context.Background(), grace+2*time.Second)
 		defer done()
 		_, _ = server.Shutdown(ctx), server.Close()
-	})
+	}
 }
 
 // certificate reads a key pair again when its files change, and keeps the last good one.

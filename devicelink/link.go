@@ -25,6 +25,8 @@ type AcceptConfig struct {
 	RunnerKey string
 	// PingEvery is the time between pings, which renew the runner's lease and find a dead one.
 	PingEvery time.Duration
+	// Fence grows each time that another broker takes a sandbox over, whose runner then turns the earlier ones away.
+	Fence int64
 	// Device says that the runner is a device's. Its link ends by [Silence], and may be of any version.
 	Device bool
 	// Goodbye, if it is set, is told of each that the runner says, and may decline it.
@@ -64,6 +66,7 @@ func Accept(ctx context.Context, stream net.Conn, cfg AcceptConfig) (*Link, erro
 		outcome: make(chan error, 1),
 	}
 	server := &gliderssh.Server{
+		Version:                  fmt.Sprintf(brokerVersion, cfg.Fence),
 		HostSigners:              []gliderssh.Signer{cfg.HostKey},
 		PublicKeyHandler:         h.offerKey,
 		ConnectionFailedCallback: func(_ net.Conn, err error) { h.settle(err) },

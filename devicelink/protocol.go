@@ -29,6 +29,9 @@ import (
 const Version = 1
 
 const (
+	// brokerVersion carries the fence, in a line that the key exchange signs.
+	brokerVersion = "Remit fence=%d"
+
 	helloRequest = "hello@remit"
 	pingRequest  = "ping@remit"
 	byeRequest   = "goodbye@remit"

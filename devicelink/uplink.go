@@ -3,6 +3,7 @@ package devicelink
 import (
 	"encoding/json"
 	"errors"
+	"fmt"
 	"io"
 	"net"
 	"time"
@@ -17,12 +18,17 @@ type ConnectConfig struct {
 	BrokerKey string
 	BootID    string
 	Traits    Traits
+	// Fence is the lowest to accept.
+	Fence int64
 	// Device is nil for a sandbox.
 	Device *Device
 }
 
 // Uplink is the runner's end of a link.
 type Uplink struct {
+	// Fence is the broker's.
+	Fence int64
+
 	conn     ssh.Conn
 	channels <-chan ssh.NewChannel
 	requests <-chan *ssh.Request
@@ -49,6 +55,10 @@ func Connect(stream net.Conn, cfg ConnectConfig) (*Uplink, error) {
 	if err != nil {
 		return nil, err
 	}
+	var fence int64
+	if _, _ = fmt.Sscanf(string(conn.ServerVersion()), "SSH-2.0-"+brokerVersion, &fence); fence < cfg.Fence {
+		return nil, errors.Join(errors.New("another broker has taken over from this one"), conn.Close())
+	}
 	hello, err := json.Marshal(Hello{Version: Version, BootID: cfg.BootID, Traits: cfg.Traits, Device: cfg.Device})
 	if err == nil {
 		// No reply is asked for: a broker that refuses closes the link.
@@ -57,7 +67,7 @@ func Connect(stream net.Conn, cfg ConnectConfig) (*Uplink, error) {
 	if err != nil {
 		return nil, errors.Join(err, conn.Close())
 	}
-	return &Uplink{conn, channels, requests}, nil
+	return &Uplink{fence, conn, channels, requests}, nil
 }
 
 // Serve runs handle in a goroutine for each call, and pinged for each ping, until the link ends.

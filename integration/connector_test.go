@@ -55,51 +55,52 @@ func (s *server) keptSecret(ses session, secrets ...string) {
 	}
 }
 
-func TestAConnectorAddsItsSecretAndTakesItOutAgain(t *testing.T) {
-	onEachRuntime(t, func(t *testing.T, e engine) {
-		s, w := serveWorld(t, e)
-		s.grant(apiConnector)
-		s.profile(fmt.Sprintf("egress: {level: allowlist, hosts: [elsewhere.example.com]}, mounts: [{source: %q, target: /opt/client, readOnly: true}]", got(os.Executable())(t)))
-		ses := open(t, s.Client, "default")
-		placeholder := ses.sh("echo $API_TOKEN")
-		w.requests.take()
-		arrives := func(command, printed, seen string) {
-			t.Helper()
-			equal(t, command, strings.ReplaceAll(ses.sh(command), placeholder, "P"), printed)
-			equal(t, "what the server saw of "+command, strings.ReplaceAll(w.requests.take(), placeholder, "P"), seen)
-		}
-		bearer := "Bearer " + webSecret
-		arrives(callAPI+"--http1.1 $API_URL/a%2fb/%7e?x=1';'y=%zz", "ok 0", "HTTP/2.0 GET api.example.com/a%2fb/%7e?x=1;y=%zz "+bearer)
-		arrives("head -c 20M /dev/zero | "+callAPI+"--http2 -T - $API_URL/up", "ok 20971520", "HTTP/2.0 PUT api.example.com/up "+bearer)
-		arrives(`curl -fs "$API_URL/echo?other=$API_TOKEN&key=$API_TOKEN"`, "other=P&key=P", "HTTP/2.0 GET api.example.com/echo?other=P&key="+url.QueryEscape(webSecret)+" ")
-		arrives(`curl -fs -u me:$API_TOKEN $API_URL/echo`, "Basic "+base64.StdEncoding.EncodeToString([]byte("me:"+placeholder))+" me:P",
-			"HTTP/2.0 GET api.example.com/echo Basic "+base64.StdEncoding.EncodeToString([]byte("me:"+webSecret)))
-		arrives(`curl -fsL -H "X-Api-Key: $API_TOKEN" "$API_URL/redirect?key=$API_TOKEN"`, "ok 0",
-			"HTTP/2.0 GET api.example.com/redirect?key="+url.QueryEscape(webSecret)+" "+webSecret+"\nHTTP/2.0 GET elsewhere.example.com/landed?key=P P")
-		arrives(callAPI+"http://api.example.com:443/plain", "ok 0", "HTTP/2.0 GET api.example.com/plain "+bearer) // still over TLS
-		arrives(`python3 -c '
+func TestAConnectorAddsItsSecretAndTakesItOutAgain(t *testing.T) { onEachRuntime(t, testConnector) }
+
+func testConnector(t *testing.T, e engine) {
+	s, w := serveWorld(t, e)
+	s.grant(apiConnector)
+	s.profile("egress: {level: allowlist, hosts: [elsewhere.example.com]}")
+	ses := open(t, s.Client, "default")
+	s.cli().run(0, "cp", got(os.Executable())(t), ses.ID+":client")
+	placeholder := ses.sh("echo $API_TOKEN")
+	w.requests.take()
+	arrives := func(command, printed, seen string) {
+		t.Helper()
+		equal(t, command, strings.ReplaceAll(ses.sh(command), placeholder, "P"), printed)
+		equal(t, "what the server saw of "+command, strings.ReplaceAll(w.requests.take(), placeholder, "P"), seen)
+	}
+	bearer := "Bearer " + webSecret
+	arrives(callAPI+"--http1.1 $API_URL/a%2fb/%7e?x=1';'y=%zz", "ok 0", "HTTP/2.0 GET api.example.com/a%2fb/%7e?x=1;y=%zz "+bearer)
+	arrives("head -c 20M /dev/zero | "+callAPI+"--http2 -T - $API_URL/up", "ok 20971520", "HTTP/2.0 PUT api.example.com/up "+bearer)
+	arrives(`curl -fs "$API_URL/echo?other=$API_TOKEN&key=$API_TOKEN"`, "other=P&key=P", "HTTP/2.0 GET api.example.com/echo?other=P&key="+url.QueryEscape(webSecret)+" ")
+	arrives(`curl -fs -u me:$API_TOKEN $API_URL/echo`, "Basic "+base64.StdEncoding.EncodeToString([]byte("me:"+placeholder))+" me:P",
+		"HTTP/2.0 GET api.example.com/echo Basic "+base64.StdEncoding.EncodeToString([]byte("me:"+webSecret)))
+	arrives(`curl -fsL -H "X-Api-Key: $API_TOKEN" "$API_URL/redirect?key=$API_TOKEN"`, "ok 0",
+		"HTTP/2.0 GET api.example.com/redirect?key="+url.QueryEscape(webSecret)+" "+webSecret+"\nHTTP/2.0 GET elsewhere.example.com/landed?key=P P")
+	arrives(callAPI+"http://api.example.com:443/plain", "ok 0", "HTTP/2.0 GET api.example.com/plain "+bearer) // still over TLS
+	arrives(`python3 -c '
 import os, ssl, urllib.request as u
 strict = ssl.create_default_context(); strict.verify_flags |= ssl.VERIFY_X509_STRICT
 print(u.urlopen(u.Request(os.environ["API_URL"] + "/drip", headers={"X-Api-Key": os.environ["API_TOKEN"]}), context=strict).read().decode())'`,
-			"P", "HTTP/2.0 GET api.example.com/drip "+webSecret)
-		arrives(`node -e 'fetch(process.env.API_URL + "/gzip", {headers: {"x-api-key": process.env.API_TOKEN}}).then(r => r.text()).then(console.log)'`,
-			"P", "HTTP/2.0 GET api.example.com/gzip "+webSecret)
-		equal(t, "in a header, a body and a trailer", ses.sh(callAPI+"--http1.1 -i --raw $API_URL/echo | grep -c $API_TOKEN"), "3")
-		contains(t, ses.outage(client.CodeUpstreamFailed, callAPI+"$API_URL/brotli"), "encoding")
+		"P", "HTTP/2.0 GET api.example.com/drip "+webSecret)
+	arrives(`node -e 'fetch(process.env.API_URL + "/gzip", {headers: {"x-api-key": process.env.API_TOKEN}}).then(r => r.text()).then(console.log)'`,
+		"P", "HTTP/2.0 GET api.example.com/gzip "+webSecret)
+	equal(t, "in a header, a body and a trailer", ses.sh(callAPI+"--http1.1 -i --raw $API_URL/echo | grep -c $API_TOKEN"), "3")
+	contains(t, ses.outage(client.CodeUpstreamFailed, callAPI+"$API_URL/brotli"), "encoding")
 
-		// gRPC counts its bytes, so there the placeholder is cut to the secret's length.
-		status := "rpc error: code = NotFound desc = no Bearer P [Bearer P]\n"
-		equal(t, "Go's clients", strings.NewReplacer(placeholder, "P", placeholder[:len(webSecret)], "p").Replace(ses.sh(goClientVariable+"=api.example.com /opt/client")),
-			"one Bearer p\ntwo Bearer p\n"+status+"packed Bearer p\n"+status+status+"ws short Bearer P\nws  Bearer P")
-		equal(t, "their requests with the secret", strings.Count(w.requests.take(), bearer), 6)
+	// gRPC counts its bytes, so there the placeholder is cut to the secret's length.
+	status := "rpc error: code = NotFound desc = no Bearer P [Bearer P]\n"
+	equal(t, "Go's clients", strings.NewReplacer(placeholder, "P", placeholder[:len(webSecret)], "p").Replace(ses.sh(goClientVariable+"=api.example.com ./client")),
+		"one Bearer p\ntwo Bearer p\n"+status+"packed Bearer p\n"+status+status+"ws short Bearer P\nws  Bearer P")
+	equal(t, "their requests with the secret", strings.Count(w.requests.take(), bearer), 6)
 
-		ses.blocked(client.CodeHostNotAllowed, callAPI+"http://api.example.com")
-		ses.blocked("misplaced_placeholder", `curl -fs -A $API_TOKEN $API_URL`)
-		ses.blocked(client.CodeHostMismatch, callAPI+"-H Host:elsewhere.example.com $API_URL")
-		equal(t, "refused requests that arrived", w.requests.take(), "")
-		contains(t, fmt.Sprint(s.cli().run(0, "audit", "list", "--kind", "decision.connector").stdout), "grant api", "use api: PUT /up")
-		s.keptSecret(ses)
-	})
+	ses.blocked(client.CodeHostNotAllowed, callAPI+"http://api.example.com")
+	ses.blocked("misplaced_placeholder", `curl -fs -A $API_TOKEN $API_URL`)
+	ses.blocked(client.CodeHostMismatch, callAPI+"-H Host:elsewhere.example.com $API_URL")
+	equal(t, "refused requests that arrived", w.requests.take(), "")
+	contains(t, fmt.Sprint(s.cli().run(0, "audit", "list", "--kind", "decision.connector").stdout), "grant api", "use api: PUT /up")
+	s.keptSecret(ses)
 }
 
 func TestWhatLimitsAConnectorCannotBeShed(t *testing.T) {

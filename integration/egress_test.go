@@ -22,37 +22,37 @@ s = socket.create_connection(("%s", 7)); assert s.recv(6) == b"hello\n"
 s.sendall(b"again"); s.shutdown(socket.SHUT_WR); print(s.makefile().read())'`, host)
 }
 
-func TestAtLevelNoneNothingGetsOut(t *testing.T) {
-	onEachRuntime(t, func(t *testing.T, e engine) {
-		s, w := serveWorld(t, e)
-		ses := open(t, s.Client, "default")
-		w.lookups.take()
-		w.contacts.take()
-		for _, host := range []string{"echo.example.com", "secret-word.example.com", "203.0.113.99"} {
-			ses.blocked(client.CodeHostNotAllowed, talk(host))
-		}
-		for _, host := range []string{"10.20.0.8", testengine.HostAddress, "169.254.169.254", "100.64.0.1"} {
-			ses.blocked(client.CodePrivateAddress, talk(host))
-		}
-		contains(t, ses.blocked(client.CodeHostNotAllowed, "curl -si --fail-with-body http://web.example.com"), "403 Forbidden", "Remit-Decision: dec_", `"detail":"the egress level is none"`)
-		contains(t, ses.blocked(client.CodeHostNotAllowed, "curl -sS https://web.example.com"), "access denied")
-		// Its loopback is its own, and not the broker's.
-		contains(t, ses.fails(talk("127.0.0.1")).Stdout, "refused")
-		contains(t, ses.fails("curl -sS "+s.url+"/healthz").Stdout, "Failed to connect")
-		equal(t, "UDP, and DNS at a server of its choice", ses.sh(`python3 -c '
+func TestAtLevelNoneNothingGetsOut(t *testing.T) { onEachRuntime(t, testLevelNone) }
+
+func testLevelNone(t *testing.T, e engine) {
+	s, w := serveWorld(t, e)
+	ses := open(t, s.Client, "default")
+	w.lookups.take()
+	w.contacts.take()
+	for _, host := range []string{"echo.example.com", "secret-word.example.com", "203.0.113.99"} {
+		ses.blocked(client.CodeHostNotAllowed, talk(host))
+	}
+	for _, host := range []string{"10.20.0.8", testengine.HostAddress, "169.254.169.254", "100.64.0.1"} {
+		ses.blocked(client.CodePrivateAddress, talk(host))
+	}
+	contains(t, ses.blocked(client.CodeHostNotAllowed, "curl -si --fail-with-body http://web.example.com"), "403 Forbidden", "Remit-Decision: dec_", `"detail":"the egress level is none"`)
+	contains(t, ses.blocked(client.CodeHostNotAllowed, "curl -sS https://web.example.com"), "access denied")
+	// Its loopback is its own, and not the broker's.
+	contains(t, ses.fails(talk("127.0.0.1")).Stdout, "refused")
+	contains(t, ses.fails("curl -sS "+s.url+"/healthz").Stdout, "Failed to connect")
+	equal(t, "UDP, and DNS at a server of its choice", ses.sh(`python3 -c '
 import socket
 for host in "203.0.113.99", "`+testengine.HostAddress+`", "127.0.0.1":
     s = socket.socket(type=socket.SOCK_DGRAM); s.connect((host, 7)); s.send(b"leak"); s.settimeout(30)
     try: s.recv(9)
     except ConnectionRefusedError: print("refused")
 s.connect(("203.0.113.53", 53)); s.send(b"ab\1\0\0\1\0\0\0\0\0\0\4leak\7example\3com\0\0\1\0\1"); print(*s.recv(99)[-4:-2])'`), "refused\nrefused\nrefused\n198 18")
-		equal(t, "what the world saw", w.lookups.take()+w.contacts.take(), "")
+	equal(t, "what the world saw", w.lookups.take()+w.contacts.take(), "")
 
-		s.profile("egress: {level: public}")
-		equal(t, "at level public", open(t, s.Client, "default").sh(talk("echo.example.com")), "again")
-		contains(t, w.lookups.take()+w.contacts.take(), "echo.example.com", "tcp 203.0.113.99:7")
-		ses.blocked(client.CodeHostNotAllowed, talk("echo.example.com")) // it keeps the level that it opened with
-	})
+	s.profile("egress: {level: public}")
+	equal(t, "at level public", open(t, s.Client, "default").sh(talk("echo.example.com")), "again")
+	contains(t, w.lookups.take()+w.contacts.take(), "echo.example.com", "tcp 203.0.113.99:7")
+	ses.blocked(client.CodeHostNotAllowed, talk("echo.example.com")) // it keeps the level that it opened with
 }
 
 func TestAnAllowlistGivesHostsPortsMethodsAndPaths(t *testing.T) {

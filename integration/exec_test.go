@@ -61,14 +61,16 @@ func TestCommandsAndFiles(t *testing.T) {
 	}
 	t.Run("device", func(t *testing.T) {
 		s := serveDevices(t)
-		c := s.computer(func(config *container.HostConfig) {
-			config.Tmpfs = map[string]string{deviceHome + "/Remit": "size=32m,uid=1000,exec"}
-		}).enrol("laptop")
+		c := s.computer(smallDisk).enrol("laptop")
 		s.profile("limits: {output: 2Mi}, runMode: device, device: laptop")
 		s.apply("{kind: Scope, name: default, devices: [laptop]}")
 		runSuite(t, s.server)
 		equal(t, "its user, and the states of all that user's sockets", c.sh(`id -u; cat /proc/net/{tcp,udp}{,6} | awk '$8 == 1000 {print $4}'`), "1000\n01")
 	})
+}
+
+func smallDisk(config *container.HostConfig) {
+	config.Tmpfs = map[string]string{deviceHome + "/Remit": "size=32m,uid=1000,exec"}
 }
 
 func runSuite(t *testing.T, s *server) {

@@ -56,8 +56,10 @@ func testFailedUpload(s session) {
 	s.sh("echo old >file; mkdir folder; echo old >folder/a")
 	intact := func() bool { return s.sh("cat file folder/a; find . -mindepth 1 | wc -l") == "old\nold\n3" }
 
-	refused(s, failure(s.files().Write(s.Context(), "file", 0, noise(64<<20))), client.CodeDiskFull, s.dir()+"/file")
-	equal(s, "intact after a full disk", intact(), true)
+	if s.view.Image != testengine.MachineImage { // a pod past its limit is evicted instead
+		refused(s, failure(s.files().Write(s.Context(), "file", 0, noise(64<<20))), client.CodeDiskFull, s.dir()+"/file")
+		equal(s, "intact after a full disk", intact(), true)
+	}
 
 	broken := io.MultiReader(noise(1<<20), iotest.ErrReader(errors.New("unplugged")))
 	if _, err := s.files().Write(s.Context(), "file", 0, broken); err == nil {

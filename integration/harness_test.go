@@ -4,6 +4,7 @@ package integration
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -95,6 +96,8 @@ type engine struct {
 	env  []string
 	// list is the command that lists its containers, if it has one.
 	list []string
+	// config is a line for a broker's settings.
+	config string
 }
 
 var runtimes = []string{"docker", "containerd", "bubblewrap"}
@@ -110,6 +113,10 @@ func engineFor(tb testing.TB, name string) engine {
 	case "containerd":
 		socket := testengine.Containerd(tb)
 		e.env, e.list = append(e.env, "CONTAINERD_ADDRESS="+socket), []string{"ctr", "--address", socket, "containers", "ls", "-q"}
+	case "kubernetes":
+		kubeconfig := testengine.Kubernetes(tb).Kubeconfig
+		e.env, e.list = append(e.env, "KUBECONFIG="+kubeconfig), []string{testengine.KubernetesProgram("kubectl"), "--kubeconfig", kubeconfig, "--cache-dir", tb.TempDir(), "get", "pods", "-o", "name"}
+		e.config = fmt.Sprintf("kubernetes: {runnerImage: %s, defaultImage: %s}", testengine.RemitImage, testengine.MachineImage)
 	default:
 		testengine.Require(tb, "bwrap")
 	}
@@ -215,6 +222,8 @@ type server struct {
 	process         *exec.Cmd
 	// runner is the file that it offers to devices.
 	runner string
+	// links is where a replica takes them.
+	links string
 }
 
 // serve starts a broker with an empty policy folder, and with more lines for its configuration.
@@ -231,10 +240,10 @@ func serveWith(tb testing.TB, program string, e engine, config ...string) *serve
 	if !slices.ContainsFunc(config, func(line string) bool { return strings.HasPrefix(line, "policy:") }) {
 		config = append(config, "policy: policy")
 	}
-	write(tb, s.path("config.yaml"), strings.Join(append(config, "dataDir: data", "runtime: "+e.name, "listen: "+address), "\n"))
+	write(tb, s.path("config.yaml"), strings.Join(append(config, e.config, "dataDir: data", "runtime: "+e.name, "listen: "+address), "\n"))
 	tb.Cleanup(s.cleanUp)
 	s.start()
-	s.token = strings.TrimSpace(string(got(os.ReadFile(s.path("data/admin.token")))(tb)))
+	s.token = strings.TrimSpace(string(got(os.ReadFile(cmp.Or(s.setting("keysDir"), s.path("data")) + "/admin.token"))(tb)))
 	s.Client = s.as(s.token)
 	return s
 }
@@ -247,6 +256,13 @@ func freeAddress(tb testing.TB) string {
 }
 
 func (s *server) path(name string) string { return filepath.Join(s.dir, name) }
+
+// setting returns the value on a line of its configuration.
+func (s *server) setting(name string) string {
+	_, rest, _ := strings.Cut("\n"+string(got(os.ReadFile(s.path("config.yaml")))(s.tb)), "\n"+name+": ")
+	value, _, _ := strings.Cut(rest, "\n")
+	return value
+}
 
 func (s *server) log() string {
 	text, _ := os.ReadFile(s.path("log"))

@@ -132,25 +132,20 @@ var needSSH = once(func(w *world) error {
 
 // needPostgres takes only SCRAM over TLS.
 var needPostgres = once(func(w *world) error {
-	found, _ := filepath.Glob("/usr/lib/postgresql/*/bin")
-	if len(found) == 0 {
-		return errors.New("PostgreSQL's server is not installed")
-	}
-	bin, asNobody := found[len(found)-1], []string{"setpriv", "--reuid=65534", "--regid=65534", "--clear-groups", "--pdeathsig=TERM"}
-	if err := w.script(`run() { ` + strings.Join(asNobody, " ") + ` "$@"; }
-run ` + bin + `/initdb -N -D pg -U admin --no-locale
-run install -m 600 server.key server.pem pg/
+	program := func(name string) string { return strings.Join(testengine.PostgresProgram(name), " ") }
+	if err := w.script(program("initdb") + ` -N -D pg -U admin --no-locale
+install -o 65534 -m 600 server.key server.pem pg/
 echo 'hostssl all all all scram-sha-256' >pg/pg_hba.conf
-run ` + bin + `/postgres --single -D pg postgres <<'END'
+` + program("postgres") + ` --single -D pg postgres <<'END'
 CREATE ROLE app LOGIN PASSWORD $$` + databaseSecret + `$$
 CREATE DATABASE shop OWNER app
 END`); err != nil {
 		return err
 	}
-	if err := testengine.Server("10.20.0.7:5432", append(asNobody, bin+"/postgres", "-D", w.dir+"/pg", "-h", "10.20.0.7", "-k", "", "-l", "--ssl_cert_file=server.pem")...); err != nil {
+	if err := testengine.Server("10.20.0.7:5432", testengine.PostgresProgram("postgres", "-D", w.dir+"/pg", "-h", "10.20.0.7", "-k", "", "-l", "--ssl_cert_file=server.pem")...); err != nil {
 		return err
 	}
-	return w.script(`for i in {1..600}; do ` + bin + `/pg_isready -h 10.20.0.7 && exit; sleep 0.1; done; false`)
+	return w.script(`for i in {1..600}; do ` + program("pg_isready") + ` -h 10.20.0.7 && exit; sleep 0.1; done; false`)
 }, "setpriv")
 
 // needMariaDB takes only TLS.

@@ -11,6 +11,7 @@ import (
 // sandboxCommands are those with which a runtime starts and reaches a sandbox.
 var sandboxCommands = map[string]func(args []string) error{
 	"sandbox": sandbox,
+	"seal":    seal,
 	"capture": runner.CaptureThen,
 	"relay":   func([]string) error { return runner.Relay() },
 }
@@ -23,8 +24,22 @@ func sandbox(args []string) error {
 	flags.BoolVar(&cfg.Relay, "relay", false, "wait for a relay instead of dialling the broker's socket")
 	flags.BoolVar(&cfg.Capture, "capture", false, "set up capture first")
 	flags.IntSliceVar(&cfg.Become, "become", nil, "user and group to become")
+	flags.BoolVar(&cfg.Sealed, "sealed", false, "check that the pod is sealed first")
+	flags.Uint64Var(&cfg.Pids, "pids", 0, "the most processes that this user may have")
 	if err := flags.Parse(args); err != nil {
 		return err
 	}
 	return runner.ServeSandbox(cfg)
+}
+
+func seal(args []string) error {
+	var cfg runner.SealConfig
+	flags := pflag.NewFlagSet("remit-runner seal", pflag.ContinueOnError)
+	flags.IntVar(&cfg.User, "user", 0, "the sandbox's user and group")
+	flags.StringVar(&cfg.PodIP, "pod-ip", "", "the pod's address")
+	flags.StringVar(&cfg.NodeIP, "node-ip", "", "the node's address")
+	if err := flags.Parse(args); err != nil {
+		return err
+	}
+	return runner.Seal(cfg)
 }

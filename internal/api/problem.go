@@ -5,6 +5,7 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"log/slog"
 	"net/http"
 	"strings"
 
@@ -29,8 +30,11 @@ func (d *door) problem(ctx context.Context, err error) *client.Problem {
 	return telemetry.Problem(ctx, d.Logger, err)
 }
 
-func (d *door) fail(w http.ResponseWriter, r *http.Request, err error) {
-	problem := d.problem(r.Context(), err)
+func (d *door) fail(w http.ResponseWriter, r *http.Request, err error) { Fail(w, r, d.Logger, err) }
+
+// Fail answers a request with the problem of an error.
+func Fail(w http.ResponseWriter, r *http.Request, logger *slog.Logger, err error) {
+	problem := telemetry.Problem(r.Context(), logger, err)
 	w.Header().Set("Content-Type", problemType)
 	fault.SetRetryAfter(w.Header(), problem)
 	w.WriteHeader(problem.Status)

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
+	"errors"
 	"strings"
 	"time"
 
@@ -133,7 +134,12 @@ func (s *Service) answer(ctx context.Context, p guard.Principal, a store.Approva
 	case a.State != client.ApprovalPending && (approves || a.State != client.ApprovalApproved):
 		return nil, fault.New(client.CodeApprovalClosed, "the approval %s is %s already", a.ID, a.State)
 	}
+	was := a.State
 	a.ID, a.State, a.Once, a.AnsweredBy, a.Note = cmp.Or(a.ID, ids.New(ids.Approval)), state, approves && answer.For == 0, p.String(), answer.Note
 	a.ExpiresAt = store.Now().Add(time.Duration(cmp.Or(answer.For, settings.Timeout)))
-	return &a.Approval, s.put(ctx, b, event, p.String(), a)
+	err := s.put(ctx, b, event, p.String(), a, was)
+	if errors.Is(err, store.ErrChanged) {
+		return nil, fault.New(client.CodeApprovalClosed, "the approval %s was answered or used just now", a.ID)
+	}
+	return &a.Approval, err
 }

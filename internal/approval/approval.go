@@ -95,11 +95,12 @@ const (
 	used      = "approval.used"
 )
 
-// put stores a change with its event, and with what is in b. The lock is held.
-func (s *Service) put(ctx context.Context, b *audit.Batch, event, by string, a store.Approval) error {
+// put stores a change from the state was, with its event and with what is in b. The lock is held, which does not
+// keep out other replicas: if one came first, the error is [store.ErrChanged].
+func (s *Service) put(ctx context.Context, b *audit.Batch, event, by string, a store.Approval, was client.ApprovalState) error {
 	summary := fmt.Sprintf("%s: %s", a.ID, plain.Cut(a.Subject.Action, 200))
 	audit.Add(b, audit.Entry{Kind: event, Principal: by, Scope: scope.Scope(a.Scope), SessionID: a.SessionID, Summary: summary}, a.Approval)
-	if err := b.Commit(ctx, func(tx store.Tx) error { return tx.PutApproval(ctx, a) }); err != nil {
+	if err := b.Commit(ctx, func(tx store.Tx) error { return tx.PutApproval(ctx, a, was) }); err != nil {
 		return err
 	}
 	close(s.changed)
@@ -128,8 +129,18 @@ func (s *Service) Use(ctx context.Context, id, by string) (bool, error) {
 		return a.State == client.ApprovalApproved, err
 	}
 	a.State = client.ApprovalUsed
-	err = s.put(ctx, s.Audit.Begin(), used, by, a)
+	if err = s.put(ctx, s.Audit.Begin(), used, by, a, client.ApprovalApproved); errors.Is(err, store.ErrChanged) {
+		return false, nil
+	}
 	return err == nil, err
+}
+
+// Wake has those who wait for an answer look again, as another replica may have had it.
+func (s *Service) Wake() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	close(s.changed)
+	s.changed = make(chan struct{})
 }
 
 // Ask opens a question, or joins the one that is open for the same thing, and returns its id. It commits b.
@@ -141,7 +152,10 @@ func (s *Service) Ask(ctx context.Context, b *audit.Batch, entry audit.Entry, re
 		return "", err
 	}
 	if a.Requests++; a.ID != "" { // if it has just been answered, waiting for it shows that
-		return a.ID, b.Commit(ctx, func(tx store.Tx) error { return tx.PutApproval(ctx, a) })
+		if err = b.Commit(ctx, func(tx store.Tx) error { return tx.PutApproval(ctx, a, a.State) }); errors.Is(err, store.ErrChanged) {
+			err = b.Commit(ctx, nil)
+		}
+		return a.ID, err
 	}
 	open, err := s.Store.PendingApprovals(ctx, scope.Scope(entry.Scope.Org()), store.Now())
 	own := 0
@@ -154,7 +168,7 @@ func (s *Service) Ask(ctx context.Context, b *audit.Batch, entry audit.Entry, re
 		return "", cmp.Or(err, error(fault.New(client.CodeTooManyApprovals, "%d of this session's approvals are open, and %d of the org's", own, len(open))))
 	}
 	a = s.fresh(entry.Scope, entry.SessionID, req, why)
-	return a.ID, s.put(ctx, b, requested, entry.Principal, a)
+	return a.ID, s.put(ctx, b, requested, entry.Principal, a, "")
 }
 
 func (s *Service) fresh(in scope.Scope, sessionID string, req Request, why client.Review) store.Approval {

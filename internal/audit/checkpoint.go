@@ -18,12 +18,14 @@ import (
 	"github.com/remit-exec/remit/internal/tree"
 )
 
-// anchors holds the last checkpoint of each of this writer's chains, by org. Without them, whoever
+// anchors holds the last checkpoint of each chain that this broker signs. Without them, whoever
 // could write the database could rewrite a chain, drop its checkpoints, and have it signed anew.
 type anchors map[string]client.AuditCheckpoint
 
+func chainName(org, writer string) string { return org + " " + writer }
+
 func (l *Log) readAnchors() (anchors, error) {
-	found := anchors{}
+	found, known := anchors{}, anchors{}
 	text, err := os.ReadFile(l.anchorFile)
 	if err == nil {
 		err = json.Unmarshal(text, &found)
@@ -31,9 +33,12 @@ func (l *Log) readAnchors() (anchors, error) {
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, fmt.Errorf("reading %s: %w", l.anchorFile, err)
 	}
-	// Those of an earlier key are no measure of this one's chains.
-	maps.DeleteFunc(found, func(_ string, c client.AuditCheckpoint) bool { return c.Writer != l.writer })
-	return found, nil
+	for _, c := range found {
+		if l.keys[c.Writer] != nil { // those of an earlier key are no measure of this one's chains
+			known[chainName(c.Org, c.Writer)] = c
+		}
+	}
+	return known, nil
 }
 
 // holds reports whether the database still has the record that an anchor signed.
@@ -44,8 +49,12 @@ func holds(ctx context.Context, q store.Queries, anchor client.AuditCheckpoint) 
 
 // Checkpoint signs the head of each chain that has grown.
 func (l *Log) Checkpoint(ctx context.Context) error {
-	heads, err := l.records.UnsignedAuditHeads(ctx, l.writer)
-	if err != nil || len(heads) == 0 {
+	heads, err := l.records.AuditHeads(ctx)
+	known, unread := l.readAnchors()
+	heads = slices.DeleteFunc(heads, func(h store.AuditHead) bool {
+		return l.keys[h.Writer] == nil || known[chainName(h.Org, h.Writer)].Hash == h.Hash
+	})
+	if err := errors.Join(err, unread); err != nil || len(heads) == 0 {
 		return err
 	}
 	return l.sign(ctx, heads)
@@ -60,19 +69,20 @@ func (l *Log) sign(ctx context.Context, heads []store.AuditHead) error {
 			return err
 		}
 		for _, head := range heads {
-			if intact, err := holds(ctx, tx.Queries, known[head.Org]); err != nil {
+			name := chainName(head.Org, head.Writer)
+			if intact, err := holds(ctx, tx.Queries, known[name]); err != nil {
 				return err
 			} else if !intact {
 				l.logger.ErrorContext(ctx, "an audit chain was rewritten, and is no longer signed", "org", head.Org)
 				continue
 			}
 			c := client.AuditCheckpoint{Org: head.Org, Writer: head.Writer, Seq: head.Seq, Hash: head.Hash}
-			c.Signature = hex.EncodeToString(ed25519.Sign(l.key, signed(c)))
+			c.Signature = hex.EncodeToString(ed25519.Sign(l.keys[c.Writer], signed(c)))
 			if err := tx.InsertAuditCheckpoint(ctx, c); err != nil {
 				return err
 			}
-			if c.Seq > known[c.Org].Seq {
-				known[c.Org] = c
+			if c.Seq > known[name].Seq {
+				known[name] = c
 			}
 		}
 		text, err := json.Marshal(known)
@@ -91,8 +101,8 @@ func (l *Log) checkAnchors(ctx context.Context, org string, v *Verifier) error {
 		if err != nil {
 			return err
 		}
-		if !intact && (org == "" || org == name) {
-			v.fault("org %q: the chain up to record %d is not the one that this broker signed", name, known[name].Seq)
+		if !intact && (org == "" || org == known[name].Org) {
+			v.fault("org %q: the chain up to record %d is not the one that this broker signed", known[name].Org, known[name].Seq)
 		}
 	}
 	return err

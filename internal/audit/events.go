@@ -14,6 +14,9 @@ import (
 // quietFor is the longest that a follower of events hears nothing.
 const quietFor = 15 * time.Second
 
+// othersWithin is how often it looks for those of other replicas.
+const othersWithin = 250 * time.Millisecond
+
 func isEvent(kind string) bool {
 	return strings.HasPrefix(kind, "session.") || strings.HasPrefix(kind, "turn.") || strings.HasPrefix(kind, "approval.")
 }
@@ -35,7 +38,7 @@ func (l *Log) committed(records []pending) {
 // Events passes on the events within a scope as they happen, until ctx ends or each fails. It passes none
 // when it has begun, and now and then while it is quiet.
 func (l *Log) Events(ctx context.Context, in scope.Scope, q client.EventQuery, each func([]client.Event) error) error {
-	after, err := l.records.LastAuditPosition(ctx)
+	after, err := l.records.SettledAuditPosition(ctx)
 	if q.After != "" && err == nil {
 		found, err := l.records.AuditRecords(ctx, scope.Scope(in.Org()), client.AuditQuery{ID: q.After, Limit: 1}, 0)
 		if err != nil {
@@ -50,8 +53,13 @@ func (l *Log) Events(ctx context.Context, in scope.Scope, q client.EventQuery, e
 		if after, err = l.eventsAfter(ctx, in, q.SessionID, after, each); err != nil {
 			break
 		}
+		var others <-chan time.Time
+		if l.records.Shared() {
+			others = time.After(othersWithin)
+		}
 		select {
 		case <-news:
+		case <-others:
 		case <-quiet:
 			quiet, err = time.After(quietFor), each(nil)
 		case <-ctx.Done():
@@ -64,7 +72,7 @@ func (l *Log) Events(ctx context.Context, in scope.Scope, q client.EventQuery, e
 // eventsAfter returns the position that it has come to.
 func (l *Log) eventsAfter(ctx context.Context, in scope.Scope, sessionID string, after int64, each func([]client.Event) error) (int64, error) {
 	const stride = 1000
-	last, err := l.records.LastAuditPosition(ctx)
+	last, err := l.records.SettledAuditPosition(ctx)
 	for ; after < last && err == nil && ctx.Err() == nil; after = min(after+stride, last) {
 		records, err := l.records.AuditEvents(ctx, in, sessionID, after, min(after+stride, last))
 		var events []client.Event

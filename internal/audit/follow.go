@@ -21,7 +21,7 @@ func (l *Log) Follow(ctx context.Context, name string) (f *Follower, err error) 
 	if f.position, err = l.records.AuditCursor(ctx, name); !errors.Is(err, store.ErrNotFound) {
 		return f, err
 	}
-	end, err := l.records.LastAuditPosition(ctx)
+	end, err := l.records.SettledAuditPosition(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -38,6 +38,13 @@ func (f *Follower) move(ctx context.Context, to int64) error {
 
 // CatchUp passes on the decisions since the last call, some at a time. Those that take fails on come again.
 func (f *Follower) CatchUp(ctx context.Context, take func([]client.AuditRecord) error) error {
+	if f.name != "" && f.log.records.Shared() { // another replica may have gone on meanwhile
+		position, err := f.log.records.AuditCursor(ctx, f.name)
+		if err != nil {
+			return err
+		}
+		f.position = position
+	}
 	for ctx.Err() == nil {
 		rows, err := f.log.records.AuditAfter(ctx, f.position, 200)
 		if err != nil || len(rows) == 0 {

@@ -38,10 +38,11 @@ type Log struct {
 	// Observe, if it is set before use, is told of each record once that is stored.
 	Observe func(client.AuditRecord)
 
-	records    *store.Store
-	state      *store.Store
-	key        ed25519.PrivateKey
-	writer     string
+	records *store.Store
+	state   *store.Store
+	writer  string
+	// keys holds, by writer, its own and those of the other replicas.
+	keys       map[string]ed25519.PrivateKey
 	anchorFile string
 	logger     *slog.Logger
 	erasing    sync.RWMutex
@@ -53,10 +54,23 @@ type Log struct {
 // its records are one transaction; otherwise the records are written first. anchorFile, outside the
 // database, remembers how far each chain was signed.
 func New(records, state *store.Store, key ed25519.PrivateKey, anchorFile string, logger *slog.Logger) *Log {
-	l := &Log{records: records, state: state, key: key, anchorFile: anchorFile, writer: hex.EncodeToString(key[ed25519.SeedSize:]), logger: logger}
+	l := &Log{records: records, state: state, keys: map[string]ed25519.PrivateKey{}, anchorFile: anchorFile, writer: writerOf(key), logger: logger}
 	l.news.Store(new(make(chan struct{})))
+	l.SignsFor(key)
 	return l
 }
+
+func writerOf(key ed25519.PrivateKey) string { return hex.EncodeToString(key[ed25519.SeedSize:]) }
+
+// SignsFor has the log also sign the chains of other writers, which may be dead. Call it before use.
+func (l *Log) SignsFor(keys ...ed25519.PrivateKey) {
+	for _, key := range keys {
+		l.keys[writerOf(key)] = key
+	}
+}
+
+// Wrote reports whether a record is in one of the chains that the log appends to.
+func (l *Log) Wrote(r client.AuditRecord) bool { return r.Writer == l.writer }
 
 // Entry is the header of a record.
 type Entry struct {

@@ -63,12 +63,16 @@ func (l *Log) Export(ctx context.Context, org string, each func(client.AuditLine
 	// Signing the very heads that are exported leaves no record of the export unsigned.
 	l.erasing.RLock() // or a record could lose its payload by an erasure that is not in the export
 	defer l.erasing.RUnlock()
+	erased, _ := l.records.AuditCursor(ctx, erasedCursor)
 	chains, err := l.records.AuditChains(ctx, org)
 	if err == nil {
-		err = l.sign(ctx, slices.DeleteFunc(slices.Clone(chains), func(c store.AuditHead) bool { return c.Writer != l.writer || c.Hash == "" }))
+		err = l.sign(ctx, slices.DeleteFunc(slices.Clone(chains), func(c store.AuditHead) bool { return l.keys[c.Writer] == nil || c.Hash == "" }))
 	}
 	for i := 0; i < len(chains) && err == nil; i++ {
 		err = l.walk(ctx, chains[i], each)
+	}
+	if now, _ := l.records.AuditCursor(ctx, erasedCursor); err == nil && now != erased {
+		return fault.New(client.CodeUnavailable, "another replica erased old payloads during the export")
 	}
 	return err
 }

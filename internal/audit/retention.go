@@ -12,18 +12,20 @@ import (
 // erasure is the kind of record that accounts for erased payloads. Its own is never erased.
 const erasure = "audit.erased"
 
+const erasedCursor = "erased"
+
 type erasureDetails struct {
 	Before time.Time `json:"before"`
 }
 
 // Erase erases the payloads of the records from before a time. Their headers stay, and so the chains verify.
 func (l *Log) Erase(ctx context.Context, before time.Time) error {
-	const cursor, batch = "erased", 200
+	const batch = 200
 	if !l.erasing.TryLock() { // an export is under way
 		return nil
 	}
 	defer l.erasing.Unlock()
-	after, err := l.records.AuditCursor(ctx, cursor)
+	after, err := l.records.AuditCursor(ctx, erasedCursor)
 	if err != nil && !errors.Is(err, store.ErrNotFound) {
 		return err
 	}
@@ -41,7 +43,7 @@ func (l *Log) Erase(ctx context.Context, before time.Time) error {
 			return err
 		}
 		if err := b.Commit(ctx, func(tx store.Tx) error {
-			return errors.Join(tx.EraseAuditPayloads(ctx, after, upTo, erasure), tx.PutAuditCursor(ctx, cursor, upTo))
+			return errors.Join(tx.EraseAuditPayloads(ctx, after, upTo, erasure), tx.PutAuditCursor(ctx, erasedCursor, upTo))
 		}); err != nil {
 			return err
 		}

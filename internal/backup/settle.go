@@ -59,8 +59,9 @@ func Settle(ctx context.Context, db *store.Store, log *audit.Log, takenAt time.T
 			errs = append(errs, tx.EndExec(ctx, e))
 		}
 		for _, a := range approvals {
+			was := a.State
 			a.State, a.ExpiresAt = client.ApprovalExpired, takenAt
-			errs = append(errs, tx.PutApproval(ctx, a))
+			errs = append(errs, tx.PutApproval(ctx, a, was))
 		}
 		return errors.Join(errs...)
 	})

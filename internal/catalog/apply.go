@@ -35,7 +35,11 @@ func (c *Catalog) Apply(ctx context.Context, p guard.Principal, data []byte, opt
 	if err != nil {
 		return nil, err
 	}
-	defer c.edit()()
+	done, err := c.edit(ctx)
+	if err != nil {
+		return nil, err
+	}
+	defer done()
 	b := c.Audit.Begin()
 	defer b.Close(ctx)
 
@@ -71,11 +75,7 @@ func (c *Catalog) Apply(ctx context.Context, p guard.Principal, data []byte, opt
 	for _, ref := range refs {
 		after.changed[ref].ByAdministrator = p.Kind == client.PrincipalAdministrator
 	}
-	changes, err := c.commit(ctx, b, p, refs, after, opts.DryRun)
-	if err == nil && !opts.DryRun && slices.ContainsFunc(refs, func(ref client.Ref) bool { return ref.Kind == client.KindMember }) {
-		c.Guard.Recheck(ctx) // a role may have changed
-	}
-	return changes, err
+	return c.commit(ctx, b, p, refs, after, opts.DryRun)
 }
 
 func touchesHost(r declared) bool {

@@ -19,6 +19,9 @@ import (
 	"github.com/remit-exec/remit/policies"
 )
 
+// Census says whether the device with an id is there, and how many turns work on it.
+type Census = func(id string) (client.Presence, int)
+
 // Catalog is the service. Set every exported field before use.
 type Catalog struct {
 	Store *store.Store
@@ -35,8 +38,8 @@ type Catalog struct {
 	// DevicesChanged is told of an org whose devices, or their grants or profiles, may have changed.
 	// What it returns waits for the runners.
 	DevicesChanged func(context.Context, scope.Scope) (wait func())
-	// Presence says whether the device with an id is there, and how many turns work on it.
-	Presence func(id string) (client.Presence, int)
+	// Census is asked about the device with an id, or with "" about all.
+	Census func(ctx context.Context, only string) (Census, error)
 	// Address gives an invitation with a secret its token and its command.
 	Address func(invitation *client.Invitation, secret string)
 
@@ -48,16 +51,22 @@ type Catalog struct {
 }
 
 // edit begins a change. done ends it, and only then waits for runners, so that a slow one holds up no other.
-func (c *Catalog) edit() (done func()) {
+func (c *Catalog) edit(ctx context.Context) (done func(), _ error) {
 	c.editing.Lock()
+	unlock, err := c.Store.Lock(ctx, "catalog")
+	if err != nil {
+		c.editing.Unlock()
+		return nil, err
+	}
 	return func() {
+		unlock()
 		waits := c.waits
 		c.waits = nil
 		c.editing.Unlock()
 		for _, wait := range waits {
 			wait()
 		}
-	}
+	}, nil
 }
 
 func (c *Catalog) devicesChanged(ctx context.Context, org scope.Scope) {
@@ -67,6 +76,11 @@ func (c *Catalog) devicesChanged(ctx context.Context, org scope.Scope) {
 // Seed gives a new broker its settings and its first org. It does nothing the second time, even if
 // that org has been deleted.
 func (c *Catalog) Seed(ctx context.Context) error {
+	done, err := c.edit(ctx)
+	if err != nil {
+		return err
+	}
+	defer done()
 	if v := c.view(ctx); v.row(settingsRef) != nil || v.err != nil {
 		return v.err
 	}
@@ -111,9 +125,8 @@ type Terms struct {
 
 // Terms returns the terms of a scope, declared or not, with the profile in force or else with a named one.
 func (c *Catalog) Terms(ctx context.Context, s scope.Scope, named string) (Terms, error) {
-	c.changing.RLock()
-	defer c.changing.RUnlock()
-	v := c.view(ctx)
+	v, done := c.steadyView(ctx)
+	defer done()
 	terms := Terms{Images: append([]string{}, v.org(s.Org()).Images...), RunModes: v.runModes()}
 	profile, chosenAt := v.inForce(s)
 	if named != "" && profile != nil && named != profile.Name {
@@ -264,7 +277,7 @@ func (c *Catalog) DescribeScope(ctx context.Context, p guard.Principal, name str
 		detail.Connectors = append(detail.Connectors, grant.View())
 	}
 	for _, d := range v.inScope(s) {
-		detail.Devices = append(detail.Devices, c.status(d))
+		detail.Devices = append(detail.Devices, c.status(ctx, d))
 	}
 	return detail, cmp.Or(err, v.err)
 }

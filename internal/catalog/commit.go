@@ -42,33 +42,57 @@ func (c *Catalog) commit(ctx context.Context, b *audit.Batch, p guard.Principal,
 	if dryRun {
 		return changes, b.Commit(ctx, nil)
 	}
-	if err := c.write(ctx, b, refs, after); err != nil {
+	notices := noticesOf(changes.Changes)
+	if err := c.write(ctx, b, refs, after, notices); err != nil {
 		return nil, err
 	}
-	tell := func(of func(context.Context, scope.Scope), kinds ...client.Kind) {
-		told := map[string]bool{}
-		for _, change := range changes.Changes {
-			if org := ownerOf(change.Ref).Org(); slices.Contains(kinds, change.Kind) && change.Result != client.Unchanged && !told[org] {
-				told[org] = true
-				of(context.WithoutCancel(ctx), scope.Scope(org))
-			}
+	ctx = context.WithoutCancel(ctx)
+	for _, notice := range notices {
+		switch org := scope.Scope(notice.Subject); notice.Topic {
+		case store.QuotasChanged:
+			c.Guard.ForgetQuotas(notice.Subject)
+		case store.ReachChanged:
+			c.ReachChanged(ctx, org)
+		case store.DevicesChanged:
+			c.devicesChanged(ctx, org)
+		case store.AccessChanged:
+			c.Guard.Recheck(ctx)
 		}
 	}
-	tell(func(_ context.Context, org scope.Scope) { c.Guard.ForgetQuotas(string(org)) }, client.KindOrg)
-	tell(c.ReachChanged, client.KindOrg, client.KindConnector, client.KindScope)
-	tell(c.devicesChanged, client.KindDevice, client.KindProfile, client.KindScope)
 	return changes, nil
 }
 
-func (c *Catalog) write(ctx context.Context, b *audit.Batch, refs []client.Ref, after *view) error {
+// noticesOf returns what must be decided again after some changes, here and on any other replica.
+func noticesOf(changes []client.Change) (notices []store.Notice) {
+	noted := map[store.Notice]bool{}
+	note := func(when bool, topic store.Topic, subject string) {
+		if notice := (store.Notice{Topic: topic, Subject: subject}); when && !noted[notice] {
+			noted[notice], notices = true, append(notices, notice)
+		}
+	}
+	for _, change := range changes {
+		is := func(kinds ...client.Kind) bool {
+			return change.Result != client.Unchanged && slices.Contains(kinds, change.Kind)
+		}
+		org, removed := ownerOf(change.Ref).Org(), change.Result == client.Deleted && ownedBy(change.Ref) != ""
+		note(is(client.KindOrg), store.QuotasChanged, org)
+		note(is(client.KindOrg, client.KindConnector, client.KindScope), store.ReachChanged, org)
+		note(is(client.KindDevice, client.KindProfile, client.KindScope), store.DevicesChanged, org)
+		note(is(client.KindMember) || removed, store.AccessChanged, "") // a role, or tokens
+		note(removed, store.ScopeRemoved, string(ownedBy(change.Ref)))
+	}
+	return notices
+}
+
+func (c *Catalog) write(ctx context.Context, b *audit.Batch, refs []client.Ref, after *view, notices []store.Notice) error {
 	c.changing.Lock()
 	defer c.changing.Unlock()
 	return b.Commit(ctx, func(tx store.Tx) (err error) {
 		for _, ref := range refs {
 			if row := after.changed[ref]; row != nil {
 				err = tx.PutResource(ctx, *row)
-			} else if err = tx.DeleteResource(ctx, ownerOf(ref).Org(), ref); err == nil {
-				err = tx.DeleteTokens(ctx, ownedBy(ref))
+			} else if err = tx.DeleteResource(ctx, ownerOf(ref).Org(), ref); err == nil && ownedBy(ref) != "" {
+				err = errors.Join(tx.DeleteTokens(ctx, ownedBy(ref)), tx.ExpireSessions(ctx, ownedBy(ref)))
 			}
 			if err == nil && ref.Kind == client.KindDevice && after.changed[ref] != nil {
 				err = tx.AddDevice(ctx, newDevice(ref))
@@ -79,6 +103,6 @@ func (c *Catalog) write(ctx context.Context, b *audit.Batch, refs []client.Ref, 
 				return err
 			}
 		}
-		return nil
+		return tx.Announce(ctx, notices...)
 	})
 }

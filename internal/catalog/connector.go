@@ -188,9 +188,8 @@ func (c *Catalog) grants(v *view, s scope.Scope) []connector.Grant {
 
 // Reach returns what a scope has now.
 func (c *Catalog) Reach(ctx context.Context, s scope.Scope) (connector.Reach, error) {
-	c.changing.RLock()
-	defer c.changing.RUnlock()
-	v := c.view(ctx)
+	v, done := c.steadyView(ctx)
+	defer done()
 	reach := connector.Reach{Grants: c.grants(v, s)}
 	if ceiling, set := v.ceiling(s.Org()); set && ceiling != nil {
 		reach.Ceiling = ceiling

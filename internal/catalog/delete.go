@@ -46,7 +46,11 @@ func ownedBy(ref client.Ref) scope.Scope {
 }
 
 func (c *Catalog) delete(ctx context.Context, p guard.Principal, ref client.Ref, dryRun bool) (*client.Changes, error) {
-	defer c.edit()()
+	done, err := c.edit(ctx)
+	if err != nil {
+		return nil, err
+	}
+	defer done()
 	b := c.Audit.Begin()
 	defer b.Close(ctx)
 	owner := ownerOf(ref)
@@ -89,9 +93,5 @@ func (c *Catalog) delete(ctx context.Context, p guard.Principal, ref client.Ref,
 	if fallback, _ := v.choice(owner); ref.Kind == client.KindScope && owner.Kind() == scope.Org && v.row(fallback) == nil {
 		return nil, fault.WithHint(fault.New(client.CodeInUse, "%s would be left with no default profile", owner), "Make a profile named default first.")
 	}
-	changes, err := c.commit(ctx, b, p, refs, v, dryRun)
-	if err == nil && !dryRun && ownedBy(ref) != "" { // its tokens have gone with it
-		c.Guard.Recheck(ctx)
-	}
-	return changes, err
+	return c.commit(ctx, b, p, refs, v, dryRun)
 }

@@ -81,6 +81,10 @@ func (v *view) device(in scope.Scope, ref client.Ref) Device {
 		}
 		d, v.err = Device{*declared, row, v.grantedAt(in, ref)}, cmp.Or(v.err, err)
 	}
+	return d.withDefaults()
+}
+
+func (d Device) withDefaults() Device {
 	d.MaxTurns, d.Wait = cmp.Or(d.MaxTurns, 8), cmp.Or(d.Wait, client.Duration(time.Minute))
 	return d
 }
@@ -116,9 +120,8 @@ func (v *view) owned(owner scope.Scope, kind client.Kind) (refs []client.Ref) {
 
 // DeviceNamed returns the device that a name means in a chat's scope.
 func (c *Catalog) DeviceNamed(ctx context.Context, in scope.Scope, name string) (Device, error) {
-	c.changing.RLock()
-	defer c.changing.RUnlock()
-	v := c.view(ctx)
+	v, done := c.steadyView(ctx)
+	defer done()
 	d := v.device(in, v.named(in, name))
 	return d, v.err
 }
@@ -126,9 +129,8 @@ func (c *Catalog) DeviceNamed(ctx context.Context, in scope.Scope, name string) 
 // Pinned returns the device that a session in a scope is tied to, and whether a profile, as it is
 // now, still chooses it. One that has been deleted stays chosen until a namesake takes its place.
 func (c *Catalog) Pinned(ctx context.Context, in scope.Scope, pin store.DevicePin, profile client.Ref) (_ Device, selected bool, _ error) {
-	c.changing.RLock()
-	defer c.changing.RUnlock()
-	v := c.view(ctx)
+	v, done := c.steadyView(ctx)
+	defer done()
 	d, chosen := v.device(in, pin.Ref), v.deviceOf(v.profile(profile))
 	if d.Row.ID != pin.ID {
 		d.Row, d.GrantedAt = store.Device{}, ""
@@ -143,15 +145,21 @@ func (c *Catalog) Pinned(ctx context.Context, in scope.Scope, pin store.DevicePi
 func (c *Catalog) DevicesIn(ctx context.Context, in scope.Scope) (*client.DeviceList, error) {
 	v, list := c.view(ctx), &client.DeviceList{Devices: []client.DeviceStatus{}}
 	for _, d := range v.inScope(in) {
-		list.Devices = append(list.Devices, c.status(d))
+		list.Devices = append(list.Devices, c.status(ctx, d))
 	}
 	return list, v.err
 }
 
-func (c *Catalog) status(d Device) client.DeviceStatus {
+// status takes a device for offline if the other replicas cannot be asked.
+func (c *Catalog) status(ctx context.Context, d Device) client.DeviceStatus {
+	census, _ := c.Census(ctx, cmp.Or(d.Row.ID, "none"))
+	return d.status(census)
+}
+
+func (d Device) status(census Census) client.DeviceStatus {
 	status := client.DeviceStatus{Device: d.Device, State: d.Row.State, Presence: client.Offline, System: d.Row.System, Key: d.Row.RunnerKey}
 	if d.Row.ID != "" {
-		status.Presence, status.Turns = c.Presence(d.Row.ID)
+		status.Presence, status.Turns = census(d.Row.ID)
 	}
 	if !d.Row.SeenAt.IsZero() {
 		status.SeenAt = &d.Row.SeenAt
@@ -176,7 +184,7 @@ func (c *Catalog) checkChoice(ctx context.Context, b *audit.Batch, p guard.Princ
 		r.doc.Complain("device", "%s has no device %q; %s", owner, ref.Name, hint)
 		return nil
 	}
-	input := c.choosing(p, owner, after.device(owner, ref))
+	input := c.choosing(ctx, p, owner, after.device(owner, ref))
 	input.Profile.Name, input.Configured.Name = r.Name, r.Name
 	_, record := c.Guard.Placement(ctx, input)
 	if refusal := record(b, p.String(), ""); refusal != nil {
@@ -186,10 +194,10 @@ func (c *Catalog) checkChoice(ctx context.Context, b *audit.Batch, p guard.Princ
 }
 
 // choosing returns the question whether p may choose a device for a profile of owner's.
-func (c *Catalog) choosing(p guard.Principal, owner scope.Scope, d Device) policies.PlacementInput {
+func (c *Catalog) choosing(ctx context.Context, p guard.Principal, owner scope.Scope, d Device) policies.PlacementInput {
 	profile := guard.EffectiveFacts(withDefaults(client.Profile{Ref: profileRef(owner, ""), RunMode: client.ModeDevice, Device: d.Name}, c.DefaultImage))
 	facts := d.Facts()
-	facts.Selected, facts.Presence = true, string(c.status(d).Presence)
+	facts.Selected, facts.Presence = true, string(c.status(ctx, d).Presence)
 	return policies.PlacementInput{
 		Phase: policies.PhaseChoose, Principal: p.Facts(), Scope: guard.ScopeFacts(owner), Trigger: string(client.TriggerMessage), Profile: *profile, Configured: *profile,
 		Org: policies.Org{Images: []string{}}, Settings: policies.Settings{RunModes: true}, Runtime: policies.Runtime{Unenforced: []string{}}, Device: facts,

@@ -8,6 +8,7 @@ import (
 	"github.com/remit-exec/remit/client"
 	"github.com/remit-exec/remit/internal/guard"
 	"github.com/remit-exec/remit/internal/scope"
+	"github.com/remit-exec/remit/internal/store"
 )
 
 const deviceConditions = "A device must be enabled, and must have connected at least once with a runner that can execute commands: " +
@@ -22,7 +23,7 @@ func choiceWarnings() []client.Warning {
 
 // unavailable returns why a device cannot be chosen, or nil. It decides nothing, so it is not audited.
 func (c *Catalog) unavailable(ctx context.Context, p guard.Principal, owner scope.Scope, d Device) *client.Obstacle {
-	decision, _ := c.Guard.Placement(ctx, c.choosing(p, owner, d))
+	decision, _ := c.Guard.Placement(ctx, c.choosing(ctx, p, owner, d))
 	if decision.Allow {
 		return nil
 	}
@@ -31,7 +32,7 @@ func (c *Catalog) unavailable(ctx context.Context, p guard.Principal, owner scop
 
 func (c *Catalog) choice(ctx context.Context, p guard.Principal, owner scope.Scope, d Device, chosen client.Ref) client.DeviceChoice {
 	return client.DeviceChoice{
-		Name: d.Name, Scope: d.Scope, Presence: c.status(d).Presence, ProvidedByOrg: d.Scope != string(owner) && d.Row.ID != "",
+		Name: d.Name, Scope: d.Scope, Presence: c.status(ctx, d).Presence, ProvidedByOrg: d.Scope != string(owner) && d.Row.ID != "",
 		Chosen: d.Ref == chosen, Unavailable: c.unavailable(ctx, p, owner, d),
 	}
 }
@@ -96,11 +97,19 @@ func (c *Catalog) Devices(ctx context.Context, p guard.Principal, in string) (*c
 		return nil, err
 	}
 	rows, err := c.Store.Devices(ctx, within)
+	declared, unread := c.Store.AllResourcesOf(ctx, client.KindDevice)
+	census, uncounted := c.Census(ctx, "")
 	v, list := c.view(ctx), &client.DeviceList{Devices: []client.DeviceStatus{}}
-	for _, row := range rows {
-		list.Devices = append(list.Devices, c.status(v.device(row.Scope, row.Ref())))
+	v.changed = map[client.Ref]*store.Resource{} // which spares a query for each
+	for i := range declared {
+		v.changed[declared[i].Ref] = &declared[i]
 	}
-	return list, cmp.Or(err, v.err)
+	for _, row := range rows {
+		if d := get[client.Device](v, row.Ref()); d != nil {
+			list.Devices = append(list.Devices, Device{Device: *d, Row: row}.withDefaults().status(census))
+		}
+	}
+	return list, cmp.Or(err, unread, uncounted, v.err)
 }
 
 // DescribeDevice returns the detail of a device.
@@ -121,7 +130,7 @@ func (c *Catalog) deviceDetail(ctx context.Context, p guard.Principal, ref clien
 	if d.Row.ID == "" {
 		return nil, cmp.Or(v.err, missing(ref))
 	}
-	detail := &client.DeviceDetail{DeviceStatus: c.status(d), Unavailable: c.unavailable(ctx, p, owner, d), Profiles: []client.Ref{}, GrantedTo: []string{}}
+	detail := &client.DeviceDetail{DeviceStatus: c.status(ctx, d), Unavailable: c.unavailable(ctx, p, owner, d), Profiles: []client.Ref{}, GrantedTo: []string{}}
 	for _, row := range v.rows(owner.Org()) {
 		if row.Kind == client.KindProfile && v.deviceOf(v.profile(row.Ref)) == ref {
 			detail.Profiles = append(detail.Profiles, row.Ref)

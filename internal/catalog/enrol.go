@@ -45,7 +45,11 @@ func (c *Catalog) changeDevice(ctx context.Context, p guard.Principal, action po
 	} else if err := scope.CheckName(name); err != nil {
 		return ref, fault.Invalid("%v", err)
 	}
-	defer c.edit()()
+	done, err := c.edit(ctx)
+	if err != nil {
+		return ref, err
+	}
+	defer done()
 	b := c.Audit.Begin()
 	defer b.Close(ctx)
 	if err := c.Guard.Check(ctx, b, p, guard.Request{Action: action, Scope: owner, Target: label(ref), Resource: &policies.Resource{Kind: string(ref.Kind), Name: name}}); err != nil {
@@ -66,7 +70,8 @@ func (c *Catalog) changeDevice(ctx context.Context, p guard.Principal, action po
 	b.Note(audit.Entry{Kind: strings.TrimSuffix(string(action), "e") + "ed", Principal: p.String(), Scope: owner, Device: ref.Name, Summary: label(ref)})
 	c.changing.Lock()
 	err = b.Commit(ctx, func(tx store.Tx) error {
-		return errors.Join(tx.PutResource(ctx, *v.row(ref)), tx.AddDevice(ctx, row), tx.UpdateDevice(ctx, row))
+		return errors.Join(tx.PutResource(ctx, *v.row(ref)), tx.AddDevice(ctx, row), tx.UpdateDevice(ctx, row),
+			tx.Announce(ctx, store.Notice{Topic: store.DevicesChanged, Subject: owner.Org()}))
 	})
 	c.changing.Unlock()
 	if err == nil {
@@ -183,7 +188,11 @@ func (c *Catalog) enrol(ctx context.Context, key, secret string, system *client.
 	if row, err := c.invited(ctx, secret); err != nil { // so that strangers never hold the lock
 		return row, err
 	}
-	defer c.edit()()
+	done, err := c.edit(ctx)
+	if err != nil {
+		return store.Device{}, err
+	}
+	defer done()
 	row, err := c.invited(ctx, secret)
 	v := c.view(ctx)
 	d := v.device(row.Scope, row.Ref())
@@ -193,7 +202,7 @@ func (c *Catalog) enrol(ctx context.Context, key, secret string, system *client.
 	row.RunnerKey, row.System, row.SeenAt = key, system, store.Now()
 	d.Row = row
 	// A computer that could never be chosen does not spend the token.
-	decision, _ := c.Guard.Placement(ctx, c.choosing(guard.Principal{Kind: client.PrincipalAdministrator}, row.Scope, d))
+	decision, _ := c.Guard.Placement(ctx, c.choosing(ctx, guard.Principal{Kind: client.PrincipalAdministrator}, row.Scope, d))
 	if i := slices.IndexFunc(decision.Deny, func(d policies.Denial) bool { return d.Code == string(client.CodeDeviceUnsupported) }); i >= 0 {
 		reasons := slices.DeleteFunc(decision.Deny, func(d policies.Denial) bool { return d.Code != string(client.CodeDeviceUnsupported) })
 		last := reasons[len(reasons)-1]

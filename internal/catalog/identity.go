@@ -19,8 +19,11 @@ const byProvider = "oidc"
 // with a token whose secret nobody has. If there is not just one such member, it returns them all instead.
 // org narrows the search.
 func (c *Catalog) Vouch(ctx context.Context, email, org string) (p guard.Principal, candidates []client.Ref, _ error) {
-	c.changing.RLock() // so that the member is not deleted meanwhile
-	defer c.changing.RUnlock()
+	done, err := c.edit(ctx) // so that the member is not deleted meanwhile
+	if err != nil {
+		return p, nil, err
+	}
+	defer done()
 	rows, err := c.Store.AllResourcesOf(ctx, client.KindMember)
 	for _, row := range rows {
 		if m, err := decode[client.Member](row); err == nil && m.Email != "" && m.Email == foldEmail(email) && slices.Contains([]string{"", row.Org}, org) {
@@ -37,7 +40,7 @@ func (c *Catalog) Vouch(ctx context.Context, email, org string) (p guard.Princip
 	if err := c.Store.Write(ctx, func(tx store.Tx) error { return tx.PruneTokens(ctx, row, store.Now(), guard.MaxSignIns-1) }); err != nil {
 		return guard.Principal{}, nil, err
 	}
-	token, err := issue(ctx, c.Audit.Begin(), audit.Broker, row)
+	token, err := issue(ctx, c.Audit.Begin(), audit.Broker, row, "")
 	p.TokenID, p.ExpiresAt = token.ID, row.ExpiresAt
 	return p, candidates, err
 }

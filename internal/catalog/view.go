@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/remit-exec/remit/client"
+	"github.com/remit-exec/remit/internal/fault"
 	"github.com/remit-exec/remit/internal/guard"
 	"github.com/remit-exec/remit/internal/scope"
 	"github.com/remit-exec/remit/internal/store"
@@ -16,7 +17,7 @@ import (
 // error, so that the rules below read straight through; check err before using what they return.
 type view struct {
 	ctx          context.Context //nolint:containedctx // A view lasts one call.
-	store        *store.Store
+	store        store.Queries
 	defaultImage string
 	// changed overlays the store. A nil entry is a deletion.
 	changed map[client.Ref]*store.Resource
@@ -24,12 +25,29 @@ type view struct {
 }
 
 func (c *Catalog) view(ctx context.Context) *view {
-	return &view{ctx: ctx, store: c.Store, defaultImage: c.DefaultImage}
+	return &view{ctx: ctx, store: c.Store.Queries, defaultImage: c.DefaultImage}
+}
+
+// steadyView returns one in which the resources agree, as no change shows until done is called.
+func (c *Catalog) steadyView(ctx context.Context) (v *view, done func()) {
+	c.changing.RLock()
+	q, end, err := c.Store.Steady(ctx)
+	if v = c.view(ctx); err != nil {
+		v.err = err
+		return v, c.changing.RUnlock
+	}
+	v.store = q
+	return v, func() {
+		end()
+		c.changing.RUnlock()
+	}
 }
 
 func (v *view) row(ref client.Ref) *store.Resource {
 	if row, ok := v.changed[ref]; ok {
 		return row
+	} else if errors.Is(v.err, fault.ErrDatabase) { // each try could take seconds
+		return nil
 	}
 	row, err := v.store.Resource(v.ctx, ownerOf(ref).Org(), ref)
 	if err != nil {

@@ -18,13 +18,13 @@ import (
 	"github.com/remit-exec/remit/internal/tree"
 )
 
-// onDataDir completes a command that works on a broker's folder, and not through its API.
-func onDataDir(cmd *cobra.Command, run func(cmd *cobra.Command, dir, file string) (*client.AuditReport, error)) *cobra.Command {
+// withSettings completes a command that works on what a broker has stored, and not through its API.
+func withSettings(cmd *cobra.Command, run func(cfg broker.Config, args []string) (*client.AuditReport, error)) *serveSettings {
 	var flags serveSettings
 	var configFile string
-	cmd.Flags().StringVar(&configFile, "config", "", "take the data folder from the broker's settings `FILE`")
+	cmd.Flags().StringVar(&configFile, "config", "", "the broker's settings `FILE`")
 	cmd.Flags().StringVar(&flags.DataDir, "data-dir", "", "the broker's data folder `DIR` (default ~/.local/state/remit/broker)")
-	cmd.Args, cmd.RunE = takes(1, 1), func(cmd *cobra.Command, args []string) error {
+	cmd.RunE = func(_ *cobra.Command, args []string) error {
 		signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE) // so that it still clears up
 		file, err := readSettings(configFile)
 		if err != nil {
@@ -34,12 +34,20 @@ func onDataDir(cmd *cobra.Command, run func(cmd *cobra.Command, dir, file string
 		if err != nil {
 			return err
 		}
-		report, err := run(cmd, cfg.DataDir, args[0])
+		report, err := run(cfg, args)
 		if err == nil && !report.OK {
 			return errors.New("that is done, but the audit log in it does not verify:\n" + strings.Join(report.Faults, "\n"))
 		}
 		return err
 	}
+	return &flags
+}
+
+func onDataDir(cmd *cobra.Command, run func(cmd *cobra.Command, dir, file string) (*client.AuditReport, error)) *cobra.Command {
+	cmd.Args = takes(1, 1)
+	withSettings(cmd, func(cfg broker.Config, args []string) (*client.AuditReport, error) {
+		return run(cmd, cfg.DataDir, args[0])
+	})
 	return cmd
 }
 
@@ -86,8 +94,12 @@ func restoreCommand() *cobra.Command {
 		if err != nil {
 			return nil, fmt.Errorf("%s was not restored: %w", file, err)
 		}
-		say("restored %s as of %s; ended %d sessions, %d commands and %d approvals", dir, timeText(&done.TakenAt), done.Sessions, done.Execs, done.Approvals)
-		say("tokens, devices and members that were revoked or deleted since then are back: revoke them again")
+		sayRestored(dir, done)
 		return done.Audit, nil
 	})
+}
+
+func sayRestored(what string, done *broker.Restored) {
+	say("restored %s as of %s; ended %d sessions, %d commands and %d approvals", what, timeText(&done.TakenAt), done.Sessions, done.Execs, done.Approvals)
+	say("tokens, devices and members that were revoked or deleted since then are back: revoke them again")
 }

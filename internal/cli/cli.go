@@ -42,7 +42,7 @@ audit reads what those recorded.`,
 	addGroup(root, "Run commands:", run, sessionCommand(), exec, logsCommand(), killCommand(), cpCommand(), portForwardCommand(), mcpCommand())
 	addGroup(root, "Review and undo:", check, approvalCommand(), diffCommand(), undoCommand(), hook)
 	addGroup(root, "Configure:", applyCommand(), getCommand(), describeCommand(), deleteCommand(), deviceCommand(), tokenCommand(), policyCommand())
-	addGroup(root, "Operate:", serveCommand(), auditCommand(), eventsCommand(), backupCommand(), restoreCommand(), doctorCommand(), versionCommand())
+	addGroup(root, "Operate:", serveCommand(), auditCommand(), eventsCommand(), backupCommand(), restoreCommand(), databaseCommand(), doctorCommand(), versionCommand())
 	root.SetArgs(args)
 
 	cmd, err := root.ExecuteContextC(context.Background())

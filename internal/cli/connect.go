@@ -15,6 +15,7 @@ import (
 
 	"github.com/remit-exec/remit/broker"
 	"github.com/remit-exec/remit/client"
+	"github.com/remit-exec/remit/runtime/kubernetes"
 )
 
 const (
@@ -23,6 +24,9 @@ const (
 	envCAFile = "REMIT_CA_FILE"
 	envProxy  = "REMIT_PROXY"
 	envRunner = "REMIT_RUNNER"
+
+	envRunnerImage = "REMIT_RUNNER_IMAGE"
+	envDatabase    = "REMIT_DATABASE"
 )
 
 // isRemote reports whether a broker is named. Half a name counts, so that a command meant for a
@@ -92,7 +96,7 @@ func openLocal(ctx context.Context, runtime string, rules localRules) (*broker.B
 	}
 	return broker.Open(ctx, broker.Config{
 		DataDir: dir, Ephemeral: true, Policy: broker.PolicyConfig{Source: rules.policy}, ReviewFile: rules.review, Logger: warningsLogger(), Gate: broker.GateConfig{Proxy: os.Getenv(envProxy)},
-		Runtime: broker.RuntimeConfig{Name: broker.Runtime(strings.ToLower(runtime)), Runner: os.Getenv(envRunner)},
+		Runtime: broker.RuntimeConfig{Name: broker.Runtime(strings.ToLower(runtime)), Runner: os.Getenv(envRunner), Kubernetes: kubernetes.Config{RunnerImage: os.Getenv(envRunnerImage)}},
 	})
 }
 

@@ -9,6 +9,7 @@ import (
 	"os/signal"
 	"strings"
 	"syscall"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -41,6 +42,8 @@ next broker with the same data folder takes them over. SIGHUP reloads the policy
 	set := cmd.Flags()
 	set.StringVar(&configFile, "config", "", "a YAML or JSON `FILE` of settings, which flags override")
 	set.StringVar(&flags.DataDir, "data-dir", "", "keep the database and keys in `DIR` (default ~/.local/state/remit/broker)")
+	set.StringVar(&flags.Database, "database", "", databaseUsage+", in the place of SQLite; brokers that share one are replicas")
+	set.StringVar(&flags.Replica.Listen, "replica-listen", "", "serve the other replicas on `ADDR` (default a free port on loopback)")
 	set.StringVar(&flags.Listen, "listen", "", "serve the API on `ADDR` (default "+broker.DefaultListen+")")
 	set.StringVar(&flags.PublicURL, "public-url", "", "the `URL` at which callers reach the API")
 	set.StringVar(&flags.TLS.Cert, "tls-cert", "", "serve HTTPS with the certificate in `FILE`")
@@ -49,7 +52,7 @@ next broker with the same data folder takes them over. SIGHUP reloads the policy
 	set.Var(onceOnly{&flags.Bundle.Key}, "policy-key", "load only a policy that the public key in `FILE` has signed")
 	set.Var(onceOnly{&flags.ShadowPolicy}, "shadow-policy", "audit where the policy in `SOURCE` would decide otherwise")
 	set.Var(onceOnly{&flags.Review}, "review", "load and watch the settings of reviewers and approvals in `FILE`")
-	set.Var(oneOf(&flags.Runtime, "auto", "docker", "containerd", "bubblewrap", "none"), "runtime", "what runs the sandboxes (default auto)")
+	set.Var(oneOf(&flags.Runtime, "auto", "docker", "containerd", "bubblewrap", "kubernetes", "none"), "runtime", "what runs the sandboxes (default auto)")
 	set.StringVar(&flags.Devices.Listen, "link-listen", "", "take devices' links on `ADDR` too, and not only on the API's port")
 	set.StringVar(&flags.MetricsListen, "metrics-listen", "", "serve /metrics, with no token, on `ADDR`")
 	set.Var(oneOf(&flags.Log.Format, "text", "json"), "log-format", "how the log is written (default text)")
@@ -77,9 +80,32 @@ func serve(ctx context.Context, cfg broker.Config) error {
 		select {
 		case <-hangups:
 			_ = b.ReloadPolicy(ctx) // it logs its own failures
+		case <-b.Expelled():
+			cfg.Logger.ErrorContext(ctx, "this replica has lost its lease, and starts again")
+			_ = b.Close() // whatever it could not store, the others have taken over
+			if b = reopen(ctx, cfg); b == nil {
+				return nil
+			}
+			greet(ctx, b, cfg)
 		case <-ctx.Done():
 			stop() // a second signal ends the process at once
 			return b.Close()
+		}
+	}
+}
+
+// reopen tries until it has a broker, or ctx ends.
+func reopen(ctx context.Context, cfg broker.Config) *broker.Broker {
+	for {
+		b, err := broker.Open(ctx, cfg)
+		if err == nil {
+			return b
+		}
+		cfg.Logger.ErrorContext(ctx, "cannot start again yet", "error", err)
+		select {
+		case <-ctx.Done():
+			return nil
+		case <-time.After(2 * time.Second):
 		}
 	}
 }

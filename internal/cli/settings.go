@@ -11,11 +11,25 @@ import (
 	"github.com/remit-exec/remit/broker"
 	"github.com/remit-exec/remit/client"
 	"github.com/remit-exec/remit/internal/document"
+	"github.com/remit-exec/remit/runtime/kubernetes"
 )
 
 // serveSettings is the configuration file. Flags override it.
 type serveSettings struct {
-	DataDir      string `json:"dataDir"`
+	DataDir  string `json:"dataDir"`
+	Database string `json:"database"`
+	KeysDir  string `json:"keysDir"`
+	Replica  struct {
+		Listen string          `json:"listen"`
+		Lease  client.Duration `json:"lease"`
+	} `json:"replica"`
+	Kubernetes struct {
+		Namespace      string `json:"namespace"`
+		RunnerImage    string `json:"runnerImage"`
+		DefaultImage   string `json:"defaultImage"`
+		RuntimeClass   string `json:"runtimeClass"`
+		ServiceAccount string `json:"serviceAccount"`
+	} `json:"kubernetes"`
 	Listen       string `json:"listen"`
 	PublicURL    string `json:"publicUrl"`
 	Policy       string `json:"policy"`
@@ -61,7 +75,7 @@ type serveSettings struct {
 	} `json:"log"`
 	MetricsListen   string           `json:"metricsListen"`
 	ShutdownGrace   *client.Duration `json:"shutdownGrace"`
-	Runtime         broker.Runtime   `json:"runtime" enum:"auto,docker,containerd,bubblewrap,none"`
+	Runtime         broker.Runtime   `json:"runtime" enum:"auto,docker,containerd,bubblewrap,kubernetes,none"`
 	Runner          string           `json:"runner"`
 	Relay           bool             `json:"relay"`
 	Lease           client.Duration  `json:"lease"`
@@ -87,7 +101,7 @@ func readSettings(name string) (serveSettings, error) {
 		}
 	}
 	for _, path := range []*string{
-		&s.DataDir, &s.Policy, &s.ShadowPolicy, &s.Bundle.Key, &s.Bundle.TokenFile, &s.DecisionLog.File, &s.DecisionLog.TokenFile,
+		&s.DataDir, &s.KeysDir, &s.Policy, &s.ShadowPolicy, &s.Bundle.Key, &s.Bundle.TokenFile, &s.DecisionLog.File, &s.DecisionLog.TokenFile,
 		&s.OIDC.ClientSecretFile, &s.Review, &s.TLS.Cert, &s.TLS.Key, &s.Runner, &s.Gate.CAFile,
 	} {
 		if *path != "" && !strings.Contains(*path, "://") && !filepath.IsAbs(*path) {
@@ -99,7 +113,8 @@ func readSettings(name string) (serveSettings, error) {
 
 func (flags serveSettings) over(file serveSettings) (cfg broker.Config, err error) {
 	cfg = broker.Config{
-		DataDir: cmp.Or(flags.DataDir, file.DataDir),
+		DataDir: cmp.Or(flags.DataDir, file.DataDir), KeysDir: file.KeysDir, Database: cmp.Or(flags.Database, file.Database, os.Getenv(envDatabase)),
+		Replica: broker.ReplicaConfig{Listen: cmp.Or(flags.Replica.Listen, file.Replica.Listen), Lease: time.Duration(file.Replica.Lease)},
 		Policy: broker.PolicyConfig{
 			Source: cmp.Or(flags.Policy, file.Policy), Shadow: cmp.Or(flags.ShadowPolicy, file.ShadowPolicy),
 			KeyFile: cmp.Or(flags.Bundle.Key, file.Bundle.Key), KeyAlgorithm: file.Bundle.Algorithm, TokenFile: file.Bundle.TokenFile, Poll: time.Duration(file.Bundle.Poll),
@@ -113,7 +128,7 @@ func (flags serveSettings) over(file serveSettings) (cfg broker.Config, err erro
 		},
 		Runtime: broker.RuntimeConfig{
 			Name: cmp.Or(flags.Runtime, file.Runtime), Runner: cmp.Or(file.Runner, os.Getenv(envRunner)),
-			Relay: file.Relay, Lease: time.Duration(file.Lease),
+			Relay: file.Relay, Lease: time.Duration(file.Lease), Kubernetes: kubernetes.Config(file.Kubernetes),
 		},
 		Devices: broker.DevicesConfig{
 			Listen: cmp.Or(flags.Devices.Listen, file.Devices.Listen), PublicAddress: file.Devices.PublicAddress, Grace: time.Duration(file.Devices.Grace),
@@ -128,6 +143,7 @@ func (flags serveSettings) over(file serveSettings) (cfg broker.Config, err erro
 		cfg.Logger = slog.New(slog.NewJSONHandler(os.Stderr, &slog.HandlerOptions{Level: level}))
 	}
 	cfg.Gate.Proxy = cmp.Or(cfg.Gate.Proxy, os.Getenv(envProxy))
+	cfg.Runtime.Kubernetes.RunnerImage = cmp.Or(cfg.Runtime.Kubernetes.RunnerImage, os.Getenv(envRunnerImage))
 	if cfg.DataDir == "" {
 		cfg.DataDir, err = broker.DefaultDataDir("broker")
 	}

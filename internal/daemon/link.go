@@ -5,14 +5,12 @@ package daemon
 import (
 	"context"
 	"crypto/rand"
-	mathrand "math/rand/v2"
 	"regexp"
 	"time"
 
 	"github.com/remit-exec/remit/devicelink"
+	"github.com/remit-exec/remit/internal/backoff"
 )
-
-const shortestPause, longestPause = 100 * time.Millisecond, 30 * time.Second
 
 // digits are what differs between two failures of one kind, as ports do.
 var digits = regexp.MustCompile(`\d+`)
@@ -32,13 +30,9 @@ func (d *daemon) goOnline() {
 	go func() {
 		defer close(done)
 		bootID := rand.Text()
-		for pause := shortestPause; ctx.Err() == nil; pause = min(2*pause, longestPause) {
+		for pause := (backoff.Pause{}); ctx.Err() == nil; pause.Wait(ctx) {
 			if d.serveLink(ctx, bootID) {
-				pause = shortestPause
-			}
-			select { // spread out, so that a broker's devices do not all return at once
-			case <-time.After(pause/4 + mathrand.N(pause*3/4)):
-			case <-ctx.Done():
+				pause = backoff.Pause{}
 			}
 		}
 	}()

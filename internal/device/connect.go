@@ -62,14 +62,21 @@ func (h *Hub) serve(ctx context.Context, conn net.Conn) {
 	known.Store(d)
 	d.connect(link, row) // which gives it no work yet
 	h.see(ctx, row, "device.connected", fmt.Sprintf("as %s on %s", row.System.User, row.System.Hostname))
+	var token int64
 	defer func() {
-		if why, current := d.disconnect(link); current && ctx.Err() == nil {
+		why, current := d.disconnect(link)
+		if d.report(token, why, false); current && ctx.Err() == nil {
 			h.see(ctx, row, "device.disconnected", cmp.Or(string(why), "the link ended"))
 		}
 	}()
 	d.refresh(ctx, link, row)() // what was decided meanwhile found no link to cut
 	// A runner of another version gets no work, and stays for its update.
-	if link.Hello.Version != devicelink.Version || d.catchUp(ctx, link, row) == nil {
+	if link.Hello.Version == devicelink.Version {
+		if err = d.catchUp(ctx, link, row); err == nil {
+			token, err = d.claim(ctx, link)
+		}
+	}
+	if err == nil {
 		h.offerUpdate(ctx, link, row)
 		<-link.Done()
 	}
@@ -88,7 +95,7 @@ func (h *Hub) identify(ctx context.Context, link *devicelink.Link) (store.Device
 		return row, false
 	case !h.Device(row.ID).connects.Allow() || len(hello.Sessions) > devicelink.MaxSessions:
 		return row, false
-	case !hello.Visit && h.Device(row.ID).hasTwin(link):
+	case !hello.Visit && h.Device(row.ID).hasTwin(ctx, link):
 		h.see(ctx, store.Device{Scope: row.Scope, Name: row.Name}, "device.twin_refused", "a second computer has its key: "+row.System.Hostname)
 		welcome = devicelink.Welcome{Refusal: "another computer is connected as the device " + row.Name + ", with a copy of this one's key. " +
 			"Ask for a new invitation for this one; if that copy is not yours, have the device revoked."}
@@ -101,9 +108,15 @@ func (h *Hub) identify(ctx context.Context, link *devicelink.Link) (store.Device
 
 // hasTwin reports whether another runner with the link's key is there, as on a cloned computer.
 // Taking turns, the two would each get some of a session's commands.
-func (d *Device) hasTwin(link *devicelink.Link) bool {
+func (d *Device) hasTwin(ctx context.Context, link *devicelink.Link) bool {
+	if d.hub.Store.Shared() {
+		if lease, _ := d.hub.Store.DeviceLease(ctx, d.id); lease.Replica != 0 && lease.BootID != link.Hello.BootID {
+			d.want()
+		}
+	}
 	other, _ := d.Link()
-	return other != nil && other.RunnerKey == link.RunnerKey && other.Hello.BootID != link.Hello.BootID && other.Answers(5*time.Second)
+	_, row := d.current()
+	return other != nil && row.RunnerKey == link.RunnerKey && other.Hello.BootID != link.Hello.BootID && other.Answers(5*time.Second)
 }
 
 // source is where a connection comes from: an address, or in IPv6 its network.
@@ -119,12 +132,30 @@ func (h *Hub) see(ctx context.Context, row store.Device, kind, summary string) {
 	}
 }
 
+// knows reports whether the runner that was identified as was needs no word of how its device stands now.
+func (d *Device) knows(link *devicelink.Link, was, now store.Device) bool {
+	if now.RunnerKey != was.RunnerKey || now.State == client.DeviceRevoked || !d.telling.TryLock() {
+		return false
+	}
+	defer d.telling.Unlock()
+	return link == nil || d.isRelayed(link) || d.toldOn == link && d.told == d.hub.welcome(now)
+}
+
+func (d *Device) isRelayed(link *devicelink.Link) bool {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return d.link == link && d.relayed
+}
+
 // refresh cuts a runner off if it is no longer the device's. What it returns tells the runner how it stands.
 func (d *Device) refresh(ctx context.Context, link *devicelink.Link, was store.Device) (tell func()) {
 	row, err := d.hub.Store.DeviceByKey(ctx, was.RunnerKey)
 	if err != nil && !errors.Is(err, store.ErrNotFound) {
 		d.Cut() // it is looked up again when it returns
 		return func() {}
+	}
+	if d.isRelayed(link) { // its holder does the telling
+		link = nil
 	}
 	if row.ID != was.ID || row.State == client.DeviceRevoked {
 		d.dismiss(was, fault.New(client.CodeDeviceInterrupted, "device %s has been revoked, deleted or given to another computer", was.Name))
@@ -156,11 +187,15 @@ func (d *Device) catchUp(ctx context.Context, link *devicelink.Link, row store.D
 			return err
 		}
 	}
+	d.takeWork(ctx, link)
+	return nil
+}
+
+func (d *Device) takeWork(ctx context.Context, link *devicelink.Link) {
 	for _, id := range d.owedHalts() {
-		d.Halt(ctx, id)
+		d.halt(ctx, id)
 	}
 	d.update(func() { d.ready = d.ready || (d.link == link && d.over == nil) })
-	return nil
 }
 
 // offerUpdate sends a runner that takes updates the broker's own, if that is another.

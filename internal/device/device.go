@@ -1,11 +1,13 @@
 package device
 
 import (
+	"cmp"
 	"context"
 	"maps"
 	"path"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/remit-exec/remit/internal/plain"
@@ -24,9 +26,15 @@ const updateWithin = 2 * time.Minute
 // Device is one device, as this broker sees it.
 type Device struct {
 	hub      *Hub
+	id       string
 	connects *rate.Limiter
 	// admitting is held from counting the turns until a new one is among them.
 	admitting sync.Mutex
+
+	// following is held while it is brought into line with its lease. stale and freed say that a goroutine
+	// is about to do that, and to share the count of its places.
+	following    sync.Mutex
+	stale, freed atomic.Bool
 
 	telling sync.Mutex
 	toldOn  *devicelink.Link
@@ -36,6 +44,10 @@ type Device struct {
 	changed chan struct{} // closed and replaced at each change
 	row     store.Device  // as its latest runner was identified
 	link    *devicelink.Link
+	// token is that of the link's lease, once there is one. relayed says that another replica holds that.
+	token    int64
+	relayed  bool
+	wantedAt time.Time
 	// ready says that the link takes work.
 	ready bool
 	// since is when it stopped taking work.
@@ -69,6 +81,7 @@ func (d *Device) current() (*devicelink.Link, store.Device) {
 
 // Home returns its user's home directory, or "" if it has no link.
 func (d *Device) Home() string {
+	d.want()
 	if link, _ := d.current(); link != nil && link.Hello.Device != nil {
 		return path.Clean("/" + plain.Cut(link.Hello.Device.Home, 4096))
 	}
@@ -81,7 +94,7 @@ func (d *Device) connect(link *devicelink.Link, row store.Device) {
 		if d.link != nil {
 			go d.link.Close()
 		}
-		d.link, d.row, d.ready, d.over = link, row, false, nil
+		d.link, d.row, d.ready, d.over, d.token, d.relayed = link, row, false, nil, 0, false
 	})
 }
 
@@ -110,46 +123,81 @@ func (d *Device) goodbye(link *devicelink.Link, why devicelink.Goodbye) (taken b
 		why = devicelink.Stopped
 	}
 	d.mu.Lock()
-	said := d.over != nil
+	said, token := d.over != nil, d.token
 	d.mu.Unlock()
-	if said {
-		return true
+	if said || why == devicelink.Updating && d.busyElsewhere() {
+		return said
 	}
 	d.update(func() {
 		if taken = d.link == link && (why != devicelink.Updating || d.works == 0); taken {
-			d.ready, d.away, d.over = false, why, fault.New(client.CodeDeviceInterrupted, "the runner of device %s is %s", d.row.Name, why)
+			d.leave(why)
 		}
 	})
+	if taken {
+		d.report(token, why, true)
+	}
 	return taken
+}
+
+// leave is called with the lock held.
+func (d *Device) leave(why devicelink.Goodbye) {
+	d.ready, d.away, d.over = false, why, fault.New(client.CodeDeviceInterrupted, "the runner of device %s is %s", cmp.Or(d.row.Name, d.id), why)
 }
 
 func (d *Device) status() (client.Presence, int) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	presence := client.Offline
-	switch {
-	case d.ready:
-		presence = client.Online
-	case d.away == devicelink.Paused && d.over != nil:
-		presence = client.Paused
-	case d.away == devicelink.Updating && time.Since(d.since) < updateWithin:
-		presence = client.Updating
+	if d.over == nil && d.away == devicelink.Paused {
+		return presenceOf(d.ready, "", d.since), len(d.turns)
 	}
-	return presence, len(d.turns)
+	return presenceOf(d.ready, d.away, d.since), len(d.turns)
+}
+
+func presenceOf(ready bool, away devicelink.Goodbye, since time.Time) client.Presence {
+	switch {
+	case ready:
+		return client.Online
+	case away == devicelink.Paused:
+		return client.Paused
+	case away == devicelink.Updating && time.Since(since) < updateWithin:
+		return client.Updating
+	}
+	return client.Offline
 }
 
 // Admit has decide judge a session by the device's presence and by the number of other turns on it.
 // If that returns true, the session has a place until Release.
-func (d *Device) Admit(sessionID string, decide func(presence client.Presence, turns int) bool) {
+func (d *Device) Admit(sessionID string, decide func(presence client.Presence, turns int) bool) (err error) {
+	d.want()
 	d.admitting.Lock()
 	defer d.admitting.Unlock()
-	presence, turns := d.status()
-	if d.Admitted(sessionID) {
-		turns--
+	judge := func(others int) bool {
+		presence, turns := d.status()
+		if d.Admitted(sessionID) {
+			turns--
+		}
+		return decide(presence, max(turns, 0)+others)
 	}
-	if decide(presence, max(turns, 0)) {
+	var admitted bool
+	if d.hub.Store.Shared() {
+		admitted, err = d.admitAmongReplicas(sessionID, judge)
+	} else {
+		admitted = judge(0)
+	}
+	if admitted {
 		d.update(func() { d.turns[sessionID] = struct{}{} })
 	}
+	return err
+}
+
+// Resume gives back its place to a session whose command an earlier broker sent, and that command a whole grace.
+func (d *Device) Resume(sessionID string) error {
+	d.update(func() {
+		if !d.ready {
+			d.since = time.Now()
+		}
+	})
+	return d.Admit(sessionID, func(client.Presence, int) bool { return true })
 }
 
 // Admitted reports whether a session has a place.
@@ -164,6 +212,7 @@ func (d *Device) Admitted(sessionID string) bool {
 func (d *Device) Release(sessionID string) {
 	if d.Admitted(sessionID) {
 		d.update(func() { delete(d.turns, sessionID) })
+		d.sharePlaces()
 	}
 }
 
@@ -227,6 +276,11 @@ func (d *Device) Cut() {
 // Halt ends a session's processes, now or when the runner is back.
 func (d *Device) Halt(ctx context.Context, sessionID string) {
 	d.update(func() { d.halts[sessionID] = struct{}{} })
+	d.want()
+	d.halt(ctx, sessionID)
+}
+
+func (d *Device) halt(ctx context.Context, sessionID string) {
 	if link, _ := d.current(); link != nil && ask(ctx, answerWithin, link, sessionID, devicelink.Message{KillAll: true}) == nil {
 		d.update(func() { delete(d.halts, sessionID) })
 	}
@@ -241,10 +295,9 @@ func (d *Device) owedHalts() []string {
 // Finish ends the processes of a session that has ended, and cleans up its directory. A runner that
 // is away names the session when it is back, and is told then.
 func (d *Device) Finish(ctx context.Context, sessionID string) {
-	d.update(func() {
-		delete(d.halts, sessionID)
-		delete(d.turns, sessionID)
-	})
+	d.update(func() { delete(d.halts, sessionID) })
+	d.Release(sessionID)
+	d.want()
 	if link, _ := d.current(); link != nil {
 		_ = ask(ctx, answerWithin, link, sessionID, devicelink.Message{Finish: true})
 	}

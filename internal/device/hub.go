@@ -9,6 +9,7 @@ import (
 	"maps"
 	"net"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -16,7 +17,6 @@ import (
 	"golang.org/x/crypto/ssh"
 	"golang.org/x/time/rate"
 
-	"github.com/remit-exec/remit/client"
 	"github.com/remit-exec/remit/devicelink"
 	"github.com/remit-exec/remit/internal/fault"
 	"github.com/remit-exec/remit/internal/scope"
@@ -38,6 +38,8 @@ type Config struct {
 	Registry Registry
 	HostKey  ssh.Signer
 	Runners  *Runners
+	// Peers is needed on a shared store.
+	Peers Peers
 	// Grace is how long a command outlives its link.
 	Grace  time.Duration
 	Logger *slog.Logger
@@ -74,15 +76,34 @@ func (h *Hub) Device(id string) *Device {
 	defer h.mu.Unlock()
 	if h.devices[id] == nil {
 		h.devices[id] = &Device{
-			hub: h, changed: make(chan struct{}), since: h.startedAt, turns: map[string]struct{}{}, halts: map[string]struct{}{},
+			hub: h, id: id, changed: make(chan struct{}), since: h.startedAt, turns: map[string]struct{}{}, halts: map[string]struct{}{},
 			connects: rate.NewLimiter(rate.Every(5*time.Second), 200), // each is in the audit log
 		}
 	}
 	return h.devices[id]
 }
 
-// Presence returns whether the device with an id is there, and how many turns work on it.
-func (h *Hub) Presence(id string) (client.Presence, int) { return h.Device(id).status() }
+// all returns the device whose id a text begins with, if this broker knows of it, or with "" all that it knows of.
+func (h *Hub) all(text string) []*Device {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if id, _, _ := strings.Cut(text, "/"); h.devices[id] != nil {
+		return []*Device{h.devices[id]}
+	} else if text != "" {
+		return nil
+	}
+	return slices.Collect(maps.Values(h.devices))
+}
+
+// background runs something that Close waits for, unless that has been called.
+func (h *Hub) background(do func()) (begun bool) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if h.life.Err() == nil {
+		h.links.Go(do)
+	}
+	return h.life.Err() == nil
+}
 
 // Serve takes links from a listener until that is closed.
 func (h *Hub) Serve(listener net.Listener) {
@@ -121,12 +142,14 @@ func (h *Hub) serveConn(conn net.Conn) {
 // Refresh acts on what has been decided about the devices within a scope. Nothing new reaches a
 // runner that is cut off once it returns, and wait returns when the runners have heard.
 func (h *Hub) Refresh(ctx context.Context, in scope.Scope) (wait func()) {
-	h.mu.Lock()
-	devices := slices.Collect(maps.Values(h.devices))
-	h.mu.Unlock()
+	rows, err := h.Store.Devices(ctx, in)
+	stored := map[string]store.Device{}
+	for _, row := range rows {
+		stored[row.ID] = row
+	}
 	var telling sync.WaitGroup
-	for _, d := range devices {
-		if link, row := d.current(); row.RunnerKey != "" && in.Contains(row.Scope) {
+	for _, d := range h.all("") {
+		if link, row := d.current(); row.RunnerKey != "" && in.Contains(row.Scope) && (err != nil || !d.knows(link, row, stored[d.id])) {
 			telling.Go(d.refresh(ctx, link, row))
 		}
 	}

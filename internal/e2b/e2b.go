@@ -34,10 +34,12 @@ import (
 
 const (
 	// envdVersion switches on the SDK's features up to streamed uploads. It refuses later ones by itself.
-	envdVersion   = "0.5.7"
-	sandboxHeader = "E2b-Sandbox-Id"
-	maxMessage    = 8 << 20
+	envdVersion = "0.5.7"
+	maxMessage  = 8 << 20
 )
+
+// SandboxHeader names the session of a call into a sandbox.
+const SandboxHeader = "E2b-Sandbox-Id"
 
 // Config is what a [Door] works with.
 type Config struct {
@@ -108,7 +110,7 @@ func unsupported(what, instead string) error {
 // Claims reports whether a request is one of the SDK's.
 func Claims(r *http.Request) bool {
 	first, _, _ := strings.Cut(strings.TrimPrefix(r.URL.Path, "/"), "/")
-	return r.Header.Get(sandboxHeader) != "" || first != "metrics" && first != "v1" && r.Header.Get("X-Api-Key") != "" ||
+	return r.Header.Get(SandboxHeader) != "" || first != "metrics" && first != "v1" && r.Header.Get("X-Api-Key") != "" ||
 		slices.Contains([]string{"sandboxes", "v2", "v3", "templates", "files"}, first)
 }
 
@@ -138,7 +140,7 @@ func (d *Door) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	w.Header().Set("X-Content-Type-Options", "nosniff")
 	w.Header().Set("Cache-Control", "no-store")
 	var err error
-	switch id := r.Header.Get(sandboxHeader); {
+	switch id := r.Header.Get(SandboxHeader); {
 	case id != "":
 		mux, err = d.inner, d.admit(r, id, &c)
 	case r.URL.Path == "/files":
@@ -239,7 +241,7 @@ func (d *Door) fail(w http.ResponseWriter, r *http.Request, err error) {
 		_ = rpcErrors.Write(w, r, rpcError(p))
 		return
 	}
-	if gone(p) && r.Header.Get(sandboxHeader) == "" {
+	if gone(p) && r.Header.Get(SandboxHeader) == "" {
 		p.Status = http.StatusNotFound
 	} else if gone(p) {
 		p.Status = http.StatusBadGateway

@@ -31,7 +31,11 @@ func (r *run) drive(ctx context.Context) {
 	ctx, cancel := session.Bind(life, r.work.Abandoned)
 	defer cancel()
 	err := r.attach(ctx)
-	for r.storing.wait() == nil && errors.Is(err, devicelink.ErrBroken) {
+	for r.storing.wait() == nil && (errors.Is(err, devicelink.ErrBroken) || errors.Is(err, fault.ErrDatabase)) {
+		if ctx.Err() != nil {
+			err = context.Cause(ctx)
+			break
+		}
 		time.Sleep(retryAfter)
 		err = r.attach(ctx)
 	}
@@ -85,7 +89,7 @@ func (r *run) attach(ctx context.Context) error {
 		return err
 	}
 	// A device outlives a power cut here, and would report the same end again until it is released.
-	kept := r.work.OnDevice()
+	kept := r.work.OnDevice() && !r.service.Store.Shared()
 	if err := r.finish(r.service.life, r.outcomeOf(exit), kept); err != nil {
 		return err
 	}

@@ -22,6 +22,7 @@ import (
 	"github.com/remit-exec/remit/internal/ids"
 	"github.com/remit-exec/remit/internal/plain"
 	"github.com/remit-exec/remit/internal/redact"
+	"github.com/remit-exec/remit/internal/replica"
 	"github.com/remit-exec/remit/internal/review"
 	"github.com/remit-exec/remit/internal/session"
 	"github.com/remit-exec/remit/internal/space"
@@ -61,12 +62,14 @@ func New(cfg Config) *Service {
 	return s
 }
 
-// Resume takes up the execs that an earlier broker left unfinished. Policy may have changed since,
-// so it has the sessions rechecked before any exec is sent.
-func (s *Service) Resume(ctx context.Context) error {
+// Resume takes up the execs that an earlier broker left unfinished, in some sessions or else in all. Policy may
+// have changed since, so it has the sessions rechecked before any exec is sent.
+func (s *Service) Resume(ctx context.Context, sessions ...string) error {
 	rows, err := s.Store.UnfinishedExecs(ctx)
 	if err != nil {
 		return err
+	} else if len(sessions) > 0 {
+		rows = slices.DeleteFunc(rows, func(row store.Exec) bool { return !slices.Contains(sessions, row.SessionID) })
 	}
 	var runs []*run
 	for _, row := range rows {
@@ -86,7 +89,7 @@ func (s *Service) Resume(ctx context.Context) error {
 			return err
 		}
 	}
-	defer s.Sessions.Recheck(ctx)()
+	defer s.Sessions.Recheck(ctx, sessions...)()
 	for _, r := range runs {
 		s.track(r)
 		s.launch(r, afterRestart)
@@ -158,7 +161,7 @@ func (s *Service) accept(ctx context.Context, p guard.Principal, ref session.Ref
 		maps.Copy(env, req.Env)
 		row.Request.Env = env
 	}
-	release, err := s.reserve(ctx, row.Org)
+	quota, release, err := s.reserve(ctx, row.Org)
 	if err != nil {
 		return nil, err
 	}
@@ -188,7 +191,12 @@ func (s *Service) accept(ctx context.Context, p guard.Principal, ref session.Ref
 	} else {
 		s.launch(r, forCaller)
 	}
-	err = b.Commit(ctx, func(tx store.Tx) error { return tx.InsertExec(ctx, row) })
+	err = b.Commit(ctx, func(tx store.Tx) error {
+		if err := checkShared(ctx, tx, row.Org, quota); err != nil {
+			return err
+		}
+		return tx.InsertExec(ctx, row)
+	})
 	r.storing.err = err
 	if close(r.storing.done); err != nil {
 		s.untrack(r)
@@ -234,6 +242,8 @@ func (s *Service) find(ctx context.Context, id string) (*run, error) {
 		return nil, fault.NotFound("exec", id)
 	} else if err != nil {
 		return nil, err
+	} else if row.EndedAt.IsZero() && s.Store.Shared() {
+		return nil, replica.ErrMoving
 	}
 	r = s.newRun(row, nil)
 	for i := range r.streams {

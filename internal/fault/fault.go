@@ -114,6 +114,9 @@ func EndsSession(code client.Code) bool {
 // Stopping says that the broker is stopping, and that sandboxes and devices go on without it.
 var Stopping error = New(client.CodeUnavailable, "the broker is stopping")
 
+// ErrDatabase wraps a failure of the database that trying again may mend. It is no problem, as it refuses nothing.
+var ErrDatabase = errors.New("the database does not answer")
+
 func (c class) problem(code client.Code, detail string) *client.Problem {
 	p := &client.Problem{Title: http.StatusText(c.status), Status: c.status, Code: code, Retryable: c.retryable, Detail: detail, Hint: c.hint}
 	if c.status == http.StatusTooManyRequests { // nobody knows when there will be room
@@ -143,6 +146,9 @@ func NotFound(what, id string) *client.Problem {
 func From(err error) *client.Problem {
 	if p, ok := errors.AsType[*client.Problem](err); ok {
 		return p
+	}
+	if errors.Is(err, ErrDatabase) {
+		return New(client.CodeUnavailable, "the broker's database does not answer")
 	}
 	if errors.Is(err, context.Canceled) || errors.Is(err, context.DeadlineExceeded) {
 		return New(client.CodeUnavailable, "the request was cut short")

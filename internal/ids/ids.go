@@ -5,6 +5,7 @@ import (
 	"crypto/rand"
 	"encoding/base32"
 	"encoding/binary"
+	"strings"
 	"time"
 )
 
@@ -33,4 +34,10 @@ func New(prefix Prefix) string {
 	binary.BigEndian.PutUint64(raw[:8], uint64(time.Now().UnixMicro()))
 	rand.Read(raw[8:])
 	return string(prefix) + "_" + encoding.EncodeToString(raw[1:])
+}
+
+// PrefixOf returns what an id names.
+func PrefixOf(id string) Prefix {
+	prefix, _, _ := strings.Cut(id, "_")
+	return Prefix(prefix)
 }

@@ -35,6 +35,11 @@ const (
 	// LinkSocket is where the broker listens, if it shares the sandbox's kernel.
 	LinkSocket = Dir + "/link.sock"
 
+	// LastWords is a pod's termination message, in a folder that commands cannot enter.
+	LastWords = Dir + "/closed/termination-log"
+	// ImageRunner is where Remit's own image has the runner.
+	ImageRunner = "/bin/remit-runner"
+
 	// RelaySocket is where the runner listens otherwise. Abstract sockets belong to a network
 	// namespace, so this one and the next are private to the sandbox.
 	RelaySocket = "@remit-relay"

@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"golang.org/x/crypto/ssh"
+	"golang.org/x/sys/unix"
 
 	"github.com/remit-exec/remit/devicelink"
 	"github.com/remit-exec/remit/internal/capture"
@@ -36,18 +37,22 @@ type SandboxConfig struct {
 	Capture bool
 	// Become, if it is set, is the user and group to become, with no capabilities.
 	Become []int
+	// Sealed has the runner check the work of [Seal] first.
+	Sealed bool
+	// Pids, if it is set, bounds the processes of the runner's user, who must be this sandbox's alone.
+	Pids uint64
 }
 
 // sandbox keeps a runner linked to its broker.
 type sandbox struct {
 	SandboxConfig
-	session  *Session
-	network  *network
-	identity devicelink.ConnectConfig
-	lease    *time.Timer
+	session *Session
+	network *network
+	lease   *time.Timer
 
-	mu     sync.Mutex
-	uplink *devicelink.Uplink
+	mu       sync.Mutex
+	identity devicelink.ConnectConfig
+	uplink   *devicelink.Uplink
 }
 
 // ServeSandbox is the first process of a sandbox. It returns when its lease runs out, and the
@@ -55,6 +60,16 @@ type sandbox struct {
 func ServeSandbox(cfg SandboxConfig) error {
 	if os.Getpid() != 1 {
 		return errors.New("this command is only for the first process of a sandbox")
+	}
+	if cfg.Sealed {
+		if err := checkSeal(); err != nil {
+			return err
+		}
+	}
+	if cfg.Pids > 0 {
+		if err := unix.Setrlimit(unix.RLIMIT_NPROC, &unix.Rlimit{Cur: cfg.Pids, Max: cfg.Pids}); err != nil {
+			return fmt.Errorf("limiting the processes: %w", err)
+		}
 	}
 	if cfg.Capture {
 		_ = capture.Install() // without it, commands get proxy variables
@@ -126,16 +141,22 @@ func (s *sandbox) dialBroker() {
 
 // serve runs one link, in place of any earlier one.
 func (s *sandbox) serve(conn net.Conn) {
-	uplink, err := devicelink.Connect(conn, s.identity)
+	s.mu.Lock()
+	identity := s.identity
+	s.mu.Unlock()
+	uplink, err := devicelink.Connect(conn, identity)
 	if err != nil {
 		return
 	}
 	defer uplink.Close()
 	s.mu.Lock()
-	if s.uplink != nil {
+	if uplink.Fence < s.identity.Fence { // another came meanwhile
+		s.mu.Unlock()
+		return
+	} else if s.uplink != nil {
 		_ = s.uplink.Close()
 	}
-	s.uplink = uplink
+	s.uplink, s.identity.Fence = uplink, uplink.Fence
 	s.mu.Unlock()
 
 	renew := func() { s.lease.Reset(s.Lease) }
@@ -179,6 +200,7 @@ func (s *sandbox) dialGate(to devicelink.Destination) (io.ReadWriteCloser, error
 
 // Relay joins this process's stdin and stdout to the runner of the sandbox that it runs in.
 func Relay() error {
+	_ = unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0) // in a pod it runs as the commands' user, without their limit
 	deadline := time.Now().Add(10 * time.Second)
 	for {
 		conn, err := net.DialUnix("unix", nil, &net.UnixAddr{Name: layout.RelaySocket})

@@ -8,6 +8,8 @@ import (
 	"fmt"
 	"io"
 	"log/slog"
+	"maps"
+	"slices"
 	"sync"
 	"time"
 
@@ -27,8 +29,10 @@ type Config struct {
 	Store   *store.Store
 	HostKey ssh.Signer
 	// Lease is how long a runner and its broker wait for each other.
-	Lease  time.Duration
-	Logger *slog.Logger
+	Lease time.Duration
+	// Elsewhere, if it is set, returns what [Manager.Owned] does on each of the other replicas.
+	Elsewhere func(context.Context) ([][]string, error)
+	Logger    *slog.Logger
 }
 
 // Manager holds the sandboxes of one broker.
@@ -47,6 +51,8 @@ func NewManager(cfg Config) *Manager { return &Manager{Config: cfg, owned: map[s
 type Owner struct {
 	SessionID string
 	Side      client.Side
+	// Fence is the token of the session's lease.
+	Fence int64
 	// ServeAgent serves a connection from the agent side. It is nil for any other sandbox.
 	ServeAgent func(io.ReadWriteCloser)
 	// ServeGate serves a connection to the outside.
@@ -74,15 +80,33 @@ func (m *Manager) keep(owner Owner, row store.Sandbox, spec *runtime.Spec) *Sand
 	return s
 }
 
-// Reap destroys this installation's sandboxes that no session owns. Call it only after every
-// stored one has been adopted.
+// Owned returns the ids of this broker's sandboxes.
+func (m *Manager) Owned() []string {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return slices.Collect(maps.Keys(m.owned))
+}
+
+// Reap destroys this installation's sandboxes that no session owns.
 func (m *Manager) Reap(ctx context.Context) error {
 	found, err := m.Driver.List(ctx)
+	// In this order, as a broker stores a sandbox after it starts it, and before it lets go of it.
+	owned, failure := m.Owned(), error(nil)
+	if m.Elsewhere != nil {
+		var others [][]string
+		others, failure = m.Elsewhere(ctx)
+		owned = slices.Concat(append(others, owned)...)
+	}
+	stored, unread := m.Store.LiveSandboxes(ctx)
+	if err := errors.Join(failure, unread); err != nil {
+		return err
+	}
+	for _, row := range stored {
+		owned = append(owned, row.ID)
+	}
+	slices.Sort(owned)
 	for _, id := range found {
-		m.mu.Lock()
-		owned := m.owned[id] != nil
-		m.mu.Unlock()
-		if owned {
+		if _, isOwned := slices.BinarySearch(owned, id); isOwned {
 			continue
 		}
 		if failure := m.Driver.Destroy(ctx, id); failure != nil {

@@ -176,7 +176,11 @@ func (s *Sandbox) start(ctx context.Context, spec runtime.Spec) error {
 	for _, w := range warnings {
 		row.Warnings = append(row.Warnings, client.Warning(w))
 	}
-	if err := s.manager.Store.Write(ctx, func(tx store.Tx) error { return tx.InsertSandbox(ctx, row) }); err != nil {
+	insert := func(tx store.Tx) error { return tx.InsertSandbox(ctx, row) }
+	for err = s.manager.Store.Write(ctx, insert); errors.Is(err, fault.ErrDatabase) && creating.Err() == nil; err = s.manager.Store.Write(ctx, insert) {
+		time.Sleep(250 * time.Millisecond)
+	}
+	if err != nil {
 		return errors.Join(err, link.Close())
 	}
 	s.update(func() { s.row, s.link, s.progress = row, link, "" })
@@ -208,12 +212,12 @@ func (s *Sandbox) connect(ctx context.Context, within time.Duration) (*devicelin
 	for pause := 10 * time.Millisecond; ctx.Err() == nil; pause = min(2*pause, time.Second) {
 		stream, err := m.Driver.Connect(ctx, s.id)
 		if errors.Is(err, runtime.ErrGone) {
-			return nil, runtime.ErrGone
+			return nil, err
 		}
 		if err == nil {
 			var link *devicelink.Link
 			link, err = devicelink.Accept(ctx, stream, devicelink.AcceptConfig{
-				HostKey: m.HostKey, RunnerKey: s.row.RunnerKey, PingEvery: min(m.Lease/4, 30*time.Second),
+				HostKey: m.HostKey, RunnerKey: s.row.RunnerKey, Fence: s.owner.Fence, PingEvery: min(m.Lease/4, 30*time.Second),
 				ServeAgent: s.owner.ServeAgent, ServeGate: s.owner.ServeGate,
 			})
 			if err == nil {

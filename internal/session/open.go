@@ -26,7 +26,15 @@ const defaultWait, maxWait = 10 * time.Second, time.Minute
 
 // Open opens a session, or returns the live one of the request's conversation.
 func (s *Service) Open(ctx context.Context, p guard.Principal, req client.SessionRequest) (*client.Session, error) {
-	ses, err := s.open(ctx, p, req)
+	chat, err := s.chat(ctx, p, req.Scope, req.Conversation)
+	if err != nil {
+		return nil, err
+	}
+	return atHolder(ctx, s, openCall, chat, asked[client.SessionRequest]{p, req}, func() (*client.Session, error) { return s.openHere(ctx, p, chat, req) })
+}
+
+func (s *Service) openHere(ctx context.Context, p guard.Principal, chat conversation, req client.SessionRequest) (*client.Session, error) {
+	ses, err := s.open(ctx, p, chat, req)
 	if err != nil {
 		return nil, err
 	}
@@ -42,11 +50,7 @@ func (s *Service) Open(ctx context.Context, p guard.Principal, req client.Sessio
 	return view, nil
 }
 
-func (s *Service) open(ctx context.Context, p guard.Principal, req client.SessionRequest) (*session, error) {
-	chat, err := s.chat(ctx, p, req.Scope, req.Conversation)
-	if err != nil {
-		return nil, err
-	}
+func (s *Service) open(ctx context.Context, p guard.Principal, chat conversation, req client.SessionRequest) (*session, error) {
 	if err := checkOptions(req); err != nil {
 		return nil, err
 	}
@@ -208,10 +212,17 @@ func (s *Service) start(ctx context.Context, b *audit.Batch, ses *session) error
 	defer ses.mu.Unlock()
 	s.admitting.Lock()
 	defer s.admitting.Unlock()
-	if err := s.checkRoom(ctx, ses.scope.Org()); err != nil {
+	if live := len(s.all()); live >= s.MaxSessions {
+		return fault.New(client.CodeTooManySessions, "the broker has %d live sessions, which is its limit", live)
+	}
+	quotas, err := s.Guard.Quotas(ctx, ses.scope.Org())
+	if err != nil {
 		return err
 	}
-	err := b.Commit(ctx, func(tx store.Tx) error {
+	err = b.Commit(ctx, func(tx store.Tx) error {
+		if err := checkQuota(ctx, tx, ses.scope.Org(), quotas.Sessions); err != nil {
+			return err
+		}
 		if err := tx.InsertSession(ctx, ses.row); err != nil || ses.turn == nil {
 			return err
 		}

@@ -10,6 +10,7 @@ import (
 	"github.com/remit-exec/remit/client"
 	"github.com/remit-exec/remit/internal/fault"
 	"github.com/remit-exec/remit/internal/guard"
+	"github.com/remit-exec/remit/internal/ids"
 	"github.com/remit-exec/remit/internal/layout"
 	"github.com/remit-exec/remit/internal/store"
 	"github.com/remit-exec/remit/policies"
@@ -100,20 +101,14 @@ func (s *Service) Census() map[[2]string]int {
 	return counts
 }
 
-// checkRoom returns why an org can have no further session, or nil. The lock for admitting is held.
-func (s *Service) checkRoom(ctx context.Context, org string) error {
-	live, own := s.all(), int64(0)
-	for _, ses := range live {
-		if ses.scope.Org() == org {
-			own++
-		}
+// checkQuota returns why an org can have no further session, or nil.
+func checkQuota(ctx context.Context, tx store.Tx, org string, quota int64) error {
+	if quota == 0 {
+		return nil
 	}
-	if len(live) >= s.MaxSessions {
-		return fault.New(client.CodeTooManySessions, "the broker has %d live sessions, which is its limit", len(live))
-	}
-	quotas, err := s.Guard.Quotas(ctx, org)
-	if quotas.Sessions > 0 && own >= quotas.Sessions {
-		return fault.New(client.CodeQuotaExceeded, "%s has %d live sessions, and a quota of %d", org, own, quotas.Sessions)
+	own, err := tx.Tally(ctx, org, ids.Session)
+	if own >= quota {
+		return fault.New(client.CodeQuotaExceeded, "%s has %d live sessions, and a quota of %d", org, own, quota)
 	}
 	return err
 }

@@ -24,12 +24,16 @@ func (s *Service) settled() []*session {
 	return s.all()
 }
 
-// Recheck asks policy again about every live session, and its connections. One that is now denied
-// loses its turn and all its processes. It keeps its files, since the policy may be the mistake. The
+// Recheck asks policy again about some live sessions, or else about all and their connections. One that is
+// now denied loses its turn and all its processes. It keeps its files, since the policy may be the mistake. The
 // caller must call wait, which returns once those processes are dead.
-func (s *Service) Recheck(ctx context.Context) (wait func()) {
+func (s *Service) Recheck(ctx context.Context, only ...string) (wait func()) {
 	sessions := s.settled()
-	s.Gate.Recheck(ctx, "")
+	if len(only) == 0 {
+		s.Gate.Recheck(ctx, "")
+	} else {
+		sessions = slices.DeleteFunc(sessions, func(ses *session) bool { return !slices.Contains(only, ses.id) })
+	}
 	var halting sync.WaitGroup
 	for _, ses := range sessions {
 		ses.act(ctx, func(b *audit.Batch) error { return ses.recheck(ctx, b, &halting) })
@@ -76,9 +80,8 @@ func (s *Service) Attend(ctx context.Context, d store.Device, known []string) (e
 			continue
 		}
 		ses.act(ctx, func(b *audit.Batch) error {
-			if ses.seats[d.ID] == nil && ses.own == nil && slices.Contains(known, ses.id) {
-				ses.seats[d.ID] = ses.newSeat(store.DevicePin{Ref: d.Ref(), ID: d.ID})
-				ses.seats[d.ID].uses[client.CanUseTerminal] = struct{}{}
+			if ses.own == nil && slices.Contains(known, ses.id) {
+				ses.recall(store.DevicePin{Ref: d.Ref(), ID: d.ID})
 			}
 			if ses.seats[d.ID] == nil {
 				return nil
@@ -88,7 +91,7 @@ func (s *Service) Attend(ctx context.Context, d store.Device, known []string) (e
 		})
 	}
 	halting.Wait()
-	return ended
+	return slices.DeleteFunc(ended, func(id string) bool { return s.livesElsewhere(ctx, id) })
 }
 
 // recheck stops what policy now denies, and has halting end its processes. The lock is held.

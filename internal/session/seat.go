@@ -35,6 +35,14 @@ func (ses *session) newSeat(pin store.DevicePin) *seat {
 	return &seat{DevicePin: pin, device: ses.service.Devices.Device(pin.ID), uses: map[client.Capability]struct{}{}}
 }
 
+// recall gives the session a seat on a device that it operated under an earlier broker.
+func (ses *session) recall(pin store.DevicePin) {
+	if ses.seats[pin.ID] == nil {
+		ses.seats[pin.ID] = ses.newSeat(pin)
+		ses.seats[pin.ID].uses[client.CanUseTerminal] = struct{}{}
+	}
+}
+
 // seatNamed returns the session's seat on a device, or a new one that it does not have yet.
 func (ses *session) seatNamed(ctx context.Context, name string) (*seat, error) {
 	d, err := ses.service.Catalog.DeviceNamed(ctx, ses.scope, name)
@@ -79,14 +87,16 @@ func (ses *session) judge(ctx context.Context, b *audit.Batch, q question, input
 			return decision, err
 		}
 		input.Device, st.patience = d.Facts(), d.Wait
-		st.device.Admit(ses.id, func(presence client.Presence, turns int) bool {
+		if err := st.device.Admit(ses.id, func(presence client.Presence, turns int) bool {
 			input.Device.Selected, input.Device.Presence, input.Device.Turns = selected || q.past, string(presence), turns
 			record, before := decide(), st.waiting
 			if st.waiting = waitOf(decision); !q.again || before == nil || st.waiting == nil || before.Code != st.waiting.Code {
 				record()
 			}
 			return q.claims && decision.Allow && st.waiting == nil
-		})
+		}); err != nil {
+			return decision, err
+		}
 	}
 	if refusal != nil {
 		return decision, refusal

@@ -23,6 +23,7 @@ import (
 	"github.com/remit-exec/remit/internal/fault"
 	"github.com/remit-exec/remit/internal/gate"
 	"github.com/remit-exec/remit/internal/guard"
+	"github.com/remit-exec/remit/internal/replica"
 	"github.com/remit-exec/remit/internal/sandbox"
 	"github.com/remit-exec/remit/internal/scope"
 	"github.com/remit-exec/remit/internal/space"
@@ -42,6 +43,8 @@ type Config struct {
 	Gate      *gate.Gate
 	Space     *space.Monitor
 	Runtime   runtime.Info
+	// Replicas is nil unless the store is shared.
+	Replicas *replica.Node
 	// ServeAgent serves a connection from an agent side, on behalf of its principal.
 	ServeAgent  func(guard.Principal, io.ReadWriteCloser)
 	MaxSessions int
@@ -75,27 +78,36 @@ type conversation struct {
 	name  string
 }
 
-// New returns a service that has taken over the sessions in the store.
+// New returns a service that has taken over the sessions in the store, unless replicas share those out.
 func New(ctx context.Context, cfg Config) (*Service, error) {
 	s := &Service{Config: cfg, seed: maphash.MakeSeed(), live: map[string]*session{}, conversations: map[conversation]*session{}}
+	if s.Replicas != nil {
+		s.serveReplicas()
+		return s, nil
+	}
 	rows, err := s.Store.LiveSessions(ctx)
 	if err != nil {
 		return nil, err
 	}
 	for _, row := range rows {
-		if err := s.adopt(ctx, row); err != nil {
+		if err := s.adopt(ctx, row, 0); err != nil {
 			return nil, err
 		}
 	}
 	return s, nil
 }
 
-func (s *Service) adopt(ctx context.Context, row store.Session) error {
+func (s *Service) adopt(ctx context.Context, row store.Session, fence int64) error {
 	sandboxes, err := s.Store.Sandboxes(ctx, row.ID)
-	if err != nil {
+	operated, unread := s.Store.Operated(ctx, row.ID)
+	if err := cmp.Or(err, unread); err != nil {
 		return err
 	}
 	ses := s.newSession(row)
+	ses.fence = fence
+	for _, pin := range operated {
+		ses.recall(pin)
+	}
 	switch turn, err := s.Store.LastTurn(ctx, row.ID); {
 	case err == nil:
 		ses.turn = &turn
@@ -150,8 +162,10 @@ func (s *Service) lookup(ctx context.Context, id string) (*session, error) {
 		return ses, nil
 	}
 	row, err := s.Store.Session(ctx, id)
-	if errors.Is(err, store.ErrNotFound) || (err == nil && !row.End.Ended()) { // not acknowledged yet
+	if errors.Is(err, store.ErrNotFound) || (err == nil && !row.End.Ended() && s.Replicas == nil) { // not acknowledged yet
 		return nil, fault.NotFound("session", id)
+	} else if err == nil && !row.End.Ended() {
+		return nil, replica.ErrMoving
 	} else if err != nil {
 		return nil, err
 	}
@@ -221,6 +235,7 @@ func (s *Service) List(ctx context.Context, p guard.Principal, q client.SessionQ
 			page.Next = row.ID
 		}
 	}
+	s.viewElsewhere(ctx, page.Sessions)
 	return page, err
 }
 

@@ -26,6 +26,8 @@ type session struct {
 	id      string
 	scope   scope.Scope
 	profile client.Profile
+	// fence is the token of its lease.
+	fence int64
 	// removed is closed when a session that ended here has no sandboxes left.
 	removed chan struct{}
 
@@ -93,7 +95,7 @@ func (ses *session) sandbox(side client.Side) *sandbox.Sandbox {
 }
 
 func (ses *session) owner(side client.Side) sandbox.Owner {
-	owner := sandbox.Owner{SessionID: ses.id, Side: side, Failed: ses.fail}
+	owner := sandbox.Owner{SessionID: ses.id, Side: side, Fence: ses.fence, Failed: ses.fail}
 	owner.ServeGate = func(ctx context.Context, to devicelink.Destination, conn io.ReadWriteCloser) {
 		ses.way.Serve(ctx, side, to, conn)
 	}

@@ -32,6 +32,10 @@ func (s *Service) BeginTurn(ctx context.Context, p guard.Principal, req client.T
 	if turn.Idempotency, err = store.Idempotent(req.IdempotencyKey, "", req); err != nil {
 		return nil, err
 	}
+	return atHolder(ctx, s, turnCall, chat, asked[client.TurnRequest]{p, req}, func() (*client.Turn, error) { return s.beginHere(ctx, p, chat, turn) })
+}
+
+func (s *Service) beginHere(ctx context.Context, p guard.Principal, chat conversation, turn store.Turn) (*client.Turn, error) {
 	defer s.lockConversation(chat)()
 	b := s.Audit.Begin()
 	defer b.Close(ctx)
@@ -39,19 +43,15 @@ func (s *Service) BeginTurn(ctx context.Context, p guard.Principal, req client.T
 		return nil, err
 	}
 
-	switch earlier, err := s.Store.TurnByKey(ctx, chat.scope.Org(), req.IdempotencyKey); {
+	switch earlier, err := s.Store.TurnByKey(ctx, chat.scope.Org(), turn.Idempotency.Key); {
 	case err == nil && earlier.Idempotency == turn.Idempotency:
 		return turnView(earlier), b.Commit(ctx, nil)
 	case err == nil:
-		return nil, fault.KeyReused(req.IdempotencyKey)
+		return nil, fault.KeyReused(turn.Idempotency.Key)
 	case !errors.Is(err, store.ErrNotFound):
 		return nil, err
 	}
-	view, err := s.begin(ctx, b, p, chat, turn)
-	if errors.Is(err, store.ErrDuplicate) { // another conversation took the key just now
-		return nil, fault.KeyReused(req.IdempotencyKey)
-	}
-	return view, err
+	return s.begin(ctx, b, p, chat, turn)
 }
 
 func (s *Service) begin(ctx context.Context, b *audit.Batch, p guard.Principal, chat conversation, turn store.Turn) (*client.Turn, error) {

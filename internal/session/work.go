@@ -123,6 +123,11 @@ func (ses *session) begin(ctx context.Context, b *audit.Batch, p guard.Principal
 	if err == nil && w.seat != nil && (w.capability != "" || !w.seat.device.Admitted(ses.id)) {
 		_, err = ses.ask(ctx, b, question{phase: policies.PhaseRecheck, by: p.String(), asker: w.asker, seat: w.seat, capability: w.capability, claims: true})
 	}
+	if err == nil && w.capability == client.CanUseTerminal {
+		if _, known := w.seat.uses[w.capability]; !known {
+			err = ses.service.Store.NoteOperated(ctx, ses.id, w.seat.DevicePin)
+		}
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -259,12 +264,12 @@ func (s *Service) Resume(ctx context.Context, exec store.Exec) (*Work, error) {
 	}
 	w.TurnID, w.asker, w.intent = exec.TurnID, turn.Asker, turn.Intent
 	if ses.add(w); w.seat != nil && exec.BootID != "" { // it had its place
-		w.seat.device.Admit(ses.id, func(client.Presence, int) bool { return true })
+		err = w.seat.device.Resume(ses.id)
 	}
 	if turn.End.Problem != nil {
 		w.Stop(turn.End.Problem)
 	}
-	return w, nil
+	return w, err
 }
 
 // anyTurn selects the work of every turn, and that of none.

@@ -81,3 +81,6 @@ func (r *Response) Write(p []byte) (int, error) {
 
 // Flush sends the header.
 func (r *Response) Flush() { _, _ = r.Write(nil) }
+
+// Unwrap lets a controller reach the connection.
+func (r *Response) Unwrap() http.ResponseWriter { return r.ResponseWriter }

@@ -43,10 +43,16 @@ func (q Queries) PendingApprovals(ctx context.Context, in scope.Scope, now time.
 	return many[Approval](ctx, q, `SELECT `+approvalColumns+` FROM approvals WHERE `+within+` AND expires_at > $2 AND state = 'pending'`, in, micros{&now})
 }
 
-// PutApproval adds or replaces an approval.
-func (tx Tx) PutApproval(ctx context.Context, a Approval) error {
-	return tx.exec(ctx, `INSERT INTO approvals (`+approvalColumns+`) VALUES ($1, $2, $3, $4, $5, $6)
-		ON CONFLICT (id) DO UPDATE SET body = excluded.body, state = excluded.state, expires_at = excluded.expires_at`, a.fields()...)
+// PutApproval adds an approval, or replaces one that is still in the state was. Otherwise it returns [ErrChanged].
+func (tx Tx) PutApproval(ctx context.Context, a Approval, was client.ApprovalState) error {
+	changed, err := tx.change(ctx, `INSERT INTO approvals (`+approvalColumns+`) VALUES ($1, $2, $3, $4, $5, $6)
+		ON CONFLICT (id) DO UPDATE SET body = excluded.body, state = excluded.state, expires_at = excluded.expires_at WHERE approvals.state = $7`, append(a.fields(), was)...)
+	if err == nil && changed == 0 {
+		return ErrChanged
+	} else if err != nil || a.State == was {
+		return err
+	}
+	return tx.Announce(ctx, Notice{Topic: ApprovalsChanged})
 }
 
 // DeleteApprovals deletes all within a scope.

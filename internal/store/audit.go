@@ -64,10 +64,9 @@ func (q Queries) AuditChains(ctx context.Context, org string) ([]AuditHead, erro
 		) AS chains LEFT JOIN audit_heads USING (org, writer, seq) ORDER BY org, writer`, org)
 }
 
-// UnsignedAuditHeads returns the heads of a writer's chains that have no checkpoint.
-func (q Queries) UnsignedAuditHeads(ctx context.Context, writer string) ([]AuditHead, error) {
-	return many[AuditHead](ctx, q, `SELECT org, writer, seq, hash FROM audit_heads h WHERE writer = $1
-		AND NOT EXISTS (SELECT 1 FROM audit_checkpoints c WHERE (c.org, c.writer, c.seq) = (h.org, h.writer, h.seq))`, writer)
+// AuditHeads returns the heads of all chains.
+func (q Queries) AuditHeads(ctx context.Context) ([]AuditHead, error) {
+	return many[AuditHead](ctx, q, `SELECT org, writer, seq, hash FROM audit_heads ORDER BY org, writer`)
 }
 
 // PutAuditHead moves the head of a chain.

@@ -17,15 +17,31 @@ type number struct{ N int64 }
 
 func (n *number) fields() []any { return []any{&n.N} }
 
-// LastAuditPosition returns that of the latest record, or 0.
-func (q Queries) LastAuditPosition(ctx context.Context) (int64, error) {
+func (q Queries) lastAuditPosition(ctx context.Context) (int64, error) {
 	last, err := one[number](ctx, q, `SELECT coalesce(max(position), 0) FROM audit`)
 	return last.N, err
 }
 
+// SettledAuditPosition returns that of the latest record, or 0, once no record can appear before it. Replicas
+// commit out of order, so this waits for those that are writing one, and holds none of them up.
+func (s *Store) SettledAuditPosition(ctx context.Context) (int64, error) {
+	last, err := s.lastAuditPosition(ctx)
+	for writers := ""; s.pg != nil && err == nil; err = context.Cause(ctx) {
+		var still word
+		if still, err = one[word](ctx, s.Queries, `SELECT coalesce(string_agg(virtualtransaction, ' '), '') FROM pg_locks
+			WHERE database = (SELECT oid FROM pg_database WHERE datname = current_database()) AND relation = 'audit'::regclass AND mode = 'RowExclusiveLock'
+			AND ($1 = '' OR virtualtransaction = ANY (string_to_array($1, ' ')))`, writers); still.Text == "" {
+			break
+		}
+		writers = still.Text
+		time.Sleep(5 * time.Millisecond)
+	}
+	return last, err
+}
+
 // positionAt finds by bisection about where a time is, which spares each commit an index.
 func (q Queries) positionAt(ctx context.Context, at time.Time) (low int64, _ error) {
-	high, err := q.LastAuditPosition(ctx)
+	high, err := q.lastAuditPosition(ctx)
 	for high++; low < high && err == nil; {
 		var found number
 		middle := (low + high) / 2
@@ -100,9 +116,13 @@ func (q Queries) AuditCounts(ctx context.Context, in scope.Scope, match client.A
 		append(args, interval.Microseconds())...)
 }
 
-// AuditAfter returns the records of all chains after a position, in order.
-func (q Queries) AuditAfter(ctx context.Context, position int64, limit int) ([]AuditRecord, error) {
-	return many[AuditRecord](ctx, q, `SELECT position, `+auditColumns+` FROM audit WHERE position > $1 ORDER BY position LIMIT $2`, position, limit)
+// AuditAfter returns the records of all chains after a position, in order. No later call finds one among them.
+func (s *Store) AuditAfter(ctx context.Context, position int64, limit int) ([]AuditRecord, error) {
+	last, err := s.SettledAuditPosition(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return many[AuditRecord](ctx, s.Queries, `SELECT position, `+auditColumns+` FROM audit WHERE position > $1 AND position <= $2 ORDER BY position LIMIT $3`, position, last, limit)
 }
 
 // AuditCursor returns how far a job has come.

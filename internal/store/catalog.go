@@ -2,6 +2,7 @@ package store
 
 import (
 	"context"
+	"errors"
 	"time"
 
 	"github.com/remit-exec/remit/client"
@@ -101,7 +102,7 @@ func (tx Tx) InsertToken(ctx context.Context, t Token) error {
 
 // DeleteToken deletes a token.
 func (tx Tx) DeleteToken(ctx context.Context, id string) error {
-	return tx.exec(ctx, `DELETE FROM tokens WHERE id = $1`, id)
+	return errors.Join(tx.exec(ctx, `DELETE FROM tokens WHERE id = $1`, id), tx.Announce(ctx, Notice{Topic: AccessChanged}))
 }
 
 // DeleteTokens deletes the tokens within an org or a direct chat, and those with which that chat's

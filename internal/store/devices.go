@@ -41,6 +41,11 @@ func (q Queries) Device(ctx context.Context, ref client.Ref) (Device, error) {
 	return one[Device](ctx, q, `SELECT `+deviceColumns+` FROM devices WHERE org = $1 AND scope = $2 AND name = $3`, scope.Scope(ref.Scope).Org(), ref.Scope, ref.Name)
 }
 
+// DeviceByID returns the device with an id.
+func (q Queries) DeviceByID(ctx context.Context, id string) (Device, error) {
+	return one[Device](ctx, q, `SELECT `+deviceColumns+` FROM devices WHERE id = $1`, id)
+}
+
 // DeviceByKey returns the device whose runner has a key.
 func (q Queries) DeviceByKey(ctx context.Context, key string) (Device, error) {
 	return one[Device](ctx, q, `SELECT `+deviceColumns+` FROM devices WHERE runner_key = $1 AND runner_key <> ''`, key)

@@ -84,19 +84,27 @@ func (q Queries) Sessions(ctx context.Context, in scope.Scope, ended bool, befor
 		WHERE `+within+` AND ($2 OR ended_at = 0) AND ($3 = '' OR id < $3) ORDER BY id DESC LIMIT $4`, in, ended, before, limit)
 }
 
-// InsertSession adds a session.
+// InsertSession adds a session, which this replica then holds.
 func (tx Tx) InsertSession(ctx context.Context, s Session) error {
-	return tx.exec(ctx, `INSERT INTO sessions (`+sessionColumns+`) VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12)`, s.fields()...)
+	if err := tx.exec(ctx, `INSERT INTO sessions (`+sessionColumns+`) VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12)`, s.fields()...); err != nil {
+		return err
+	}
+	return tx.leaseSession(ctx, s.ID)
 }
 
 // TouchSession records activity in a session, to the second, which spares most commands a page.
 func (tx Tx) TouchSession(ctx context.Context, id string, at time.Time) error {
-	return tx.exec(ctx, `UPDATE sessions SET active_at = $2 WHERE id = $1 AND active_at / 1000000 <> $2 / 1000000`, id, micros{&at})
+	return tx.exec(ctx, `UPDATE sessions SET active_at = $2 WHERE id = $1 AND active_at / 1000000 <> CAST($2 AS BIGINT) / 1000000`, id, micros{&at})
 }
 
 // SetSessionDeadline records when a session is to end.
 func (tx Tx) SetSessionDeadline(ctx context.Context, id string, at time.Time) error {
 	return tx.exec(ctx, `UPDATE sessions SET deadline = $2 WHERE id = $1`, id, micros{&at})
+}
+
+// ExpireSessions has the live sessions within a scope end under the next broker, should theirs die before it ends them.
+func (tx Tx) ExpireSessions(ctx context.Context, in scope.Scope) error {
+	return tx.exec(ctx, `UPDATE sessions SET deadline = 1 WHERE ended_at = 0 AND `+within, in)
 }
 
 // EndSession records a session's end.
@@ -127,6 +135,11 @@ func (s *Sandbox) fields() []any {
 // Sandboxes returns the sandboxes of a session.
 func (q Queries) Sandboxes(ctx context.Context, sessionID string) ([]Sandbox, error) {
 	return many[Sandbox](ctx, q, `SELECT `+sandboxColumns+` FROM sandboxes WHERE session_id = $1`, sessionID)
+}
+
+// LiveSandboxes returns those of the sessions that have not ended.
+func (q Queries) LiveSandboxes(ctx context.Context) ([]Sandbox, error) {
+	return many[Sandbox](ctx, q, `SELECT `+sandboxColumns+` FROM sandboxes WHERE session_id IN (SELECT id FROM sessions WHERE ended_at = 0)`)
 }
 
 // InsertSandbox adds a sandbox.

@@ -6,66 +6,24 @@ import (
 	"database/sql/driver"
 	"encoding/json"
 	"fmt"
-	"sync"
 	"time"
 )
 
-type preparer interface {
-	PrepareContext(ctx context.Context, query string) (*sql.Stmt, error)
+// statements runs queries, on a pool of connections or in a transaction.
+type statements interface {
+	// change returns how many rows the query changed.
+	change(ctx context.Context, query string, args []any) (int64, error)
+	// read scans each row into the fields that next returns.
+	read(ctx context.Context, query string, args []any, next func() []any) error
 }
 
-// statements prepares each query once. Queries are short, and watching a context would cost each a
-// goroutine, so they run to their end.
-type statements struct {
-	db preparer
-
-	mu       sync.Mutex
-	prepared map[string]*sql.Stmt
-}
-
-func newStatements(db preparer) *statements {
-	return &statements{db: db, prepared: map[string]*sql.Stmt{}}
-}
-
-func (s *statements) prepare(ctx context.Context, query string) (*sql.Stmt, error) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.prepared[query] == nil {
-		stmt, err := s.db.PrepareContext(ctx, query)
-		if err != nil {
-			return nil, err
-		}
-		s.prepared[query] = stmt
-	}
-	return s.prepared[query], nil
-}
-
-func (s *statements) close() {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	for _, stmt := range s.prepared {
-		_ = stmt.Close()
-	}
-	clear(s.prepared)
-}
-
-func (s *statements) exec(ctx context.Context, query string, args ...any) error {
-	_, err := s.change(ctx, query, args...)
+func (q Queries) exec(ctx context.Context, query string, args ...any) error {
+	_, err := q.change(ctx, query, args...)
 	return err
 }
 
-// change returns how many rows the statement changed.
-func (s *statements) change(ctx context.Context, query string, args ...any) (int64, error) {
-	ctx = context.WithoutCancel(ctx)
-	stmt, err := s.prepare(ctx, query)
-	if err != nil {
-		return 0, err
-	}
-	result, err := stmt.ExecContext(ctx, args...)
-	if err != nil {
-		return 0, classify(err)
-	}
-	return result.RowsAffected()
+func (q Queries) change(ctx context.Context, query string, args ...any) (int64, error) {
+	return q.db.change(context.WithoutCancel(ctx), query, args)
 }
 
 // A row lists pointers to its fields, in the order of its table's columns. The same list serves to
@@ -76,25 +34,14 @@ type row[T any] interface {
 }
 
 func many[T any, R row[T]](ctx context.Context, q Queries, query string, args ...any) ([]T, error) {
-	ctx = context.WithoutCancel(ctx)
-	stmt, err := q.prepare(ctx, query)
-	if err != nil {
-		return nil, err
-	}
-	rows, err := stmt.QueryContext(ctx, args...)
-	if err != nil {
-		return nil, err
-	}
-	defer rows.Close()
 	var list []T
-	for rows.Next() {
-		var item T
-		if err := rows.Scan(R(&item).fields()...); err != nil {
-			return nil, err
-		}
-		list = append(list, item)
+	if err := q.db.read(context.WithoutCancel(ctx), query, args, func() []any {
+		list = append(list, *new(T))
+		return R(&list[len(list)-1]).fields()
+	}); err != nil {
+		return nil, err
 	}
-	return list, rows.Err()
+	return list, nil
 }
 
 func one[T any, R row[T]](ctx context.Context, q Queries, query string, args ...any) (T, error) {

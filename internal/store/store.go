@@ -1,4 +1,8 @@
-// Package store keeps a broker's state in SQLite. What Write has returned from is on disk.
+// Package store keeps a broker's state, in SQLite or in PostgreSQL, with one set of queries for both. What
+// Write has returned from is on disk.
+//
+// A store in PostgreSQL is shared: several replicas use it at once. What only they need is in replicas.go,
+// leases.go and notices.go.
 package store
 
 import (
@@ -8,13 +12,8 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"net/url"
-	"os"
-	"sync"
 
 	"github.com/pressly/goose/v3"
-	"modernc.org/sqlite"
-	sqlite3 "modernc.org/sqlite/lib"
 )
 
 //go:embed migrations
@@ -25,72 +24,42 @@ var (
 	ErrNotFound = errors.New("not found")
 	// ErrDuplicate says that a row with the same unique value exists.
 	ErrDuplicate = errors.New("duplicate")
+	// ErrChanged says that a row is no longer as it was read.
+	ErrChanged = errors.New("changed meanwhile")
 )
 
 // Store is a database. Its own query methods see what has been committed.
 type Store struct {
 	Queries
-	db   *sql.DB
-	disk syncer
+	engine engine
+}
 
-	writing sync.Mutex
-	writer  *sql.Conn
-	tx      Tx
+type engine interface {
+	write(ctx context.Context, change func(Tx) error) error
+	// sync returns once all commits are on disk. Unless it is urgent, it gives another the chance to see to that.
+	sync(urgent bool) error
+	close() error
 }
 
 // Queries holds what can be read, in a transaction or outside one.
-type Queries struct{ *statements }
+type Queries struct {
+	db statements
+	// pg is nil in SQLite.
+	pg *postgres
+}
+
+// Shared reports whether other replicas may be using the store.
+func (q Queries) Shared() bool { return q.pg != nil }
 
 // Tx is a transaction. It is valid only during the call that it was passed to.
 type Tx struct{ Queries }
 
-// Durability says whether a commit waits for the disk.
-type Durability string
-
-// The kinds of durability.
-const (
-	Durable Durability = "NORMAL" // which syncs only checkpoints, and leaves commits to the syncer
-	// Scratch is for a database that is of no use after a crash.
-	Scratch Durability = "OFF"
-)
-
-// Open opens or creates the database at path, and brings it to the current format. The caller makes
-// sure that no other process opens it at the same moment; they may have it open.
-func Open(ctx context.Context, path string, durability Durability) (*Store, error) {
-	// SQLite gives its other files the mode of this one.
-	if f, err := os.OpenFile(path, os.O_CREATE|os.O_EXCL, 0o600); err == nil {
-		_ = f.Close()
-	}
-	dsn := url.URL{Scheme: "file", Opaque: (&url.URL{Path: path}).EscapedPath(), RawQuery: url.Values{"_pragma": {
-		"busy_timeout(15000)", "journal_mode(WAL)", "synchronous(" + string(durability) + ")",
-		"foreign_keys(ON)", "secure_delete(FAST)", "journal_size_limit(16777216)",
-	}}.Encode()}
-	db, err := sql.Open("sqlite", dsn.String())
-	if err != nil {
-		return nil, err
-	}
-	db.SetMaxOpenConns(8)
-	db.SetMaxIdleConns(8)
-	s := &Store{Queries: Queries{newStatements(db)}, db: db, disk: syncer{next: make(chan struct{})}}
-	if err = migrate(ctx, db); err == nil {
-		s.writer, err = db.Conn(ctx)
-	}
-	if err == nil && durability == Durable {
-		s.disk.log, err = os.Open(path + "-wal")
-	}
-	if err != nil {
-		return nil, errors.Join(fmt.Errorf("opening the database %s: %w", path, err), db.Close())
-	}
-	s.tx = Tx{Queries{newStatements(s.writer)}}
-	return s, nil
-}
-
-func migrate(ctx context.Context, db *sql.DB) error {
-	files, err := fs.Sub(migrations, "migrations")
+func migrate(ctx context.Context, db *sql.DB, dialect goose.Dialect, folder string) error {
+	files, err := fs.Sub(migrations, "migrations/"+folder)
 	if err != nil {
 		return err
 	}
-	provider, err := goose.NewProvider(goose.DialectSQLite3, db, files, goose.WithDisableGlobalRegistry(true))
+	provider, err := goose.NewProvider(dialect, db, files, goose.WithDisableGlobalRegistry(true))
 	if err != nil {
 		return err
 	}
@@ -105,57 +74,23 @@ func migrate(ctx context.Context, db *sql.DB) error {
 	return err
 }
 
-// Write runs change in a transaction, which is committed unless change fails. Once begun, a
-// transaction does not heed ctx, so a caller always knows whether it took effect.
+// Write runs change in a transaction, which is committed unless change fails. A store runs one at a time.
+// Once begun, a transaction does not heed ctx, so a caller always knows whether it took effect.
 func (s *Store) Write(ctx context.Context, change func(Tx) error) error {
-	if err := s.WriteUnsynced(ctx, change); err != nil {
+	if err := s.engine.write(ctx, change); err != nil {
 		return err
 	}
-	return s.disk.reach(s.disk.commits.Load())
+	return s.engine.sync(true)
 }
 
 // WriteUnsynced is [Store.Write] without the wait for the disk. It is for what has a copy elsewhere
 // until [Store.Sync] has returned.
 func (s *Store) WriteUnsynced(ctx context.Context, change func(Tx) error) error {
-	s.writing.Lock()
-	defer s.writing.Unlock()
-	if err := s.disk.err(); err != nil {
-		return err
-	}
-	if err := s.tx.exec(ctx, "BEGIN IMMEDIATE"); err != nil {
-		return err
-	}
-	committed := false
-	defer func() {
-		if !committed {
-			_ = s.tx.exec(ctx, "ROLLBACK") // after some errors SQLite has done so already
-		}
-	}()
-	if err := change(s.tx); err != nil {
-		return err
-	}
-	err := s.tx.exec(ctx, "COMMIT")
-	if committed = err == nil; committed {
-		s.disk.commits.Add(1)
-	}
-	return err
+	return s.engine.write(ctx, change)
 }
+
+// Sync returns once all that has been committed is on disk. It is in no hurry.
+func (s *Store) Sync() error { return s.engine.sync(false) }
 
 // Close closes the database.
-func (s *Store) Close() error {
-	s.writing.Lock()
-	defer s.writing.Unlock()
-	s.tx.close()
-	s.close()
-	if s.disk.log != nil {
-		defer s.disk.log.Close()
-	}
-	return errors.Join(s.disk.reach(s.disk.commits.Load()), s.writer.Close(), s.db.Close())
-}
-
-func classify(err error) error {
-	if e, ok := errors.AsType[*sqlite.Error](err); ok && e.Code() == sqlite3.SQLITE_CONSTRAINT_UNIQUE {
-		return fmt.Errorf("%w: %w", ErrDuplicate, err)
-	}
-	return err
-}
+func (s *Store) Close() error { return s.engine.close() }

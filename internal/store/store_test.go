@@ -32,7 +32,8 @@ func TestAfterAFailedSyncNothingIsAcknowledged(t *testing.T) {
 	if err := write(); err != nil {
 		t.Fatal(err)
 	}
-	_ = s.disk.log.Close()
+	engine, _ := s.engine.(*lite)
+	_ = engine.log.Close()
 	for range 2 {
 		if err := write(); err == nil || !strings.Contains(err.Error(), "restart the broker") {
 			t.Errorf("got %v", err)

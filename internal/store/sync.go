@@ -50,15 +50,16 @@ func (s *syncer) reach(n int64) error {
 // shareWithin is how long a sync that nobody waits for gives another commit to make it needless.
 const shareWithin = 20 * time.Millisecond
 
-// Sync returns once all that has been committed is on disk. It is in no hurry.
-func (s *Store) Sync() error {
-	n := s.disk.commits.Load()
-	s.disk.mu.Lock()
-	next := s.disk.next
-	s.disk.mu.Unlock()
-	select {
-	case <-next:
-	case <-time.After(shareWithin):
+func (s *syncer) sync(urgent bool) error {
+	n := s.commits.Load()
+	if !urgent {
+		s.mu.Lock()
+		next := s.next
+		s.mu.Unlock()
+		select {
+		case <-next:
+		case <-time.After(shareWithin):
+		}
 	}
-	return s.disk.reach(n)
+	return s.reach(n)
 }

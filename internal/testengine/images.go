@@ -125,33 +125,39 @@ func busyboxFiles() ([]file, error) {
 	return files, err
 }
 
-func push(target string, files []file) error {
+// busyboxConfig has a user, an entry point and a command that are there to be ignored.
+func busyboxConfig() v1.Config {
+	return v1.Config{Env: []string{"PATH=/bin", "IMAGE_SAYS=hello"}, User: "0", Entrypoint: []string{"/bin/false"}, Cmd: []string{"ignored"}}
+}
+
+func imageOf(files []file, config v1.Config) (v1.Image, error) {
 	var archive bytes.Buffer
 	w := tar.NewWriter(&archive)
 	for _, f := range files {
 		f.header.Size = int64(len(f.content))
 		if err := w.WriteHeader(&f.header); err != nil {
-			return err
+			return nil, err
 		}
 		if _, err := w.Write(f.content); err != nil {
-			return err
+			return nil, err
 		}
 	}
 	if err := w.Close(); err != nil {
-		return err
+		return nil, err
 	}
 	layer, err := tarball.LayerFromOpener(func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(archive.Bytes())), nil })
 	if err != nil {
-		return err
+		return nil, err
 	}
-	// The user, entry point and command are there to be ignored.
-	image, err := mutate.ConfigFile(empty.Image, &v1.ConfigFile{
-		OS: "linux", Architecture: runtime.GOARCH, RootFS: v1.RootFS{Type: "layers"},
-		Config: v1.Config{Env: []string{"PATH=/bin", "IMAGE_SAYS=hello"}, User: "0", Entrypoint: []string{"/bin/false"}, Cmd: []string{"ignored"}},
-	})
-	if err == nil {
-		image, err = mutate.AppendLayers(image, layer)
+	image, err := mutate.ConfigFile(empty.Image, &v1.ConfigFile{OS: "linux", Architecture: runtime.GOARCH, RootFS: v1.RootFS{Type: "layers"}, Config: config})
+	if err != nil {
+		return nil, err
 	}
+	return mutate.AppendLayers(image, layer)
+}
+
+func push(target string, files []file) error {
+	image, err := imageOf(files, busyboxConfig())
 	if err != nil {
 		return err
 	}

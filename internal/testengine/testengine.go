@@ -99,13 +99,18 @@ func must[T any](tb testing.TB, get func() (T, error)) T {
 
 // daemon starts a program that lives until the tests end, and waits until it is ready.
 func daemon(name string, cmd *exec.Cmd, ready func() bool) error {
+	return daemonUntil(syscall.SIGTERM, name, cmd, ready)
+}
+
+// daemonUntil is for one that another signal ends.
+func daemonUntil(signal syscall.Signal, name string, cmd *exec.Cmd, ready func() bool) error {
 	log, err := os.Create(filepath.Join(root, name+".log"))
 	if err != nil {
 		return err
 	}
 	defer log.Close()
 	cmd.Stdout, cmd.Stderr = log, log
-	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGTERM, Setpgid: true}
+	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: signal, Setpgid: true}
 	if err := cmd.Start(); err != nil {
 		return err
 	}
@@ -116,12 +121,12 @@ func daemon(name string, cmd *exec.Cmd, ready func() bool) error {
 	}()
 	mu.Lock()
 	teardown = append(teardown, func() {
-		_ = cmd.Process.Signal(syscall.SIGTERM)
+		_ = cmd.Process.Signal(signal)
 		defer time.AfterFunc(30*time.Second, func() { _ = cmd.Process.Kill() }).Stop()
 		<-exited
 	})
 	mu.Unlock()
-	for timeout := time.After(time.Minute); !ready(); {
+	for timeout := time.After(3 * time.Minute); !ready(); {
 		select {
 		case <-time.After(20 * time.Millisecond):
 			continue

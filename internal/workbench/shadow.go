@@ -33,6 +33,9 @@ func (s *Service) CompareShadow(ctx context.Context, decisions []client.AuditRec
 	}
 	b, proposal := s.Audit.Begin(), replay.Proposal{Policy: s.Shadow.Policy()}
 	for _, record := range decisions {
+		if !s.Audit.Wrote(record) { // each replica tries its own
+			continue
+		}
 		d, _, err := proposal.Compare(ctx, record)
 		if ctx.Err() != nil {
 			return ctx.Err()

@@ -81,7 +81,9 @@ func (s *Service) Reload(ctx context.Context) error {
 	}
 	b := s.Audit.Begin()
 	b.Note(audit.Entry{Kind: "policy.loaded", Principal: audit.Broker, Summary: "revision " + status.Revision})
-	err = cmp.Or(err, b.Commit(ctx, nil), s.Keep(ctx))
+	err = cmp.Or(err, b.Commit(ctx, func(tx store.Tx) error {
+		return tx.Announce(ctx, store.Notice{Topic: store.PolicyLoaded, Subject: status.Revision})
+	}), s.Keep(ctx))
 	s.Changed(ctx)
 	return err
 }

@@ -119,7 +119,7 @@ func envArgs(env []string) (args []string) {
 func processArgs(spec runtime.Spec, plan *hostdir.Plan) []string {
 	args := []string{
 		"--unshare-pid", "--unshare-ipc", "--unshare-uts", "--unshare-cgroup-try",
-		"--hostname", hostdir.Hostname, "--as-pid-1", "--new-session", "--chdir", "/", "--cap-drop", "ALL",
+		"--hostname", layout.Hostname, "--as-pid-1", "--new-session", "--chdir", "/", "--cap-drop", "ALL",
 	}
 	runner := hostdir.RunnerArgs(spec, false)
 	if hostdir.Privileged() {

@@ -22,6 +22,7 @@ import (
 	"github.com/distribution/reference"
 	"github.com/opencontainers/runtime-spec/specs-go"
 
+	"github.com/remit-exec/remit/internal/layout"
 	"github.com/remit-exec/remit/runtime"
 	"github.com/remit-exec/remit/runtime/internal/hostdir"
 	"github.com/remit-exec/remit/runtime/internal/registry"
@@ -94,7 +95,7 @@ func confine(spec runtime.Spec, plan *hostdir.Plan, relay bool) oci.SpecOpts {
 	}
 	return oci.Compose(
 		oci.WithProcessArgs(slices.Concat(hostdir.RunnerArgs(spec, relay), hostdir.BecomeArgs(plan), []string{"--capture"})...),
-		oci.WithHostname(hostdir.Hostname),
+		oci.WithHostname(layout.Hostname),
 		oci.WithCapabilities(hostdir.InitCapabilities()),
 		oci.WithNoNewPrivileges,
 		oci.WithRootFSReadonly(),

@@ -49,7 +49,7 @@ func (d *driver) Create(ctx context.Context, spec runtime.Spec) (_ []runtime.War
 		Entrypoint:  slices.Concat(hostdir.RunnerArgs(spec, relay), hostdir.BecomeArgs(plan), []string{"--capture"}),
 		User:        "0:0",
 		WorkingDir:  "/",
-		Hostname:    hostdir.Hostname,
+		Hostname:    layout.Hostname,
 		Healthcheck: &container.HealthConfig{Test: []string{"NONE"}},
 		Labels:      map[string]string{hostdir.InstallationLabel: d.opts.Installation, hostdir.SandboxLabel: spec.ID},
 	}, d.hostConfig(spec, plan), nil, nil, containerName(spec.ID))
@@ -126,12 +126,12 @@ func (d *driver) copyIn(ctx context.Context, id string, plan *hostdir.Plan) erro
 	var a archive
 	a.file(layout.Runner, 0o755, runner)
 	a.symlink(layout.Shim, layout.Runner)
-	for name, content := range hostdir.SystemFiles(plan.UID, plan.GID) {
+	for name, content := range layout.SystemFiles(plan.UID, plan.GID) {
 		if name != "/etc/hosts" && name != "/etc/resolv.conf" { // the engine's own are mounted there
 			a.file(name, 0o644, []byte(content))
 		}
 	}
-	for name, mode := range hostdir.Writable() {
+	for name, mode := range layout.Writable() {
 		if !mounted(plan, name) {
 			a.dir(name, mode, plan.UID, plan.GID)
 		}

@@ -27,9 +27,6 @@ import (
 	"github.com/remit-exec/remit/runtime/internal/hostdir"
 )
 
-// remoteImage is the default where the host image cannot be had.
-const remoteImage = "debian:stable-slim"
-
 type driver struct {
 	engine *client.Client
 	system system.Info
@@ -97,7 +94,7 @@ func (d *driver) Info() runtime.Info {
 	lacks(runtime.LimitMemory, d.system.MemoryLimit)
 	lacks(runtime.LimitPids, d.system.PidsLimit)
 	if d.dirs == nil {
-		info.DefaultImage = remoteImage
+		info.DefaultImage = hostdir.RemoteImage
 		info.Unenforced = append(info.Unenforced, runtime.Unenforced{Limit: runtime.LimitDisk, Reason: "the engine does not share the broker's file system"})
 	} else {
 		info.Unenforced = append(info.Unenforced, d.dirs.Unenforced()...)

@@ -26,15 +26,22 @@ type Suite struct {
 	Image string
 	// MissingImage is one that its registry does not have.
 	MissingImage string
+	// MachineImage is for a driver that shares no files with its broker, and so has neither mounts nor the host
+	// image. It has the same programs.
+	MachineImage string
+	// Evicts says that a sandbox past its disk limit is stopped, in the place of a write that fails.
+	Evicts bool
 }
 
 // Run runs the suite.
 func (s Suite) Run(t *testing.T) {
 	for name, test := range map[string]func(*installation){
-		"hardened": testHardened, "limits": testLimits, "mounts": testMounts, "nested mounts": testNestedMounts, "image": testImage, "failed start": testFailedStart,
+		"hardened": testHardened, "limits": testLimits, "disk": testDisk, "mounts": testMounts, "nested mounts": testNestedMounts, "image": testImage, "failed start": testFailedStart,
 		"adoption": testAdoption, "installations": testInstallations, "lease": testLease,
 	} {
-		t.Run(name, func(t *testing.T) { test(s.install(t)) })
+		if s.MachineImage == "" || !strings.Contains(name, "mounts") {
+			t.Run(name, func(t *testing.T) { test(s.install(t)) })
+		}
 	}
 }
 
@@ -86,9 +93,8 @@ while time.monotonic() - start < 2: pass
 print((time.process_time() - used) / (time.monotonic() - start) < 0.4)'`, "True")
 
 	s := t.start(t.spec())
-	s.refuse(`head -c 40M /dev/zero >/tmp/a && head -c 40M /dev/zero >b`, "No space left")
 	s.refuse(`head -c 300M /dev/zero >/dev/shm/a`, "No space left")
-	s.expect(`rm /tmp/a b /dev/shm/a`, "")
+	s.expect(`rm /dev/shm/a`, "")
 	if _, code := s.try(`python3 -c 'b"x" * (512 << 20)'`); code != 128+int(syscall.SIGKILL) {
 		t.Errorf("a process over the memory limit ended with status %d", code)
 	}
@@ -104,6 +110,17 @@ for _ in range(n): os.wait()'`)
 		t.Errorf("forked %q processes under a limit of 128", forked)
 	}
 	s.expect(`echo the runner lives`, "the runner lives")
+}
+
+func testDisk(t *installation) {
+	const fill = `for dir in /tmp . ~; do head -c 40M /dev/zero >$dir/a || exit; done`
+	s := t.start(t.spec())
+	if !t.suite.Evicts {
+		s.refuse(fill, "No space left")
+		return
+	}
+	s.expect(fill, "")
+	s.awaitGone("Evicted")
 }
 
 func testMounts(t *installation) {
@@ -162,12 +179,16 @@ func testImage(t *installation) {
 }
 
 func testFailedStart(t *installation) {
-	for want, spoil := range map[string]func(*runtime.Spec){
+	spoilers := map[string]func(*runtime.Spec){
 		t.suite.MissingImage: func(s *runtime.Spec) { s.Image = t.suite.MissingImage },
 		"/no/such/folder":    func(s *runtime.Spec) { s.Mounts = []runtime.Mount{{Source: "/no/such/folder", Target: "/a"}} },
 		"no-such-runtime":    func(s *runtime.Spec) { s.OCIRuntime = "no-such-runtime" },
 		"no-such-place":      func(s *runtime.Spec) { s.Mounts = []runtime.Mount{{Source: t.TempDir(), Target: "/usr/no-such-place"}} },
-	} {
+	}
+	if t.suite.MachineImage != "" {
+		delete(spoilers, "no-such-place")
+	}
+	for want, spoil := range spoilers {
 		spec := t.spec()
 		spoil(&spec)
 		if _, err := t.driver.Create(t.Context(), spec); err == nil || !strings.Contains(err.Error(), want) {
@@ -223,18 +244,5 @@ func testLease(t *installation) {
 	s := t.start(spec)
 	s.expect(`sleep 4; echo renewed; sleep 99 &`, "renewed")
 	t.check(s.link.Close())
-
-	// Streams that are closed unanswered renew nothing.
-	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
-	defer cancel()
-	for ctx.Err() == nil {
-		stream, err := t.driver.Connect(ctx, s.id)
-		if errors.Is(err, runtime.ErrGone) {
-			return
-		} else if err == nil {
-			_ = stream.Close()
-		}
-		time.Sleep(100 * time.Millisecond)
-	}
-	t.Error("the sandbox outlived its lease")
+	s.awaitGone("")
 }

@@ -1,9 +1,12 @@
 package runtimetest
 
 import (
+	"cmp"
 	"context"
 	"crypto/ed25519"
 	"crypto/rand"
+	"errors"
+	"net"
 	"strings"
 	"testing"
 	"time"
@@ -61,7 +64,7 @@ func (t *installation) open() {
 
 func (t *installation) spec() runtime.Spec {
 	return runtime.Spec{
-		ID: "test_" + rand.Text(), Image: runtime.HostImage, BrokerKey: ssh.FingerprintSHA256(t.key.PublicKey()), Lease: time.Minute,
+		ID: "test_" + rand.Text(), Image: cmp.Or(t.suite.MachineImage, runtime.HostImage), BrokerKey: ssh.FingerprintSHA256(t.key.PublicKey()), Lease: time.Minute,
 		Limits: runtime.Limits{CPUs: 1, MemoryBytes: 256 << 20, Pids: 128, DiskBytes: 64 << 20},
 	}
 }
@@ -101,6 +104,23 @@ func (s *sandbox) connect(runnerKey string) {
 	s.check(err)
 	s.link = link
 	s.Cleanup(func() { _ = link.Close() })
+}
+
+// awaitGone waits until the sandbox has stopped, for a reason. Its streams are closed unanswered, and so renew nothing.
+func (s *sandbox) awaitGone(reason string) {
+	s.Helper()
+	ctx, cancel := context.WithTimeout(s.Context(), 2*time.Minute)
+	defer cancel()
+	var err error
+	for ; ctx.Err() == nil; time.Sleep(250 * time.Millisecond) {
+		var stream net.Conn
+		if stream, err = s.driver.Connect(ctx, s.id); err == nil {
+			_ = stream.Close()
+		} else if errors.Is(err, runtime.ErrGone) && strings.Contains(err.Error(), reason) {
+			return
+		}
+	}
+	s.Errorf("the sandbox has not stopped with %q: %v", reason, err)
 }
 
 // try runs shell text, and returns its output and status.

@@ -2,7 +2,6 @@ package hostdir
 
 import (
 	"fmt"
-	"io/fs"
 	"os"
 	"path/filepath"
 
@@ -15,8 +14,8 @@ const (
 	Nobody = 65532
 	// RelayUser runs the relay, which needs no file and no capability, out of the commands' reach.
 	RelayUser = 65534
-	// Hostname is every sandbox's.
-	Hostname = "sandbox"
+	// RemoteImage is the default where the host image cannot be had.
+	RemoteImage = "debian:stable-slim"
 	// CPUPeriod is the time, in microseconds, over which a CPU quota applies.
 	CPUPeriod = 100_000
 
@@ -52,23 +51,6 @@ func RelayArgs() []string { return []string{layout.Runner, "relay"} }
 // SharedMemory returns the size of /dev/shm. It counts as memory and outlives its writer, so it must
 // leave room for the command that clears it.
 func SharedMemory(limits runtime.Limits) int64 { return limits.MemoryBytes / 4 }
-
-// Writable returns the places that a sandbox's user can write to, with their modes.
-func Writable() map[string]fs.FileMode {
-	return map[string]fs.FileMode{layout.WorkDir: 0o755, layout.Home: 0o700, layout.Run: 0o700, layout.Temp: 0o777 | fs.ModeSticky}
-}
-
-// SystemFiles returns, by path, the files that name a sandbox's user and host and lead programs to
-// the gate. They replace the image's, whose other users nobody in a sandbox can become.
-func SystemFiles(uid, gid int) map[string]string {
-	return map[string]string{
-		"/etc/passwd":         fmt.Sprintf("%s:x:%d:%d::%s:/bin/sh\nroot:x:0:0::/root:/bin/sh\nnobody:x:65534:65534::/:/bin/false\n", layout.User, uid, gid, layout.Home),
-		"/etc/group":          fmt.Sprintf("%s:x:%d:\nroot:x:0:\ntty:x:5:\nnogroup:x:65534:\n", layout.User, gid),
-		"/etc/hosts":          "127.0.0.1 localhost " + Hostname + "\n::1 localhost\n",
-		"/etc/resolv.conf":    "nameserver 127.0.0.1\n",
-		"/etc/ssh/ssh_config": "Include " + layout.SSHConfig + "\n",
-	}
-}
 
 // harmless lists what programs need from /etc, and what says nothing about the machine or its users.
 var harmless = []string{

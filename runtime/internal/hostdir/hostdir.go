@@ -123,7 +123,7 @@ func (d *Dirs) addWritable(ctx context.Context, spec runtime.Spec, plan *Plan) e
 			return fmt.Errorf("making the sandbox's disk: %w", err)
 		}
 	}
-	for target, mode := range Writable() {
+	for target, mode := range layout.Writable() {
 		source := filepath.Join(base, filepath.Base(target))
 		if err := makeDir(source, mode); err != nil {
 			return err
@@ -147,7 +147,7 @@ func (d *Dirs) addRemit(id string, plan *Plan) error {
 		return err
 	}
 	plan.Mounts = append(plan.Mounts, runtime.Mount{Source: inside(layout.Dir), Target: layout.Dir, ReadOnly: true})
-	for target, content := range SystemFiles(plan.UID, plan.GID) {
+	for target, content := range layout.SystemFiles(plan.UID, plan.GID) {
 		if err := writeFile(inside(target), []byte(content), 0o644); err != nil {
 			return err
 		}

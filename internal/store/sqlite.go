@@ -1,0 +1,172 @@
+package store
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"fmt"
+	"net/url"
+	"os"
+	"sync"
+
+	"github.com/pressly/goose/v3"
+	"modernc.org/sqlite"
+	sqlite3 "modernc.org/sqlite/lib"
+)
+
+// Durability says whether a commit waits for the disk.
+type Durability string
+
+// The kinds of durability.
+const (
+	Durable Durability = "NORMAL" // which syncs only checkpoints, and leaves commits to the syncer
+	// Scratch is for a database that is of no use after a crash.
+	Scratch Durability = "OFF"
+)
+
+type lite struct {
+	syncer
+	db    *sql.DB
+	reads *prepared
+
+	writing sync.Mutex
+	writer  *sql.Conn
+	writes  *prepared
+}
+
+// Open opens or creates the SQLite database at path, and brings it to the current format. The caller makes
+// sure that no other process opens it at the same moment; they may have it open.
+func Open(ctx context.Context, path string, durability Durability) (*Store, error) {
+	// SQLite gives its other files the mode of this one.
+	if f, err := os.OpenFile(path, os.O_CREATE|os.O_EXCL, 0o600); err == nil {
+		_ = f.Close()
+	}
+	dsn := url.URL{Scheme: "file", Opaque: (&url.URL{Path: path}).EscapedPath(), RawQuery: url.Values{"_pragma": {
+		"busy_timeout(15000)", "journal_mode(WAL)", "synchronous(" + string(durability) + ")",
+		"foreign_keys(ON)", "secure_delete(FAST)", "journal_size_limit(16777216)",
+	}}.Encode()}
+	db, err := sql.Open("sqlite", dsn.String())
+	if err != nil {
+		return nil, err
+	}
+	db.SetMaxOpenConns(8)
+	db.SetMaxIdleConns(8)
+	l := &lite{db: db, reads: newPrepared(db), syncer: syncer{next: make(chan struct{})}}
+	if err = migrate(ctx, db, goose.DialectSQLite3, "sqlite"); err == nil {
+		l.writer, err = db.Conn(ctx)
+	}
+	if err == nil && durability == Durable {
+		l.log, err = os.Open(path + "-wal")
+	}
+	if err != nil {
+		return nil, errors.Join(fmt.Errorf("opening the database %s: %w", path, err), db.Close())
+	}
+	l.writes = newPrepared(l.writer)
+	return &Store{Queries{db: l.reads}, l}, nil
+}
+
+func (l *lite) write(ctx context.Context, change func(Tx) error) error {
+	l.writing.Lock()
+	defer l.writing.Unlock()
+	if err := l.err(); err != nil {
+		return err
+	}
+	tx := Tx{Queries{db: l.writes}}
+	if err := tx.exec(ctx, "BEGIN IMMEDIATE"); err != nil {
+		return err
+	}
+	committed := false
+	defer func() {
+		if !committed {
+			_ = tx.exec(ctx, "ROLLBACK") // after some errors SQLite has done so already
+		}
+	}()
+	if err := change(tx); err != nil {
+		return err
+	}
+	err := tx.exec(ctx, "COMMIT")
+	if committed = err == nil; committed {
+		l.commits.Add(1)
+	}
+	return err
+}
+
+func (l *lite) close() error {
+	l.writing.Lock()
+	defer l.writing.Unlock()
+	l.writes.close()
+	l.reads.close()
+	if l.log != nil {
+		defer l.log.Close()
+	}
+	return errors.Join(l.sync(true), l.writer.Close(), l.db.Close())
+}
+
+type preparer interface {
+	PrepareContext(ctx context.Context, query string) (*sql.Stmt, error)
+}
+
+// prepared prepares each query once. Queries are short, and watching a context would cost each a
+// goroutine, so they run to their end.
+type prepared struct {
+	db preparer
+
+	mu    sync.Mutex
+	known map[string]*sql.Stmt
+}
+
+func newPrepared(db preparer) *prepared { return &prepared{db: db, known: map[string]*sql.Stmt{}} }
+
+func (p *prepared) prepare(ctx context.Context, query string) (*sql.Stmt, error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.known[query] == nil {
+		stmt, err := p.db.PrepareContext(ctx, query)
+		if err != nil {
+			return nil, err
+		}
+		p.known[query] = stmt
+	}
+	return p.known[query], nil
+}
+
+func (p *prepared) close() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for _, stmt := range p.known {
+		_ = stmt.Close()
+	}
+	clear(p.known)
+}
+
+func (p *prepared) change(ctx context.Context, query string, args []any) (int64, error) {
+	stmt, err := p.prepare(ctx, query)
+	if err != nil {
+		return 0, err
+	}
+	result, err := stmt.ExecContext(ctx, args...)
+	if e, ok := errors.AsType[*sqlite.Error](err); ok && e.Code() == sqlite3.SQLITE_CONSTRAINT_UNIQUE {
+		return 0, fmt.Errorf("%w: %w", ErrDuplicate, err)
+	} else if err != nil {
+		return 0, err
+	}
+	return result.RowsAffected()
+}
+
+func (p *prepared) read(ctx context.Context, query string, args []any, next func() []any) error {
+	stmt, err := p.prepare(ctx, query)
+	if err != nil {
+		return err
+	}
+	rows, err := stmt.QueryContext(ctx, args...)
+	if err != nil {
+		return err
+	}
+	defer rows.Close()
+	for rows.Next() {
+		if err := rows.Scan(next()...); err != nil {
+			return err
+		}
+	}
+	return rows.Err()
+}

@@ -1,0 +1,100 @@
+package kubernetes
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/remit-exec/remit/runtime"
+)
+
+func (d *driver) Create(ctx context.Context, spec runtime.Spec) ([]runtime.Warning, error) {
+	asked, err := d.describe(spec)
+	if err != nil {
+		return nil, err
+	}
+	// The server goes on with a request that was abandoned, and Destroy could then come too early.
+	pod := &corev1.Pod{}
+	if err := d.pods("POST").Body(asked).Do(context.WithoutCancel(ctx)).Into(pod); err != nil {
+		return nil, err
+	}
+	if how := tampered(asked.Spec, pod.Spec); how != "" {
+		return nil, fmt.Errorf("the cluster has changed the pod, and %s; exempt the namespace %s from that", how, d.Namespace)
+	}
+	for began, said := time.Now(), ""; ; {
+		if why := cmp.Or(whyStopped(pod), whyStuck(pod)); why != "" {
+			return nil, errors.New(why)
+		} else if slices.ContainsFunc(pod.Status.ContainerStatuses, func(s corev1.ContainerStatus) bool { return s.State.Running != nil }) {
+			return nil, nil
+		}
+		if now := progress(pod); now != said && spec.Progress != nil && time.Since(began) > 10*time.Second {
+			spec.Progress(now)
+			said = now
+		}
+		select {
+		case <-ctx.Done():
+			return nil, fmt.Errorf("%w, while %s", context.Cause(ctx), progress(pod))
+		case <-time.After(min(100*time.Millisecond+time.Since(began)/20, 2*time.Second)):
+		}
+		if latest, err := d.find(ctx, spec.ID); errors.Is(err, runtime.ErrGone) {
+			return nil, errors.New("its pod was deleted")
+		} else if err == nil { // the server may be restarting
+			pod = latest
+		}
+	}
+}
+
+func progress(pod *corev1.Pod) string {
+	for _, c := range pod.Status.Conditions {
+		if c.Type == corev1.PodScheduled && c.Status == corev1.ConditionTrue {
+			return "starting on the node " + pod.Spec.NodeName
+		} else if c.Type == corev1.PodScheduled {
+			return "waiting for a node: " + c.Message
+		}
+	}
+	return "waiting for a node"
+}
+
+// whyStuck returns what keeps a pod from starting, if waiting is not likely to mend it.
+func whyStuck(pod *corev1.Pod) string {
+	for _, s := range slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses) {
+		if w := s.State.Waiting; w != nil && !slices.Contains([]string{"", "PodInitializing", "ContainerCreating"}, w.Reason) {
+			return fmt.Sprintf("the image %s: %s: %s", s.Image, w.Reason, w.Message)
+		}
+	}
+	return ""
+}
+
+func hasExited(pod *corev1.Pod) bool {
+	return slices.ContainsFunc(pod.Status.ContainerStatuses, func(s corev1.ContainerStatus) bool { return s.State.Terminated != nil })
+}
+
+// whyStopped returns why a pod has stopped or is sure to, or "".
+func whyStopped(pod *corev1.Pod) string {
+	if pod.Status.Reason != "" && pod.Status.Phase == corev1.PodFailed {
+		return fmt.Sprintf("%s: %s", pod.Status.Reason, strings.TrimSpace(pod.Status.Message))
+	}
+	if pod.DeletionTimestamp != nil {
+		for _, c := range pod.Status.Conditions {
+			if c.Type == corev1.DisruptionTarget && c.Status == corev1.ConditionTrue {
+				return fmt.Sprintf("%s: %s", c.Reason, c.Message)
+			}
+		}
+		return "its pod was deleted"
+	}
+	for _, s := range slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses) {
+		if t := s.State.Terminated; t != nil && (t.ExitCode != 0 || s.Name == sandboxContainer) {
+			return fmt.Sprintf("its container %s ended: %s: %.500s", s.Name, t.Reason, strings.TrimSpace(t.Message))
+		}
+	}
+	if pod.Status.Phase == corev1.PodFailed || pod.Status.Phase == corev1.PodSucceeded {
+		return "its pod has ended"
+	}
+	return ""
+}
