@@ -196,6 +196,9 @@ func (b *Broker) openDriver(ctx context.Context) (installation string, err error
 	if b.driver, err = openRuntime(ctx, b.cfg, installation, b.dir); err != nil {
 		return "", err
 	}
+	if cluster, ok := b.driver.(runtime.Cluster); ok {
+		b.outside.Dialer.InCluster = cluster.Has
+	}
 	if b.onClose(b.driver.Close); b.cfg.Ephemeral {
 		err = runRecord{installation, Runtime(b.driver.Info().Name)}.write(b.dir)
 	}

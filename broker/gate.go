@@ -29,6 +29,8 @@ type GateConfig struct {
 	ProxyResolves bool
 	// CAFile holds certificates in PEM, which the gate and the sandboxes trust besides the usual ones.
 	CAFile string
+	// Private lists public addresses and ranges that are to count as private, such as those of a cluster's nodes.
+	Private []string
 }
 
 // outside returns the parts of the gate's configuration that concern the network.
@@ -36,6 +38,15 @@ func (c Config) outside() (g gate.Config, err error) {
 	g.Dialer = &dial.Dialer{ProxyResolves: c.Gate.ProxyResolves}
 	if public, err := url.Parse(c.API.PublicURL); err == nil && public.Host != "" {
 		g.PublicAPI, _ = hostport.Parse(public.Host, map[string]int{"http": 80, "https": 443}[public.Scheme])
+	}
+	for _, text := range c.Gate.Private {
+		prefix, err := netip.ParsePrefix(text)
+		if address, malformed := netip.ParseAddr(text); malformed == nil {
+			prefix = netip.PrefixFrom(address.Unmap(), address.Unmap().BitLen())
+		} else if err != nil || prefix.Addr().Is4In6() {
+			return g, fmt.Errorf("the gate's private range %q is not like 203.0.113.0/24 or 203.0.113.7", text)
+		}
+		g.Dialer.Private = append(g.Dialer.Private, prefix)
 	}
 	if c.Gate.DNS != "" {
 		server, _ := hostport.Parse(c.Gate.DNS, 53)

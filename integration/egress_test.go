@@ -103,13 +103,13 @@ func TestAnAllowlistGivesHostsPortsMethodsAndPaths(t *testing.T) {
 
 func TestPrivateAddressesNeedARouteWithinTheOrgsRanges(t *testing.T) {
 	needNginx(t)
-	s, w := serveWorld(t, engineFor(t, "bubblewrap"))
+	s, w := serveWorld(t, engineFor(t, "bubblewrap"), "private: [203.0.113.128/26, 203.0.113.77]")
 	s.profile("egress: {level: public}")
 	ses := open(t, s.Client, "default")
 	private := func(ses session) {
 		t.Helper()
 		for _, host := range []string{
-			"10.20.0.8", "0xa140008", "169082888", "012.024.0.010", "[::ffff:10.20.0.8]", "[64:ff9b::a14:8]", "[2002:a14:8::1]", "[fd00::1]",
+			"10.20.0.8", "0xa140008", "169082888", "012.024.0.010", "[::ffff:10.20.0.8]", "[64:ff9b::a14:8]", "[2002:a14:8::1]", "[fd00::1]", "203.0.113.130", "203.0.113.77",
 			"169.254.169.254", "100.64.0.1", testengine.HostAddress, "rebind.example.com", "metadata.example.com", "mapped.example.com", "local.example.com",
 		} {
 			ses.blocked(client.CodePrivateAddress, "curl -fsg http://"+host+":8080")

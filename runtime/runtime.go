@@ -16,13 +16,14 @@ import (
 	"context"
 	"errors"
 	"net"
+	"net/netip"
 	"time"
 )
 
 // HostImage names the image made of the machine's own /usr, which needs no download.
 const HostImage = "host"
 
-// ErrGone says that a sandbox has stopped or does not exist. It never comes back.
+// ErrGone says that a sandbox has stopped or does not exist. It never comes back. An error that wraps it says why.
 var ErrGone = errors.New("the sandbox has stopped")
 
 // Driver creates and destroys the sandboxes of one installation. It is safe for concurrent use.
@@ -46,6 +47,12 @@ type Driver interface {
 
 	// Close releases the driver, and leaves the sandboxes running.
 	Close() error
+}
+
+// Cluster is a [Driver] whose sandboxes are on machines other than the broker's.
+type Cluster interface {
+	// Has reports whether an address is known to be one of those machines'. The gate keeps sandboxes from it.
+	Has(netip.Addr) bool
 }
 
 // Options are what every driver is opened with.

@@ -54,6 +54,7 @@ next broker with the same data folder takes them over. SIGHUP reloads the policy
 	set.Var(onceOnly{&flags.Review}, "review", "load and watch the settings of reviewers and approvals in `FILE`")
 	set.Var(oneOf(&flags.Runtime, "auto", "docker", "containerd", "bubblewrap", "kubernetes", "none"), "runtime", "what runs the sandboxes (default auto)")
 	set.StringVar(&flags.Devices.Listen, "link-listen", "", "take devices' links on `ADDR` too, and not only on the API's port")
+	set.StringSliceVar(&flags.Gate.Private, "gate-private", nil, "have the gate take a public address or `RANGE` for private, besides those in the settings")
 	set.StringVar(&flags.MetricsListen, "metrics-listen", "", "serve /metrics, with no token, on `ADDR`")
 	set.Var(oneOf(&flags.Log.Format, "text", "json"), "log-format", "how the log is written (default text)")
 	set.Var(oneOf(&flags.Log.Level, "debug", "info", "warn", "error"), "log-level", "debug logs every request (default info)")

@@ -59,10 +59,11 @@ type serveSettings struct {
 		Key  string `json:"key"`
 	} `json:"tls"`
 	Gate struct {
-		DNS           string `json:"dns"`
-		Proxy         string `json:"proxy"`
-		ProxyResolves bool   `json:"proxyResolves"`
-		CAFile        string `json:"caFile"`
+		DNS           string   `json:"dns"`
+		Proxy         string   `json:"proxy"`
+		ProxyResolves bool     `json:"proxyResolves"`
+		CAFile        string   `json:"caFile"`
+		Private       []string `json:"private"`
 	} `json:"gate"`
 	Devices struct {
 		Listen        string          `json:"listen"`
@@ -142,6 +143,7 @@ func (flags serveSettings) over(file serveSettings) (cfg broker.Config, err erro
 	if cfg.Logger = slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: level})); cmp.Or(flags.Log.Format, file.Log.Format) == "json" {
 		cfg.Logger = slog.New(slog.NewJSONHandler(os.Stderr, &slog.HandlerOptions{Level: level}))
 	}
+	cfg.Gate.Private = append(cfg.Gate.Private, flags.Gate.Private...)
 	cfg.Gate.Proxy = cmp.Or(cfg.Gate.Proxy, os.Getenv(envProxy))
 	cfg.Runtime.Kubernetes.RunnerImage = cmp.Or(cfg.Runtime.Kubernetes.RunnerImage, os.Getenv(envRunnerImage))
 	if cfg.DataDir == "" {

@@ -19,7 +19,8 @@ publicUrl: ""
 # Rego files, by name.
 policy: {}
 
-# More of the broker's settings, as in its configuration file.
+# More of the broker's settings, as in its configuration file. If the nodes or the API server have public
+# addresses, list them as gate: {private: [203.0.113.0/24]}.
 config: {}
 
 sandboxes:

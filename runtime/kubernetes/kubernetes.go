@@ -11,7 +11,10 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"net"
+	"net/netip"
 	"strings"
+	"sync"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -51,6 +54,8 @@ type driver struct {
 	// api is no clientset, which would link every kind of resource there is.
 	api     *rest.RESTClient
 	version string
+	// machines holds, as keys, the addresses of the API server and of each node that a sandbox has been on.
+	machines sync.Map
 }
 
 // Open connects to a cluster.
@@ -88,6 +93,10 @@ func Open(ctx context.Context, opts runtime.Options, cfg Config) (runtime.Driver
 	if err = cmp.Or(err, json.Unmarshal(text, &server)); err != nil {
 		return nil, fmt.Errorf("no cluster answers at %s: %w", access.Host, err)
 	}
+	addresses, _ := net.DefaultResolver.LookupNetIP(ctx, "ip", d.api.Get().URL().Hostname()) // behind a proxy there may be none
+	for _, address := range addresses {
+		d.machines.Store(address.Unmap(), true)
+	}
 	d.version = strings.TrimPrefix(server.GitVersion, "v")
 	if _, err := d.List(ctx); err != nil {
 		return nil, err
@@ -97,6 +106,11 @@ func Open(ctx context.Context, opts runtime.Options, cfg Config) (runtime.Driver
 
 func (d *driver) Info() runtime.Info {
 	return runtime.Info{Name: "kubernetes", Version: d.version, DefaultImage: d.DefaultImage}
+}
+
+func (d *driver) Has(address netip.Addr) bool {
+	_, known := d.machines.Load(address)
+	return known
 }
 
 func (d *driver) pods(verb string) *rest.Request {
@@ -112,6 +126,11 @@ func (d *driver) find(ctx context.Context, id string) (*corev1.Pod, error) {
 	// A proxy in front of the server may say 404 too.
 	if apierrors.IsNotFound(err) && !apierrors.IsUnexpectedServerError(err) || err == nil && pod.Labels[hostdir.InstallationLabel] != d.installation {
 		return nil, runtime.ErrGone
+	}
+	for _, node := range pod.Status.HostIPs {
+		if address, err := netip.ParseAddr(node.IP); err == nil {
+			d.machines.Store(address, true)
+		}
 	}
 	return pod, err
 }

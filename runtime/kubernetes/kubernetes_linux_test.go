@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"net/netip"
 	"strings"
 	"testing"
 	"time"
@@ -106,13 +107,18 @@ func TestWhatAdmissionAddsIsNoticed(t *testing.T) {
 	}
 }
 
-func TestAProfilesRuntimeIsARuntimeClass(t *testing.T) {
+func TestAPodHasItsRuntimeClassAndItsNodeIsKnown(t *testing.T) {
 	d, spec := own(t)
 	cluster := testengine.Kubernetes(t)
 	cluster.Run(t, "{apiVersion: node.k8s.io/v1, kind: RuntimeClass, metadata: {name: strict}, handler: other}", "kubectl", "apply", "-f", "-")
 	spec.OCIRuntime = "strict"
 	if _, err := d.Create(t.Context(), spec); err != nil {
 		t.Fatal(err)
+	}
+	for address, want := range map[string]bool{testengine.HostAddress: true, "10.96.0.1": true, "203.0.113.1": false} {
+		if d.Has(netip.MustParseAddr(address)) != want {
+			t.Errorf("is %s the cluster's? Not %v", address, want)
+		}
 	}
 	var pod corev1.Pod
 	if err := json.Unmarshal([]byte(cluster.Kubectl(t, "get", "pod", podName(spec.ID), "-o", "json")), &pod); err != nil || *pod.Spec.RuntimeClassName != "strict" || pod.Status.Phase != corev1.PodRunning {

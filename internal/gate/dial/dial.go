@@ -42,6 +42,10 @@ type Dialer struct {
 	Roots *x509.CertPool
 	// Listeners are the broker's own.
 	Listeners []netip.AddrPort
+	// Private are ranges that only look public.
+	Private []netip.Prefix
+	// InCluster, if it is set, knows the addresses of the machines that the sandboxes are on.
+	InCluster func(netip.Addr) bool
 
 	mu       sync.Mutex
 	own      []netip.Addr

@@ -18,7 +18,7 @@ const (
 	LinkLocal Kind = "link-local"
 	CGNAT     Kind = "cgnat"
 	Metadata  Kind = "metadata"
-	// Host is an address of the broker's own machine, which no firewall outside it guards.
+	// Host is an address of the broker's own machine or cluster, which no firewall outside that guards.
 	Host     Kind = "host"
 	Reserved Kind = "reserved"
 )
@@ -58,8 +58,10 @@ func (d *Dialer) Kind(address netip.Addr) Kind {
 		if !Within(k.ranges, address) {
 			continue
 		}
-		if k.kind == Public && d.isHost(address) {
+		if k.kind == Public && (d.isHost(address) || d.InCluster != nil && d.InCluster(address)) {
 			return Host
+		} else if k.kind == Public && Within(d.Private, address) {
+			return Private
 		}
 		return k.kind
 	}

@@ -45,10 +45,12 @@ spec:
       containers:
         - name: broker
           image: {{ include "remit.image" . | quote }}
-          args: [serve, --config=/config/remit.yaml, "--replica-listen=[$(POD_IP)]:7402"]
+          args: [serve, --config=/config/remit.yaml, "--replica-listen=[$(POD_IP)]:7402", "--gate-private=$(NODE_IPS)"]
           env:
             - name: POD_IP
               valueFrom: {fieldRef: {fieldPath: status.podIP}}
+            - name: NODE_IPS
+              valueFrom: {fieldRef: {fieldPath: status.hostIPs}}
             - name: REMIT_DATABASE
               valueFrom:
                 secretKeyRef:
