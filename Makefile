@@ -8,7 +8,8 @@ PLATFORMS     := linux-amd64 linux-arm64 darwin-amd64 darwin-arm64
 
 # The tests start engines, so their binaries run as root. CI=true makes a missing tool a failure.
 AS_ROOT := $(if $(filter 0,$(shell id -u)),,-exec 'sudo -E env "PATH=$(PATH)" GOFLAGS=-buildvcs=false GOCACHE=/root/.cache/go-build GOMODCACHE=$(shell go env GOMODCACHE)')
-GO_TEST := CI=true go test $(AS_ROOT)
+# With the same flags as the build, what is compiled once serves the checks and the tools too.
+STATIC  := CGO_ENABLED=0 GOFLAGS="$$GOFLAGS -trimpath"
 RUNNER  := remit-runner$(if $(filter linux,$(shell go env GOOS)),,-linux-$(shell go env GOARCH))
 
 .PHONY: build runners dist image opencode demo test lint bench clean
@@ -40,19 +41,19 @@ test: $(OPA) $(REGAL) $(KUBERNETES) ## Run every test, on real engines, with the
 	@$(MAKE) --silent $(OPENCODE) $(NODE)
 	$(OPA) test rego/remit examples/policy
 	$(OPA) test examples/cookbook
-	$(GO_TEST) -race -timeout 35m ./...
+	scripts/test $(AS_ROOT)
 
 lint: $(OPA) $(REGAL) $(GOLANGCI_LINT) ## Check the Go and the Rego
 	go mod tidy -diff
-	go vet ./...
-	GOOS=darwin CGO_ENABLED=0 go vet ./cmd/... ./internal/process ./internal/runner ./internal/daemon
-	$(GOLANGCI_LINT) run
+	$(STATIC) go vet ./...
+	$(STATIC) GOOS=darwin GOARCH=arm64 go vet ./cmd/... ./internal/process ./internal/runner ./internal/daemon
+	$(STATIC) $(GOLANGCI_LINT) run
 	$(OPA) check --strict --schema rego/schemas rego/remit examples/policy examples/cookbook
 	$(REGAL) lint rego/remit examples/policy examples/cookbook
 
-bench: ## Measure commands, the gate, devices, reviews and snapshots, each beside a peer
+bench: ## Measure commands, the gate, devices, replicas, reviews and snapshots, each beside a peer
 	@scripts/setup test
-	$(GO_TEST) -run '^$$' -bench . -benchtime 15x -p 1 ./integration ./internal/review ./internal/snapshot
+	CI=true go test $(AS_ROOT) -timeout 1h -run '^$$' -bench . -benchtime 15x -p 1 ./integration ./internal/review ./internal/snapshot
 
 clean: ## Remove the programs and the tools
 	rm -rf bin dist .tools
@@ -75,4 +76,4 @@ $(REGAL):         PACKAGE := github.com/open-policy-agent/regal
 $(GOLANGCI_LINT): PACKAGE := github.com/golangci/golangci-lint/v2/cmd/golangci-lint
 $(OPA) $(REGAL) $(GOLANGCI_LINT):
 	@echo "Building $(notdir $(@D)) into .tools"
-	CGO_ENABLED=0 GOBIN=$(CURDIR)/$(@D) go install $(PACKAGE)@$(lastword $(subst @, ,$(@D)))
+	$(STATIC) GOBIN=$(CURDIR)/$(@D) go install $(PACKAGE)@$(lastword $(subst @, ,$(@D)))

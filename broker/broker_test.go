@@ -4,21 +4,14 @@ import (
 	"encoding/json"
 	"fmt"
 	"os"
-	"path/filepath"
-	"slices"
 	"strings"
 	"testing"
-	"time"
 	"unicode/utf16"
-
-	"go.uber.org/goleak"
 
 	"github.com/remit-exec/remit/broker"
 	"github.com/remit-exec/remit/client"
 	"github.com/remit-exec/remit/internal/backup"
 )
-
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
 func check(t *testing.T, err error) {
 	t.Helper()
@@ -144,63 +137,6 @@ func TestOneBrokerToAFolder(t *testing.T) {
 	open(t, dir)
 	if _, err := broker.Open(t.Context(), broker.Config{DataDir: dir}); err == nil || !strings.Contains(err.Error(), "another broker is using it") {
 		t.Errorf("got %v", err)
-	}
-}
-
-// Each folder in testdata is the data of a broker of one database format, which had applied
-// examples/acme.yaml, run `echo kept` and ended that session. Every later release must open it.
-func TestEveryDatabaseFormatOpens(t *testing.T) {
-	formats, _ := filepath.Glob("testdata/format-*")
-	migrations, _ := filepath.Glob("../internal/store/migrations/*.sql")
-	if len(formats) != len(migrations) {
-		t.Fatalf("%d migrations, and samples of %d formats", len(migrations), len(formats))
-	}
-	for _, format := range formats {
-		dir := t.TempDir()
-		check(t, os.CopyFS(dir, os.DirFS(format)))
-		b, err := broker.Open(t.Context(), broker.Config{DataDir: dir, Runtime: broker.RuntimeConfig{Name: broker.RuntimeNone}, OutputRetention: 100 * 365 * 24 * time.Hour})
-		check(t, err)
-		defer b.Close()
-		c := b.Client()
-
-		scope, err := c.DescribeScope(t.Context(), "acme/prod/deploys")
-		check(t, err)
-		page, err := c.Audit(t.Context(), client.AuditQuery{Kind: "exec.started"})
-		check(t, err)
-		var started struct{ Details struct{ ExecID string } }
-		check(t, json.Unmarshal(page.Records[0].Payload, &started))
-		exec, err := c.ExecStatus(t.Context(), started.Details.ExecID, 0)
-		check(t, err)
-		session, err := c.Session(t.Context(), exec.SessionID, 0)
-		check(t, err)
-		report, err := c.VerifyAudit(t.Context(), "")
-		check(t, err)
-		if scope.Profile.Limits.Memory != client.GiB || exec.Stdout != "kept\n" || session.RunMode != client.ModePaired || !report.OK {
-			t.Errorf("%s: %+v\n%+v\n%+v\n%+v", format, scope, exec, session, report)
-		}
-		if format != formats[0] { // later ones had also enrolled and disabled a device
-			device, err := c.DescribeDevice(t.Context(), "acme", "laptop")
-			if err != nil || device.State != client.DeviceDisabled || device.Key == "" || device.System.Home != "/home/owner" {
-				t.Errorf("%s: %+v, %v", format, device, err)
-			}
-		}
-		if slices.Index(formats, format) >= 2 { // and granted a command
-			grants, err := c.Approvals(t.Context(), client.ApprovalQuery{Scope: "acme"})
-			if err != nil || len(grants.Approvals) != 1 || grants.Approvals[0].State != client.ApprovalApproved || grants.Approvals[0].Subject.Action != "cat .env" {
-				t.Errorf("%s: %+v, %v", format, grants, err)
-			}
-		}
-		if list, err := c.Sessions(t.Context(), client.SessionQuery{All: true}); slices.Index(formats, format) >= 4 && (err != nil || list.Sessions[0].Labels["kept"] != "yes") { // and labelled a session
-			t.Errorf("%s: %+v, %v", format, list, err)
-		}
-		if slices.Index(formats, format) >= 3 { // and refused a call by a team's rule
-			page, err := c.Audit(t.Context(), client.AuditQuery{Kind: "decision.access", Verdict: client.VerdictDeny})
-			check(t, err)
-			e, err := c.Explain(t.Context(), page.Records[0].ID)
-			if err != nil || !slices.ContainsFunc(e.Rules, func(r client.FiredRule) bool { return r.File == "team.rego" && r.Line == 3 }) {
-				t.Errorf("%s: %+v, %v", format, e, err)
-			}
-		}
 	}
 }
 

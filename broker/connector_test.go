@@ -74,15 +74,16 @@ func TestTheGatesSettingsAreChecked(t *testing.T) {
 		check(t, os.WriteFile(path, []byte(text), 0o600))
 		return path
 	}
-	for gate, want := range map[broker.GateConfig]string{
+	for gate, want := range map[*broker.GateConfig]string{
 		{CAFile: file("\ufeff" + strings.ReplaceAll(certificate, "\n", "\r\n"))}: "",
 		{CAFile: file(certificate + certificate[:200])}:                          "1 of its 2 certificates",
 		{CAFile: file(string(server.Certificate().Raw))}:                         "no certificate in PEM",
 		{DNS: "dns.example.com"}:                                                 "is not an address",
 		{Proxy: "me:sesame@proxy.example.com:3128"}:                              "is not a URL",
+		{Private: []string{"203.0.113.0/33"}}:                                    "is not like",
 		{ProxyResolves: true}:                                                    "is not a URL",
 	} {
-		b, err := broker.Open(t.Context(), broker.Config{DataDir: t.TempDir(), Runtime: broker.RuntimeConfig{Name: broker.RuntimeNone}, Gate: gate})
+		b, err := broker.Open(t.Context(), broker.Config{DataDir: t.TempDir(), Runtime: broker.RuntimeConfig{Name: broker.RuntimeNone}, Gate: *gate})
 		if err == nil {
 			check(t, b.Close())
 		}

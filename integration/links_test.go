@@ -48,7 +48,7 @@ func gather(tb testing.TB, program string, size int) *crowd {
 			time.Sleep(10 * time.Millisecond)
 		}
 		_, private, _ := ed25519.GenerateKey(nil)
-		cfg := devicelink.ConnectConfig{Key: got(ssh.NewSignerFromKey(private))(tb), BrokerKey: invitation.Broker.Key, BootID: "boot", Device: &devicelink.Device{
+		cfg := devicelink.ConnectConfig{Key: got(ssh.NewSignerFromKey(private))(tb), BrokerKey: invitation.Key, BootID: "boot", Device: &devicelink.Device{
 			Secret: invitation.Secret, OS: "linux", Arch: "amd64", Hostname: "crowd", User: "agent", Home: deviceHome,
 		}}
 		devices.Go(func() { c.stay(tb.Context(), net.IPv4(127, 1, byte(i>>8), byte(i)), cfg) })

@@ -238,11 +238,12 @@ func (s *Service) find(ctx context.Context, id string) (*run, error) {
 		return r, nil
 	}
 	row, err := s.Store.Exec(ctx, id)
-	if errors.Is(err, store.ErrNotFound) {
+	switch {
+	case errors.Is(err, store.ErrNotFound):
 		return nil, fault.NotFound("exec", id)
-	} else if err != nil {
+	case err != nil:
 		return nil, err
-	} else if row.EndedAt.IsZero() && s.Store.Shared() {
+	case row.EndedAt.IsZero() && s.Store.Shared():
 		return nil, replica.ErrMoving
 	}
 	r = s.newRun(row, nil)

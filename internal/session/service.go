@@ -162,14 +162,15 @@ func (s *Service) lookup(ctx context.Context, id string) (*session, error) {
 		return ses, nil
 	}
 	row, err := s.Store.Session(ctx, id)
-	if errors.Is(err, store.ErrNotFound) || (err == nil && !row.End.Ended() && s.Replicas == nil) { // not acknowledged yet
-		return nil, fault.NotFound("session", id)
-	} else if err == nil && !row.End.Ended() {
+	switch {
+	case err == nil && row.End.Ended():
+		return s.newSession(row), nil
+	case err == nil && s.Replicas != nil:
 		return nil, replica.ErrMoving
-	} else if err != nil {
-		return nil, err
+	case err == nil || errors.Is(err, store.ErrNotFound): // or not acknowledged yet
+		return nil, fault.NotFound("session", id)
 	}
-	return s.newSession(row), nil
+	return nil, err
 }
 
 // Ref is a session that a caller may know of.

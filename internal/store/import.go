@@ -95,5 +95,5 @@ func copyTable(ctx context.Context, from *sql.DB, to *sql.Conn, table string) (c
 		copied, err = conn.Conn().CopyFrom(ctx, pgx.Identifier{table}, names, pgx.CopyFromFunc(next))
 		return err
 	})
-	return copied, err
+	return copied, cmp.Or(err, rows.Err())
 }

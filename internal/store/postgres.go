@@ -5,7 +5,7 @@ import (
 	"database/sql"
 	"errors"
 	"fmt"
-	"strings"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -110,7 +110,7 @@ func (pg *postgres) classify(err error, network bool) error {
 	case fromServer && e.Code == "23505":
 		return fmt.Errorf("%w: %w", ErrDuplicate, err)
 	// Connections, transaction state (as on a standby), deadlocks, resources, and shutdowns.
-	case fromServer && strings.Contains("08 25 40 53 57", e.Code[:2]), !fromServer && err != nil && network:
+	case fromServer && slices.Contains([]string{"08", "25", "40", "53", "57"}, e.Code[:2]), !fromServer && err != nil && network:
 		pg.outages.Add(1)
 		return fmt.Errorf("%w: %w", fault.ErrDatabase, err)
 	}
@@ -204,12 +204,13 @@ func (pg *postgres) fence(changed int64, err error) error {
 func (pg *postgres) lookUpCommit(ctx context.Context, failure error) error {
 	for deadline := time.Now().Add(doubtFor); pg.life.Err() == nil && time.Now().Before(deadline); time.Sleep(100 * time.Millisecond) {
 		last, err := one[number](ctx, pg.on(pg.writer), `SELECT commits FROM replicas WHERE id = $1 FOR UPDATE`, pg.me.ID)
-		if err == nil && last.N == pg.commits {
+		switch {
+		case err == nil && last.N == pg.commits:
 			return nil
-		} else if err == nil {
+		case err == nil:
 			return failure
-		} else if errors.Is(err, ErrNotFound) {
-			break
+		case errors.Is(err, ErrNotFound):
+			pg.end(ErrFenced)
 		}
 	}
 	pg.end(ErrFenced)

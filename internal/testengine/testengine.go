@@ -30,7 +30,13 @@ var (
 )
 
 // Main runs the tests, and then removes all that they set up. Call it from TestMain.
-func Main(m *testing.M) {
+func Main(m *testing.M) { os.Exit(Tests{m}.Run()) }
+
+// Tests are a binary's.
+type Tests struct{ M *testing.M }
+
+// Run is [Main] for a caller that has more to do. It returns the exit status.
+func (t Tests) Run() int {
 	var err error
 	if root, err = os.MkdirTemp("", "remit-test-"); err == nil {
 		err = os.Chmod(root, 0o755) // some tests run the programs as another user
@@ -44,7 +50,7 @@ func Main(m *testing.M) {
 	}
 	_ = os.Setenv("DOCKER_CONFIG", filepath.Join(root, "docker-config"))
 
-	status := m.Run()
+	status := t.M.Run()
 	for _, undo := range slices.Backward(teardown) {
 		undo()
 	}
@@ -52,7 +58,7 @@ func Main(m *testing.M) {
 		fmt.Fprintln(os.Stderr, "testengine:", err)
 		status = 1
 	}
-	os.Exit(status)
+	return status
 }
 
 func removeRoot() error {
