@@ -8,6 +8,7 @@ import (
 	"os"
 	"strings"
 
+	"github.com/remit-exec/remit/internal/catalog"
 	"github.com/remit-exec/remit/internal/guard"
 	"github.com/remit-exec/remit/internal/store"
 	"github.com/remit-exec/remit/internal/tree"
@@ -27,20 +28,23 @@ func (b *Broker) setUpAdminToken(ctx context.Context) error {
 	}
 	defer unlock()
 	text, err := os.ReadFile(b.AdminTokenPath())
-	if errors.Is(err, fs.ErrNotExist) {
-		token, err := b.services.Catalog.IssueAdministratorToken(ctx, adminTokenFile, "")
-		if err != nil {
+	missing, secret := errors.Is(err, fs.ErrNotExist), catalog.NewSecret()
+	write := func() error { return tree.WriteFile(b.AdminTokenPath(), 0o600, strings.NewReader(secret+"\n")) }
+	switch {
+	case !b.state.Shared() && missing:
+		if _, err := b.services.Catalog.IssueAdministratorToken(ctx, adminTokenFile, secret); err != nil {
 			return err
 		}
-		text = []byte(token.Secret)
-		if err := tree.WriteFile(b.AdminTokenPath(), 0o600, strings.NewReader(token.Secret+"\n")); err != nil {
-			return err
-		}
-	} else if err != nil && b.state.Shared() {
-		return err
-	}
-	if !b.state.Shared() {
+		return write()
+	case !b.state.Shared():
 		return nil
+	case missing:
+		if err := write(); err != nil {
+			return fmt.Errorf("%s is missing, and cannot be written; put a random word of %d characters there: %w", b.AdminTokenPath(), shortestToken, err)
+		}
+		return b.takeAdminToken(ctx, secret)
+	case err != nil:
+		return err
 	}
 	return b.takeAdminToken(ctx, strings.TrimSpace(string(text)))
 }

@@ -106,8 +106,7 @@ func (b *Broker) open(ctx context.Context) error {
 			return err
 		}
 	}
-	installation, err := b.openDriver(ctx)
-	if err != nil {
+	if err := b.openDriver(ctx); err != nil {
 		return err
 	}
 	listener, err := b.listen(ctx)
@@ -120,7 +119,7 @@ func (b *Broker) open(ctx context.Context) error {
 	}
 	var peers net.Listener
 	if b.state.Shared() {
-		if peers, err = b.join(ctx, installation); err != nil {
+		if peers, err = b.join(ctx); err != nil {
 			return err
 		}
 	}
@@ -183,18 +182,18 @@ func (b *Broker) openState(ctx context.Context) (err error) {
 
 func (b *Broker) vault() *vault.Vault { return (*vault.Vault)(b.keys.vault.Seed()) }
 
-func (b *Broker) openDriver(ctx context.Context) (installation string, err error) {
+func (b *Broker) openDriver(ctx context.Context) (err error) {
 	if b.hostKey, err = ssh.NewSignerFromKey(b.keys.link); err != nil {
-		return "", err
+		return err
 	}
-	installation = installationID(b.dir, b.keys.link)
+	installation := installationID(b.dir, b.keys.link)
 	if b.state.Shared() && b.cfg.Runtime.Name == RuntimeKubernetes { // whose sandboxes every replica reaches
 		if installation, err = b.state.Agree(ctx, installationSetting, installation); err != nil {
-			return "", err
+			return err
 		}
 	}
 	if b.driver, err = openRuntime(ctx, b.cfg, installation, b.dir); err != nil {
-		return "", err
+		return err
 	}
 	if cluster, ok := b.driver.(runtime.Cluster); ok {
 		b.outside.Dialer.InCluster = cluster.Has
@@ -202,7 +201,7 @@ func (b *Broker) openDriver(ctx context.Context) (installation string, err error
 	if b.onClose(b.driver.Close); b.cfg.Ephemeral {
 		err = runRecord{installation, Runtime(b.driver.Info().Name)}.write(b.dir)
 	}
-	return installation, err
+	return err
 }
 
 func (b *Broker) openLog(ctx context.Context) (*audit.Log, error) {

@@ -115,14 +115,18 @@ func ImportDatabase(ctx context.Context, cfg Config) (*Imported, error) {
 		return nil, err
 	}
 	defer to.Close()
-	done, installation := &Imported{}, installationID(cfg.DataDir, k.link)
-	settings := map[string]string{keysSetting: k.fingerprint(), installationSetting: installation}
+	site, err := siteID(cfg.DataDir)
+	if err != nil {
+		return nil, err
+	}
+	done := &Imported{}
+	settings := map[string]string{keysSetting: k.fingerprint(), installationSetting: installationID(cfg.DataDir, k.link)}
 	if token, err := os.ReadFile(filepath.Join(cfg.DataDir, adminTokenFile)); err == nil { // it may have been revoked
 		settings[takenSetting(strings.TrimSpace(string(token)))] = "taken"
 	}
 	if err := withLog(ctx, cfg.DataDir, func(from *store.Store, log *audit.Log) (err error) {
 		if err = log.Checkpoint(ctx); err == nil {
-			done.Rows, err = to.Import(ctx, from, installation, settings)
+			done.Rows, err = to.Import(ctx, from, site, settings)
 		}
 		return err
 	}); err != nil {

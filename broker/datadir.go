@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"crypto/ed25519"
+	"crypto/rand"
 	"crypto/sha256"
 	"crypto/x509"
 	"encoding/pem"
@@ -33,6 +34,7 @@ const (
 	// importedFile is the SQLite database once it has moved to PostgreSQL, and replicaFile names the last replica here.
 	importedFile = "remit.db.imported"
 	replicaFile  = "replica"
+	siteFile     = "site"
 	runsDir      = "runs"
 	runtimeFile  = "runtime"
 )
@@ -105,6 +107,20 @@ func checkSQLite(dir string) error {
 		}
 	}
 	return nil
+}
+
+// siteID names a folder on a machine. Neither a copy of it nor another at the same path has the same.
+func siteID(dir string) (string, error) {
+	path := filepath.Join(dir, siteFile)
+	text, err := os.ReadFile(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		text = []byte(rand.Text())
+		err = tree.WriteFile(path, 0o600, bytes.NewReader(text))
+	}
+	var file unix.Stat_t
+	machine, _ := os.ReadFile("/etc/machine-id")
+	err = errors.Join(err, unix.Stat(path, &file))
+	return fmt.Sprintf("%.12x", sha256.Sum256(fmt.Append(text, file.Ino, machine))), err
 }
 
 // installationID marks the sandboxes of the broker with this key in this folder. A copy of the

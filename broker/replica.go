@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"strconv"
 	"strings"
+	"sync"
 	"time"
 
 	"golang.org/x/net/netutil"
@@ -53,9 +54,16 @@ func (b *Broker) openShared(ctx context.Context) (err error) {
 	return err
 }
 
-// join enters the broker among the replicas, and returns where they will call it. site names those that reach
-// the same sandboxes.
-func (b *Broker) join(ctx context.Context, site string) (net.Listener, error) {
+// join enters the broker among the replicas, and returns where they will call it.
+func (b *Broker) join(ctx context.Context) (net.Listener, error) {
+	site, err := siteID(b.dir)
+	if err != nil {
+		return nil, err
+	}
+	siteWait := b.cfg.Runtime.Lease
+	if b.cfg.Runtime.Name == RuntimeKubernetes { // whose sandboxes every replica reaches
+		siteWait = 0
+	}
 	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", b.cfg.Replica.Listen)
 	if err != nil {
 		return nil, fmt.Errorf("cannot listen for the other replicas: %w", err)
@@ -68,17 +76,50 @@ func (b *Broker) join(ctx context.Context, site string) (net.Listener, error) {
 		return nil, err
 	}
 	// The folder's lock proves that the last replica to have had it is dead, so nobody need wait for its lease.
-	path, dir := filepath.Join(b.dir, replicaFile), installationID(b.dir, b.keys.link)
+	path := filepath.Join(b.dir, replicaFile)
 	last, _ := os.ReadFile(path)
-	predecessor, _ := strconv.ParseInt(strings.TrimPrefix(string(last), dir+" "), 10, 64)
+	predecessor, _ := strconv.ParseInt(strings.TrimPrefix(string(last), site+" "), 10, 64)
 	if b.node, err = replica.Join(ctx, replica.Config{
 		Store: b.state, Self: store.Replica{Address: listener.Addr().String(), Site: site, Version: version.String()}, Predecessor: predecessor,
-		Key: b.vault().Derive("replicas 1"), Lease: b.cfg.Replica.Lease, SiteWait: b.cfg.Runtime.Lease, Logger: b.cfg.Logger,
+		Key: b.vault().Derive("replicas 1"), Lease: b.cfg.Replica.Lease, SiteWait: siteWait, Logger: b.cfg.Logger,
 	}); err != nil {
 		return nil, err
 	}
 	b.afterClose(func() { b.node.Leave(context.WithoutCancel(ctx)) })
-	return b.node.Secure(netutil.LimitListener(listener, maxConnections+maxLinks)), tree.WriteFile(path, 0o600, strings.NewReader(fmt.Sprint(dir, " ", b.node.Self.ID)))
+	return b.node.Secure(netutil.LimitListener(listener, maxConnections+maxLinks)), tree.WriteFile(path, 0o600, strings.NewReader(fmt.Sprint(site, " ", b.node.Self.ID)))
+}
+
+// servePeers serves the other replicas. It goes on taking requests while the open ones drain, since until the
+// broker has let go of its sessions nobody else can.
+func (b *Broker) servePeers(peers net.Listener, callers, administrator http.Handler) (drain func()) {
+	var mu sync.Mutex
+	var open sync.WaitGroup
+	draining, grace := false, b.cfg.API.ShutdownGrace
+	counted := func(door http.Handler) http.Handler {
+		return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			mu.Lock()
+			if !draining {
+				open.Add(1)
+				defer open.Done()
+			}
+			mu.Unlock()
+			door.ServeHTTP(w, r)
+		})
+	}
+	doors := map[replica.Purpose]http.Handler{replica.ForCaller: counted(callers), replica.ForAdministrator: counted(administrator)}
+	shutDown := b.startServer(peers, min(grace, time.Second), func(s *http.Server) { s.Handler = b.node.Handler(doors, b.services.Devices.ServeRelay) })
+	b.afterClose(shutDown) // once the API has drained too
+	return func() {
+		mu.Lock()
+		draining = true
+		mu.Unlock()
+		drained, done := context.WithTimeout(context.Background(), grace)
+		go func() {
+			open.Wait()
+			done()
+		}()
+		<-drained.Done()
+	}
 }
 
 // shareSandboxes keeps each replica's reaper from the sandboxes that the others are starting.
@@ -112,15 +153,15 @@ func (b *Broker) asLeader(chore func(context.Context) error) func(context.Contex
 	}
 }
 
-func (b *Broker) adopt(ctx context.Context, leases []store.SessionLease) error {
-	var sessions []string
-	for _, lease := range leases {
-		if err := b.services.Sessions.Adopt(ctx, lease); err != nil {
-			return err
-		}
-		sessions = append(sessions, lease.SessionID)
+// adopt keeps the lease of a session that it cannot load, or each replica in turn would fail on it.
+func (b *Broker) adopt(ctx context.Context, lease store.SessionLease) {
+	err := store.Persist(ctx, func() error { return b.services.Sessions.Adopt(ctx, lease) })
+	if err == nil {
+		err = b.services.Execs.Resume(ctx, lease.SessionID)
 	}
-	return b.services.Execs.Resume(ctx, sessions...)
+	if err != nil && ctx.Err() == nil {
+		b.cfg.Logger.ErrorContext(ctx, "cannot load a session", "session", lease.SessionID, "error", err)
+	}
 }
 
 // heard does here what the replica that made a change has done there.
@@ -145,10 +186,10 @@ func (b *Broker) heard(ctx context.Context, notice store.Notice) {
 		if notice.Subject != b.policy.Status().Revision {
 			_ = b.ReloadPolicy(ctx) // it logs its own failures
 		}
-	case replica.Lapse: // what cannot be decided again is cut
+	case replica.Lapse: // none of these asks the database
+		s.Guard.CutAll(fault.From(fault.ErrDatabase))
+		s.Sessions.Gate.CutAll(fault.From(fault.ErrDatabase))
 		s.Devices.LetGo()
-		s.Sessions.Gate.Recheck(ctx, "")
-		s.Guard.Recheck(ctx)
 	case replica.Recovery:
 		s.Guard.Recheck(ctx)
 		s.Review.Approvals.Wake()

@@ -69,8 +69,7 @@ func (b *Broker) serve(listener, peers net.Listener, agents api.AgentDoor) error
 		stops = append(stops, b.startServer(listener, b.cfg.API.ShutdownGrace, func(s *http.Server) { s.Handler = b.forwarding(open(), replica.ForCaller, observer) }))
 	}
 	if peers != nil {
-		doors := map[replica.Purpose]http.Handler{replica.ForCaller: b.forwarding(open(), "", observer), replica.ForAdministrator: b.forwarding(own, "", observer)}
-		stops = append(stops, b.startServer(peers, b.cfg.API.ShutdownGrace, func(s *http.Server) { s.Handler = b.node.Handler(doors, b.services.Devices.ServeRelay) }))
+		stops = append(stops, b.servePeers(peers, b.forwarding(open(), "", observer), b.forwarding(own, "", observer)))
 	}
 	b.afterClose(func() { // first, so that the others still work while these drain
 		var stopping sync.WaitGroup

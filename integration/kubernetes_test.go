@@ -8,6 +8,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"os/exec"
+	"path/filepath"
 	"strings"
 	"sync/atomic"
 	"syscall"
@@ -32,6 +33,17 @@ func TestKubernetesRunsCommandsAndFiles(t *testing.T) {
 func TestKubernetesHasTheGate(t *testing.T) {
 	t.Run("level none", func(t *testing.T) { testLevelNone(t, engineFor(t, "kubernetes")) })
 	t.Run("a connector", func(t *testing.T) { testConnector(t, engineFor(t, "kubernetes")) })
+}
+
+func TestKubernetesLosesANode(t *testing.T) {
+	s := serve(t, engineFor(t, "kubernetes"), "lease: 5s")
+	ses := open(t, s.Client, "default")
+	id := ses.started(client.ExecRequest{Command: "echo; sleep 600"})
+	kubelet := processes("--root-dir=" + filepath.Dir(testengine.Kubernetes(t).Kubeconfig))[0]
+	ok(t, syscall.Kill(kubelet, syscall.SIGSTOP))
+	defer func() { ok(t, syscall.Kill(kubelet, syscall.SIGCONT)) }()
+	ended(t, ses.wait(id), client.CodeSandboxInterrupted, -1)
+	refused(t, ses.try("true"), client.CodeSandboxInterrupted, "could not be reached")
 }
 
 // release is the chart, installed as remit in the namespace remit.
@@ -188,12 +200,14 @@ func (r *release) testPrivileges(t *testing.T) {
 	ok(t, json.Unmarshal([]byte(r.cluster.Kubectl(t, sandboxes, "get", "pod", r.podOf(open(t, r.Client, "default")), "-o", "json")), &pod))
 	spec := strings.Join(strings.Fields(string(pod.Spec)), "")
 	for want, change := range map[string][2]string{
-		"created":             {"", ""},
-		"no namespace":        {`"hostname":`, `"hostPID":true,"hostname":`},
-		"no volume":           {`"volumes":[`, `"volumes":[{"name":"node","hostPath":{"path":"/"}},`},
-		"is confined":         {`"RuntimeDefault"`, `"Unconfined"`},
-		"is not root":         {`"runAsNonRoot":true`, `"runAsNonRoot":false`},
-		"by Remit's own imag": {`"CHOWN"`, `"SYS_ADMIN"`},
+		"created":      {"", ""},
+		"no namespace": {`"hostname":`, `"hostPID":true,"hostname":`},
+		"no volume":    {`"volumes":[`, `"volumes":[{"name":"node","hostPath":{"path":"/"}},`},
+		"call nothing": {`"name":"sandbox",`, `"name":"sandbox","livenessProbe":{"tcpSocket":{"host":"10.244.0.1","port":1}},`},
+		"is sealed":    {`"--pod-ip"`, `"--help"`},
+		"is confined":  {`"RuntimeDefault"`, `"Unconfined"`},
+		"is not root":  {`"runAsNonRoot":true`, `"runAsNonRoot":false`},
+		"own image":    {`"CHOWN"`, `"SYS_ADMIN"`},
 	} {
 		answer, _ := r.cluster.Try(`{"apiVersion":"v1","kind":"Pod","metadata":{"name":"other"},"spec":`+strings.Replace(spec, change[0], change[1], 1)+"}",
 			"kubectl", "create", asBroker, sandboxes, "--dry-run=server", "-f", "-")

@@ -145,6 +145,16 @@ func TestReplicasAreOneBroker(t *testing.T) {
 		}
 		got(a.EndSession(t.Context(), ses.ID))(t)
 	})
+	t.Run("E2B's routes and the console", func(t *testing.T) {
+		script := exec.CommandContext(t.Context(), "bash", "-euo", "pipefail", "-c", `call() { curl -sS --fail-with-body -H "X-Api-Key: $TOKEN" "$@"; }
+read -r id access < <(call -d {} $A/sandboxes | python3 -c 'import json; s = json.loads(input()); print(s["sandboxID"], s["envdAccessToken"])')
+inside() { curl -sS --fail-with-body -H "E2b-Sandbox-Id: $id" -H "X-Access-Token: $access" "$@"; }
+inside -F file=@<(echo through) "$B/files?path=note" >/dev/null; inside "$B/files?path=note"
+curl -fsS -c "$JAR" -d "token=$TOKEN" $B/console/sign-in; curl -fsS -b "$JAR" $B/console/sessions/$id | grep -o running | sort -u
+call -X DELETE $B/sandboxes/$id`)
+		script.Env = append(os.Environ(), "A="+a.url, "B="+b.url, "TOKEN="+a.token, "JAR="+t.TempDir()+"/cookies")
+		equal(t, "through the other replica", finish(t, script), result{stdout: "through\nrunning\n"})
+	})
 	t.Run("quotas", func(t *testing.T) {
 		a.apply("{kind: Org, name: small, quotas: {sessions: 2, execs: 1}}")
 		first, second := open(t, a.Client, "small"), open(t, b.Client, "small")
@@ -207,7 +217,7 @@ c = h.HTTPSConnection("api.example.com"); c.request("GET", "/", headers={"X-Api-
 }
 
 func TestADeviceIsOneAmongReplicas(t *testing.T) {
-	r, a, b := twoReplicas(t)
+	r, a, b := twoReplicas(t, "replica: {lease: 1m}")
 	c := a.computer().enrol("laptop")
 	a.useLaptop()
 	a.apply("{kind: Device, name: laptop, scope: default, maxTurns: 1}")
@@ -246,6 +256,16 @@ func TestADeviceIsOneAmongReplicas(t *testing.T) {
 	b.start()
 	c.awaitSleepers("702")
 	got(a.EndSession(t.Context(), operator.ID))(t)
+	c.awaitSleepers("")
+
+	// A session ends while its replica cannot reach the one that holds the link.
+	operator = open(t, b.Client, "default/ops")
+	ended(t, operator.exec(client.ExecRequest{Device: "laptop", Command: "nohup sleep 704 >/dev/null 2>&1 &"}), client.EndExited, 0)
+	b.stop(syscall.SIGTERM)
+	ok(t, a.process.Process.Signal(syscall.SIGSTOP))
+	b.start()
+	got(b.EndSession(t.Context(), operator.ID))(t)
+	ok(t, a.process.Process.Signal(syscall.SIGCONT))
 	c.awaitSleepers("")
 
 	first.detach(703)
@@ -292,6 +312,30 @@ func TestDevicesRideOutReplicasAndTheirDatabase(t *testing.T) {
 	load.goesOn("PostgreSQL has crashed")
 	equal(t, "times that the last one lost its lease", strings.Count(r.all[2].log(), "lost its lease"), 0)
 	load.check()
+}
+
+func TestAReplicaWhoseDatabaseFallsSilentCutsWhatItServes(t *testing.T) {
+	r, a, _ := twoReplicas(t, "replica: {lease: 2s}", theWorld(t).settings())
+	a.profile("egress: {level: public}")
+	ses := open(t, a.Client, "default")
+	id := ses.started(client.ExecRequest{Command: "cat </dev/tcp/echo.example.com/7; echo cut; sleep 600"})
+	output, into := io.Pipe()
+	go func() {
+		into.CloseWithError(a.CopyOutput(t.Context(), into, id, client.OutputQuery{Follow: true}))
+	}()
+	got(output.Read(make([]byte, 1)))(t)
+	r.all[1].stop(syscall.SIGTERM) // so that nobody takes it for dead
+	r.wires[0].lossy.Store(true)
+	if _, err := io.ReadAll(output); err == nil {
+		t.Error("the stream ended as if it were whole")
+	}
+	r.wires[0].lossy.Store(false)
+	r.wires[0].cut()
+	testengine.Eventually(t, "its connection was cut", func() bool {
+		e, err := a.ExecStatus(t.Context(), id, 0)
+		return err == nil && e.Stdout == "hello\ncut\n"
+	})
+	r.all[1].start()
 }
 
 func TestAnInstallationMovesToPostgreSQLWhole(t *testing.T) {

@@ -40,7 +40,7 @@ func (c *Catalog) Vouch(ctx context.Context, email, org string) (p guard.Princip
 	if err := c.Store.Write(ctx, func(tx store.Tx) error { return tx.PruneTokens(ctx, row, store.Now(), guard.MaxSignIns-1) }); err != nil {
 		return guard.Principal{}, nil, err
 	}
-	token, err := issue(ctx, c.Audit.Begin(), audit.Broker, row, "")
+	token, err := issue(ctx, c.Audit.Begin(), audit.Broker, row, NewSecret())
 	p.TokenID, p.ExpiresAt = token.ID, row.ExpiresAt
 	return p, candidates, err
 }

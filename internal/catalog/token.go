@@ -53,7 +53,7 @@ func (c *Catalog) CreateToken(ctx context.Context, p guard.Principal, req client
 	if asked := store.Now().Add(time.Duration(req.ExpiresIn)); req.ExpiresIn > 0 && (row.ExpiresAt.IsZero() || asked.Before(row.ExpiresAt)) {
 		row.ExpiresAt = asked
 	}
-	return issue(ctx, b, p.String(), row, "")
+	return issue(ctx, b, p.String(), row, NewSecret())
 }
 
 func (c *Catalog) tokenOwner(ctx context.Context, p guard.Principal, req client.TokenRequest) (scope.Scope, error) {
@@ -79,14 +79,15 @@ func (c *Catalog) tokenOwner(ctx context.Context, p guard.Principal, req client.
 	return c.Resolve(ctx, p, org)
 }
 
-// IssueAdministratorToken makes a token for whoever runs the broker's own process, with the secret that is
-// given, or else with a new one.
+// IssueAdministratorToken makes a token for whoever runs the broker's own process.
 func (c *Catalog) IssueAdministratorToken(ctx context.Context, name, secret string) (*client.Token, error) {
 	return issue(ctx, c.Audit.Begin(), audit.Broker, store.Token{Kind: client.PrincipalAdministrator, Name: name, CreatedBy: audit.Broker}, secret)
 }
 
+// NewSecret returns one for a token.
+func NewSecret() string { return "remit_" + strings.ToLower(rand.Text()+rand.Text()) }
+
 func issue(ctx context.Context, b *audit.Batch, by string, row store.Token, secret string) (*client.Token, error) {
-	secret = cmp.Or(secret, "remit_"+strings.ToLower(rand.Text()+rand.Text()))
 	row.ID, row.Digest, row.CreatedAt = ids.New(ids.Token), guard.Digest(secret), store.Now()
 	token := tokenOf(row)
 	audit.Add(b, audit.Entry{Kind: "token.created", Principal: by, Scope: row.Scope, Summary: fmt.Sprintf("%s token %s", row.Kind, row.ID)}, token)

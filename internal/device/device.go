@@ -59,7 +59,7 @@ type Device struct {
 	turns map[string]struct{}
 	works int
 	// halts holds the sessions whose processes must end, until the runner has said that they have.
-	halts map[string]struct{}
+	halts map[string]halt
 }
 
 func (d *Device) update(change func()) {
@@ -191,13 +191,14 @@ func (d *Device) Admit(sessionID string, decide func(presence client.Presence, t
 }
 
 // Resume gives back its place to a session whose command an earlier broker sent, and that command a whole grace.
-func (d *Device) Resume(sessionID string) error {
+func (d *Device) Resume(sessionID string) {
 	d.update(func() {
-		if !d.ready {
+		if d.turns[sessionID] = struct{}{}; !d.ready {
 			d.since = time.Now()
 		}
 	})
-	return d.Admit(sessionID, func(client.Presence, int) bool { return true })
+	d.sharePlaces()
+	d.want()
 }
 
 // Admitted reports whether a session has a place.
@@ -275,14 +276,40 @@ func (d *Device) Cut() {
 
 // Halt ends a session's processes, now or when the runner is back.
 func (d *Device) Halt(ctx context.Context, sessionID string) {
-	d.update(func() { d.halts[sessionID] = struct{}{} })
+	d.update(func() { d.halts[sessionID] = killAll })
 	d.want()
 	d.halt(ctx, sessionID)
 }
 
-func (d *Device) halt(ctx context.Context, sessionID string) {
-	if link, _ := d.current(); link != nil && ask(ctx, answerWithin, link, sessionID, devicelink.Message{KillAll: true}) == nil {
+// Finish ends the processes of a session that has ended, and cleans up its directory. A runner that
+// is away names the session when it is back, and is told then.
+func (d *Device) Finish(ctx context.Context, sessionID string) {
+	d.update(func() { d.halts[sessionID] = finish })
+	d.Release(sessionID)
+	d.want()
+	if d.halt(ctx, sessionID); !d.hub.Store.Shared() { // else it may be only the relay that is away
 		d.update(func() { delete(d.halts, sessionID) })
+	}
+}
+
+// halt is what a runner must be told of a session.
+type halt int
+
+const (
+	killAll halt = iota + 1
+	finish
+)
+
+func (d *Device) halt(ctx context.Context, sessionID string) {
+	d.mu.Lock()
+	link, owed := d.link, d.halts[sessionID]
+	d.mu.Unlock()
+	if link != nil && owed != 0 && ask(ctx, answerWithin, link, sessionID, devicelink.Message{KillAll: owed == killAll, Finish: owed == finish}) == nil {
+		d.update(func() {
+			if d.halts[sessionID] == owed {
+				delete(d.halts, sessionID)
+			}
+		})
 	}
 }
 
@@ -290,15 +317,4 @@ func (d *Device) owedHalts() []string {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	return slices.Collect(maps.Keys(d.halts))
-}
-
-// Finish ends the processes of a session that has ended, and cleans up its directory. A runner that
-// is away names the session when it is back, and is told then.
-func (d *Device) Finish(ctx context.Context, sessionID string) {
-	d.update(func() { delete(d.halts, sessionID) })
-	d.Release(sessionID)
-	d.want()
-	if link, _ := d.current(); link != nil {
-		_ = ask(ctx, answerWithin, link, sessionID, devicelink.Message{Finish: true})
-	}
 }

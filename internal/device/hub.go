@@ -76,7 +76,7 @@ func (h *Hub) Device(id string) *Device {
 	defer h.mu.Unlock()
 	if h.devices[id] == nil {
 		h.devices[id] = &Device{
-			hub: h, id: id, changed: make(chan struct{}), since: h.startedAt, turns: map[string]struct{}{}, halts: map[string]struct{}{},
+			hub: h, id: id, changed: make(chan struct{}), since: h.startedAt, turns: map[string]struct{}{}, halts: map[string]halt{},
 			connects: rate.NewLimiter(rate.Every(5*time.Second), 200), // each is in the audit log
 		}
 	}

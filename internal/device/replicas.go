@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"net"
 	"time"
 
@@ -121,6 +122,9 @@ func (d *Device) follow(ctx context.Context) error {
 		return err
 	}
 	d.mu.Lock()
+	if lease.Replica == 0 { // its runner names those sessions when it is back
+		maps.DeleteFunc(d.halts, func(_ string, owed halt) bool { return owed == finish })
+	}
 	old, own, token, wanted := d.link, d.link != nil && !d.relayed, d.token, d.wanted()
 	d.mu.Unlock()
 	switch {

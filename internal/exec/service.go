@@ -65,21 +65,29 @@ func New(cfg Config) *Service {
 // Resume takes up the execs that an earlier broker left unfinished, in some sessions or else in all. Policy may
 // have changed since, so it has the sessions rechecked before any exec is sent.
 func (s *Service) Resume(ctx context.Context, sessions ...string) error {
-	rows, err := s.Store.UnfinishedExecs(ctx)
-	if err != nil {
+	var rows []store.Exec
+	if err := store.Persist(ctx, func() (err error) {
+		rows, err = s.Store.UnfinishedExecs(ctx)
 		return err
-	} else if len(sessions) > 0 {
-		rows = slices.DeleteFunc(rows, func(row store.Exec) bool { return !slices.Contains(sessions, row.SessionID) })
+	}); err != nil {
+		return err
 	}
 	var runs []*run
 	for _, row := range rows {
-		work, err := s.Sessions.Resume(ctx, row)
+		if len(sessions) > 0 && !slices.Contains(sessions, row.SessionID) {
+			continue
+		}
+		var work *session.Work
+		err := store.Persist(ctx, func() (err error) {
+			work, err = s.Sessions.Resume(ctx, row)
+			return err
+		})
 		r := s.newRun(row, work)
-		if err := r.recall(ctx); err != nil {
+		if err := store.Persist(ctx, func() error { return r.recall(ctx) }); err != nil {
 			return err
 		}
 		if problem, ended := errors.AsType[*client.Problem](err); ended {
-			err = r.record(ctx, lost(problem), false)
+			err = store.Persist(ctx, func() error { return r.record(ctx, lost(problem), false) })
 		} else if err == nil {
 			// Where else it may write is not stored, and matters only if it never reached its runner.
 			r.principal, r.watch = s.Guard.Named(ctx, row.Principal, row.Org), work.Watch(row.Request.Cwd)

@@ -16,6 +16,7 @@ import (
 
 	"golang.org/x/crypto/ssh"
 
+	"github.com/remit-exec/remit/client"
 	"github.com/remit-exec/remit/internal/audit"
 	"github.com/remit-exec/remit/internal/connector"
 	"github.com/remit-exec/remit/internal/gate/authority"
@@ -77,6 +78,19 @@ func (g *Gate) within(in scope.Scope) []*Session {
 func (g *Gate) Recheck(ctx context.Context, in scope.Scope) {
 	for _, s := range g.within(in) {
 		s.recheck(ctx)
+	}
+}
+
+// CutAll cuts every connection, for a broker that can no longer tell which are allowed.
+func (g *Gate) CutAll(why *client.Problem) {
+	for _, s := range g.within("") {
+		s.mu.Lock()
+		holds := slices.Collect(maps.Keys(s.holds))
+		s.terms = nil
+		s.mu.Unlock()
+		for _, h := range holds {
+			h.connection.cut(why)
+		}
 	}
 }
 

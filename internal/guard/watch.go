@@ -70,3 +70,12 @@ func (g *Guard) Recheck(ctx context.Context) {
 		w.cancel(err)
 	}
 }
+
+// CutAll ends every open request, for a broker that can no longer tell which are allowed.
+func (g *Guard) CutAll(why error) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	for w := range g.watches {
+		w.cancel(why)
+	}
+}

@@ -2,7 +2,6 @@ package replica
 
 import (
 	"context"
-	"errors"
 	"sync"
 	"time"
 
@@ -77,9 +76,8 @@ func (d *dispatcher) pass(ctx context.Context, notice store.Notice) {
 	})
 }
 
-// Claim takes some of the sessions that no replica holds, and has adopt load them. If that fails, what the
-// replica holds is no longer what it has loaded, and it gives up its place.
-func (n *Node) Claim(ctx context.Context, adopt func(context.Context, []store.SessionLease) error) error {
+// Claim takes some of the sessions that no replica holds, and has adopt load each.
+func (n *Node) Claim(ctx context.Context, adopt func(context.Context, store.SessionLease)) error {
 	if found, err := n.Store.AnyClaimable(ctx, n.SiteWait); err != nil || !found {
 		return err
 	}
@@ -101,10 +99,11 @@ func (n *Node) Claim(ctx context.Context, adopt func(context.Context, []store.Se
 	}); err != nil || len(leases) == 0 {
 		return err
 	}
-	if err := adopt(ctx, leases); err != nil {
-		n.Store.GiveUp()
-		return errors.Join(err, store.ErrFenced)
+	var adopting sync.WaitGroup
+	for _, lease := range leases {
+		adopting.Go(func() { adopt(ctx, lease) })
 	}
+	adopting.Wait()
 	n.Logger.InfoContext(ctx, "took over sessions", "count", len(leases))
 	return nil
 }

@@ -176,11 +176,9 @@ func (s *Sandbox) start(ctx context.Context, spec runtime.Spec) error {
 	for _, w := range warnings {
 		row.Warnings = append(row.Warnings, client.Warning(w))
 	}
-	insert := func(tx store.Tx) error { return tx.InsertSandbox(ctx, row) }
-	for err = s.manager.Store.Write(ctx, insert); errors.Is(err, fault.ErrDatabase) && creating.Err() == nil; err = s.manager.Store.Write(ctx, insert) {
-		time.Sleep(250 * time.Millisecond)
-	}
-	if err != nil {
+	if err := store.Persist(creating, func() error {
+		return s.manager.Store.Write(ctx, func(tx store.Tx) error { return tx.InsertSandbox(ctx, row) })
+	}); err != nil {
 		return errors.Join(err, link.Close())
 	}
 	s.update(func() { s.row, s.link, s.progress = row, link, "" })

@@ -264,12 +264,12 @@ func (s *Service) Resume(ctx context.Context, exec store.Exec) (*Work, error) {
 	}
 	w.TurnID, w.asker, w.intent = exec.TurnID, turn.Asker, turn.Intent
 	if ses.add(w); w.seat != nil && exec.BootID != "" { // it had its place
-		err = w.seat.device.Resume(ses.id)
+		w.seat.device.Resume(ses.id)
 	}
 	if turn.End.Problem != nil {
 		w.Stop(turn.End.Problem)
 	}
-	return w, err
+	return w, nil
 }
 
 // anyTurn selects the work of every turn, and that of none.

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"sync/atomic"
 	"time"
 
@@ -58,7 +59,7 @@ func OpenShared(ctx context.Context, address string) (*Store, error) {
 		cfg.ConnectTimeout = connectWithin
 	}
 	// The time-out frees what a frozen replica has locked.
-	cfg.RuntimeParams["application_name"], cfg.RuntimeParams["idle_in_transaction_session_timeout"] = "remit", "15s"
+	cfg.RuntimeParams["application_name"], cfg.RuntimeParams["idle_in_transaction_session_timeout"] = "remit", "5s"
 	cfg.RuntimeParams["default_transaction_isolation"] = "read committed"
 	pool := func(size int) *sql.DB {
 		db := stdlib.OpenDB(*cfg)
@@ -105,6 +106,9 @@ func (s *serverSettings) fields() []any { return []any{&s.Version, &s.Encoding, 
 
 // classify marks the errors that trying again may mend. Those that are not the server's own are, if network is set.
 func (pg *postgres) classify(err error, network bool) error {
+	if _, ok := errors.AsType[*pgconn.ConnectError](err); ok {
+		err = lastAttempt{err}
+	}
 	e, fromServer := errors.AsType[*pgconn.PgError](err)
 	switch {
 	case fromServer && e.Code == "23505":
@@ -116,6 +120,15 @@ func (pg *postgres) classify(err error, network bool) error {
 	}
 	return err
 }
+
+// lastAttempt shortens an error that has a line for each address, with TLS and without.
+type lastAttempt struct{ error }
+
+func (e lastAttempt) Error() string {
+	return e.error.Error()[strings.LastIndexByte(e.error.Error(), '\t')+1:]
+}
+
+func (e lastAttempt) Unwrap() error { return e.error }
 
 // begin opens a transaction with some statements. done rolls back whatever is not committed by then.
 func (pg *postgres) begin(ctx context.Context, pool *sql.DB, opening string) (q Queries, done func(), err error) {
@@ -174,7 +187,7 @@ func (pg *postgres) write(ctx context.Context, change func(Tx) error) error {
 	pg.commits++
 	err = func() error {
 		defer done()
-		if err := pg.fence(q.change(ctx, `UPDATE replicas SET commits = $2 WHERE id = $1`, pg.me.ID, pg.commits)); err != nil {
+		if err := pg.fence(q.change(ctx, `UPDATE replica_commits SET last = $2 WHERE replica = $1`, pg.me.ID, pg.commits)); err != nil {
 			return err
 		} else if err := change(Tx{q}); err != nil {
 			return err
@@ -203,7 +216,7 @@ func (pg *postgres) fence(changed int64, err error) error {
 // out, the replica no longer knows its own state, and gives up.
 func (pg *postgres) lookUpCommit(ctx context.Context, failure error) error {
 	for deadline := time.Now().Add(doubtFor); pg.life.Err() == nil && time.Now().Before(deadline); time.Sleep(100 * time.Millisecond) {
-		last, err := one[number](ctx, pg.on(pg.writer), `SELECT commits FROM replicas WHERE id = $1 FOR UPDATE`, pg.me.ID)
+		last, err := one[number](ctx, pg.on(pg.writer), `SELECT last FROM replica_commits WHERE replica = $1 FOR UPDATE`, pg.me.ID)
 		switch {
 		case err == nil && last.N == pg.commits:
 			return nil
@@ -232,12 +245,12 @@ func (tx Tx) Exclude(ctx context.Context, name string) error {
 	return tx.exec(ctx, `SELECT pg_advisory_xact_lock(hashtextextended('remit ' || current_schema() || ' ' || $1, 0))`, name)
 }
 
-// Lock is [Tx.Exclude] for longer than one transaction. A replica holds one such lock at a time.
+// Lock is [Tx.Exclude] for longer than one transaction. A replica holds one such lock at a time, and loses it with its lease.
 func (s *Store) Lock(ctx context.Context, name string) (unlock func(), _ error) {
 	if s.pg == nil {
 		return func() {}, nil
 	}
-	q, done, err := s.pg.begin(ctx, s.pg.locks, `BEGIN; SET LOCAL idle_in_transaction_session_timeout = '2min'`)
+	q, done, err := s.pg.begin(ctx, s.pg.locks, `BEGIN; SET LOCAL idle_in_transaction_session_timeout = '2min'; SET LOCAL application_name = '`+lockHolder(s.pg.me.ID)+`'`)
 	if err != nil {
 		return nil, err
 	}
@@ -247,6 +260,8 @@ func (s *Store) Lock(ctx context.Context, name string) (unlock func(), _ error) 
 	}
 	return done, nil
 }
+
+func lockHolder(replica int64) string { return fmt.Sprint("remit lock of ", replica) }
 
 // Steady returns queries that do not see what other replicas commit until done is called.
 func (s *Store) Steady(ctx context.Context) (_ Queries, done func(), _ error) {

@@ -17,7 +17,7 @@ type Replica struct {
 	Slot int
 	// Address is where the others reach it.
 	Address string
-	// Site is the same for all replicas that reach the same sandboxes.
+	// Site names its data folder, from which alone some sandboxes can be reached.
 	Site    string
 	Version string
 }
@@ -46,6 +46,9 @@ func (s *Store) Join(ctx context.Context, me Replica, lease time.Duration, prede
 	} else if err != nil {
 		return me, err
 	}
+	if err := q.exec(ctx, `INSERT INTO replica_commits (replica) VALUES ($1)`, me.ID); err != nil {
+		return me, err
+	}
 	s.pg.me = me
 	return me, q.exec(ctx, "COMMIT")
 }
@@ -64,9 +67,6 @@ func (s *Store) Fenced() <-chan struct{} {
 	}
 	return s.pg.life.Done()
 }
-
-// GiveUp fences the store.
-func (s *Store) GiveUp() { s.pg.end(ErrFenced) }
 
 // Outages counts the statements that the database has failed.
 func (s *Store) Outages() int64 { return s.pg.outages.Load() }
@@ -90,11 +90,12 @@ func (tx Tx) Leave(ctx context.Context) error { return tx.expel(ctx, `id = $1`, 
 
 // expel passes over a replica that is in the middle of a write.
 func (tx Tx) expel(ctx context.Context, condition string, id int64) error {
-	found, err := many[number](ctx, tx.Queries, `SELECT id FROM replicas WHERE `+condition+` FOR UPDATE SKIP LOCKED`, id)
+	found, err := many[number](ctx, tx.Queries, `SELECT id FROM replicas JOIN replica_commits ON replica = id WHERE `+condition+` FOR UPDATE SKIP LOCKED`, id)
 	for _, gone := range found {
 		err = errors.Join(err,
 			tx.exec(ctx, `UPDATE session_leases SET replica = NULL, free_since = now() WHERE replica = $1`, gone.N),
-			tx.exec(ctx, `DELETE FROM replicas WHERE id = $1`, gone.N))
+			tx.exec(ctx, `DELETE FROM replicas WHERE id = $1`, gone.N),
+			tx.exec(ctx, `SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE application_name = $1 AND datname = current_database() AND usename = current_user`, lockHolder(gone.N)))
 	}
 	return err
 }

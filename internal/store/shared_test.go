@@ -37,13 +37,22 @@ func TestAnExpelledReplicaWritesNoMore(t *testing.T) {
 	is(b.s.AnyClaimable(ctx, 0))(b, false)
 	is(b.s.OthersPlaces(ctx, "dev_1"))(b, 2)
 
-	a.ok(a.s.Renew(ctx, 200*time.Millisecond))
-	time.Sleep(200 * time.Millisecond)
-	a.write(func(Tx) error { b.write(expel); return nil }) // not in the middle of a write
+	unlock, err := a.s.Lock(ctx, "catalog")
+	a.ok(err)
+	defer unlock()
+	a.write(func(Tx) error { // in the middle of a write it can renew, and cannot be expelled
+		err := a.s.Renew(ctx, time.Second)
+		time.Sleep(time.Second)
+		b.write(expel)
+		return err
+	})
 	is(b.s.LeaseOf(ctx, "ses_1"))(b, SessionLease{"ses_1", Holder{1, "here", 0}})
 	b.write(expel)
 	a.fails(ErrFenced, func(tx Tx) error { return tx.EndSession(ctx, "ses_1", Ending{At: Now()}) })
 	<-a.s.Fenced()
+	unlockB, err := b.s.Lock(ctx, "catalog")
+	b.ok(err)
+	unlockB()
 	b.write(func(tx Tx) error {
 		is(tx.ClaimSessions(ctx, 0, 9))(b, []SessionLease{{"ses_1", Holder{2, "", 1}}})
 		is(tx.ClaimDevice(ctx, "dev_1", "boot"))(b, 2)

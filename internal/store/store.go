@@ -12,8 +12,11 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"time"
 
 	"github.com/pressly/goose/v3"
+
+	"github.com/remit-exec/remit/internal/fault"
 )
 
 //go:embed migrations
@@ -91,6 +94,16 @@ func (s *Store) WriteUnsynced(ctx context.Context, change func(Tx) error) error 
 
 // Sync returns once all that has been committed is on disk. It is in no hurry.
 func (s *Store) Sync() error { return s.engine.sync(false) }
+
+// Persist repeats a step for as long as the database does not answer, or until ctx ends.
+func Persist(ctx context.Context, step func() error) error {
+	for {
+		if err := step(); !errors.Is(err, fault.ErrDatabase) || ctx.Err() != nil {
+			return err
+		}
+		time.Sleep(250 * time.Millisecond)
+	}
+}
 
 // Close closes the database.
 func (s *Store) Close() error { return s.engine.close() }

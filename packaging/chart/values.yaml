@@ -44,6 +44,9 @@ resources:
   requests: {cpu: 250m, memory: 512Mi}
   limits: {memory: 2Gi}
 
+# It must be at least 10 seconds more than config.shutdownGrace.
+terminationGracePeriodSeconds: 30
+
 podAnnotations: {}
 nodeSelector: {}
 tolerations: []

@@ -211,7 +211,13 @@ func testAdoption(t *installation) {
 	if ids := t.list(); !slices.Equal(ids, []string{s.id}) {
 		t.Fatalf("a new driver lists %v", ids)
 	}
-	s.connect(first.RunnerKey)
+	t.check(s.connectAs(first.RunnerKey, 2))
+	s.expect(`true`, "")
+	t.check(s.link.Close())
+	if s.connectAs(first.RunnerKey, 1) == nil {
+		t.Error("the runner takes a broker that another has taken over from")
+	}
+	t.check(s.connectAs(first.RunnerKey, 2))
 	if s.link.Hello.BootID != first.Hello.BootID {
 		t.Error("the runner has restarted")
 	}

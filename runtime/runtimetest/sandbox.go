@@ -96,14 +96,21 @@ func (t *installation) start(spec runtime.Spec) *sandbox {
 
 func (s *sandbox) connect(runnerKey string) {
 	s.Helper()
+	s.check(s.connectAs(runnerKey, 0))
+}
+
+func (s *sandbox) connectAs(runnerKey string, fence int64) error {
+	s.Helper()
 	ctx, cancel := context.WithTimeout(s.Context(), time.Minute)
 	defer cancel()
 	stream, err := s.driver.Connect(ctx, s.id)
 	s.check(err)
-	link, err := devicelink.Accept(ctx, stream, devicelink.AcceptConfig{HostKey: s.key, RunnerKey: runnerKey, PingEvery: 250 * time.Millisecond})
-	s.check(err)
-	s.link = link
-	s.Cleanup(func() { _ = link.Close() })
+	link, err := devicelink.Accept(ctx, stream, devicelink.AcceptConfig{HostKey: s.key, RunnerKey: runnerKey, Fence: fence, PingEvery: 250 * time.Millisecond})
+	if err == nil {
+		s.link = link
+		s.Cleanup(func() { _ = link.Close() })
+	}
+	return err
 }
 
 // awaitGone waits until the sandbox has stopped, for a reason. Its streams are closed unanswered, and so renew nothing.

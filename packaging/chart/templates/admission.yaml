@@ -35,11 +35,16 @@ spec:
         && !has(c.securityContext.seccompProfile) && !has(c.securityContext.seLinuxOptions) && !has(c.securityContext.appArmorProfile) && !has(c.securityContext.procMount))
     - message: a sandbox's container is not root, and has no capability
       expression: variables.pod.containers.all(c, c.securityContext.runAsNonRoot && !has(c.securityContext.capabilities.add))
+    - message: a sandbox runs only the runner, and has the kubelet call nothing
+      expression: >-
+        variables.containers.all(c, !has(c.args) && !has(c.lifecycle) && !has(c.livenessProbe) && !has(c.readinessProbe) && !has(c.startupProbe))
+        && variables.pod.containers.all(c, c.command[0] == "/.remit/bin/remit-runner" && c.command[1] == "sandbox" && "--sealed" in c.command)
     # Any tag will do, as old replicas still start sandboxes during an upgrade.
     - message: a sandbox is sealed by Remit's own image
       expression: >-
         size(variables.seals) == 1 && variables.seals.all(c, !has(c.restartPolicy) && c.image.startsWith({{ printf "%s:" .Values.image.repository | quote }})
-        && !c.image.substring({{ len .Values.image.repository }}).contains("/") && c.command[0] == "/bin/remit-runner" && c.command[1] == "seal"
+        && !c.image.substring({{ len .Values.image.repository }}).contains("/")
+        && c.command == ["/bin/remit-runner", "seal", "--user", c.command[3], "--pod-ip", "$(POD_IP)", "--node-ip", "$(NODE_IP)"]
         && c.securityContext.capabilities.add.all(name, name in ["NET_ADMIN", "CHOWN"]))
 ---
 apiVersion: admissionregistration.k8s.io/v1

@@ -24,6 +24,7 @@ spec:
     spec:
       serviceAccountName: {{ .Release.Name }}
       enableServiceLinks: false
+      terminationGracePeriodSeconds: {{ .Values.terminationGracePeriodSeconds }}
       imagePullSecrets:
         {{- range .Values.image.pullSecrets }}
         - name: {{ quote . }}

@@ -191,15 +191,19 @@ CREATE TABLE settings (
     value TEXT NOT NULL
 );
 
--- commits is the number of the replica's last one.
 CREATE TABLE replicas (
     id         BIGINT PRIMARY KEY GENERATED ALWAYS AS IDENTITY,
     slot       INTEGER NOT NULL UNIQUE,
     address    TEXT NOT NULL,
     site       TEXT NOT NULL,
     version    TEXT NOT NULL,
-    expires_at TIMESTAMPTZ NOT NULL,
-    commits    BIGINT NOT NULL DEFAULT 0
+    expires_at TIMESTAMPTZ NOT NULL
+);
+
+-- The number of each replica's last commit. It is apart, so that a slow write does not hold up the lease's renewal.
+CREATE TABLE replica_commits (
+    replica BIGINT PRIMARY KEY REFERENCES replicas ON DELETE CASCADE,
+    last    BIGINT NOT NULL DEFAULT 0
 ) WITH (fillfactor = 20);
 
 CREATE TABLE session_leases (
