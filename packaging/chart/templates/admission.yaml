@@ -44,7 +44,7 @@ spec:
       expression: >-
         size(variables.seals) == 1 && variables.seals.all(c, !has(c.restartPolicy) && c.image.startsWith({{ printf "%s:" .Values.image.repository | quote }})
         && !c.image.substring({{ len .Values.image.repository }}).contains("/")
-        && c.command == ["/bin/remit-runner", "seal", "--user", c.command[3], "--pod-ip", "$(POD_IP)", "--node-ip", "$(NODE_IP)"]
+        && c.command == ["/bin/remit-runner", "seal", "--user", string(c.command[3]), "--pod-ip", "$(POD_IP)", "--node-ip", "$(NODE_IP)"]
         && c.securityContext.capabilities.add.all(name, name in ["NET_ADMIN", "CHOWN"]))
 ---
 apiVersion: admissionregistration.k8s.io/v1
