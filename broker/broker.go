@@ -279,7 +279,7 @@ func (b *Broker) openServices(ctx context.Context, agents api.AgentDoor) error {
 	})
 	bench := &workbench.Service{Engine: engine, Shadow: b.shadow, Guard: checks, Audit: log, Records: b.records, Logger: logger, Changed: func(ctx context.Context) {
 		checks.Recheck(ctx)
-		sessions.Recheck(ctx)()
+		sessions.Recheck(ctx, "")()
 	}}
 	if err := bench.Keep(ctx); err != nil {
 		logger.WarnContext(ctx, "cannot keep the policy for later explanations", "error", err)
@@ -296,7 +296,7 @@ func (b *Broker) openServices(ctx context.Context, agents api.AgentDoor) error {
 	if b.node != nil { // it claims its share once it serves
 		return nil
 	}
-	return execs.Resume(ctx)
+	return execs.Resume(ctx, "")
 }
 
 // URL returns where the API listens, or "" if it does not.

@@ -193,7 +193,7 @@ func (b *Broker) heard(ctx context.Context, notice store.Notice) {
 	case replica.Recovery:
 		s.Guard.Recheck(ctx)
 		s.Review.Approvals.Wake()
-		defer s.Sessions.Recheck(ctx)()
+		defer s.Sessions.Recheck(ctx, "")()
 		s.Devices.Refresh(ctx, "")()
 	}
 }

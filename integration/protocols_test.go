@@ -127,7 +127,7 @@ func TestKubectlHasAReadyConfig(t *testing.T) {
 	s, w := serveWorld(t, engineFor(t, "docker"))
 	const cluster = "type: kubernetes, url: 'https://k8s.example.com:6443', secret: "
 	s.grant("cluster, "+cluster+"{value: "+clusterSecret+"}", fmt.Sprintf("second, %s{value: %q}", cluster, w.read(t, "client.pem")+w.read(t, "client.key")))
-	s.profile("mounts: [{source: " + kubernetesBin + ", target: /opt/bin, readOnly: true}]")
+	s.profile("mounts: [{source: " + testengine.KubernetesProgram("") + ", target: /opt/bin, readOnly: true}]")
 	s.policy("connector", `deny contains {"code": "read_only", "message": "Only look."} if {
 	not input.kubernetes.verb in {"get", "list", "watch"}
 	input.kubernetes.namespace == "kube-system"

@@ -167,9 +167,6 @@ END`); err != nil {
 	return w.script(`mariadb --no-defaults --socket=my.sock -e 'FLUSH HOSTS'`)
 }, "mariadbd", "mariadb-install-db", "mariadb")
 
-// kubernetesBin is where `make test` puts kube-apiserver and kubectl.
-var kubernetesBin, _ = filepath.Abs("../.tools/kubernetes/bin")
-
 var needKubernetes = once(func(w *world) error {
 	if err := errors.Join(
 		os.WriteFile(w.dir+"/tokens.csv", []byte(clusterSecret+",by-token,1,system:masters\n"), 0o600),
@@ -177,11 +174,11 @@ var needKubernetes = once(func(w *world) error {
 	); err != nil {
 		return err
 	}
-	if err := testengine.Server("203.0.113.13:6443", kubernetesBin+"/kube-apiserver", "--etcd-servers=http://127.0.0.1:2379", "--bind-address=203.0.113.13",
+	if err := testengine.Server("203.0.113.13:6443", testengine.KubernetesProgram("kube-apiserver"), "--etcd-servers=http://127.0.0.1:2379", "--bind-address=203.0.113.13",
 		"--tls-cert-file="+w.dir+"/server.pem", "--tls-private-key-file="+w.dir+"/server.key", "--client-ca-file="+w.ca, "--token-auth-file="+w.dir+"/tokens.csv",
 		"--authorization-mode=RBAC", "--service-cluster-ip-range=10.96.0.0/24", "--service-account-issuer=test",
 		"--service-account-key-file="+w.dir+"/server.pem", "--service-account-signing-key-file="+w.dir+"/server.key"); err != nil {
 		return err
 	}
 	return w.script(`for i in {1..600}; do curl -fks -H 'Authorization: Bearer ` + clusterSecret + `' https://203.0.113.13:6443/{readyz,api/v1/namespaces/default} --fail-early && exit; sleep 0.2; done; false`)
-}, "etcd", kubernetesBin+"/kube-apiserver", kubernetesBin+"/kubectl")
+}, "etcd", testengine.KubernetesProgram("kube-apiserver"), testengine.KubernetesProgram("kubectl"))

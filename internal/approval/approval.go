@@ -103,8 +103,7 @@ func (s *Service) put(ctx context.Context, b *audit.Batch, event, by string, a s
 	if err := b.Commit(ctx, func(tx store.Tx) error { return tx.PutApproval(ctx, a, was) }); err != nil {
 		return err
 	}
-	close(s.changed)
-	s.changed = make(chan struct{})
+	s.wake()
 	if event != used {
 		s.announce(event, a.Approval)
 	}
@@ -139,6 +138,10 @@ func (s *Service) Use(ctx context.Context, id, by string) (bool, error) {
 func (s *Service) Wake() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	s.wake()
+}
+
+func (s *Service) wake() {
 	close(s.changed)
 	s.changed = make(chan struct{})
 }

@@ -26,7 +26,7 @@ func Settle(ctx context.Context, db *store.Store, log *audit.Log, takenAt time.T
 	problem := fault.New(client.EndRestored, "the broker was restored from a backup of %s", takenAt.Format(time.RFC3339))
 	end, b := store.Ending{At: store.Now(), Reason: client.EndRestored, Problem: problem}, log.Begin()
 	sessions, errSessions := db.LiveSessions(ctx)
-	execs, errExecs := db.UnfinishedExecs(ctx)
+	execs, errExecs := db.UnfinishedExecs(ctx, "")
 	approvals, errApprovals := db.Approvals(ctx, "", takenAt.Add(-time.Minute), "", 1<<30)
 	resources, err := db.AllResources(ctx)
 	done := Settled{takenAt, len(sessions), len(execs), len(approvals)}

@@ -39,17 +39,22 @@ var (
 	ipv6 = family{nftables.TableFamilyIPv6, netip.MustParsePrefix("2001:2::1/128"), netip.MustParsePrefix("::1/128"), 24}
 )
 
+// CheckClosed returns an error unless loopback is the only interface that is up.
+func CheckClosed() error {
+	interfaces, err := net.Interfaces()
+	for _, i := range interfaces {
+		if i.Flags&(net.FlagUp|net.FlagLoopback) == net.FlagUp {
+			return fmt.Errorf("it has the network interface %s", i.Name)
+		}
+	}
+	return err
+}
+
 // Install sets up capture in this network namespace. It needs CAP_NET_ADMIN, and loopback to be the
 // only interface that is up.
 func Install() error {
-	interfaces, err := net.Interfaces()
-	if err != nil {
-		return err
-	}
-	for _, i := range interfaces {
-		if i.Flags&(net.FlagUp|net.FlagLoopback) == net.FlagUp {
-			return fmt.Errorf("this is not a sandbox: it has the interface %s", i.Name)
-		}
+	if err := CheckClosed(); err != nil {
+		return fmt.Errorf("this is not a sandbox: %w", err)
 	}
 	lo := &netlink.Device{LinkAttrs: netlink.LinkAttrs{Index: 1, Name: "lo"}}
 	if err := netlink.LinkSetUp(lo); err != nil {

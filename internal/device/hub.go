@@ -9,7 +9,6 @@ import (
 	"maps"
 	"net"
 	"slices"
-	"strings"
 	"sync"
 	"time"
 
@@ -83,15 +82,16 @@ func (h *Hub) Device(id string) *Device {
 	return h.devices[id]
 }
 
-// all returns the device whose id a text begins with, if this broker knows of it, or with "" all that it knows of.
-func (h *Hub) all(text string) []*Device {
+// known returns the device with an id, or nil if this broker has had nothing to do with it.
+func (h *Hub) known(id string) *Device {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if id, _, _ := strings.Cut(text, "/"); h.devices[id] != nil {
-		return []*Device{h.devices[id]}
-	} else if text != "" {
-		return nil
-	}
+	return h.devices[id]
+}
+
+func (h *Hub) all() []*Device {
+	h.mu.Lock()
+	defer h.mu.Unlock()
 	return slices.Collect(maps.Values(h.devices))
 }
 
@@ -148,7 +148,7 @@ func (h *Hub) Refresh(ctx context.Context, in scope.Scope) (wait func()) {
 		stored[row.ID] = row
 	}
 	var telling sync.WaitGroup
-	for _, d := range h.all("") {
+	for _, d := range h.all() {
 		if link, row := d.current(); row.RunnerKey != "" && in.Contains(row.Scope) && (err != nil || !d.knows(link, row, stored[d.id])) {
 			telling.Go(d.refresh(ctx, link, row))
 		}

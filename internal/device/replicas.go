@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"maps"
 	"net"
+	"strings"
 	"time"
 
 	"github.com/remit-exec/remit/client"
@@ -63,13 +64,16 @@ func (d *Device) report(token int64, why devicelink.Goodbye, held bool) {
 
 // ServeRelay relays another replica's calls on a link, if its opening has the token of that link's lease.
 func (h *Hub) ServeRelay(opening string, conn net.Conn) {
-	for _, d := range h.all(opening) {
-		d.mu.Lock()
-		link, current := d.link, d.ready && !d.relayed && opening == relayOpening(d.id, d.token)
-		d.mu.Unlock()
-		if current {
-			_ = link.Relay(conn, h.HostKey) // the other sees the same failure
-		}
+	id, _, _ := strings.Cut(opening, "/")
+	d := h.known(id)
+	if d == nil {
+		return
+	}
+	d.mu.Lock()
+	link, current := d.link, d.ready && !d.relayed && opening == relayOpening(d.id, d.token)
+	d.mu.Unlock()
+	if current {
+		_ = link.Relay(conn, h.HostKey) // the other sees the same failure
 	}
 }
 
@@ -88,7 +92,7 @@ func (d *Device) want() {
 
 // LinkChanged is told that another replica has changed the lease of the device with an id.
 func (h *Hub) LinkChanged(id string) {
-	for _, d := range h.all(id) {
+	if d := h.known(id); d != nil {
 		d.followSoon()
 	}
 }
@@ -254,7 +258,7 @@ func (h *Hub) Census(ctx context.Context, only string) (_ func(id string) (clien
 	}
 	return func(id string) (client.Presence, int) {
 		presence, turns := client.Offline, 0
-		for _, d := range h.all(id) {
+		if d := h.known(id); d != nil {
 			presence, turns = d.status()
 		}
 		if lease, leased := leases[id]; leased {
@@ -267,14 +271,14 @@ func (h *Hub) Census(ctx context.Context, only string) (_ func(id string) (clien
 
 // LetGo closes every link, so that the runners find a replica that has its database.
 func (h *Hub) LetGo() {
-	for _, d := range h.all("") {
+	for _, d := range h.all() {
 		d.Cut()
 	}
 }
 
 // Held counts the links whose leases this replica has.
 func (h *Hub) Held() (n int) {
-	for _, d := range h.all("") {
+	for _, d := range h.all() {
 		d.mu.Lock()
 		if d.ready && !d.relayed && d.token > 0 {
 			n++

@@ -62,21 +62,18 @@ func New(cfg Config) *Service {
 	return s
 }
 
-// Resume takes up the execs that an earlier broker left unfinished, in some sessions or else in all. Policy may
+// Resume takes up the execs that an earlier broker left unfinished, in a session or with "" in all. Policy may
 // have changed since, so it has the sessions rechecked before any exec is sent.
-func (s *Service) Resume(ctx context.Context, sessions ...string) error {
+func (s *Service) Resume(ctx context.Context, sessionID string) error {
 	var rows []store.Exec
 	if err := store.Persist(ctx, func() (err error) {
-		rows, err = s.Store.UnfinishedExecs(ctx)
+		rows, err = s.Store.UnfinishedExecs(ctx, sessionID)
 		return err
 	}); err != nil {
 		return err
 	}
 	var runs []*run
 	for _, row := range rows {
-		if len(sessions) > 0 && !slices.Contains(sessions, row.SessionID) {
-			continue
-		}
 		var work *session.Work
 		err := store.Persist(ctx, func() (err error) {
 			work, err = s.Sessions.Resume(ctx, row)
@@ -97,7 +94,7 @@ func (s *Service) Resume(ctx context.Context, sessions ...string) error {
 			return err
 		}
 	}
-	defer s.Sessions.Recheck(ctx, sessions...)()
+	defer s.Sessions.Recheck(ctx, sessionID)()
 	for _, r := range runs {
 		s.track(r)
 		s.launch(r, afterRestart)

@@ -8,6 +8,7 @@ import (
 	"log/slog"
 	"net/http"
 	"net/http/httputil"
+	"slices"
 	"time"
 
 	"github.com/remit-exec/remit/client"
@@ -24,7 +25,7 @@ func (n *Node) Route(ctx context.Context, find func() (store.SessionLease, error
 	for deadline := time.Now().Add(2 * n.Lease); time.Now().Before(deadline); pause(ctx, lookEvery) {
 		lease, err := find()
 		n.mu.Lock()
-		adopting := n.adopting[lease.SessionID]
+		adopting := slices.ContainsFunc(n.adopting, func(l store.SessionLease) bool { return l.SessionID == lease.SessionID })
 		n.mu.Unlock()
 		switch mine := n.Store.Mine(lease.Holder); {
 		case errors.Is(err, store.ErrNotFound) || err == nil && mine && !adopting:

@@ -52,7 +52,7 @@ type Node struct {
 	// dealings ends what is being done with each of the others.
 	dealings map[int64]dealing
 	// adopting holds the sessions that are this replica's, and are not loaded yet.
-	adopting map[string]bool
+	adopting []store.SessionLease
 }
 
 type dealing struct {
@@ -62,7 +62,7 @@ type dealing struct {
 
 // Join enters the broker among the replicas, and keeps it there until [Node.Leave].
 func Join(ctx context.Context, cfg Config) (n *Node, err error) {
-	n = &Node{Config: cfg, calls: http.NewServeMux(), dealings: map[int64]dealing{}, adopting: map[string]bool{}}
+	n = &Node{Config: cfg, calls: http.NewServeMux(), dealings: map[int64]dealing{}}
 	if err := n.secure(); err != nil {
 		return nil, err
 	}

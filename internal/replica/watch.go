@@ -76,25 +76,22 @@ func (d *dispatcher) pass(ctx context.Context, notice store.Notice) {
 	})
 }
 
-// Claim takes some of the sessions that no replica holds, and has adopt load each.
+func (n *Node) setAdopting(leases []store.SessionLease) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	n.adopting = leases
+}
+
+// Claim takes some of the sessions that no replica holds, and has adopt load each. It has one caller at a time.
 func (n *Node) Claim(ctx context.Context, adopt func(context.Context, store.SessionLease)) error {
 	if found, err := n.Store.AnyClaimable(ctx, n.SiteWait); err != nil || !found {
 		return err
 	}
 	var leases []store.SessionLease
-	mark := func(adopting bool) {
-		n.mu.Lock()
-		defer n.mu.Unlock()
-		for _, lease := range leases {
-			if n.adopting[lease.SessionID] = true; !adopting {
-				delete(n.adopting, lease.SessionID)
-			}
-		}
-	}
-	defer mark(false)
+	defer n.setAdopting(nil)
 	if err := n.Store.Write(ctx, func(tx store.Tx) (err error) {
 		leases, err = tx.ClaimSessions(ctx, n.SiteWait, claimAtOnce)
-		mark(true)
+		n.setAdopting(leases) // before the commit, after which a request could find them here
 		return err
 	}); err != nil || len(leases) == 0 {
 		return err

@@ -9,7 +9,6 @@ import (
 	"net"
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 
 	"github.com/vishvananda/netlink"
@@ -43,19 +42,11 @@ func Seal(cfg SealConfig) error {
 			err = errors.Join(err, netlink.LinkSetDown(link))
 		}
 	}
-	if open := checkClosed(); open != nil {
+	if open := capture.CheckClosed(); open != nil {
 		return fmt.Errorf("cannot seal the pod: %w", errors.Join(open, err))
 	}
 	_ = capture.Install() // without it, commands get proxy variables
 	return furnish(cfg.User)
-}
-
-func checkClosed() error {
-	interfaces, err := net.Interfaces()
-	if i := slices.IndexFunc(interfaces, func(i net.Interface) bool { return i.Flags&(net.FlagUp|net.FlagLoopback) == net.FlagUp }); i >= 0 {
-		return fmt.Errorf("it has the network interface %s", interfaces[i].Name)
-	}
-	return err
 }
 
 func furnish(user int) error {
@@ -90,7 +81,7 @@ func copySelf(to string) error {
 // checkSeal takes no container's word: it finds no way out, and no right to make one.
 func checkSeal() error {
 	header, held := unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, [2]unix.CapUserData{}
-	err := errors.Join(checkClosed(), unix.Capget(&header, &held[0]))
+	err := errors.Join(capture.CheckClosed(), unix.Capget(&header, &held[0]))
 	if locked, _ := unix.PrctlRetInt(unix.PR_GET_NO_NEW_PRIVS, 0, 0, 0, 0); locked != 1 || os.Geteuid() == 0 || held[0].Permitted|held[1].Permitted != 0 {
 		err = errors.Join(err, errors.New("its commands would have privileges, or could gain them"))
 	}

@@ -24,15 +24,15 @@ func (s *Service) settled() []*session {
 	return s.all()
 }
 
-// Recheck asks policy again about some live sessions, or else about all and their connections. One that is
+// Recheck asks policy again about one live session, or with "" about all and their connections. One that is
 // now denied loses its turn and all its processes. It keeps its files, since the policy may be the mistake. The
 // caller must call wait, which returns once those processes are dead.
-func (s *Service) Recheck(ctx context.Context, only ...string) (wait func()) {
+func (s *Service) Recheck(ctx context.Context, only string) (wait func()) {
 	sessions := s.settled()
-	if len(only) == 0 {
+	if only == "" {
 		s.Gate.Recheck(ctx, "")
 	} else {
-		sessions = slices.DeleteFunc(sessions, func(ses *session) bool { return !slices.Contains(only, ses.id) })
+		sessions = slices.DeleteFunc(sessions, func(ses *session) bool { return ses.id != only })
 	}
 	var halting sync.WaitGroup
 	for _, ses := range sessions {

@@ -64,9 +64,9 @@ func (q Queries) Execs(ctx context.Context, sessionID, before string, limit int)
 	return many[Exec](ctx, q, `SELECT `+execColumns+` FROM execs WHERE session_id = $1 AND ($2 = '' OR id < $2) ORDER BY id DESC LIMIT $3`, sessionID, before, limit)
 }
 
-// UnfinishedExecs returns the execs that have not ended.
-func (q Queries) UnfinishedExecs(ctx context.Context) ([]Exec, error) {
-	return many[Exec](ctx, q, `SELECT `+execColumns+` FROM execs WHERE ended_at = 0 ORDER BY id`)
+// UnfinishedExecs returns the execs of a session, or with "" of all, that have not ended.
+func (q Queries) UnfinishedExecs(ctx context.Context, sessionID string) ([]Exec, error) {
+	return many[Exec](ctx, q, `SELECT `+execColumns+` FROM execs WHERE ended_at = 0 AND $1 IN ('', session_id) ORDER BY id`, sessionID)
 }
 
 // InsertExec adds an exec.

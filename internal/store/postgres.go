@@ -19,9 +19,7 @@ import (
 )
 
 const (
-	// Connections is the most that one replica holds.
-	Connections = readers + 3
-	readers     = 8
+	readers = 8
 
 	connectWithin, statementWithin = 3 * time.Second, 30 * time.Second
 	// doubtFor is how long a commit that got no answer is asked after.

@@ -190,7 +190,9 @@ func testExecs(f fixture) {
 		return errors.Join(tx.InsertSession(ctx, Session{ID: e.SessionID}), tx.InsertExec(ctx, e), tx.DispatchExec(ctx, e.ID, "boot"), tx.InsertOutput(ctx, runs))
 	})
 	e.BootID = "boot"
-	is(f.s.UnfinishedExecs(ctx))(f, []Exec{e})
+	is(f.s.UnfinishedExecs(ctx, ""))(f, []Exec{e})
+	is(f.s.UnfinishedExecs(ctx, e.SessionID))(f, []Exec{e})
+	is(f.s.UnfinishedExecs(ctx, "ses_other"))(f, nil)
 	f.fails(ErrDuplicate, func(tx Tx) error {
 		return tx.InsertExec(ctx, Exec{ID: "exe_2", Org: "acme", SessionID: e.SessionID, Idempotency: e.Idempotency})
 	})
