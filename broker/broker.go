@@ -303,7 +303,12 @@ func (b *Broker) openServices(ctx context.Context, agents api.AgentDoor) error {
 func (b *Broker) URL() string { return b.url }
 
 // AdminTokenPath returns the file that a broker that listens writes the first token into.
-func (b *Broker) AdminTokenPath() string { return filepath.Join(b.cfg.KeysDir, adminTokenFile) }
+func (b *Broker) AdminTokenPath() string {
+	if b.cfg.Ephemeral { // whose token is of no use to the others in its DataDir
+		return filepath.Join(b.dir, adminTokenFile)
+	}
+	return filepath.Join(b.cfg.KeysDir, adminTokenFile)
+}
 
 // Runtime describes what runs the broker's sandboxes.
 func (b *Broker) Runtime() runtime.Info { return b.driver.Info() }

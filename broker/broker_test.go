@@ -154,3 +154,18 @@ func TestEveryBackupFormatRestores(t *testing.T) {
 		}
 	}
 }
+
+func TestEachEphemeralBrokerThatListensHasItsOwnToken(t *testing.T) {
+	cfg := broker.Config{DataDir: t.TempDir(), Ephemeral: true, Runtime: broker.RuntimeConfig{Name: broker.RuntimeNone}, API: broker.APIConfig{Listen: "127.0.0.1:0"}}
+	for range 2 {
+		b, err := broker.Open(t.Context(), cfg)
+		check(t, err)
+		defer b.Close()
+		token, err := os.ReadFile(b.AdminTokenPath())
+		check(t, err)
+		c, err := client.New(b.URL(), string(token))
+		check(t, err)
+		_, err = c.Status(t.Context())
+		check(t, err)
+	}
+}

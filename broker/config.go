@@ -153,8 +153,9 @@ func (c Config) complete() (Config, error) {
 		return c, err
 	}
 	c.Replica.Listen, c.Replica.Lease = cmp.Or(c.Replica.Listen, "127.0.0.1:0"), cmp.Or(c.Replica.Lease, 10*time.Second)
-	c.DataDir, err = filepath.Abs(c.DataDir)
-	c.KeysDir = cmp.Or(c.KeysDir, c.DataDir)
+	if c.DataDir, err = filepath.Abs(c.DataDir); err == nil {
+		c.KeysDir, err = filepath.Abs(cmp.Or(c.KeysDir, c.DataDir)) // or a mount that holds it would not hide it
+	}
 	return c, err
 }
 
