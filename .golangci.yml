@@ -92,4 +92,6 @@ linters:
           deny: [{pkg: github.com/remit-exec/remit/, desc: a driver knows nothing of the link or of policy}]
         link-and-client:
           files: ["!$test", "${config-path}/devicelink/**", "${config-path}/client/**"]
+          list-mode: lax
+          allow: [github.com/remit-exec/remit/internal/unixconn]
           deny: [{pkg: github.com/remit-exec/remit/, desc: these stand alone}]

@@ -51,9 +51,10 @@ lint: $(OPA) $(REGAL) $(GOLANGCI_LINT) ## Check the Go and the Rego
 	$(OPA) check --strict --schema rego/schemas rego/remit examples/policy examples/cookbook
 	$(REGAL) lint rego/remit examples/policy examples/cookbook
 
-bench: ## Measure commands, the gate, devices, replicas, reviews and snapshots, each beside a peer
-	@scripts/setup test
-	CI=true go test $(AS_ROOT) -timeout 1h -run '^$$' -bench . -benchtime 15x -p 1 ./integration ./internal/review ./internal/snapshot
+bench: ## Measure all that docs/performance.md shows, or those that match BENCH, each beside a peer
+	@scripts/setup bench
+	@$(MAKE) --silent $(NODE)
+	CI=true go test $(AS_ROOT) -timeout 1h -run '^$$' -bench '$(or $(BENCH),.)' -benchtime 15x -p 1 ./integration ./internal/review ./internal/snapshot
 
 clean: ## Remove the programs and the tools
 	rm -rf bin dist .tools

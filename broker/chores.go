@@ -9,6 +9,7 @@ import (
 
 	"github.com/remit-exec/remit/client"
 	"github.com/remit-exec/remit/internal/fault"
+	"github.com/remit-exec/remit/internal/scope"
 	"github.com/remit-exec/remit/internal/store"
 )
 
@@ -77,6 +78,10 @@ func (b *Broker) startChores(ctx context.Context) error {
 	}
 	if b.node != nil {
 		b.startReplicaChores(c)
+	}
+	if each := b.cfg.Runtime.Warm; each > 0 && b.cfg.Runtime.Name != RuntimeNone {
+		sessions.Expect(ctx, scope.DefaultOrg)
+		c.start(func(ctx context.Context) { sessions.Sandboxes.KeepWarm(ctx, each) })
 	}
 	every(30*time.Second, "reap sandboxes", func(ctx context.Context) error {
 		ctx, cancel := context.WithTimeout(ctx, 5*time.Minute)

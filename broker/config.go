@@ -20,6 +20,8 @@ import (
 // DefaultListen is the address that `remit serve` listens on unless it is told otherwise.
 const DefaultListen = "127.0.0.1:7400"
 
+const maxWarm = 64
+
 // Config configures a broker. Only DataDir is required.
 type Config struct {
 	// DataDir holds the database, the keys and the sandboxes' files. One broker uses it at a time.
@@ -89,6 +91,8 @@ type RuntimeConfig struct {
 	// Lease is how long a sandbox lives without its broker. The default is 5 minutes, and 5 seconds
 	// for an ephemeral broker.
 	Lease time.Duration
+	// Warm is how many blank sandboxes of each kind in use are kept ready. An ephemeral broker keeps none.
+	Warm int
 	// Kubernetes is for that runtime, whose Address is the path of a kubeconfig.
 	Kubernetes kubernetes.Config
 }
@@ -136,6 +140,8 @@ func (c Config) complete() (Config, error) {
 		return c, errors.New("no data folder is set")
 	case c.Runtime.Lease < time.Second:
 		return c, errors.New("the lease must be at least 1s")
+	case c.Runtime.Warm < 0 || c.Runtime.Warm > maxWarm:
+		return c, fmt.Errorf("warm is from 0 to %d", maxWarm)
 	case c.Devices.Grace < time.Second:
 		return c, errors.New("the grace for devices must be at least 1s")
 	case c.Devices.PublicAddress != "" && (c.Devices.Listen == "" || !hasPort(c.Devices.PublicAddress)):

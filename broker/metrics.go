@@ -29,6 +29,7 @@ func (b *Broker) addGauges() {
 		return nil
 	}, "org", "run_mode")
 	single("remit_sessions_limit", "The setting maxSessions.", func() int { return b.cfg.MaxSessions })
+	single("remit_warm_sandboxes", "Sandboxes that are ready for a session.", s.Sessions.Sandboxes.Warm)
 	single("remit_execs", "Commands that run or wait.", func() int { return len(s.Execs.Unfinished("")) })
 	single("remit_policy_stale", "1 while what is at the policy's source cannot be loaded.", func() int { return flag[b.policy.Status().Err != nil] })
 	single("remit_storage_full", "1 while new work is refused for lack of disk.", func() int { return flag[s.Sessions.Space.Check() != nil] })

@@ -57,8 +57,11 @@ func Accept(ctx context.Context, stream net.Conn, cfg AcceptConfig) (*Link, erro
 	if cfg.HostKey == nil || cfg.PingEvery <= 0 {
 		return nil, errors.Join(errors.New("devicelink: HostKey and PingEvery are required"), stream.Close())
 	}
+	var hatch *net.UnixConn
 	if cfg.Device {
 		stream = listen(stream)
+	} else if cfg.ServeGate != nil {
+		hatch = offerHatch(stream)
 	}
 	stream = batch(stream)
 	h := &handshake{
@@ -106,8 +109,13 @@ func Accept(ctx context.Context, stream net.Conn, cfg AcceptConfig) (*Link, erro
 		err = errors.New("no answer")
 	}
 	if err != nil {
-		_ = stream.Close()
+		if _ = stream.Close(); hatch != nil {
+			_ = hatch.Close()
+		}
 		return nil, fmt.Errorf("handshake with the runner: %w", err)
+	}
+	if hatch != nil {
+		go h.link.serveHatch(hatch, cfg.ServeGate)
 	}
 	go h.link.ping(cfg.PingEvery)
 	return h.link, nil

@@ -15,7 +15,8 @@
 // released, so an Attach that repeats its command starts nothing.
 //
 // The runner opens two kinds of channel, each of which carries the bare bytes of one connection:
-// from the agent side to the broker, and through the gate to a [Destination].
+// from the agent side to the broker, and through the gate to a [Destination]. Where the two share a
+// kernel, the broker hands the runner a socket for the latter instead.
 // The broker trusts nothing that a runner sends: who it is follows from the stream and the key.
 package devicelink
 

@@ -32,14 +32,23 @@ type Uplink struct {
 	conn     ssh.Conn
 	channels <-chan ssh.NewChannel
 	requests <-chan *ssh.Request
+	hatch    *hatch
 }
 
 // Connect runs the runner's side of the handshake on stream, and closes stream if that fails.
 // The caller must then call Serve.
-func Connect(stream net.Conn, cfg ConnectConfig) (*Uplink, error) {
+func Connect(stream net.Conn, cfg ConnectConfig) (_ *Uplink, err error) {
+	var way *hatch
 	if cfg.Device != nil {
 		stream = listen(stream)
+	} else {
+		stream, way = takeHatch(stream)
 	}
+	defer func() {
+		if err != nil {
+			way.close()
+		}
+	}()
 	stream = batch(stream)
 	defer time.AfterFunc(answerWithin, func() { _ = stream.Close() }).Stop()
 	conn, channels, requests, err := ssh.NewClientConn(stream, "broker", &ssh.ClientConfig{
@@ -67,7 +76,7 @@ func Connect(stream net.Conn, cfg ConnectConfig) (*Uplink, error) {
 	if err != nil {
 		return nil, errors.Join(err, conn.Close())
 	}
-	return &Uplink{fence, conn, channels, requests}, nil
+	return &Uplink{fence, conn, channels, requests, way}, nil
 }
 
 // Serve runs handle in a goroutine for each call, and pinged for each ping, until the link ends.
@@ -82,6 +91,7 @@ func (u *Uplink) Serve(handle func(caller Caller, first Message, c *Channel), pi
 	for offer := range u.channels {
 		go u.answer(offer, handle)
 	}
+	u.hatch.close()
 }
 
 func (u *Uplink) answer(offer ssh.NewChannel, handle func(Caller, Message, *Channel)) {
@@ -118,6 +128,9 @@ func (u *Uplink) DialGate(to Destination) (io.ReadWriteCloser, error) {
 	opening, err := json.Marshal(to)
 	if err != nil {
 		return nil, err
+	}
+	if conn, err := u.hatch.dial(opening); err == nil {
+		return conn, nil
 	}
 	return u.dial(gateChannel, opening)
 }

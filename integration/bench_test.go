@@ -35,7 +35,9 @@ func BenchmarkCommand(b *testing.B) {
 		argv    []string
 	}{
 		{"argv", client.ExecRequest{Argv: []string{"true"}}, []string{"true"}},
-		{"shell", client.ExecRequest{Command: "echo text >/tmp/file; echo done"}, []string{"bash", "-c", "echo text >/tmp/file; echo done"}},
+		{"argv-write", client.ExecRequest{Argv: []string{"touch", "/workspace/file"}}, []string{"touch", "/workspace/file"}},
+		{"shell", client.ExecRequest{Command: "true"}, []string{"bash", "-c", "true"}},
+		{"shell-write", client.ExecRequest{Command: "echo text >/workspace/file"}, []string{"bash", "-c", "echo text >/workspace/file"}},
 	} {
 		b.Run(work.name, func(b *testing.B) {
 			var remit, peer, floor timings
@@ -46,12 +48,7 @@ func BenchmarkCommand(b *testing.B) {
 				peer.time(func() { dockerExec(b.Context(), b, engine, sandbox, work.argv) })
 				floor.time(func() { ok(b, exec.CommandContext(b.Context(), "sh", "-c", "true").Run()) })
 			}
-			b.ReportMetric(0, "ns/op") // of all three together, which means nothing
-			b.ReportMetric(remit.quantile(0.5), "remit-ms")
-			b.ReportMetric(remit.quantile(0.99), "remit-p99-ms")
-			b.ReportMetric(peer.quantile(0.5), "docker-ms")
-			b.ReportMetric(peer.quantile(0.99), "docker-p99-ms")
-			b.ReportMetric(peer.quantile(0.5)/remit.quantile(0.5), "x-faster-than-docker")
+			compare(b, remit, "docker", peer)
 			b.ReportMetric(remit.quantile(0.5)/floor.quantile(0.5), "x-bare-sh")
 		})
 	}
@@ -59,7 +56,7 @@ func BenchmarkCommand(b *testing.B) {
 
 func dockerExec(ctx context.Context, tb testing.TB, engine *docker.Client, id string, argv []string) {
 	tb.Helper()
-	created := got(engine.ContainerExecCreate(ctx, id, container.ExecOptions{Cmd: argv, AttachStdout: true, AttachStderr: true}))(tb)
+	created := got(engine.ContainerExecCreate(ctx, id, container.ExecOptions{Cmd: argv, User: "65532", AttachStdout: true, AttachStderr: true}))(tb)
 	attached := got(engine.ContainerExecAttach(ctx, created.ID, container.ExecAttachOptions{}))(tb)
 	defer attached.Close()
 	got(io.Copy(io.Discard, attached.Reader))(tb)
@@ -72,14 +69,28 @@ type timings []time.Duration
 func (t *timings) time(run func()) {
 	const round = 20
 	for range round {
-		start := time.Now()
-		run()
-		*t = append(*t, time.Since(start))
+		t.once(run)
 	}
+}
+
+func (t *timings) once(run func()) {
+	start := time.Now()
+	run()
+	*t = append(*t, time.Since(start))
+}
+
+// compare reports Remit's times beside a peer's.
+func compare(b *testing.B, remit timings, name string, peer timings) {
+	b.ReportMetric(0, "ns/op") // of both together, which means nothing
+	b.ReportMetric(remit.quantile(0.5), "remit-ms")
+	b.ReportMetric(remit.quantile(0.99), "remit-p99-ms")
+	b.ReportMetric(peer.quantile(0.5), name+"-ms")
+	b.ReportMetric(peer.quantile(0.99), name+"-p99-ms")
+	b.ReportMetric(peer.quantile(0.5)/remit.quantile(0.5), "x-as-fast")
 }
 
 // quantile is in milliseconds.
 func (t *timings) quantile(q float64) float64 {
 	slices.Sort(*t)
-	return (*t)[int(q*float64(len(*t)-1))].Seconds() * 1000
+	return (*t)[int(q*float64(len(*t)-1)+0.5)].Seconds() * 1000
 }

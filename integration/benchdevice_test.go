@@ -28,9 +28,7 @@ func BenchmarkDevice(b *testing.B) {
 	turn := got(platform.BeginTurn(b.Context(), client.TurnRequest{Scope: "default", Conversation: "bench"}))(b)
 	options := c.startSSH()
 	run := func(program string, args ...string) {
-		if out, err := exec.CommandContext(b.Context(), program, append(options, args...)...).CombinedOutput(); err != nil {
-			b.Fatalf("%s: %v: %s", program, err, out)
-		}
+		succeeds(b, exec.CommandContext(b.Context(), program, append(options, args...)...))
 	}
 
 	// ssh has no way to start a program but through a shell.
@@ -41,12 +39,7 @@ func BenchmarkDevice(b *testing.B) {
 				remit.time(func() { ended(b, got(platform.Exec(b.Context(), turn.SessionID, request))(b), client.EndExited, 0) })
 				peer.time(func() { run("ssh", "laptop", "true") })
 			}
-			b.ReportMetric(0, "ns/op")
-			b.ReportMetric(remit.quantile(0.5), "remit-ms")
-			b.ReportMetric(remit.quantile(0.99), "remit-p99-ms")
-			b.ReportMetric(peer.quantile(0.5), "ssh-ms")
-			b.ReportMetric(peer.quantile(0.99), "ssh-p99-ms")
-			b.ReportMetric(peer.quantile(0.5)/remit.quantile(0.5), "x-faster-than-ssh")
+			compare(b, remit, "ssh", peer)
 		})
 	}
 
@@ -78,7 +71,7 @@ func BenchmarkDevice(b *testing.B) {
 			b.ReportMetric(0, "ns/op")
 			b.ReportMetric(size/1e3/remit.quantile(0.5), "remit-MB/s")
 			b.ReportMetric(size/1e3/peer.quantile(0.5), "scp-MB/s")
-			b.ReportMetric(peer.quantile(0.5)/remit.quantile(0.5), "x-faster-than-scp")
+			b.ReportMetric(peer.quantile(0.5)/remit.quantile(0.5), "x-as-fast")
 		})
 	}
 }

@@ -29,35 +29,32 @@ func BenchmarkGate(b *testing.B) {
 	onHost := func(command string) string {
 		return string(got(exec.CommandContext(b.Context(), "sh", "-c", command).Output())(b))
 	}
-	const curl = `curl -fsk --fail-early --http1.1 -o /dev/null -w '%{time_total}s ' -H Connection:close -H "X-Api-Key: $WEB_TOKEN" `
-	compare := func(b *testing.B, path string) (gate, squid, direct timings) {
-		fetch := curl + "'https://web.example.com" + path + "'"
+	const curl = `curl -fsk --fail-early --http1.1 -o /dev/null -w '%{time_total}s ' -H Connection:close `
+	var key string
+	fetchAll := func(b *testing.B, path string) (gate, squid, direct timings) {
+		fetch := curl + key + "'https://web.example.com" + path + "'"
 		for b.Loop() {
 			gate.parse(b, inSandbox(fetch))
 			squid.parse(b, onHost(fetch+" --proxy "+squidAddress))
 			direct.parse(b, onHost(fetch+" --connect-to ::203.0.113.10:"))
 		}
-		b.ReportMetric(0, "ns/op")
-		b.ReportMetric(gate.quantile(0.5)/squid.quantile(0.5), "x-squids-time")
+		compare(b, gate, "squid", squid)
 		return gate, squid, direct
 	}
 	for _, way := range []string{"passed", "connector"} {
 		if way == "connector" {
 			s.grant("web, type: http, url: 'https://web.example.com', secret: {value: " + webSecret + "}")
+			key = `-H "X-Api-Key: $WEB_TOKEN" `
 		}
 		b.Run(way+"/download", func(b *testing.B) {
 			const megabytes = 256 << 20 / 1e6
-			gate, squid, direct := compare(b, "/large")
+			gate, squid, direct := fetchAll(b, "/large")
 			b.ReportMetric(1000*megabytes/gate.quantile(0.5), "remit-MB/s")
 			b.ReportMetric(1000*megabytes/squid.quantile(0.5), "squid-MB/s")
 			b.ReportMetric(1000*megabytes/direct.quantile(0.5), "direct-MB/s")
 		})
 		b.Run(way+"/connection", func(b *testing.B) {
-			gate, squid, direct := compare(b, "/?[1-40]")
-			b.ReportMetric(gate.quantile(0.5), "remit-ms")
-			b.ReportMetric(gate.quantile(0.99), "remit-p99-ms")
-			b.ReportMetric(squid.quantile(0.5), "squid-ms")
-			b.ReportMetric(squid.quantile(0.99), "squid-p99-ms")
+			_, _, direct := fetchAll(b, "/?[1-40]")
 			b.ReportMetric(direct.quantile(0.5), "direct-ms")
 		})
 	}

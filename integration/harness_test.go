@@ -237,8 +237,10 @@ func serveWith(tb testing.TB, program string, e engine, config ...string) *serve
 	address := freeAddress(tb)
 	s := &server{tb: tb, engine: e, program: program, dir: tb.TempDir(), url: "http://" + address}
 	ok(tb, os.Mkdir(s.path("policy"), 0o755))
-	if !slices.ContainsFunc(config, func(line string) bool { return strings.HasPrefix(line, "policy:") }) {
-		config = append(config, "policy: policy")
+	for name, usual := range map[string]string{"policy: ": "policy", "warm: ": "0"} { // tests count sandboxes
+		if !slices.ContainsFunc(config, func(line string) bool { return strings.HasPrefix(line, name) }) {
+			config = append(config, name+usual)
+		}
 	}
 	write(tb, s.path("config.yaml"), strings.Join(append(config, e.config, "dataDir: data", "runtime: "+e.name, "listen: "+address), "\n"))
 	tb.Cleanup(s.cleanUp)
@@ -317,6 +319,9 @@ func (s *server) cleanUp() {
 	}
 	if report := got(s.VerifyAudit(ctx, ""))(s.tb); !report.OK {
 		s.tb.Errorf("the audit log does not verify: %v", report.Faults)
+	}
+	if warm := s.setting("warm"); warm != "" && warm != "0" {
+		s.stop(syscall.SIGTERM) // which removes the warm ones
 	}
 	s.engine.awaitClean(s.tb, s.path("data"))
 }

@@ -19,15 +19,22 @@ import (
 	"github.com/remit-exec/remit/internal/testengine"
 )
 
+// nodeTools returns the path of something that scripts/node has installed.
+func nodeTools(tb testing.TB, name string) string {
+	tb.Helper()
+	tools := got(filepath.Abs("../.tools/node"))(tb)
+	testengine.Require(tb, tools+"/bin/node")
+	return filepath.Join(tools, name)
+}
+
 // node runs the tests in a script of testdata/node, which must pass.
 func node(t *testing.T, script string, env ...string) {
 	t.Helper()
-	tools, dir := got(filepath.Abs("../.tools/node"))(t), t.TempDir()
-	testengine.Require(t, tools+"/bin/node")
-	ok(t, os.Symlink(tools+"/node_modules", dir+"/node_modules"))
+	dir := t.TempDir()
+	ok(t, os.Symlink(nodeTools(t, "node_modules"), dir+"/node_modules"))
 	ctx, cancel := context.WithTimeout(t.Context(), 4*time.Minute)
 	defer cancel()
-	cmd := exec.CommandContext(ctx, tools+"/bin/node", "--test-reporter=spec", write(t, dir+"/"+script, string(got(os.ReadFile("testdata/node/"+script))(t))))
+	cmd := exec.CommandContext(ctx, nodeTools(t, "bin/node"), "--test-reporter=spec", write(t, dir+"/"+script, string(got(os.ReadFile("testdata/node/"+script))(t))))
 	cmd.Env, cmd.WaitDelay = append([]string{"PATH=" + os.Getenv("PATH")}, env...), 5*time.Second
 	if r := finish(t, cmd); r.status != 0 || !strings.Contains(r.stdout, "✔") {
 		t.Errorf("%s%s", r.stdout, r.stderr)

@@ -14,6 +14,8 @@ import (
 	"github.com/remit-exec/remit/runtime/kubernetes"
 )
 
+const usuallyWarm = 2
+
 // serveSettings is the configuration file. Flags override it.
 type serveSettings struct {
 	DataDir  string `json:"dataDir"`
@@ -80,6 +82,7 @@ type serveSettings struct {
 	Runner          string           `json:"runner"`
 	Relay           bool             `json:"relay"`
 	Lease           client.Duration  `json:"lease"`
+	Warm            *int             `json:"warm"`
 	MaxSessions     int              `json:"maxSessions"`
 	OutputRetention client.Duration  `json:"outputRetention"`
 	AuditRetention  client.Duration  `json:"auditRetention"`
@@ -129,7 +132,7 @@ func (flags serveSettings) over(file serveSettings) (cfg broker.Config, err erro
 		},
 		Runtime: broker.RuntimeConfig{
 			Name: cmp.Or(flags.Runtime, file.Runtime), Runner: cmp.Or(file.Runner, os.Getenv(envRunner)),
-			Relay: file.Relay, Lease: time.Duration(file.Lease), Kubernetes: kubernetes.Config(file.Kubernetes),
+			Relay: file.Relay, Lease: time.Duration(file.Lease), Warm: *cmp.Or(flags.Warm, file.Warm, new(usuallyWarm)), Kubernetes: kubernetes.Config(file.Kubernetes),
 		},
 		Devices: broker.DevicesConfig{
 			Listen: cmp.Or(flags.Devices.Listen, file.Devices.Listen), PublicAddress: file.Devices.PublicAddress, Grace: time.Duration(file.Devices.Grace),

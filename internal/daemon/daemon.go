@@ -10,6 +10,7 @@ import (
 	"errors"
 	"os"
 	"os/signal"
+	"runtime"
 	"slices"
 	"sync"
 	"syscall"
@@ -18,6 +19,7 @@ import (
 	"github.com/remit-exec/remit/devicelink"
 	"github.com/remit-exec/remit/internal/layout"
 	"github.com/remit-exec/remit/internal/process"
+	"github.com/remit-exec/remit/internal/runner"
 	"github.com/remit-exec/remit/internal/snapshot"
 )
 
@@ -38,6 +40,7 @@ type daemon struct {
 	awake     *inhibitor
 	updater   *updater
 	snapshots *snapshot.Store
+	cores     *runner.Cores
 	refused   chan Refused
 	// hangUp ends the time online. It is nil while the runner is paused.
 	hangUp func()
@@ -115,7 +118,7 @@ func newDaemon(s State, opts Options) (*daemon, error) {
 	d := &daemon{
 		Options: opts, state: s, dialer: dialer{enrolment: e}, journal: &journal{state: s, say: opts.Say}, awake: &inhibitor{}, updater: newUpdater(opts.Say),
 		refused: make(chan Refused, 1), root: layout.DeviceWorkDir(home, ""), sessions: map[string]*session{},
-		snapshots: snapshot.New(s.path(snapshotsDir), home),
+		snapshots: snapshot.New(s.path(snapshotsDir), home), cores: runner.NewCores(runtime.NumCPU()),
 	}
 	d.settings, err = s.Settings()
 	return d, err

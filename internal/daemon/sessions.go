@@ -55,6 +55,7 @@ func (s *session) unwelcome(settings Settings) *devicelink.Error {
 func (d *daemon) serve(caller devicelink.Caller, first devicelink.Message, c *devicelink.Channel) {
 	d.count(&d.calls, 1)
 	defer d.count(&d.calls, -1)
+	defer d.cores.Use()()
 	s, refusal := d.session(caller, !first.Finish && !first.KillAll && first.History == nil)
 	switch {
 	case refusal != nil:

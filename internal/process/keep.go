@@ -4,6 +4,7 @@ package process
 
 import (
 	"errors"
+	"fmt"
 	"os"
 	"os/signal"
 	"runtime"
@@ -11,6 +12,8 @@ import (
 	"sync"
 	"syscall"
 	"time"
+
+	"github.com/remit-exec/remit/internal/unixconn"
 )
 
 // keeping is the state of a keeper's own process.
@@ -30,10 +33,13 @@ type keeping struct {
 // Keep is the process that a [Keeper] starts. When the runner goes, in whatever way, it ends all
 // that the session has started.
 func Keep(ledgerPath string) error {
-	w, err := newWire(os.NewFile(3, "runner"))
-	if err := errors.Join(err, becomeSubreaper()); err != nil {
+	conn, err := unixconn.Open(os.NewFile(3, "runner"))
+	if err != nil {
+		return fmt.Errorf("a keeper is started by the runner alone: %w", err)
+	} else if err := becomeSubreaper(); err != nil {
 		return err
 	}
+	w := &wire{conn: conn}
 	runtime.GOMAXPROCS(1) // it does one thing at a time, and waking a second thread costs more than that
 	// Caught signals are reset for a child, where those that the runner ignores would stay ignored.
 	stop := make(chan os.Signal, 1)
@@ -109,9 +115,7 @@ func (k *keeping) serve() {
 		case running:
 			child.Signal(n.Signal)
 		}
-		for _, f := range streams {
-			_ = f.Close()
-		}
+		unixconn.CloseAll(streams)
 	}
 }
 

@@ -11,6 +11,8 @@ import (
 	"sync"
 	"syscall"
 	"time"
+
+	"github.com/remit-exec/remit/internal/unixconn"
 )
 
 // KeepCommand is the runner's command that calls [Keep], with the ledger as its argument.
@@ -82,15 +84,12 @@ func (k *Keeper) process() (*keeperProcess, error) {
 	if err != nil {
 		return nil, err
 	}
-	near, far, err := socketPair()
+	near, far, err := unixconn.Pair(unixconn.Stream)
 	if err != nil {
 		return nil, err
 	}
 	defer far.Close()
-	p := &keeperProcess{answers: make(chan note, 1), swept: make(chan struct{}), exited: map[int]chan syscall.WaitStatus{}}
-	if p.wire, err = newWire(near); err != nil {
-		return nil, err
-	}
+	p := &keeperProcess{wire: &wire{conn: near}, answers: make(chan note, 1), swept: make(chan struct{}), exited: map[int]chan syscall.WaitStatus{}}
 	p.cmd = exec.CommandContext(context.Background(), program, KeepCommand, k.Ledger)
 	p.cmd.Args[0], p.cmd.Dir, p.cmd.ExtraFiles, p.cmd.SysProcAttr = "remit-runner", "/", []*os.File{far}, &syscall.SysProcAttr{Setsid: true}
 	if err := p.cmd.Start(); err != nil {
@@ -99,18 +98,6 @@ func (k *Keeper) process() (*keeperProcess, error) {
 	k.current = p
 	go p.listen(k.Ledger)
 	return p, nil
-}
-
-func socketPair() (near, far *os.File, _ error) {
-	syscall.ForkLock.RLock() // macOS cannot mark them close-on-exec as it makes them
-	defer syscall.ForkLock.RUnlock()
-	fds, err := syscall.Socketpair(syscall.AF_UNIX, syscall.SOCK_STREAM, 0)
-	if err != nil {
-		return nil, nil, err
-	}
-	syscall.CloseOnExec(fds[0])
-	syscall.CloseOnExec(fds[1])
-	return os.NewFile(uintptr(fds[0]), "keeper"), os.NewFile(uintptr(fds[1]), "runner"), nil
 }
 
 func (p *keeperProcess) listen(ledgerPath string) {

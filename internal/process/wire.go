@@ -5,13 +5,14 @@ package process
 import (
 	"encoding/binary"
 	"encoding/json"
-	"errors"
 	"io"
 	"net"
 	"os"
 	"sync"
 	"syscall"
 	"time"
+
+	"github.com/remit-exec/remit/internal/unixconn"
 )
 
 // note is a message between a runner and a keeper, about the child that the runner has numbered.
@@ -38,47 +39,23 @@ type wire struct {
 	sending sync.Mutex
 }
 
-func newWire(f *os.File) (*wire, error) {
-	defer f.Close()
-	conn, err := net.FileConn(f)
-	if unix, ok := conn.(*net.UnixConn); ok {
-		return &wire{conn: unix}, nil
-	}
-	return nil, errors.Join(errors.New("a keeper is started by the runner alone"), err)
-}
-
 func (w *wire) send(n note, streams ...*os.File) error {
 	body, err := json.Marshal(n)
 	if err != nil {
 		return err
 	}
-	var rights []byte
-	if len(streams) > 0 {
-		rights = syscall.UnixRights(int(streams[0].Fd()), int(streams[1].Fd()), int(streams[2].Fd()))
-	}
 	frame := append(binary.BigEndian.AppendUint32(nil, uint32(len(body))), body...)
 	w.sending.Lock()
 	defer w.sending.Unlock()
 	_ = w.conn.SetWriteDeadline(time.Now().Add(answerWithin))
-	sent, _, err := w.conn.WriteMsgUnix(frame, rights, nil)
-	if err == nil && sent < len(frame) {
-		_, err = w.conn.Write(frame[sent:])
-	}
-	return err
+	return unixconn.Send(w.conn, frame, streams...)
 }
 
-func (w *wire) receive() (n note, streams []*os.File, _ error) {
-	header, rights := make([]byte, 4), make([]byte, syscall.CmsgSpace(3*4))
-	got, gotRights, _, _, err := w.conn.ReadMsgUnix(header, rights)
+func (w *wire) receive() (n note, _ []*os.File, _ error) {
+	header := make([]byte, 4)
+	got, streams, err := unixconn.Receive(w.conn, header, 3)
 	if err != nil {
 		return n, nil, err
-	}
-	messages, _ := syscall.ParseSocketControlMessage(rights[:gotRights])
-	for _, message := range messages {
-		fds, _ := syscall.ParseUnixRights(&message)
-		for _, fd := range fds {
-			streams = append(streams, os.NewFile(uintptr(fd), "stream"))
-		}
 	}
 	if _, err := io.ReadFull(w.conn, header[got:]); err != nil {
 		return n, nil, err

@@ -46,7 +46,6 @@ func confine(become []int) error {
 	_, _, _ = unix.RawSyscall6(unix.SYS_RT_SIGACTION, libcSignal, uintptr(unsafe.Pointer(&byDefault)), 0, maskSize, 0, 0)
 	syscall.Umask(0o022)
 
-	runtime.GOMAXPROCS(2)
 	debug.SetGCPercent(200) // the heap is tiny, and every packet of the link is garbage
 	var locked, release sync.WaitGroup
 	locked.Add(spareThreads)

@@ -49,6 +49,7 @@ type sandbox struct {
 	session *Session
 	network *network
 	lease   *time.Timer
+	cores   *Cores
 
 	mu       sync.Mutex
 	identity devicelink.ConnectConfig
@@ -91,6 +92,7 @@ func ServeSandbox(cfg SandboxConfig) error {
 		SandboxConfig: cfg,
 		identity:      devicelink.ConnectConfig{Key: key, BrokerKey: cfg.BrokerKey, BootID: rand.Text(), Traits: traits},
 		lease:         time.NewTimer(cfg.Lease),
+		cores:         NewCores(2),
 	}
 	if err := s.openSession(traits.Captures); err != nil {
 		return err
@@ -121,6 +123,7 @@ func (s *sandbox) openSession(captured bool) error {
 }
 
 func (s *sandbox) handle(caller devicelink.Caller, first devicelink.Message, c *devicelink.Channel) {
+	defer s.cores.Use()()
 	if first.Setup == nil {
 		s.session.Handle(caller, first, c)
 		return

@@ -17,6 +17,7 @@ import (
 
 	"github.com/remit-exec/remit/devicelink"
 	"github.com/remit-exec/remit/internal/process"
+	"github.com/remit-exec/remit/internal/unixconn"
 )
 
 // spawned is a command with the runner's ends of its streams. Until it starts it also holds the child's.
@@ -81,13 +82,13 @@ func (s *Session) plan(command *devicelink.Command) (*spawned, *devicelink.Exit)
 
 func (p *spawned) discard() {
 	if p != nil {
-		closeAll(slices.Concat(p.theirs, p.outputs, []*os.File{p.stdin}))
+		unixconn.CloseAll(slices.Concat(p.theirs, p.outputs, []*os.File{p.stdin}))
 	}
 }
 
 // spawn starts the command, or returns the exit that says why not.
 func (p *spawned) spawn(processes process.Starter) *devicelink.Exit {
-	defer closeAll(p.theirs)
+	defer unixconn.CloseAll(p.theirs)
 	var err error
 	switch p.Child, err = processes.Start(p.launch, p.theirs); {
 	case err == nil:
@@ -147,12 +148,6 @@ func pollable(f *os.File) (*os.File, error) {
 	}
 	err = unix.SetNonblock(fd, true)
 	return os.NewFile(uintptr(fd), f.Name()), err
-}
-
-func closeAll(files []*os.File) {
-	for _, f := range files {
-		_ = f.Close() // nil and closed files only return an error
-	}
 }
 
 // resolve makes a path absolute.

@@ -1,8 +1,9 @@
 // Package sandbox keeps each sandbox linked to the broker, from its start or adoption to its
-// removal, and reaps what belongs to no session.
+// removal, keeps blank ones warm, and reaps what belongs to no session.
 package sandbox
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -39,13 +40,16 @@ type Config struct {
 type Manager struct {
 	Config
 	keepers sync.WaitGroup
+	pool    pool
 
 	mu    sync.Mutex
 	owned map[string]*Sandbox
 }
 
 // NewManager returns a manager with no sandboxes.
-func NewManager(cfg Config) *Manager { return &Manager{Config: cfg, owned: map[string]*Sandbox{}} }
+func NewManager(cfg Config) *Manager {
+	return &Manager{Config: cfg, owned: map[string]*Sandbox{}, pool: pool{stir: make(chan struct{}, 1)}}
+}
 
 // Owner is the session's side of a sandbox.
 type Owner struct {
@@ -61,33 +65,52 @@ type Owner struct {
 	Failed func(*client.Problem)
 }
 
-// Start starts a sandbox in the background. It fills in the spec's id, key, lease and progress.
+// Start gives an owner a warm sandbox, or else starts one in the background. It fills in the spec's id, key, lease and progress.
 func (m *Manager) Start(owner Owner, spec runtime.Spec) *Sandbox {
-	spec.ID, spec.BrokerKey, spec.Lease = ids.New(ids.Sandbox), ssh.FingerprintSHA256(m.HostKey.PublicKey()), m.Lease
-	return m.keep(owner, store.Sandbox{ID: spec.ID, SessionID: owner.SessionID, Side: owner.Side}, &spec)
-}
-
-// Adopt takes over a sandbox that an earlier broker started.
-func (m *Manager) Adopt(owner Owner, row store.Sandbox) *Sandbox { return m.keep(owner, row, nil) }
-
-func (m *Manager) keep(owner Owner, row store.Sandbox, spec *runtime.Spec) *Sandbox {
-	ctx, stop := context.WithCancelCause(context.Background())
-	s := &Sandbox{manager: m, owner: owner, id: row.ID, row: row, stop: stop, stopped: make(chan struct{}), changed: make(chan struct{})}
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	m.owned[row.ID] = s
-	m.keepers.Go(func() { s.keep(ctx, spec) })
+	w, isWarm := m.pool.take(spec)
+	s := w.sandbox
+	if !isWarm {
+		s = m.add("")
+	}
+	s.own(owner, func(ctx context.Context) (err error) {
+		if !isWarm {
+			if w.birth, err = s.create(ctx, spec); err != nil {
+				return err
+			}
+		}
+		m.Expect(spec)
+		return s.record(ctx, w.birth)
+	})
 	return s
 }
 
-// Owned returns the ids of this broker's sandboxes.
+// Adopt takes over a sandbox that an earlier broker started.
+func (m *Manager) Adopt(owner Owner, row store.Sandbox) *Sandbox {
+	s := m.add(row.ID)
+	s.row = row
+	s.own(owner, func(context.Context) error { return nil })
+	return s
+}
+
+// add keeps the reaper from the sandbox with an id, or with "" from a new one.
+func (m *Manager) add(id string) *Sandbox {
+	s := &Sandbox{manager: m, id: cmp.Or(id, ids.New(ids.Sandbox)), changed: make(chan struct{})}
+	s.life, s.stop = context.WithCancelCause(context.Background())
+	s.owner.Store(&Owner{})
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.owned[s.id] = s
+	return s
+}
+
+// Owned returns the ids of this broker's sandboxes, the warm ones too.
 func (m *Manager) Owned() []string {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	return slices.Collect(maps.Keys(m.owned))
 }
 
-// Reap destroys this installation's sandboxes that no session owns.
+// Reap destroys this installation's sandboxes that no broker holds.
 func (m *Manager) Reap(ctx context.Context) error {
 	found, err := m.Driver.List(ctx)
 	// In this order, as a broker stores a sandbox after it starts it, and before it lets go of it.

@@ -4,9 +4,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"reflect"
 	"sync"
+	"sync/atomic"
 	"time"
+
+	"golang.org/x/crypto/ssh"
 
 	"github.com/remit-exec/remit/client"
 	"github.com/remit-exec/remit/devicelink"
@@ -26,10 +30,12 @@ const (
 // Sandbox is one sandbox.
 type Sandbox struct {
 	manager *Manager
-	owner   Owner
 	id      string
+	// owner is empty while it is warm.
+	owner   atomic.Pointer[Owner]
+	life    context.Context //nolint:containedctx // It is the sandbox's.
 	stop    context.CancelCauseFunc
-	stopped chan struct{}
+	keeping sync.WaitGroup
 
 	mu       sync.Mutex
 	changed  chan struct{} // closed and replaced at each change
@@ -101,7 +107,7 @@ func (s *Sandbox) Tell(ctx context.Context, m devicelink.Message) error {
 	defer cancel()
 	link, err := s.Link(ctx)
 	if err == nil {
-		_, err = link.Ask(ctx, devicelink.Caller{SessionID: s.owner.SessionID}, m)
+		_, err = link.Ask(ctx, devicelink.Caller{SessionID: s.owner.Load().SessionID}, m)
 	}
 	return err
 }
@@ -117,7 +123,7 @@ func (s *Sandbox) SetUp(link *devicelink.Link, setup *devicelink.Setup) {
 	s.setUpOn = nil
 	ctx, cancel := context.WithTimeout(context.Background(), setUpWithin)
 	defer cancel()
-	if _, err := link.Ask(ctx, devicelink.Caller{SessionID: s.owner.SessionID}, devicelink.Message{Setup: setup}); err == nil {
+	if _, err := link.Ask(ctx, devicelink.Caller{SessionID: s.owner.Load().SessionID}, devicelink.Message{Setup: setup}); err == nil {
 		s.setUpOn, s.setup = link, setup
 	}
 }
@@ -126,7 +132,7 @@ func (s *Sandbox) SetUp(link *devicelink.Link, setup *devicelink.Setup) {
 // engine fails, the reaper tries again.
 func (s *Sandbox) Destroy(ctx context.Context, cause error) {
 	s.stop(cause)
-	<-s.stopped
+	s.keeping.Wait()
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), destroyWithin)
 	defer cancel()
 	m := s.manager
@@ -138,51 +144,75 @@ func (s *Sandbox) Destroy(ctx context.Context, cause error) {
 	delete(m.owned, s.id)
 }
 
-// keep creates the sandbox if there is a spec, and then keeps it linked until it fails or ctx ends.
-func (s *Sandbox) keep(ctx context.Context, spec *runtime.Spec) {
-	defer close(s.stopped)
-	var problem *client.Problem
-	if spec != nil {
-		if err := s.start(ctx, *spec); err != nil {
-			problem = fault.New(client.CodeSandboxStartFailed, "the %s side's sandbox did not start: %v", s.owner.Side, err)
+// own gives the sandbox its owner. In the background it starts it, and keeps it linked until it fails or is stopped.
+func (s *Sandbox) own(owner Owner, start func(context.Context) error) {
+	s.owner.Store(&owner)
+	s.keeping.Add(1)
+	s.manager.keepers.Go(func() {
+		defer s.keeping.Done()
+		var problem *client.Problem
+		if err := start(s.life); err != nil {
+			problem = fault.New(client.CodeSandboxStartFailed, "the %s side's sandbox did not start: %v", owner.Side, err)
+		} else {
+			problem = fault.New(client.CodeSandboxInterrupted, "the %s side's sandbox was interrupted: %v", owner.Side, s.stayLinked(s.life))
 		}
-	}
-	if problem == nil {
-		problem = fault.New(client.CodeSandboxInterrupted, "the %s side's sandbox was interrupted: %v", s.owner.Side, s.stayLinked(ctx))
-	}
-	if ctx.Err() != nil {
-		s.update(func() { s.err = context.Cause(ctx) })
-		return
-	}
-	s.owner.Failed(problem) // first, so that whoever learns of it finds the session ended
-	s.update(func() { s.err = problem })
+		if s.life.Err() != nil {
+			s.update(func() { s.err = context.Cause(s.life) })
+			return
+		}
+		owner.Failed(problem) // first, so that whoever learns of it finds the session ended
+		s.update(func() { s.err = problem })
+	})
 }
 
-func (s *Sandbox) start(ctx context.Context, spec runtime.Spec) error {
+// birth is what is known of a blank sandbox.
+type birth struct {
+	link     *devicelink.Link
+	warnings []runtime.Warning
+}
+
+func (s *Sandbox) create(ctx context.Context, spec runtime.Spec) (born birth, err error) {
 	creating, cancel := context.WithTimeout(ctx, createWithin)
 	defer cancel()
+	m := s.manager
+	spec.ID, spec.BrokerKey, spec.Lease = s.id, ssh.FingerprintSHA256(m.HostKey.PublicKey()), m.Lease
 	spec.Progress = func(text string) { s.update(func() { s.progress = text }) }
-	warnings, err := s.manager.Driver.Create(creating, spec)
-	if err != nil {
-		return err
+	if born.warnings, err = m.Driver.Create(creating, spec); err != nil {
+		return born, err
 	}
 	// No command has run yet, so whoever answers first is the runner. Its key is then pinned.
-	link, err := s.connect(ctx, firstLinkIn)
-	if err != nil {
-		return err
-	}
-	row := s.row
-	row.RunnerKey, row.BootID = link.RunnerKey, link.Hello.BootID
-	for _, w := range warnings {
+	born.link, err = s.connect(ctx, firstLinkIn)
+	return born, err
+}
+
+// record stores the sandbox as its owner's. Only then can it be sent anything.
+func (s *Sandbox) record(ctx context.Context, born birth) error {
+	ctx, cancel := context.WithTimeout(ctx, createWithin)
+	defer cancel()
+	owner := s.owner.Load()
+	row := store.Sandbox{ID: s.id, SessionID: owner.SessionID, Side: owner.Side, RunnerKey: born.link.RunnerKey, BootID: born.link.Hello.BootID}
+	for _, w := range born.warnings {
 		row.Warnings = append(row.Warnings, client.Warning(w))
 	}
-	if err := store.Persist(creating, func() error {
+	if err := store.Persist(ctx, func() error {
 		return s.manager.Store.Write(ctx, func(tx store.Tx) error { return tx.InsertSandbox(ctx, row) })
 	}); err != nil {
-		return errors.Join(err, link.Close())
+		return errors.Join(err, born.link.Close())
 	}
-	s.update(func() { s.row, s.link, s.progress = row, link, "" })
+	s.update(func() { s.row, s.link, s.progress = row, born.link, "" })
 	return nil
+}
+
+func (s *Sandbox) serveAgent(conn io.ReadWriteCloser) {
+	if serve := s.owner.Load().ServeAgent; serve != nil {
+		serve(conn)
+	}
+}
+
+func (s *Sandbox) serveGate(ctx context.Context, to devicelink.Destination, conn io.ReadWriteCloser) {
+	if serve := s.owner.Load().ServeGate; serve != nil {
+		serve(ctx, to, conn)
+	}
 }
 
 func (s *Sandbox) stayLinked(ctx context.Context) error {
@@ -215,8 +245,8 @@ func (s *Sandbox) connect(ctx context.Context, within time.Duration) (*devicelin
 		if err == nil {
 			var link *devicelink.Link
 			link, err = devicelink.Accept(ctx, stream, devicelink.AcceptConfig{
-				HostKey: m.HostKey, RunnerKey: s.row.RunnerKey, Fence: s.owner.Fence, PingEvery: min(m.Lease/4, 30*time.Second),
-				ServeAgent: s.owner.ServeAgent, ServeGate: s.owner.ServeGate,
+				HostKey: m.HostKey, RunnerKey: s.row.RunnerKey, Fence: s.owner.Load().Fence, PingEvery: min(m.Lease/4, 30*time.Second),
+				ServeAgent: s.serveAgent, ServeGate: s.serveGate,
 			})
 			if err == nil {
 				return link, nil

@@ -238,3 +238,10 @@ func (s *Service) start(ctx context.Context, b *audit.Batch, ses *session) error
 	}
 	return nil
 }
+
+// Expect has sandboxes kept warm for a scope's first session, if it has a profile that starts one.
+func (s *Service) Expect(ctx context.Context, in scope.Scope) {
+	if terms, err := s.Catalog.Terms(ctx, in, ""); err == nil && terms.Profile.RunMode != client.ModeDevice {
+		s.Sandboxes.Expect(specOf(guard.Effective(terms.Profile), client.SideExec))
+	}
+}

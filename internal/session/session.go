@@ -77,21 +77,24 @@ func (ses *session) container(side client.Side) client.Side {
 
 // sandbox returns a side's sandbox, which it starts on first use. The lock is held.
 func (ses *session) sandbox(side client.Side) *sandbox.Sandbox {
-	p, side := ses.profile, ses.container(side)
-	if ses.sandboxes[side] == nil {
-		spec := runtime.Spec{
-			Image: p.AgentImage, OCIRuntime: p.OCIRuntime,
-			Limits: runtime.Limits{CPUs: p.Limits.CPUs, MemoryBytes: int64(p.Limits.Memory), Pids: p.Limits.Pids, DiskBytes: int64(p.Limits.Disk)},
-		}
-		if side == client.SideExec { // a folder on both sides would let one plant code in the other
-			spec.Image = p.Image
-			for _, mount := range p.Mounts {
-				spec.Mounts = append(spec.Mounts, runtime.Mount(mount))
-			}
-		}
-		ses.sandboxes[side] = ses.service.Sandboxes.Start(ses.owner(side), spec)
+	if side = ses.container(side); ses.sandboxes[side] == nil {
+		ses.sandboxes[side] = ses.service.Sandboxes.Start(ses.owner(side), specOf(ses.profile, side))
 	}
 	return ses.sandboxes[side]
+}
+
+func specOf(p client.Profile, side client.Side) runtime.Spec {
+	spec := runtime.Spec{
+		Image: p.AgentImage, OCIRuntime: p.OCIRuntime,
+		Limits: runtime.Limits{CPUs: p.Limits.CPUs, MemoryBytes: int64(p.Limits.Memory), Pids: p.Limits.Pids, DiskBytes: int64(p.Limits.Disk)},
+	}
+	if side == client.SideExec { // a folder on both sides would let one plant code in the other
+		spec.Image = p.Image
+		for _, mount := range p.Mounts {
+			spec.Mounts = append(spec.Mounts, runtime.Mount(mount))
+		}
+	}
+	return spec
 }
 
 func (ses *session) owner(side client.Side) sandbox.Owner {

@@ -1,0 +1,134 @@
+package devicelink
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"io"
+	"net"
+	"os"
+	"sync"
+	"time"
+
+	"github.com/remit-exec/remit/internal/unixconn"
+)
+
+// A link over a Unix socket has a hatch: a second socket, which comes with an empty line before SSH begins. The
+// runner names a destination there, and gets a socket to the gate whose bytes skip the link's cipher and framing.
+// Descriptors go only to the runner. One that it had made could be made to block the broker's threads.
+
+const (
+	// maxHatchConns bounds the broker's descriptors that one sandbox holds. Any more connections go over the link.
+	maxHatchConns  = 256
+	maxDestination = 2 << 10
+	emptyLine      = '\n'
+)
+
+// offerHatch returns the broker's end of a hatch, or nil if the stream can have none.
+func offerHatch(stream net.Conn) *net.UnixConn {
+	conn, local := stream.(*net.UnixConn)
+	if !local {
+		return nil
+	}
+	near, far, err := unixconn.Pair(unixconn.Packets)
+	if err != nil {
+		return nil
+	}
+	defer far.Close()
+	_ = unixconn.Send(conn, []byte{emptyLine}, far) // the handshake sees the same failure
+	return near
+}
+
+// serveHatch serves the runner's requests until the link ends.
+func (l *Link) serveHatch(hatch *net.UnixConn, serve func(context.Context, Destination, io.ReadWriteCloser)) {
+	ctx, cancel := context.WithCancel(context.Background())
+	go func() {
+		<-l.done
+		cancel()
+		_ = hatch.Close()
+	}()
+	defer hatch.Close()
+	slots, request := make(chan struct{}, maxHatchConns), make([]byte, maxDestination)
+	for {
+		var to Destination
+		if n, err := hatch.Read(request); err != nil || json.Unmarshal(request[:n], &to) != nil {
+			return
+		}
+		var granted []*os.File
+		if len(slots) < cap(slots) {
+			if near, far, err := unixconn.Pair(unixconn.Stream); err == nil {
+				slots <- struct{}{}
+				granted = append(granted, far)
+				go func() {
+					defer func() { <-slots }()
+					defer near.Close()
+					serve(ctx, to, near)
+				}()
+			}
+		}
+		err := unixconn.Send(hatch, []byte{emptyLine}, granted...)
+		if unixconn.CloseAll(granted); err != nil {
+			return
+		}
+	}
+}
+
+// hatch is the runner's end of one. A nil one yields nothing.
+type hatch struct {
+	mu   sync.Mutex
+	conn *net.UnixConn
+}
+
+// takeHatch returns the hatch that comes with a stream, if any, and the stream to go on with.
+func takeHatch(stream net.Conn) (net.Conn, *hatch) {
+	conn, local := stream.(*net.UnixConn)
+	if !local {
+		return stream, nil
+	}
+	_ = conn.SetReadDeadline(time.Now().Add(answerWithin))
+	first := make([]byte, 1)
+	n, files, err := unixconn.Receive(conn, first, 1)
+	if err == nil { // or the handshake fails in the same way
+		_ = conn.SetReadDeadline(time.Time{})
+	}
+	if len(files) == 0 {
+		return begun{conn, io.MultiReader(bytes.NewReader(first[:n]), conn)}, nil
+	}
+	if far, err := unixconn.Open(files[0]); err == nil {
+		return stream, &hatch{conn: far}
+	}
+	return stream, nil
+}
+
+// begun is a connection of which something has been read.
+type begun struct {
+	net.Conn
+	whole io.Reader
+}
+
+func (b begun) Read(p []byte) (int, error) { return b.whole.Read(p) }
+
+var errNoHatch = errors.New("the hatch yields no socket")
+
+func (h *hatch) dial(destination []byte) (*net.UnixConn, error) {
+	if h == nil || len(destination) > maxDestination {
+		return nil, errNoHatch
+	}
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if _, err := h.conn.Write(destination); err != nil {
+		return nil, err
+	}
+	_, files, err := unixconn.Receive(h.conn, make([]byte, 1), 1)
+	if len(files) == 0 {
+		return nil, errors.Join(errNoHatch, err)
+	}
+	return unixconn.Open(files[0])
+}
+
+func (h *hatch) close() {
+	if h != nil {
+		_ = h.conn.Close()
+	}
+}

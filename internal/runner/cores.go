@@ -1,0 +1,46 @@
+//go:build linux || darwin
+
+package runner
+
+import (
+	"runtime"
+	"sync"
+	"time"
+)
+
+// Cores keeps a runner on one core until a call has lasted a while. A short call is a chain of hand-overs between
+// goroutines, and waking another thread for each costs more than the call's own work.
+type Cores struct {
+	most int
+
+	mu      sync.Mutex
+	lasting int
+}
+
+const lastsAfter = 10 * time.Millisecond
+
+// NewCores takes charge of how many cores this process uses.
+func NewCores(most int) *Cores {
+	runtime.GOMAXPROCS(1)
+	return &Cores{most: most}
+}
+
+// Use is called as a call begins, and done as it ends.
+func (c *Cores) Use() (done func()) {
+	timer := time.AfterFunc(lastsAfter, func() { c.add(1) })
+	return func() {
+		if !timer.Stop() {
+			c.add(-1)
+		}
+	}
+}
+
+func (c *Cores) add(n int) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.lasting += n; c.lasting > 0 {
+		runtime.GOMAXPROCS(c.most)
+	} else {
+		runtime.GOMAXPROCS(1)
+	}
+}

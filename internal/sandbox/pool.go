@@ -1,0 +1,193 @@
+package sandbox
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/remit-exec/remit/runtime"
+)
+
+const (
+	// maxKinds is how many kinds of sandbox are kept warm: those that were asked for last.
+	maxKinds = 4
+	// wantedFor is how long a kind is kept warm after its last use, unless it is the latest.
+	wantedFor = time.Hour
+	// warmFor bounds how long a sandbox waits, and so how late an image's new version is taken up.
+	warmFor = 15 * time.Minute
+	// refillAfter leaves the cores to a new session's first command.
+	refillAfter = 100 * time.Millisecond
+)
+
+var errUnwanted = errors.New("the warm sandbox is no longer wanted")
+
+// kind is all that a blank sandbox has. One with mounts is never kept warm, as it would hold someone's files.
+type kind struct {
+	image, ociRuntime string
+	limits            runtime.Limits
+}
+
+func kindOf(spec runtime.Spec) (_ kind, blank bool) {
+	return kind{spec.Image, spec.OCIRuntime, spec.Limits}, len(spec.Mounts) == 0
+}
+
+// pool holds sandboxes that have started and have no owner. None ever comes back to it.
+type pool struct {
+	stir chan struct{}
+
+	mu sync.Mutex
+	// wanted has the latest first.
+	wanted []demand
+	ready  []warm
+}
+
+type demand struct {
+	kind
+	at time.Time
+}
+
+type warm struct {
+	kind
+	birth
+	sandbox *Sandbox
+	since   time.Time
+}
+
+func (w warm) lives() bool {
+	select {
+	case <-w.link.Done():
+		return false
+	default:
+		return true
+	}
+}
+
+// Expect says that sandboxes like spec will be asked for.
+func (m *Manager) Expect(spec runtime.Spec) {
+	k, blank := kindOf(spec)
+	if !blank {
+		return
+	}
+	p := &m.pool
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.forget(k)
+	p.wanted = slices.Insert(p.wanted[:min(len(p.wanted), maxKinds-1)], 0, demand{k, time.Now()})
+	p.wake()
+}
+
+// Warm returns how many sandboxes are ready to be claimed.
+func (m *Manager) Warm() int {
+	m.pool.mu.Lock()
+	defer m.pool.mu.Unlock()
+	return len(m.pool.ready)
+}
+
+// forget is called with the lock held.
+func (p *pool) forget(k kind) {
+	p.wanted = slices.DeleteFunc(p.wanted, func(d demand) bool { return d.kind == k })
+}
+
+func (p *pool) wake() {
+	select {
+	case p.stir <- struct{}{}:
+	default:
+	}
+}
+
+func (p *pool) take(spec runtime.Spec) (_ warm, found bool) {
+	k, blank := kindOf(spec)
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	i := slices.IndexFunc(p.ready, func(w warm) bool { return w.kind == k && w.lives() })
+	if i < 0 || !blank {
+		return warm{}, false
+	}
+	w := p.ready[i]
+	p.ready = slices.Delete(p.ready, i, i+1)
+	return w, true
+}
+
+// plan takes out the sandboxes that have died or are not wanted, and returns the kinds that have fewer than each.
+func (p *pool) plan(each int) (stale []warm, lacking []kind) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for n := len(p.wanted); n > 1 && time.Since(p.wanted[n-1].at) > wantedFor; n-- {
+		p.wanted = p.wanted[:n-1]
+	}
+	room := map[kind]int{}
+	for _, d := range p.wanted {
+		room[d.kind] = each
+	}
+	p.ready = slices.DeleteFunc(p.ready, func(w warm) bool {
+		if room[w.kind] > 0 && w.lives() && time.Since(w.since) < warmFor {
+			room[w.kind]--
+			return false
+		}
+		stale = append(stale, w)
+		return true
+	})
+	for _, d := range p.wanted {
+		if room[d.kind] > 0 {
+			lacking = append(lacking, d.kind)
+		}
+	}
+	return stale, lacking
+}
+
+// KeepWarm keeps so many sandboxes of each kind ready until ctx ends, and then removes them. It starts one at a time.
+func (m *Manager) KeepWarm(ctx context.Context, each int) {
+	for ctx.Err() == nil {
+		stale, lacking := m.pool.plan(each)
+		if discard(ctx, stale); len(lacking) > 0 {
+			m.warmUp(ctx, lacking[0])
+		} else {
+			select {
+			case <-ctx.Done():
+			case <-m.pool.stir:
+			case <-time.After(time.Minute):
+			}
+		}
+		select {
+		case <-ctx.Done():
+		case <-time.After(refillAfter):
+		}
+	}
+	all, _ := m.pool.plan(0)
+	discard(ctx, all)
+}
+
+// warmUp adds a sandbox to the pool. A kind that fails is left alone until a session has started one.
+func (m *Manager) warmUp(ctx context.Context, k kind) {
+	s, p := m.add(""), &m.pool
+	born, err := s.create(ctx, runtime.Spec{Image: k.image, OCIRuntime: k.ociRuntime, Limits: k.limits})
+	if err != nil {
+		if s.Destroy(ctx, err); ctx.Err() == nil {
+			m.Logger.WarnContext(ctx, "cannot keep sandboxes warm until a session has started one", "image", k.image, "error", err)
+		}
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if err != nil {
+		p.forget(k)
+		return
+	}
+	p.ready = append(p.ready, warm{k, born, s, time.Now()})
+	go func() {
+		<-born.link.Done()
+		p.wake()
+	}()
+}
+
+func discard(ctx context.Context, sandboxes []warm) {
+	var removing sync.WaitGroup
+	for _, w := range sandboxes {
+		removing.Go(func() {
+			_ = w.link.Close()
+			w.sandbox.Destroy(ctx, errUnwanted)
+		})
+	}
+	removing.Wait()
+}
