@@ -22,6 +22,7 @@ const (
 	// maxHatchConns bounds the broker's descriptors that one sandbox holds. Any more connections go over the link.
 	maxHatchConns  = 256
 	maxDestination = 2 << 10
+	hatchBuffer    = 1 << 20
 	emptyLine      = '\n'
 )
 
@@ -59,6 +60,7 @@ func (l *Link) serveHatch(hatch *net.UnixConn, serve func(context.Context, Desti
 		if len(slots) < cap(slots) {
 			if near, far, err := unixconn.Pair(unixconn.Stream); err == nil {
 				slots <- struct{}{}
+				_ = near.SetWriteBuffer(hatchBuffer)
 				granted = append(granted, far)
 				go func() {
 					defer func() { <-slots }()

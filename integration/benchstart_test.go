@@ -18,7 +18,7 @@ import (
 // The peer also removes its container, so the time is given with the session's end too.
 func BenchmarkSession(b *testing.B) {
 	image := testengine.Registry(b).Busybox
-	dockerRun := []string{"docker", "--host", testengine.Docker(b), "run", "--rm", "--network", "none", image, "true"}
+	dockerRun := []string{"docker", "--host", testengine.Docker(b), "run", "--rm", "--network", "none", "--entrypoint", "true", image}
 	ctrRun := []string{"ctr", "--address", testengine.Containerd(b), "run", "--rm", image, "peer", "true"}
 	for _, way := range []struct {
 		name, engine string

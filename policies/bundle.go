@@ -170,5 +170,5 @@ func Restore(ctx context.Context, archive []byte) (*Policy, error) {
 		return nil, compiler.Errors
 	}
 	files.revision = b.Manifest.Revision
-	return prepare(ctx, files, compiler, b.Data, defaultTimeout)
+	return prepareAll(ctx, files, compiler, b.Data, defaultTimeout)
 }

@@ -14,6 +14,7 @@ import (
 
 	"github.com/open-policy-agent/opa/v1/ast"
 	"github.com/open-policy-agent/opa/v1/rego"
+	"github.com/open-policy-agent/opa/v1/storage"
 	"github.com/open-policy-agent/opa/v1/storage/inmem"
 	"github.com/open-policy-agent/opa/v1/util"
 
@@ -27,9 +28,17 @@ type Policy struct {
 	files    *sources
 	loadedAt time.Time
 	timeout  time.Duration
-	queries  map[string]rego.PreparedEvalQuery
+	queries  map[string]func() (query, error)
+}
+
+type query struct {
+	rego.PreparedEvalQuery
 	// deterministic says that no rule uses a builtin, such as time.now_ns, that forbids caching.
 	deterministic bool
+}
+
+func newPolicy(files *sources, timeout time.Duration) *Policy {
+	return &Policy{files: files, loadedAt: time.Now().UTC(), timeout: timeout, queries: map[string]func() (query, error){}}
 }
 
 // Revision is a digest of its rules and data, after its manifest's revision if it has one.
@@ -46,6 +55,9 @@ func newCompiler() *ast.Compiler {
 }
 
 func compile(ctx context.Context, files *sources, timeout time.Duration) (*Policy, error) {
+	if files.builtIn {
+		return builtIn(ctx, files, timeout), nil
+	}
 	modules, err := parse(files.modules)
 	if err != nil {
 		return nil, err
@@ -68,34 +80,47 @@ func compile(ctx context.Context, files *sources, timeout time.Duration) (*Polic
 	if err := checkData(compiler, data); err != nil {
 		return nil, err
 	}
-	return prepare(ctx, files, compiler, data, timeout)
+	return prepareAll(ctx, files, compiler, data, timeout)
 }
 
-func prepare(ctx context.Context, files *sources, compiler *ast.Compiler, data map[string]any, timeout time.Duration) (p *Policy, err error) {
-	p = &Policy{files: files, loadedAt: time.Now().UTC(), timeout: timeout, queries: map[string]rego.PreparedEvalQuery{}, deterministic: true}
-	for _, module := range compiler.Modules {
-		ast.WalkRefs(module, func(ref ast.Ref) bool {
-			if builtin := ast.BuiltinMap[ref.String()]; builtin != nil && builtin.IsNondeterministic() {
-				p.deterministic = false
-			}
-			return false
-		})
-	}
-	store := inmem.NewFromObjectWithOpts(data, inmem.OptReturnASTValuesOnRead(true))
+func prepareAll(ctx context.Context, files *sources, compiler *ast.Compiler, data map[string]any, timeout time.Duration) (*Policy, error) {
+	p, store := newPolicy(files, timeout), newStore(data)
 	for _, pkg := range decidingPackages {
-		// Without strict errors, a builtin that fails would silently drop its deny rule.
-		query := rego.New(rego.Query("data."+pkg+".decision"), rego.Compiler(compiler), rego.Store(store), rego.StrictBuiltinErrors(true))
-		if p.queries[pkg], err = query.PrepareForEval(ctx); err != nil {
+		q, err := prepare(ctx, compiler, store, pkg)
+		if err != nil {
 			return nil, err
 		}
+		p.queries[pkg] = func() (query, error) { return q, nil }
 	}
 	return p, nil
 }
 
+func newStore(data map[string]any) storage.Store {
+	return inmem.NewFromObjectWithOpts(data, inmem.OptReturnASTValuesOnRead(true))
+}
+
+func prepare(ctx context.Context, compiler *ast.Compiler, store storage.Store, pkg string) (q query, err error) {
+	q.deterministic = true
+	for _, module := range compiler.Modules {
+		ast.WalkRefs(module, func(ref ast.Ref) bool {
+			if builtin := ast.BuiltinMap[ref.String()]; builtin != nil && builtin.IsNondeterministic() {
+				q.deterministic = false
+			}
+			return false
+		})
+	}
+	// Without strict errors, a builtin that fails would silently drop its deny rule.
+	q.PreparedEvalQuery, err = rego.New(rego.Query("data."+pkg+".decision"), rego.Compiler(compiler), rego.Store(store), rego.StrictBuiltinErrors(true)).PrepareForEval(ctx)
+	return q, err
+}
+
 func (p *Policy) evaluate(ctx context.Context, pkg string, input []byte, options ...rego.EvalOption) ([]byte, error) {
-	query, known := p.queries[pkg]
-	if !known {
+	if p.queries[pkg] == nil {
 		return nil, fmt.Errorf("there is no package %.80q", pkg)
+	}
+	query, err := p.queries[pkg]()
+	if err != nil {
+		return nil, err
 	}
 	value, err := ast.ValueFromReader(bytes.NewReader(input))
 	if err != nil {

@@ -207,7 +207,7 @@ func decide[Out, In any](ctx context.Context, e *Engine, pkg string, input In) (
 		if result, err = p.evaluate(ctx, pkg, how.Input); err != nil {
 			return out, how, err
 		}
-		if p.deterministic {
+		if q, _ := p.queries[pkg](); q.deterministic {
 			e.cache.Add(key, result)
 		}
 	}

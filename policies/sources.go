@@ -39,6 +39,8 @@ type sources struct {
 	tests     []source
 	revision  string
 	teamFiles int
+	// builtIn says that they are this program's own defaults, and nothing else.
+	builtIn bool
 	// raw and etag are set for a bundle that a server has just sent.
 	raw  []byte
 	etag string
@@ -65,6 +67,7 @@ func readFolder(dir string) (*sources, error) {
 func (s *sources) complete(manifest bundle.Manifest) error {
 	s.teamFiles = len(s.modules)
 	if own, _ := manifest.Metadata["remit"].(map[string]any); own["replaceDefaults"] != true {
+		s.builtIn = len(s.modules)+len(s.data) == 0
 		var defaults sources
 		if err := defaults.read(rego.Files(), DefaultsPrefix, "remit"); err != nil {
 			return err

@@ -51,12 +51,18 @@ var largeBuffers = sync.Pool{New: func() any { return new([128 << 10]byte) }}
 // pour copies until src ends or dst takes no more. Only a failed read is an error, as a dst that has
 // closed may have last words still to be read. Most connections are idle, so a large buffer is held
 // only while there is enough to fill the small one.
-func pour(dst io.Writer, src io.Reader, moved *atomic.Bool) error {
+func pour(dst io.WriteCloser, src io.ReadCloser, moved *atomic.Bool) error {
 	small := make([]byte, 4<<10)
 	var large *[128 << 10]byte
-	for buffer := small; ; {
+	for buffer, carried := small, 0; ; {
+		if carried > bulkAfter {
+			if pourBulk(dst, src, moved) {
+				return nil
+			}
+			carried = 0
+		}
 		n, err := src.Read(buffer)
-		if n > 0 {
+		if carried += n; n > 0 {
 			moved.Store(true)
 			if written, _ := dst.Write(buffer[:n]); written < n {
 				return nil

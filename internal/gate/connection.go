@@ -28,7 +28,9 @@ const speakWithin = 30 * time.Second
 type connection struct {
 	session *Session
 	side    client.Side
-	client  *sniff.Stream
+	// client is first, or the tunnel within that. socket is what they read.
+	client, first *sniff.Stream
+	socket        io.ReadWriteCloser
 	// life ends, by cut or not, with everything that the connection has open.
 	life context.Context //nolint:containedctx // It is the connection's life, not a request's.
 	cut  context.CancelCauseFunc
@@ -46,10 +48,11 @@ type connection struct {
 
 // Serve serves one connection from a side's sandbox.
 func (s *Session) Serve(ctx context.Context, side client.Side, to devicelink.Destination, stream io.ReadWriteCloser) {
-	c := &connection{session: s, side: side}
+	c := &connection{session: s, side: side, socket: stream}
 	c.life, c.cut = context.WithCancelCause(ctx)
 	defer c.cut(nil)
-	c.client = sniff.Watch(cuttable{stream, c})
+	c.first = sniff.Watch(cuttable{stream, c})
+	c.client = c.first
 	context.AfterFunc(c.life, func() { _ = stream.Close() })
 
 	s.mu.Lock()

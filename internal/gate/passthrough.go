@@ -34,7 +34,12 @@ func (c *connection) passThrough() *client.Problem {
 		}
 	default:
 	}
-	duplex.Splice(&checked{Stream: c.client, connection: c}, server)
+	socket := dialled
+	if u, ok := dialled.(*upstream); ok {
+		socket = u.Conn
+	}
+	from := &checked{Stream: c.client, connection: c}
+	duplex.Splice(duplex.Fronted{ReadWriteCloser: from, Socket: c.socket, Clear: from.clear}, duplex.Fronted{ReadWriteCloser: server, Socket: socket, Clear: server.Clear})
 	return nil
 }
 
@@ -70,6 +75,11 @@ func (k *checked) Read(p []byte) (int, error) {
 		err = c.refuse(client.CodeProtocolNotAllowed, "%v", err)
 	}
 	return n, err
+}
+
+// clear reports whether nothing is left to check or to pass on. Behind a CONNECT a second stream may hold some.
+func (k *checked) clear() bool {
+	return k.passed == k.Stream && k.Clear() && k.connection.first.Clear()
 }
 
 func (c *connection) checkServerName() *client.Problem {

@@ -78,11 +78,13 @@ func closeInherited() error {
 
 func becomeUser(uid, gid int) error {
 	for capability := uintptr(0); ; capability++ {
-		_, _, errno := syscall.AllThreadsSyscall(syscall.SYS_PRCTL, unix.PR_CAPBSET_DROP, capability, 0)
-		if errno == syscall.EINVAL { // past the kernel's last capability
+		held, err := unix.PrctlRetInt(unix.PR_CAPBSET_READ, capability, 0, 0, 0)
+		if errors.Is(err, syscall.EINVAL) { // past the kernel's last capability
 			break
+		} else if err == nil && held == 0 { // as most are, and dropping one stops every thread
+			continue
 		}
-		if errno != 0 {
+		if _, _, errno := syscall.AllThreadsSyscall(syscall.SYS_PRCTL, unix.PR_CAPBSET_DROP, capability, 0); errno != 0 {
 			return errno
 		}
 	}

@@ -43,7 +43,8 @@ func TestUnifiedCgroups(t *testing.T) {
 		}
 	}
 	c := findCgroups(root, filepath.Join(root, "self"))
-	if err := c.enter(filepath.Join(root, "record"), "box", 42, runtime.Limits{CPUs: 1.5, MemoryBytes: 1 << 20, Pids: 64}); err != nil {
+	dirs, err := c.make(filepath.Join(root, "record"), "box", runtime.Limits{CPUs: 1.5, MemoryBytes: 1 << 20, Pids: 64})
+	if err := errors.Join(err, enterCgroups(dirs, 42)); err != nil {
 		t.Fatal(err)
 	}
 	want := map[string]string{"cpu.max": "150000 100000", "memory.max": "1048576", "memory.swap.max": "0", "pids.max": "64", "cgroup.procs": "42"}

@@ -98,27 +98,37 @@ func (c cgroups) settings(limit runtime.Limit, limits runtime.Limits) []setting 
 	}
 }
 
-// enter makes cgroups with the limits, lists them in record, and moves pid into them.
-func (c cgroups) enter(record, name string, pid int, limits runtime.Limits) error {
-	if pid <= 0 {
-		return errors.New("bwrap did not say which process it started")
-	}
+// make makes cgroups with the limits, lists them in record, and returns them.
+func (c cgroups) make(record, name string, limits runtime.Limits) (dirs []string, _ error) {
 	settings := map[string][]setting{}
 	for limit, parent := range c.parents {
 		dir := filepath.Join(parent, name)
 		settings[dir] = append(settings[dir], c.settings(limit, limits)...)
 	}
-	if err := os.WriteFile(record, []byte(strings.Join(slices.Collect(maps.Keys(settings)), "\n")), 0o600); err != nil {
-		return err
+	dirs = slices.Sorted(maps.Keys(settings))
+	if err := os.WriteFile(record, []byte(strings.Join(dirs, "\n")), 0o600); err != nil {
+		return nil, err
 	}
 	for dir, list := range settings {
 		if err := os.Mkdir(dir, 0o755); err != nil {
-			return err
+			return nil, err
 		}
-		for _, s := range append(list, setting{"cgroup.procs", strconv.Itoa(pid), false}) {
+		for _, s := range list {
 			if err := os.WriteFile(filepath.Join(dir, s.file), []byte(s.value), 0o644); err != nil && !s.optional {
-				return err
+				return nil, err
 			}
+		}
+	}
+	return dirs, nil
+}
+
+func enterCgroups(dirs []string, pid int) error {
+	if pid <= 0 {
+		return errors.New("bwrap did not say which process it started")
+	}
+	for _, dir := range dirs {
+		if err := os.WriteFile(filepath.Join(dir, "cgroup.procs"), []byte(strconv.Itoa(pid)), 0o644); err != nil {
+			return err
 		}
 	}
 	return nil

@@ -46,16 +46,15 @@ func (d *driver) Create(ctx context.Context, spec runtime.Spec) (_ []runtime.War
 		return nil, err
 	}
 	args := slices.Concat([]string{"--info-fd", "3", "--seccomp", "4"}, envArgs(image.env), root, processArgs(spec, plan))
-	if ctx := context.WithoutCancel(ctx); d.start(spec.ID, d.withCapture(ctx, args)) != nil {
-		if err := d.start(spec.ID, d.withoutCapture(ctx, args)); err != nil {
-			return nil, err
-		}
+	limits, err := d.cgroups.make(d.dirs.Path(spec.ID, cgroupFile), "remit-"+spec.ID, spec.Limits)
+	if err != nil {
+		return nil, fmt.Errorf("%w: %w", errNoLimits, err)
 	}
-	// The runner is still blank, so nothing has run outside the limits.
-	if err := d.cgroups.enter(d.dirs.Path(spec.ID, cgroupFile), "remit-"+spec.ID, d.firstProcess(spec.ID), spec.Limits); err != nil {
-		return nil, fmt.Errorf("setting the sandbox's limits: %w", err)
+	ctx = context.WithoutCancel(ctx)
+	if err = d.start(spec.ID, d.withCapture(ctx, args), limits); err != nil && !errors.Is(err, errNoLimits) {
+		err = d.start(spec.ID, d.withoutCapture(ctx, args), limits)
 	}
-	return plan.Warnings, nil
+	return plan.Warnings, err
 }
 
 // rootArgs builds the root file system from an unpacked image, or from the host if there is none.
@@ -132,9 +131,10 @@ func processArgs(spec runtime.Spec, plan *hostdir.Plan) []string {
 	return slices.Concat(args, []string{"--"}, runner)
 }
 
-// start runs bwrap apart from this process, and waits until the runner says that it is ready.
-func (d *driver) start(id string, cmd *exec.Cmd) error {
-	if err := os.WriteFile(d.dirs.Path(id, "seccomp"), d.filter, 0o600); err != nil {
+// start runs bwrap apart from this process, and waits until the runner is ready and in its cgroups. It is blank
+// until then, so nothing has run outside the limits.
+func (d *driver) start(id string, cmd *exec.Cmd, cgroups []string) error {
+	if err := errors.Join(os.WriteFile(d.dirs.Path(id, "seccomp"), d.filter, 0o600), os.WriteFile(d.dirs.Path(id, infoFile), nil, 0o600)); err != nil {
 		return err
 	}
 	var files []*os.File
@@ -163,7 +163,26 @@ func (d *driver) start(id string, cmd *exec.Cmd) error {
 		return err
 	}
 	go func() { _ = cmd.Wait() }()
+	ready := make(chan error, 1)
+	go func() { ready <- awaitReady(said) }()
 
+	// The kernel takes about as long to move a process as bwrap does to start, so the two overlap.
+	for d.firstProcess(id) == 0 && len(ready) == 0 {
+		time.Sleep(time.Millisecond)
+	}
+	unlimited := enterCgroups(cgroups, d.firstProcess(id))
+	if err := <-ready; err != nil {
+		_ = cmd.Process.Kill() // if it hangs, it holds the lock
+		return err
+	} else if unlimited != nil {
+		return fmt.Errorf("%w: %w", errNoLimits, unlimited)
+	}
+	return nil
+}
+
+var errNoLimits = errors.New("the sandbox's limits cannot be set")
+
+func awaitReady(said *os.File) error {
 	_ = said.SetReadDeadline(time.Now().Add(time.Minute))
 	var complaints []string
 	for lines := bufio.NewScanner(io.LimitReader(said, 16<<10)); lines.Scan(); {
@@ -172,6 +191,5 @@ func (d *driver) start(id string, cmd *exec.Cmd) error {
 		}
 		complaints = append(complaints, lines.Text())
 	}
-	_ = cmd.Process.Kill() // if it hangs, it holds the lock
 	return fmt.Errorf("bwrap did not start the sandbox: %s", strings.Join(complaints, "; "))
 }

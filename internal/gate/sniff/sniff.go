@@ -61,6 +61,9 @@ func (s *Stream) Read(p []byte) (int, error) {
 	return s.ReadWriteCloser.Read(p)
 }
 
+// Clear reports whether all that was looked at has been read. Call it only after a Read.
+func (s *Stream) Clear() bool { return len(s.head) == 0 && s.err == nil }
+
 // CloseWrite ends what is written to the stream.
 func (s *Stream) CloseWrite() error { return duplex.CloseWrite(s.ReadWriteCloser) }
 

@@ -1,0 +1,56 @@
+package policies
+
+import (
+	"context"
+	"maps"
+	"path"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/open-policy-agent/opa/v1/ast"
+)
+
+// builtIn returns the policy that is only the defaults. They are known to compile, so each package is compiled apart
+// and when it is needed, which takes a quarter off a command that has a broker to itself.
+func builtIn(ctx context.Context, files *sources, timeout time.Duration) *Policy {
+	p, ctx := newPolicy(files, timeout), context.WithoutCancel(ctx)
+	for _, pkg := range decidingPackages {
+		p.queries[pkg] = sync.OnceValues(func() (query, error) {
+			modules := map[string]*ast.Module{}
+			if err := parsePackage(modules, files.modules, pkg); err != nil {
+				return query{}, err
+			}
+			compiler := newCompiler()
+			if compiler.Compile(modules); compiler.Failed() {
+				return query{}, compiler.Errors
+			}
+			return prepare(ctx, compiler, newStore(map[string]any{}), pkg)
+		})
+	}
+	go func() {
+		for _, pkg := range []string{accessPackage, placementPackage, commandPackage} { // as a first command needs them
+			_, _ = p.queries[pkg]()
+		}
+	}()
+	return p
+}
+
+// parsePackage adds a default package's modules, and those of all that it imports.
+func parsePackage(into map[string]*ast.Module, files []source, pkg string) error {
+	folder := DefaultsPrefix + strings.ReplaceAll(pkg, ".", "/")
+	modules, err := parse(slices.DeleteFunc(slices.Clone(files), func(file source) bool { return path.Dir(file.name) != folder || into[file.name] != nil }))
+	if err != nil {
+		return err
+	}
+	maps.Copy(into, modules)
+	for _, module := range modules {
+		for _, imported := range module.Imports {
+			if err := parsePackage(into, files, strings.TrimPrefix(imported.Path.String(), "data.")); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
