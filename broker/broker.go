@@ -248,7 +248,7 @@ func (b *Broker) openServices(ctx context.Context, agents api.AgentDoor) error {
 	}
 	resources.ReachChanged = egress.Recheck
 	b.afterClose(egress.Close)
-	sandboxes := sandbox.NewManager(sandbox.Config{Driver: b.driver, Store: b.state, HostKey: b.hostKey, Lease: b.cfg.Runtime.Lease, Logger: logger})
+	sandboxes := sandbox.NewManager(sandbox.Config{Driver: b.driver, Store: b.state, HostKey: b.hostKey, Lease: b.cfg.Runtime.Lease, Blank: egress.BlankSetup, Logger: logger})
 	if b.afterClose(sandboxes.Close); b.node != nil {
 		b.shareSandboxes(sandboxes)
 	}

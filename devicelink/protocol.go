@@ -90,7 +90,7 @@ type Destination struct {
 type Setup struct {
 	// Env is for every later command.
 	Env []string `json:"env,omitempty"`
-	// Trust holds certificates in PEM, to be trusted besides the image's own.
+	// Trust holds certificates in PEM, to be trusted besides the image's own. If it is empty, trust stays as it is.
 	Trust string `json:"trust,omitempty"`
 	// Roots stand in for the image's own, if it has none.
 	Roots    string      `json:"roots,omitempty"`

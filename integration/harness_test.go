@@ -314,8 +314,12 @@ func (s *server) cleanUp() {
 		s.start()
 	}
 	ctx := context.Background()
-	for _, session := range got(s.Sessions(ctx, client.SessionQuery{}))(s.tb).Sessions {
-		got(s.EndSession(ctx, session.ID))(s.tb)
+	for more := true; more; {
+		page := got(s.Sessions(ctx, client.SessionQuery{}))(s.tb)
+		for _, session := range page.Sessions {
+			got(s.EndSession(ctx, session.ID))(s.tb)
+		}
+		more = page.Next != ""
 	}
 	if report := got(s.VerifyAudit(ctx, ""))(s.tb); !report.OK {
 		s.tb.Errorf("the audit log does not verify: %v", report.Faults)

@@ -6,7 +6,7 @@ import (
 	"bytes"
 	"fmt"
 	"os"
-	"path/filepath"
+	"os/exec"
 	"slices"
 	"strings"
 	"syscall"
@@ -52,15 +52,24 @@ func TestAWarmSandboxIsBlankAndServesOneSession(t *testing.T) {
 		s.grant("web, type: http, url: 'https://web.example.com', secret: {value: " + webSecret + "}")
 		s.awaitWarm(2)
 		warm := s.sandboxes()
-		equal(t, "runners", len(s.runners()), 2)
-		for _, pid := range s.runners() {
-			equal(t, "files of the gate's in a warm sandbox", len(got(filepath.Glob(fmt.Sprintf("/proc/%d/root/run/remit/*.pem", pid)))(t)), 0)
+		runners := s.runners()
+		equal(t, "runners", len(runners), 2)
+		withAWayOut := func() (n int) {
+			for _, pid := range runners {
+				curl := exec.CommandContext(t.Context(), "nsenter", fmt.Sprintf("--net=/proc/%d/ns/net", pid), "curl", "-ksm", "10", "--noproxy", "*", "--resolve", "web.example.com:443:203.0.113.10", "http://web.example.com:443/")
+				if finish(t, curl).stdout != "" {
+					n++
+				}
+			}
+			return n
 		}
+		equal(t, "warm sandboxes that the gate answers", withAWayOut(), 0)
 
 		first := open(t, s.Client, "default")
 		used := first.sandboxID(client.SideExec)
 		equal(t, "it was warm", slices.Contains(warm, used), true)
 		contains(t, first.sh(`echo >left; ls /run/remit; echo $WEB_TOKEN; curl -fsS -o /dev/null https://web.example.com/`), "ca.pem", "remit_placeholder_")
+		equal(t, "those that it answers once one is claimed", withAWayOut(), 1)
 		equal(t, "a command through the agent's door", first.sh("remit-runner exec -- echo inner"), "inner")
 
 		s.stop(syscall.SIGKILL) // its successor adopts the one that has an owner, and reaps the rest

@@ -42,9 +42,9 @@ func shown(row store.Resource) string {
 }
 
 var (
-	variableName  = regexp.MustCompile(`^([A-Za-z_]\w{0,127})?$`)
+	variableName  = regexp.MustCompile(`^([A-Za-z_]\w*)?$`)
 	takenVariable = regexp.MustCompile(`^(PATH|HOME|SHELL|REMIT_SESSION|REMIT_SIDE)$`)
-	parameterName = regexp.MustCompile(`^[\w.~-]{0,128}$`)
+	parameterName = regexp.MustCompile(`^[\w.~-]*$`)
 )
 
 func (c checker) connector(n *client.Connector) client.Ref {
@@ -55,7 +55,7 @@ func (c checker) connector(n *client.Connector) client.Ref {
 	_, err := connector.Parse(*n)
 	c.note("url", err)
 	for field, name := range map[string]string{"env.placeholder": n.Env.Placeholder, "env.url": n.Env.URL} {
-		c.require(field, variableName.MatchString(name) && !takenVariable.MatchString(name), "%.80q cannot be the name of its variable", name)
+		c.require(field, len(name) <= 128 && variableName.MatchString(name) && !takenVariable.MatchString(name), "%.80q cannot be the name of its variable", name)
 	}
 	c.require("env", n.Env.URL == "" || n.Env.URL != n.Env.Placeholder, "the two variables need different names")
 	web := n.Type == client.ConnectorHTTP || n.Type == client.ConnectorModel
@@ -63,7 +63,7 @@ func (c checker) connector(n *client.Connector) client.Ref {
 	c.require("type", len(n.Methods)+len(n.Paths) == 0 || web, "methods and paths are for the types http and model")
 	c.note("methods", checkRequests(n.Methods, nil))
 	c.note("paths", checkRequests(nil, n.Paths))
-	c.require("query", parameterName.MatchString(n.Query), "give the name of a parameter, such as api_key")
+	c.require("query", len(n.Query) <= 128 && parameterName.MatchString(n.Query), "give the name of a parameter, such as api_key")
 	if n.Type == client.ConnectorSSH {
 		_, err := connector.HostKey(n.HostKey)
 		c.note("hostKey", err)

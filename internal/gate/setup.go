@@ -27,10 +27,7 @@ func (s *Session) Setup(ctx context.Context, side client.Side, traits devicelink
 	if err != nil {
 		return nil, err
 	}
-	b := &setup{Setup: devicelink.Setup{Trust: s.gate.authority.PEM() + s.gate.Trust}, captures: traits.Captures}
-	if traits.NeedsRoots { // or the variables would take away the roots that programs bring along
-		b.Roots = s.gate.roots()
-	}
+	b := &setup{captures: traits.Captures}
 	for _, g := range t.grants {
 		if s.has(side, g) {
 			b.add(g, s.placeholder(g))
@@ -54,9 +51,21 @@ func (s *Session) Setup(ctx context.Context, side client.Side, traits devicelink
 		b.file(layout.Run+"/kubeconfig", kube.Config(b.clusters))
 		b.set("KUBECONFIG", layout.Run+"/kubeconfig")
 	}
+	return s.gate.complete(b, traits), nil
+}
+
+// BlankSetup returns what every sandbox needs, which is no session's and is all public.
+func (g *Gate) BlankSetup(traits devicelink.Traits) *devicelink.Setup {
+	return g.complete(&setup{}, traits)
+}
+
+func (g *Gate) complete(b *setup, traits devicelink.Traits) *devicelink.Setup {
+	if b.Trust = g.authority.PEM() + g.Trust; traits.NeedsRoots { // or the variables would take away the roots that programs bring along
+		b.Roots = g.roots()
+	}
 	b.file(layout.SSHConfig, b.sshConfig)
-	b.file(knownHosts, "remit-gate "+string(ssh.MarshalAuthorizedKey(s.gate.hostKey.PublicKey())))
-	return &b.Setup, nil
+	b.file(knownHosts, "remit-gate "+string(ssh.MarshalAuthorizedKey(g.hostKey.PublicKey())))
+	return &b.Setup
 }
 
 // Variables returns those of a side that hold placeholders, and by name those that hold the URLs to send them to.

@@ -22,10 +22,10 @@ var bundleVariables = []string{
 // setUp gives later commands what the session has now, in place of what it had.
 func (s *sandbox) setUp(setup *devicelink.Setup) error {
 	const bundleFile = layout.Run + "/ca.pem"
-	files := slices.Concat(setup.Files, []devicelink.SetupFile{
-		{Path: layout.GateCA, Text: setup.Trust},
-		{Path: bundleFile, Text: setup.Trust + cmp.Or(layout.Roots(), setup.Roots)},
-	})
+	files := setup.Files
+	if setup.Trust != "" {
+		files = append(files, devicelink.SetupFile{Path: layout.GateCA, Text: setup.Trust}, devicelink.SetupFile{Path: bundleFile, Text: setup.Trust + cmp.Or(layout.Roots(), setup.Roots)})
+	}
 	env := []string{"NODE_EXTRA_CA_CERTS=" + layout.GateCA}
 	for _, name := range bundleVariables {
 		env = append(env, name+"="+bundleFile)

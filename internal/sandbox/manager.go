@@ -31,6 +31,8 @@ type Config struct {
 	HostKey ssh.Signer
 	// Lease is how long a runner and its broker wait for each other.
 	Lease time.Duration
+	// Blank returns the setup of a sandbox that has no session yet.
+	Blank func(devicelink.Traits) *devicelink.Setup
 	// Elsewhere, if it is set, returns what [Manager.Owned] does on each of the other replicas.
 	Elsewhere func(context.Context) ([][]string, error)
 	Logger    *slog.Logger

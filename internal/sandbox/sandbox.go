@@ -117,13 +117,21 @@ func (s *Sandbox) Tell(ctx context.Context, m devicelink.Message) error {
 func (s *Sandbox) SetUp(link *devicelink.Link, setup *devicelink.Setup) {
 	s.settingUp.Lock()
 	defer s.settingUp.Unlock()
+	s.setUp(link, setup)
+}
+
+func (s *Sandbox) setUp(link *devicelink.Link, setup *devicelink.Setup) {
 	if s.setUpOn == link && reflect.DeepEqual(s.setup, setup) {
 		return
+	}
+	news := *setup
+	if s.setUpOn == link && s.setup.Trust == setup.Trust { // which with the roots is most of it
+		news.Trust, news.Roots = "", ""
 	}
 	s.setUpOn = nil
 	ctx, cancel := context.WithTimeout(context.Background(), setUpWithin)
 	defer cancel()
-	if _, err := link.Ask(ctx, devicelink.Caller{SessionID: s.owner.Load().SessionID}, devicelink.Message{Setup: setup}); err == nil {
+	if _, err := link.Ask(ctx, devicelink.Caller{SessionID: s.owner.Load().SessionID}, devicelink.Message{Setup: &news}); err == nil {
 		s.setUpOn, s.setup = link, setup
 	}
 }
@@ -181,8 +189,15 @@ func (s *Sandbox) create(ctx context.Context, spec runtime.Spec) (born birth, er
 		return born, err
 	}
 	// No command has run yet, so whoever answers first is the runner. Its key is then pinned.
-	born.link, err = s.connect(ctx, firstLinkIn)
-	return born, err
+	if born.link, err = s.connect(ctx, firstLinkIn); err != nil {
+		return born, err
+	}
+	s.settingUp.Lock() // now, so that this comes before a session's
+	go func() {
+		defer s.settingUp.Unlock()
+		s.setUp(born.link, m.Blank(born.link.Hello.Traits))
+	}()
+	return born, nil
 }
 
 // record stores the sandbox as its owner's. Only then can it be sent anything.

@@ -26,11 +26,11 @@ const DefaultOrg = "default"
 // Scope is a valid scope's name. The zero value is the whole broker.
 type Scope string
 
-var validName = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._-]{0,63}$`)
+var validName = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._-]*$`)
 
 // CheckName checks one part of a scope, or the name of a resource.
 func CheckName(name string) error {
-	if !validName.MatchString(name) {
+	if len(name) > 64 || !validName.MatchString(name) {
 		return fmt.Errorf("%.80q is not a name: use up to 64 letters, digits, dots, dashes and underscores, starting with a letter or digit", name)
 	}
 	return nil

@@ -129,7 +129,7 @@ func (s *state) send(program string, hosts []string, t taint) {
 }
 
 var (
-	hostName = regexp.MustCompile(`^[\w.:-]{1,253}$`)
+	hostName = regexp.MustCompile(`^[\w.:-]+$`)
 	// remotePath is as scp, rsync and git write it.
 	remotePath = regexp.MustCompile(`^[^/\s]+:`)
 )
@@ -148,7 +148,7 @@ func hostOf(w word) []string {
 		text, _, _ = strings.Cut(text, ":")
 	}
 	// A supplied value may be a secret, even here.
-	if !hostName.MatchString(text) || strings.Trim(text, "0123456789") == "" || !strings.Contains(w.shown, text) {
+	if len(text) > 253 || !hostName.MatchString(text) || strings.Trim(text, "0123456789") == "" || !strings.Contains(w.shown, text) {
 		return nil
 	}
 	return []string{strings.ToLower(text)}

@@ -25,7 +25,7 @@ import (
 
 const idHeader = "X-Request-Id"
 
-var goodID = regexp.MustCompile(`^[\w.:/+=-]{1,128}$`)
+var goodID = regexp.MustCompile(`^[\w.:/+=-]+$`)
 
 // request is what a front door has found out about one.
 type request struct {
@@ -69,7 +69,7 @@ type Observer struct {
 func (o Observer) Wrap(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		known, answer, began := &request{id: r.Header.Get(idHeader)}, &statusWriter{ResponseWriter: w}, time.Now()
-		if known.id == "" || !goodID.MatchString(known.id) {
+		if len(known.id) > 128 || !goodID.MatchString(known.id) {
 			known.id = "req_" + strings.ToLower(rand.Text())
 		}
 		w.Header().Set(idHeader, known.id)
