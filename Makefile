@@ -12,7 +12,7 @@ AS_ROOT := $(if $(filter 0,$(shell id -u)),,-exec 'sudo -E env "PATH=$(PATH)" GO
 STATIC  := CGO_ENABLED=0 GOFLAGS="$$GOFLAGS -trimpath"
 RUNNER  := remit-runner$(if $(filter linux,$(shell go env GOOS)),,-linux-$(shell go env GOARCH))
 
-.PHONY: build runners dist image opencode demo test lint bench clean
+.PHONY: build runners dist image opencode demo test lint bench chaos fuzz clean
 
 build: ## Build bin/remit and its runner
 	CGO_ENABLED=0 go build -trimpath -o bin/remit ./cmd/remit
@@ -55,6 +55,13 @@ bench: ## Measure all that docs/performance.md shows, or those that match BENCH,
 	@scripts/setup bench
 	@$(MAKE) --silent $(NODE)
 	CI=true go test $(AS_ROOT) -timeout 1h -run '^$$' -bench '$(or $(BENCH),.)' -benchtime 15x -p 1 ./integration ./internal/review ./internal/snapshot
+
+chaos: ## Kill things at random beneath a workload, and check what it did: FAULTS times, by SEED
+	@scripts/setup test
+	CI=true go test $(AS_ROOT) -timeout 3h -count 1 -v -run '^TestChaos' ./integration -args -faults $(or $(FAULTS),1000) -seed $(or $(SEED),1)
+
+fuzz: ## Fuzz each parser, for FUZZTIME
+	scripts/fuzz $(or $(FUZZTIME),30s)
 
 clean: ## Remove the programs and the tools
 	rm -rf bin dist .tools

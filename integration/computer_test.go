@@ -3,6 +3,7 @@
 package integration
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"io"
@@ -34,13 +35,18 @@ type deviceServer struct {
 // serveDevices starts one, with more settings under devices. It offers the runner in its own folder.
 func serveDevices(t *testing.T, settings ...string) deviceServer {
 	t.Helper()
-	e, listen := engineFor(t, "bubblewrap"), freeAddress(t)
+	return serveDevicesWith(t, engineFor(t, "bubblewrap"), testengine.Runner(t), strings.Join(settings, ", "))
+}
+
+func serveDevicesWith(t *testing.T, e engine, program, settings string, config ...string) deviceServer {
+	t.Helper()
+	listen := freeAddress(t)
 	var api atomic.Pointer[string]
 	s := deviceServer{link: newCable(t, func() string { return listen }), api: newCable(t, func() string { return *api.Load() })}
 	runner := filepath.Join(t.TempDir(), "remit-runner")
-	ok(t, os.WriteFile(runner, got(os.ReadFile(testengine.Runner(t)))(t), 0o755))
-	s.server = serve(t, e, "runner: "+runner, "publicUrl: http://"+s.api.address,
-		fmt.Sprintf("devices: {listen: '%s', publicAddress: '%s', %s}", listen, s.link.address, strings.Join(settings, ", ")))
+	ok(t, os.WriteFile(runner, got(os.ReadFile(program))(t), 0o755))
+	s.server = serve(t, e, append(config, "runner: "+runner, "publicUrl: http://"+s.api.address,
+		fmt.Sprintf("devices: {listen: '%s', publicAddress: '%s', %s}", listen, s.link.address, settings))...)
 	s.runner = runner
 	api.Store(new(strings.TrimPrefix(s.url, "http://")))
 	return s
@@ -70,7 +76,7 @@ func (s *server) computer(changes ...func(*container.HostConfig)) *computer {
 	dir := t.TempDir()
 	c := &computer{TB: t, s: s, home: dir + "/home"}
 	ok(t, os.MkdirAll(c.home+"/.local/bin", 0o755))
-	ok(t, os.WriteFile(c.home+"/.local/bin/remit-runner", got(os.ReadFile(testengine.Runner(t)))(t), 0o755))
+	ok(t, os.WriteFile(c.home+"/.local/bin/remit-runner", got(os.ReadFile(cmp.Or(s.runner, testengine.Runner(t))))(t), 0o755))
 	ok(t, exec.CommandContext(t.Context(), "chown", "-R", "1000:1000", c.home).Run())
 	binds := []string{c.home + ":" + deviceHome, write(t, dir+"/passwd", "root:x:0:0::/root:/bin/bash\npolkitd:x:999:999::/:/bin/false\nagent:x:1000:1000::"+deviceHome+":/bin/bash\n") + ":/etc/passwd:ro"}
 	for _, path := range []string{"/usr", "/bin", "/lib", "/lib64", "/etc/alternatives", "/etc/ld.so.cache"} {

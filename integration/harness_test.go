@@ -104,21 +104,31 @@ var runtimes = []string{"docker", "containerd", "bubblewrap"}
 
 func engineFor(tb testing.TB, name string) engine {
 	tb.Helper()
-	// Whatever engines the machine itself runs, these tests reach only their own.
-	e := engine{name: name, env: []string{"DOCKER_HOST=unix:///no/docker.sock", "CONTAINERD_ADDRESS=/no/containerd.sock"}}
+	e := engineAt(name, "")
 	switch name {
 	case "docker":
-		host := testengine.Docker(tb)
-		e.env, e.list = append(e.env, "DOCKER_HOST="+host), []string{"docker", "--host", host, "ps", "-aq"}
+		return engineAt(name, testengine.Docker(tb))
 	case "containerd":
-		socket := testengine.Containerd(tb)
-		e.env, e.list = append(e.env, "CONTAINERD_ADDRESS="+socket), []string{"ctr", "--address", socket, "containers", "ls", "-q"}
+		return engineAt(name, testengine.Containerd(tb))
 	case "kubernetes":
 		kubeconfig := testengine.Kubernetes(tb).Kubeconfig
 		e.env, e.list = append(e.env, "KUBECONFIG="+kubeconfig), []string{testengine.KubernetesProgram("kubectl"), "--kubeconfig", kubeconfig, "--cache-dir", tb.TempDir(), "get", "pods", "-o", "name"}
 		e.config = fmt.Sprintf("kubernetes: {runnerImage: %s, defaultImage: %s}", testengine.RemitImage, testengine.MachineImage)
 	default:
 		testengine.Require(tb, "bwrap")
+	}
+	return e
+}
+
+func engineAt(name, address string) engine {
+	// Whatever engines the machine itself runs, these tests reach only their own.
+	e := engine{name: name, env: []string{"DOCKER_HOST=unix:///no/docker.sock", "CONTAINERD_ADDRESS=/no/containerd.sock"}}
+	switch {
+	case address == "":
+	case name == "docker":
+		e.env, e.list = append(e.env, "DOCKER_HOST="+address), []string{"docker", "--host", address, "ps", "-aq"}
+	default:
+		e.env, e.list = append(e.env, "CONTAINERD_ADDRESS="+address), []string{"ctr", "--address", address, "containers", "ls", "-q"}
 	}
 	return e
 }

@@ -30,12 +30,16 @@ func (s *server) sandboxes() (ids []string) {
 	return ids
 }
 
-// runners returns the pids of its sandboxes' runners, which are known by what they have mounted.
-func (s *server) runners() []int {
-	return slices.DeleteFunc(processes("remit-runner sandbox"), func(pid int) bool {
+func (s *server) runners() []int { return s.inSandboxes("sandbox") }
+
+// inSandboxes returns the pids of the processes in its sandboxes, which are known by their root: those that run a
+// command of the runner's, or with "" all.
+func (s *server) inSandboxes(command string) []int {
+	return slices.DeleteFunc(processes(""), func(pid int) bool {
 		mounts, _ := os.ReadFile(fmt.Sprintf("/proc/%d/mountinfo", pid))
 		line, _ := os.ReadFile(fmt.Sprintf("/proc/%d/cmdline", pid))
-		return !bytes.HasPrefix(line, []byte("/.remit/")) || !bytes.Contains(mounts, []byte(s.path("data/sandboxes")))
+		_, below, _ := bytes.Cut(mounts, []byte(s.path("data/sandboxes/")))
+		return !bytes.Contains(below, []byte(" /.remit ")) || command != "" && !bytes.HasPrefix(line, []byte("/.remit/bin/remit-runner\x00"+command))
 	})
 }
 

@@ -46,6 +46,9 @@ type pool struct {
 type demand struct {
 	kind
 	at time.Time
+	// pause is how long it is left alone after failedAt. It doubles with each failure, until a session has started one.
+	failedAt time.Time
+	pause    time.Duration
 }
 
 type warm struct {
@@ -73,8 +76,8 @@ func (m *Manager) Expect(spec runtime.Spec) {
 	p := &m.pool
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.forget(k)
-	p.wanted = slices.Insert(p.wanted[:min(len(p.wanted), maxKinds-1)], 0, demand{k, time.Now()})
+	p.wanted = slices.DeleteFunc(p.wanted, func(d demand) bool { return d.kind == k })
+	p.wanted = slices.Insert(p.wanted[:min(len(p.wanted), maxKinds-1)], 0, demand{kind: k, at: time.Now()})
 	p.wake()
 }
 
@@ -83,11 +86,6 @@ func (m *Manager) Warm() int {
 	m.pool.mu.Lock()
 	defer m.pool.mu.Unlock()
 	return len(m.pool.ready)
-}
-
-// forget is called with the lock held.
-func (p *pool) forget(k kind) {
-	p.wanted = slices.DeleteFunc(p.wanted, func(d demand) bool { return d.kind == k })
 }
 
 func (p *pool) wake() {
@@ -130,7 +128,7 @@ func (p *pool) plan(each int) (stale []warm, lacking []kind) {
 		return true
 	})
 	for _, d := range p.wanted {
-		if room[d.kind] > 0 {
+		if room[d.kind] > 0 && time.Since(d.failedAt) >= d.pause {
 			lacking = append(lacking, d.kind)
 		}
 	}
@@ -159,26 +157,35 @@ func (m *Manager) KeepWarm(ctx context.Context, each int) {
 	discard(ctx, all)
 }
 
-// warmUp adds a sandbox to the pool. A kind that fails is left alone until a session has started one.
 func (m *Manager) warmUp(ctx context.Context, k kind) {
-	s, p := m.add(""), &m.pool
+	s := m.add("")
 	born, err := s.create(ctx, runtime.Spec{Image: k.image, OCIRuntime: k.ociRuntime, Limits: k.limits})
-	if err != nil {
-		if s.Destroy(ctx, err); ctx.Err() == nil {
-			m.Logger.WarnContext(ctx, "cannot keep sandboxes warm until a session has started one", "image", k.image, "error", err)
-		}
+	if err == nil {
+		m.pool.put(warm{k, born, s, time.Now()})
+	} else if s.Destroy(ctx, err); ctx.Err() == nil {
+		m.Logger.WarnContext(ctx, "cannot start a warm sandbox now", "image", k.image, "error", err)
+		m.pool.failed(k)
 	}
+}
+
+func (p *pool) put(w warm) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if err != nil {
-		p.forget(k)
-		return
-	}
-	p.ready = append(p.ready, warm{k, born, s, time.Now()})
+	p.ready = append(p.ready, w)
 	go func() {
-		<-born.link.Done()
+		<-w.link.Done()
 		p.wake()
 	}()
+}
+
+func (p *pool) failed(k kind) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if i := slices.IndexFunc(p.wanted, func(d demand) bool { return d.kind == k }); i >= 0 {
+		d := &p.wanted[i]
+		d.failedAt, d.pause = time.Now(), min(max(2*d.pause, time.Second), warmFor)
+		time.AfterFunc(d.pause, p.wake)
+	}
 }
 
 func discard(ctx context.Context, sandboxes []warm) {

@@ -13,10 +13,12 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
+	"syscall"
 	"testing"
 )
 
-// engine is a containerd, whose network namespace the other daemons join.
+// engine is a running one. Other daemons join a containerd's network namespace.
 type engine struct {
 	socket string
 	pid    int
@@ -32,8 +34,10 @@ func answers(network, address string) bool {
 	return err == nil && conn.Close() == nil
 }
 
-var containerd = sync.OnceValues(func() (engine, error) {
-	dir := filepath.Join(root, "containerd")
+var containerd = sync.OnceValues(func() (engine, error) { return startContainerd("containerd") })
+
+func startContainerd(name string) (engine, error) {
+	dir := filepath.Join(root, name)
 	e, config := engine{socket: dir + ".sock"}, dir+".toml"
 	text := fmt.Sprintf(`version = 2
 root = "%[1]s/root"
@@ -46,12 +50,12 @@ grpc.address = %[2]q
 	}
 	cmd := command("unshare", "--net", "sh", "-c", `busybox ip link set lo up && exec containerd --config "$0"`, config)
 	cmd.Env = append(os.Environ(), "PATH="+os.Getenv("PATH")+":"+filepath.Dir(gvisorPath()))
-	if err := daemon("containerd", cmd, func() bool { return answers("unix", e.socket) }); err != nil {
+	if err := daemon(name, cmd, func() bool { return answers("unix", e.socket) }); err != nil {
 		return e, err
 	}
 	e.pid = cmd.Process.Pid
 	return e, nil
-})
+}
 
 // Containerd returns the socket of a containerd that has no way out of the machine.
 func Containerd(tb testing.TB) string {
@@ -65,7 +69,13 @@ var docker = sync.OnceValues(func() (string, error) {
 	if err != nil {
 		return "", err
 	}
-	dir := filepath.Join(root, "docker")
+	d, err := e.startDocker("docker")
+	return d.socket, err
+})
+
+// startDocker starts a Docker engine on this containerd. Its socket is a URL.
+func (e engine) startDocker(name string) (engine, error) {
+	dir := filepath.Join(root, name)
 	socket, config := dir+".sock", dir+".json"
 	// Version 20.10 would otherwise write a key into /etc/docker.
 	text := `{}`
@@ -73,15 +83,18 @@ var docker = sync.OnceValues(func() (string, error) {
 		text = fmt.Sprintf(`{"deprecated-key-path": "%s.key"}`, dir)
 	}
 	if err := os.WriteFile(config, []byte(text), 0o600); err != nil {
-		return "", err
+		return engine{}, err
 	}
 	cmd := e.beside("dockerd", "--config-file", config, "--containerd", e.socket, "--host", "unix://"+socket,
 		"--data-root", dir+"/data", "--exec-root", dir+"/exec", "--pidfile", dir+".pid",
 		"--bridge=none", "--iptables=false", "--ip-forward=false", "--add-runtime", GVisor+"="+gvisorPath())
-	return "unix://" + socket, daemon("dockerd", cmd, func() bool {
+	if err := daemon(name, cmd, func() bool {
 		return answers("unix", socket) && command("docker", "--host", "unix://"+socket, "version").Run() == nil
-	})
-})
+	}); err != nil {
+		return engine{}, err
+	}
+	return engine{"unix://" + socket, cmd.Process.Pid}, nil
+}
 
 // Docker returns the address of a Docker engine that has no way out of the machine.
 func Docker(tb testing.TB) string {
@@ -90,6 +103,29 @@ func Docker(tb testing.TB) string {
 	Require(tb, "dockerd", "docker")
 	return must(tb, docker)
 }
+
+// Expendable starts "docker" or "containerd" apart from those that the tests share. crash kills it, and starts it again.
+func Expendable(tb testing.TB, kind string) (address string, crash func()) {
+	tb.Helper()
+	Require(tb, "containerd", "runc", "unshare", "nsenter", "busybox", "dockerd", "docker")
+	name := fmt.Sprint("own", expendables.Add(1))
+	start := func() (engine, error) { return startContainerd(name) }
+	running := must(tb, start)
+	if below := running; kind == "docker" {
+		start = func() (engine, error) { return below.startDocker(name + "docker") }
+		running = must(tb, start)
+	}
+	return running.socket, func() {
+		tb.Helper()
+		if err := syscall.Kill(running.pid, syscall.SIGKILL); err != nil {
+			tb.Fatal(err)
+		}
+		Eventually(tb, "the engine is dead", func() bool { return syscall.Kill(running.pid, 0) != nil })
+		running = must(tb, start)
+	}
+}
+
+var expendables atomic.Int32
 
 // GVisor is the name under which both engines know gVisor.
 const GVisor = "gvisor"
@@ -100,7 +136,7 @@ func gvisorPath() string { return filepath.Join(root, "runtimes", GVisor) }
 // recent kernel take the sandbox's namespace for the host's.
 func wrapGVisor() error {
 	return errors.Join(
-		os.Mkdir(filepath.Dir(gvisorPath()), 0o755),
+		os.MkdirAll(filepath.Dir(gvisorPath()), 0o755),
 		os.WriteFile(gvisorPath(), []byte("#!/bin/sh\nexec runsc --network=none \"$@\"\n"), 0o755),
 	)
 }

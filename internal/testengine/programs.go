@@ -3,6 +3,9 @@
 package testengine
 
 import (
+	"bytes"
+	"encoding/json"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -12,9 +15,9 @@ import (
 	"testing"
 )
 
-func build(name, pkg string, race bool) (string, error) {
+func build(name, pkg string, race bool, flags ...string) (string, error) {
 	path := filepath.Join(root, "bin", name)
-	cmd := command("go", "build", fmt.Sprint("-race=", race), fmt.Sprint("-trimpath=", !race), "-o", path, "github.com/remit-exec/remit/cmd/"+pkg)
+	cmd := command(slices.Concat([]string{"go", "build", fmt.Sprint("-race=", race), fmt.Sprint("-trimpath=", !race), "-o", path}, flags, []string{"github.com/remit-exec/remit/cmd/" + pkg})...)
 	if !race {
 		cmd.Env = append(os.Environ(), "CGO_ENABLED=0")
 	}
@@ -34,6 +37,24 @@ var (
 func Runner(tb testing.TB) string {
 	tb.Helper()
 	return must(tb, runner)
+}
+
+// FaultyRunner is like [Runner], with one text of a source file replaced.
+func FaultyRunner(tb testing.TB, file, right, wrong string) string {
+	tb.Helper()
+	return must(tb, func() (string, error) {
+		file, _ := filepath.Abs(file)
+		source, err := os.ReadFile(file)
+		if bytes.Count(source, []byte(right)) != 1 {
+			return "", errors.Join(err, fmt.Errorf("%s does not have %q once", file, right))
+		}
+		changed, overlay := filepath.Join(tb.TempDir(), "changed.go"), filepath.Join(tb.TempDir(), "overlay.json")
+		plan, _ := json.Marshal(struct{ Replace map[string]string }{map[string]string{file: changed}})
+		if err := errors.Join(os.WriteFile(changed, bytes.Replace(source, []byte(right), []byte(wrong), 1), 0o600), os.WriteFile(overlay, plan, 0o600)); err != nil {
+			return "", err
+		}
+		return build("faulty-runner", "remit-runner", false, "-overlay", overlay)
+	})
 }
 
 // Remit returns the path of remit, with its runner beside it.

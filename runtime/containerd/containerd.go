@@ -22,6 +22,8 @@ import (
 	"github.com/containerd/errdefs"
 	"github.com/containerd/errdefs/pkg/errgrpc"
 	"github.com/opencontainers/runtime-spec/specs-go"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/backoff"
 
 	"github.com/remit-exec/remit/internal/duplex"
 	"github.com/remit-exec/remit/runtime"
@@ -50,7 +52,11 @@ func Open(ctx context.Context, opts runtime.Options) (runtime.Driver, error) {
 	_ = probe.Close()
 
 	d := &driver{opts: opts, namespace: cmp.Or(os.Getenv(namespaces.NamespaceEnvVar), namespaces.Default)}
-	if d.engine, err = client.New(address, client.WithDefaultNamespace(d.namespace)); err != nil {
+	// By default an engine that has restarted would be taken for dead for up to 10 seconds more.
+	redial := grpc.WithConnectParams(grpc.ConnectParams{
+		Backoff: backoff.Config{BaseDelay: 50 * time.Millisecond, Multiplier: 1.5, MaxDelay: time.Second}, MinConnectTimeout: 10 * time.Second,
+	})
+	if d.engine, err = client.New(address, client.WithDefaultNamespace(d.namespace), client.WithExtraDialOpts([]grpc.DialOption{redial})); err != nil {
 		return nil, err
 	}
 	version, err := d.engine.Version(ctx)

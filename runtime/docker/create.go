@@ -50,6 +50,7 @@ func (d *driver) Create(ctx context.Context, spec runtime.Spec) (_ []runtime.War
 		User:        "0:0",
 		WorkingDir:  "/",
 		Hostname:    layout.Hostname,
+		StopSignal:  "SIGKILL", // the runner heeds no other, so an engine that stops would wait for it
 		Healthcheck: &container.HealthConfig{Test: []string{"NONE"}},
 		Labels:      map[string]string{hostdir.InstallationLabel: d.opts.Installation, hostdir.SandboxLabel: spec.ID},
 	}, d.hostConfig(spec, plan), nil, nil, containerName(spec.ID))

@@ -1,0 +1,148 @@
+//go:build linux
+
+package integration
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"math/rand/v2"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/remit-exec/remit/client"
+)
+
+// lane is a chat that sends one command after another.
+type lane struct {
+	scope string
+	// place is a device, or its own name for sandboxes. ledger is the folder in which commands there leave their traces,
+	// as the test sees it. A lane whose sandboxes come from the pool can have none.
+	place, ledger string
+	front         *client.Client
+	dice          *rand.Rand
+	// good counts the commands that went well.
+	good atomic.Int64
+
+	session  string
+	since    time.Time
+	commands []*command
+	// inner holds the traces that were fetched from sandboxes, for the commands before fetched.
+	inner   string
+	fetched int
+}
+
+const ledgerDir = deviceHome + "/ledger"
+
+// outputs spares each command a copy of its own.
+var outputs = sync.OnceValue(func() map[int]string {
+	return map[int]string{2: numbers(1, 2), 3000: numbers(1, 3000), 250_000: numbers(1, 250_000)} // the last is more than a runner holds
+})
+
+func (l *lane) run(ctx context.Context, stop *atomic.Bool) {
+	for n := 0; !stop.Load() && ctx.Err() == nil; n++ {
+		c := l.send(ctx, n)
+		if l.commands = append(l.commands, c); c.wentWell() {
+			l.good.Add(1)
+			l.since = c.sent
+		} else {
+			time.Sleep(100 * time.Millisecond)
+		}
+		if code := client.CodeOf(c.refusal); l.dice.IntN(12) == 0 || code == client.CodeSandboxInterrupted || code == client.CodeSandboxStartFailed {
+			l.endSession(ctx)
+		}
+	}
+	l.endSession(ctx)
+}
+
+func (l *lane) send(ctx context.Context, n int) *command {
+	lines := []int{2, 3000}[l.dice.IntN(2)]
+	if l.dice.IntN(40) == 0 {
+		lines = 250_000
+	}
+	c := &command{key: fmt.Sprint(l.scope, "#", n), scope: l.scope, place: l.place, since: l.since, sent: time.Now(), stdout: outputs()[lines], status: n % 3}
+	defer func() { c.answered = time.Now() }()
+	if l.session == "" {
+		opened, err := retry(ctx, func(ctx context.Context) (*client.Session, error) {
+			return l.front.OpenSession(ctx, client.SessionRequest{Scope: l.scope, Conversation: c.key})
+		})
+		if c.refusal = err; err != nil {
+			return c
+		}
+		l.session = opened.ID
+	}
+	c.session = l.session
+	req := client.ExecRequest{IdempotencyKey: c.key, Detach: l.dice.IntN(2) == 0, Stdin: c.key + "\n", Command: fmt.Sprintf(
+		`mkdir -p %s; echo "%s $PWD $(date +%%s%%N)" >>%[1]s/traces; seq %[3]d; sleep 0.%02d; seq %d %d; cat >&2; exit %d`,
+		ledgerDir, c.key, lines/2, l.dice.IntN(30), lines/2+1, lines, c.status)}
+	e, err := retry(ctx, func(ctx context.Context) (*client.Exec, error) { return l.front.Exec(ctx, c.session, req) })
+	for c.refusal = err; err == nil && !e.Ended() && time.Since(c.sent) < 3*time.Minute; {
+		e, err = l.status(ctx, e.ID, 10*time.Second)
+	}
+	if err == nil {
+		c.answer = e
+	}
+	return c
+}
+
+func (l *lane) status(ctx context.Context, id string, wait time.Duration) (*client.Exec, error) {
+	return retry(ctx, func(ctx context.Context) (*client.Exec, error) { return l.front.ExecStatus(ctx, id, wait) })
+}
+
+func (l *lane) endSession(ctx context.Context) {
+	if l.session == "" {
+		return
+	}
+	if l.ledger == "" {
+		e, err := retry(ctx, func(ctx context.Context) (*client.Exec, error) {
+			return l.front.Exec(ctx, l.session, client.ExecRequest{Command: "cat " + ledgerDir + "/traces"})
+		})
+		seen := err == nil && e.EndReason == client.EndExited
+		if seen {
+			l.inner += e.Stdout
+		}
+		for ; l.fetched < len(l.commands); l.fetched++ {
+			l.commands[l.fetched].unseen = !seen
+		}
+	}
+	_, _ = retry(ctx, func(ctx context.Context) (*client.Session, error) { return l.front.EndSession(ctx, l.session) }) // or it shows as a leak
+	l.session = ""
+}
+
+// addTraces reads a ledger.
+func (h *history) addTraces(place, ledger string) {
+	for line := range strings.Lines(ledger) {
+		var key, dir string
+		var nanos int64
+		_, _ = fmt.Sscan(line, &key, &dir, &nanos) // one that was cut short is in the wrong place
+		h.traces[key] = append(h.traces[key], trace{place, dir, time.Unix(0, nanos)})
+	}
+}
+
+// addKept asks the broker again about every command, and counts its audit records.
+func (h *history) addKept(s *server) {
+	export := got(s.ExportAudit(s.tb.Context(), "default"))(s.tb)
+	defer export.Close()
+	counts := map[string]int{}
+	for lines := json.NewDecoder(export); lines.More(); {
+		var line struct {
+			Record struct {
+				Kind    string
+				Payload struct{ Details struct{ ExecID string } }
+			}
+		}
+		ok(s.tb, lines.Decode(&line))
+		counts[line.Record.Kind+line.Record.Payload.Details.ExecID]++
+	}
+	for _, c := range h.commands {
+		if c.answer == nil {
+			continue
+		}
+		var wrote strings.Builder
+		c.kept, _ = s.ExecStatus(s.tb.Context(), c.answer.ID, 0)
+		_ = s.CopyOutput(s.tb.Context(), &wrote, c.answer.ID, client.OutputQuery{Stream: client.Stdout}) // the checker misses it
+		c.wrote, c.starts, c.ends = wrote.String(), counts["exec.started"+c.answer.ID], counts["exec.ended"+c.answer.ID]
+	}
+}
