@@ -119,12 +119,16 @@ const (
 	CodeDeviceLinkLost         Code = "device_link_lost"
 )
 
+// CodeReaderBehind is what a command waits for while its output is past the cap, and a reader has not taken it.
+const CodeReaderBehind Code = "reader_behind"
+
 // Reasons for which an exec, a turn or a session ends. One that a problem ended carries that
 // problem's code instead.
 const (
 	EndExited          Code = "exited"
 	EndSignaled        Code = "signaled"
 	EndTimeout         Code = "timeout"
+	EndOutOfMemory     Code = "out_of_memory"
 	EndProgramNotFound Code = "program_not_found"
 	EndNotExecutable   Code = "not_executable"
 	EndStartFailed     Code = "start_failed"

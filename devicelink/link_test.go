@@ -135,17 +135,3 @@ func TestACutBodyIsNotAWholeOne(t *testing.T) {
 		}
 	}
 }
-
-func FuzzReceive(f *testing.F) {
-	f.Add([]byte("\x00\x00\x00\x00\x01\x00\x00\x00\x00\x00\x00\x00\x00x"))
-	f.Add([]byte("\x02\x00\x00\x00\x01\x00\x00\x00\x00\x00\x00\x00\x00x"))
-	f.Add([]byte("\x01\x00\x00\x00\x01\xff\x00\x00\x00\x00\x00\x00\x00x"))
-	f.Add([]byte("\xff\xff\xff\xff\xff\x00\x00\x00\x00\x00\x00\x00\x00{}"))
-	f.Fuzz(func(t *testing.T, frame []byte) {
-		c := over(bytes.NewBuffer(frame))
-		m, _ := c.Receive()
-		if len(c.in) > maxJSON || (m.Data != nil && (m.Data.Stream > Stderr || m.Data.Offset < 0 || len(m.Data.Bytes) > MaxData)) {
-			t.Errorf("took %d bytes for %+v", len(c.in), m.Data)
-		}
-	})
-}

@@ -219,6 +219,8 @@ type Exit struct {
 	Code     int    `json:"code"`
 	Signal   string `json:"signal,omitempty"`
 	TimedOut bool   `json:"timedOut,omitempty"`
+	// OutOfMemory says that it, or the child whose status it took, was killed as memory ran out.
+	OutOfMemory bool `json:"outOfMemory,omitempty"`
 	// Output is how many bytes each stream had in all.
 	Output Offsets `json:"output"`
 	// Error says why it never started, or why the runner ended it.

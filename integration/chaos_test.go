@@ -30,9 +30,9 @@ var (
 func TestChaos(t *testing.T) {
 	for _, name := range []string{"docker", "containerd"} {
 		t.Run(name, func(t *testing.T) {
-			address, crash := testengine.Expendable(t, name)
-			c := newChaos(t, engineAt(name, address), testengine.Runner(t), fmt.Sprint("relay: ", name == "containerd"))
-			c.crashEngine = crash
+			own := testengine.NewExpendable(t, name)
+			c := newChaos(t, engineAt(name, own.Address), testengine.Runner(t), fmt.Sprint("relay: ", name == "containerd"))
+			c.crashEngine = own.Crash
 			// What a process leaks goes with it, so the broker and the devices' runners live through the last quarter.
 			mild := []fault{c.cutLinks, c.cutLinks, c.killSandbox, c.killSandbox, c.toggleGrant, c.toggleGrant, c.killEngine}
 			all := append(slices.Clone(mild), c.killBroker, c.killBroker, c.killBroker, c.killDevice, c.killDevice)
@@ -41,6 +41,7 @@ func TestChaos(t *testing.T) {
 			if len(found) > 0 {
 				t.Errorf("with the seed %d, the checker has %d findings:\n%s", *chaosSeed, len(found), strings.Join(found[:min(len(found), 30)], "\n"))
 			}
+			t.Logf("tasks that Docker itself has lost: %d", own.Sweep())
 			c.checkLeaks(usual)
 		})
 	}

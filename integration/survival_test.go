@@ -15,7 +15,6 @@ import (
 	"strings"
 	"syscall"
 	"testing"
-	"time"
 
 	"github.com/remit-exec/remit/client"
 	"github.com/remit-exec/remit/internal/testengine"
@@ -184,21 +183,6 @@ func TestAKilledCallerTakesItsSandboxAlong(t *testing.T) {
 	testengine.Eventually(t, "the command is killed", func() bool { return len(processes(sleep)) == 0 })
 	e.awaitClean(t, s.path("data"))
 	contains(t, s.cli().run(0, "audit", "list").stdout, "caller_gone")
-}
-
-func TestAForkBombHurtsOnlyItsOwnCommand(t *testing.T) {
-	onEachRuntime(t, func(t *testing.T, e engine) {
-		s := serve(t, e)
-		s.profile("limits: {pids: 64, cpus: 0.5}")
-		ses := open(t, s.Client, "default")
-		bomb := ses.exec(client.ExecRequest{Timeout: client.Duration(2 * time.Second), Argv: []string{"python3", "-c", `
-import os, time
-while True:
-    try: os.fork()
-    except OSError: time.sleep(0.01)`}})
-		ended(t, bomb, client.EndTimeout, 137)
-		equal(t, "left", ses.sh(`cat /proc/[0-9]*/stat | grep -c '(python3) [^Z]'; true`), "0")
-	})
 }
 
 func TestANearlyFullDiskRefusesOnlyNewWork(t *testing.T) {

@@ -70,6 +70,7 @@ func newDoor(services Services, publicURL string) *door {
 	config := huma.DefaultConfig("Remit", version.String())
 	config.Info.Description = "Runs an AI agent's commands where policy says they may run."
 	config.CreateHooks, config.DocsPath, config.SchemasPath = nil, "", ""
+	config.Formats = map[string]huma.Format{"application/json": boundedJSON, "json": boundedJSON}
 	config.RejectUnknownQueryParameters = true
 	config.Transformers = []huma.Transformer{problemFromHuma}
 	config.Components.SecuritySchemes = map[string]*huma.SecurityScheme{"token": {Type: "http", Scheme: "bearer"}}

@@ -31,12 +31,13 @@ const maxGrants = 100
 
 // Apply creates or replaces the resources in a file, all or nothing.
 func (c *Catalog) Apply(ctx context.Context, p guard.Principal, data []byte, opts client.ApplyOptions) (*client.Changes, error) {
+	c.parsing.Lock()
 	file, resources, err := parse(opts.Source, data)
-	if err != nil {
-		return nil, err
+	var done func()
+	if err == nil {
+		done, err = c.edit(ctx)
 	}
-	done, err := c.edit(ctx)
-	if err != nil {
+	if c.parsing.Unlock(); err != nil {
 		return nil, err
 	}
 	defer done()

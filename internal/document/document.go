@@ -23,6 +23,17 @@ import (
 // maxComplaints is as many as anyone reads.
 const maxComplaints = 20
 
+// maxMarks bounds what parsing takes, which for each value is a hundred times the two bytes that it needs.
+const maxMarks = 200_000
+
+// countMarks counts all that may begin a value.
+func countMarks(data []byte) (n int) {
+	for _, mark := range []string{"\n", ",", ":", "[", "{", "- ", "-\t", "?", "\u0085", "\u2028", "\u2029"} {
+		n += bytes.Count(data, []byte(mark))
+	}
+	return n
+}
+
 // File is a parsed file, and the complaints about it so far.
 type File struct {
 	name       string
@@ -51,6 +62,10 @@ func Parse(name string, data []byte) *File {
 		return f
 	}
 	data = []byte(strings.NewReplacer("\r\n\ufeff", "\n", "\n\ufeff", "\n", "\r\n", "\n", "\r", "\n").Replace(string(data)))
+	if countMarks(data) > maxMarks {
+		f.complain(1, "the file has more than %d lines, items and fields; split it", maxMarks)
+		return f
+	}
 	for i, line := range bytes.Split(data, []byte("\n")) {
 		if !utf8.Valid(line) || bytes.IndexByte(line, 0) >= 0 {
 			f.complain(i+1, "this is not UTF-8 text; save the file as UTF-8")

@@ -8,6 +8,7 @@ import (
 	"hash/crc32"
 	"io"
 	"path"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -220,7 +221,7 @@ func (at *place) pass(chunk exec.Chunk, terminal bool, send func(processMessage)
 
 // sendEnd tells how a command ended. One that Remit stopped, or never ran, is an error of the call.
 func sendEnd(e *client.Exec, send func(processMessage) error) error {
-	if e.Error != nil && e.EndReason != client.EndProgramNotFound && e.EndReason != client.EndNotExecutable {
+	if e.Error != nil && !slices.Contains([]client.Code{client.EndProgramNotFound, client.EndNotExecutable, client.EndOutOfMemory}, e.EndReason) {
 		return e.Error
 	}
 	end := processEnd{ExitCode: *e.ExitCode, Exited: e.Signal == "", Status: fmt.Sprint("exit status ", *e.ExitCode)}

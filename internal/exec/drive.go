@@ -220,6 +220,10 @@ func (r *run) outcomeOf(exit *devicelink.Exit) store.Outcome {
 		outcome.Problem = fault.New(client.EndTimeout, "the command was killed after %s", r.row.Request.Timeout)
 	case exit.Signal != "" && stopped:
 		outcome.Problem = stop
+	case exit.OutOfMemory && r.work.OnDevice():
+		outcome.Problem = fault.WithHint(fault.New(client.EndOutOfMemory, "the command was killed as the device ran out of memory"), "Have it use less at once, as with fewer jobs.")
+	case exit.OutOfMemory:
+		outcome.Problem = fault.New(client.EndOutOfMemory, "the command was killed as memory ran out; the session's limit is %s", r.work.Profile.Limits.Memory)
 	case exit.Signal != "":
 		outcome.Reason = client.EndSignaled
 	}

@@ -41,6 +41,11 @@ func (s *stream) add(offset int64, data []byte) error {
 // unstored returns how many bytes are waiting to be stored.
 func (s *stream) unstored() int { return int(max(min(s.limit, s.held.End())-s.stored, 0)) }
 
+// stalled reports whether the runner has no room to send more, and storing will make none.
+func (s *stream) stalled() bool {
+	return s.unstored() == 0 && s.held.Len() > devicelink.OutputWindow-devicelink.MaxData
+}
+
 // recall finds how far an earlier broker stored the output.
 func (r *run) recall(ctx context.Context) error {
 	for i := range r.streams {

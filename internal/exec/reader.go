@@ -151,6 +151,7 @@ func (rd *Reader) Next(ctx context.Context) (Chunk, error) {
 func (r *run) view(ctx context.Context, withText bool) (*client.Exec, error) {
 	r.mu.Lock()
 	row, approval, sizes := r.row, r.approval, [2]int64{r.streams[0].held.End(), r.streams[1].held.End()}
+	behind := len(r.readers) > 0 && (r.streams[0].stalled() || r.streams[1].stalled())
 	r.mu.Unlock()
 	view := &client.Exec{
 		ID: row.ID, SessionID: row.SessionID, TurnID: row.TurnID, Side: row.Request.Side, Device: row.Request.Device,
@@ -175,6 +176,9 @@ func (r *run) view(ctx context.Context, withText bool) (*client.Exec, error) {
 	default:
 		if view.State = client.ExecRunning; r.work != nil && r.work.OnDevice() {
 			_, view.WaitingFor = r.work.BootID()
+		}
+		if behind && view.WaitingFor == "" {
+			view.WaitingFor = client.CodeReaderBehind
 		}
 	}
 	for i, text := range []*string{&view.Stdout, &view.Stderr} {

@@ -82,6 +82,7 @@ var classes = map[client.Code]class{
 	client.CodeTooManyApprovals:       {http.StatusTooManyRequests, true, "Wait until somebody has answered the open ones."},
 	client.CodeNoSnapshot:             {http.StatusNotFound, false, "A turn has one once it has changed a file, for as long as the runner keeps it."},
 	client.CodeUndoConflict:           {http.StatusConflict, false, "Nothing was changed. With force it overwrites them, and that can be undone too."},
+	client.EndOutOfMemory:             {http.StatusConflict, false, "Have it use less at once, as with fewer jobs, or ask for a profile with more memory."},
 	client.EndTimeout:                 {http.StatusConflict, false, "Give the command a longer timeout."},
 	client.EndProgramNotFound:         {http.StatusBadRequest, false, "Check the name, or use an image that has the program."},
 	client.EndNotExecutable:           {http.StatusBadRequest, false, "Check the file's mode and its #! line."},

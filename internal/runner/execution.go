@@ -35,12 +35,13 @@ type execution struct {
 	child process.Child
 	input *input
 
-	mu       sync.Mutex
-	changed  *sync.Cond
-	output   [2]window.Window
-	reading  int // streams that may still yield output
-	exit     *devicelink.Exit
-	timedOut bool
+	mu      sync.Mutex
+	changed *sync.Cond
+	output  [2]window.Window
+	reading int // streams that may still yield output
+	exit    *devicelink.Exit
+	// killed says that the runner has done that itself.
+	timedOut, killed bool
 	// stopped is why the runner itself is ending it.
 	stopped   *devicelink.Error
 	closed    bool
@@ -112,6 +113,7 @@ func (e *execution) await(p *spawned, timeout time.Duration, watched func(), end
 			e.signal("KILL")
 		}).Stop()
 	}
+	ranOut := watchMemory()
 	status := <-p.Exited
 	watched() // before the exit shows, so that what its caller changes next is not taken for the command's
 	exit := &devicelink.Exit{Code: status.ExitStatus()}
@@ -119,7 +121,9 @@ func (e *execution) await(p *spawned, timeout time.Duration, watched func(), end
 		exit.Code = 128 + int(status.Signal())
 		exit.Signal = strings.TrimPrefix(unix.SignalName(status.Signal()), "SIG")
 	}
+	exit.OutOfMemory = ranOut(exit.Code == 128+int(syscall.SIGKILL))
 	e.update(func() {
+		exit.OutOfMemory = exit.OutOfMemory && !e.killed
 		exit.TimedOut = e.timedOut && status.Signaled()
 		exit.Error = e.stopped
 		e.exit = exit
@@ -242,6 +246,7 @@ func (f *follower) next() (devicelink.Message, bool) {
 
 func (e *execution) signal(name string) {
 	if sig := unix.SignalNum("SIG" + name); sig != 0 && e.child.Signal != nil {
+		e.update(func() { e.killed = e.killed || sig == unix.SIGKILL })
 		e.child.Signal(sig)
 	}
 }

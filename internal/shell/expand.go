@@ -28,6 +28,9 @@ const (
 // fields expands words as the arguments of a command.
 func (s *state) fields(words []*syntax.Word) (out []word) {
 	for _, w := range words {
+		if s.spent {
+			break
+		}
 		braced := &syntax.Word{Parts: slices.Clone(w.Parts)} // a function's body is expanded again
 		if !syntax.SplitBraces(braced) {
 			out = append(out, s.parts(w.Parts, bare)...)
@@ -55,7 +58,11 @@ func (s *state) one(w *syntax.Word, q quoting) word {
 func (s *state) parts(parts []syntax.WordPart, q quoting) (out []word) {
 	for i, part := range parts {
 		values := s.part(part, q, i == 0)
+		if !s.weigh(values, yielded) {
+			return append(out, mystery("$…", taint{}))
+		}
 		if len(out) > 0 && len(values) > 0 {
+			s.weigh(out[len(out)-1:], copied)
 			out[len(out)-1], values = out[len(out)-1].plus(values[0]), values[1:]
 		}
 		out = append(out, values[:min(len(values), max(maxWords-len(out), 0))]...)

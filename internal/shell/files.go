@@ -30,7 +30,9 @@ func (s *state) use(w word, use policies.FileUse) stream {
 	if w.whole != "" && changes && use.Action != policies.ActionWrite {
 		w, use.Recursive = literal(w.whole), true
 	}
-	w = w.under(s.dir)
+	if w = w.under(s.dir); !s.weigh([]word{w}, yielded) {
+		return stream{opaque: true}
+	}
 	content, written := s.written[w.text]
 	if strings.HasPrefix(w.text, "/dev/") && notFiles.MatchString(w.text) {
 		return content

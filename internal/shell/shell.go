@@ -82,6 +82,7 @@ type walker struct {
 	Facts
 	command Command
 	steps   int
+	spent   bool
 	// written holds what the command has put into files so far.
 	written map[string]stream
 	seen    map[string]bool
@@ -117,10 +118,25 @@ func Analyze(c Command) Facts {
 
 // step reports whether the analysis may go on.
 func (w *walker) step() bool {
-	if w.steps++; w.steps == maxSteps {
+	if w.steps++; w.steps >= maxSteps && !w.spent {
+		w.spent = true
 		w.unknown(policies.UnknownRest, "the command is too long to follow")
 	}
-	return w.steps < maxSteps
+	return !w.spent
+}
+
+// How many bytes make a step: of what an expansion yields, which may be kept, and of what is only copied.
+const yielded, copied = 256, 4 << 10
+
+// weigh counts words as steps, as a few characters can stand for a great many bytes. It reports whether any steps are left.
+func (w *walker) weigh(words []word, perStep int) bool {
+	const overhead = 64
+	size := 0
+	for _, one := range words {
+		size += len(one.text) + overhead
+	}
+	w.steps += size / perStep
+	return w.steps < maxSteps || w.step()
 }
 
 func (w *walker) unknown(kind policies.UnknownKind, detail string) {

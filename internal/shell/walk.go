@@ -65,11 +65,11 @@ func (s *state) source(text string, in stream) stream {
 		for tries := 0; text != "" && tries < maxTurns && s.step(); tries++ {
 			var failure error
 			start := 0
-			for stmt, err := range syntax.NewParser().StmtsSeq(strings.NewReader(text)) {
+			for stmt, err := range syntax.NewParser().StmtsSeq(shallow(text)) {
 				if failure = err; err != nil {
 					break
 				}
-				out, start = out.then(s.stmt(stmt, in)), int(stmt.End().Offset())
+				out, start = s.next(out, stmt, in), int(stmt.End().Offset())
 			}
 			if failure == nil {
 				break
@@ -87,7 +87,7 @@ func (s *state) salvage(text string, start int, failure error) (rest string) {
 	language, _ := errors.AsType[syntax.LangError](failure)
 	at := min(int(max(parse.Pos.Offset(), language.Pos.Offset())), len(text))
 	if head := text[min(start, at):at]; strings.TrimSpace(head) != "" {
-		if file, err := syntax.NewParser().Parse(strings.NewReader(strings.TrimSuffix(strings.TrimSuffix(head, "{"), "$")+"$_"), ""); err == nil {
+		if file, err := syntax.NewParser().Parse(shallow(strings.TrimSuffix(strings.TrimSuffix(head, "{"), "$")+"$_"), ""); err == nil {
 			s.stmts(file.Stmts, stream{opaque: true})
 		}
 	}
@@ -99,9 +99,18 @@ func (s *state) salvage(text string, start int, failure error) (rest string) {
 
 func (s *state) stmts(list []*syntax.Stmt, in stream) (out stream) {
 	for _, stmt := range list {
-		out = out.then(s.stmt(stmt, in))
+		out = s.next(out, stmt, in)
 	}
 	return out
+}
+
+// next follows a statement whose output comes after out.
+func (s *state) next(out stream, stmt *syntax.Stmt, in stream) stream {
+	more := s.stmt(stmt, in)
+	if len(more.items) > 0 {
+		s.weigh(out.items, copied)
+	}
+	return out.then(more)
 }
 
 // maybe follows what runs only on a condition.

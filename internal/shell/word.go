@@ -93,14 +93,16 @@ func (w word) fields() []word {
 	return words
 }
 
-func join(words []word, separator string) (joined word) {
-	for i, w := range words {
-		if i > 0 {
-			joined = joined.plus(literal(separator))
-		}
-		joined = joined.plus(w)
+func join(words []word, separator string) word {
+	switch len(words) {
+	case 0:
+		return word{}
+	case 1:
+		return words[0]
 	}
-	return joined
+	// By halves, or each word would be copied once for each that follows.
+	half := len(words) / 2
+	return join(words[:half], separator).plus(literal(separator)).plus(join(words[half:], separator))
 }
 
 func shown(words []word) []string {

@@ -104,25 +104,64 @@ func Docker(tb testing.TB) string {
 	return must(tb, docker)
 }
 
-// Expendable starts "docker" or "containerd" apart from those that the tests share. crash kills it, and starts it again.
-func Expendable(tb testing.TB, kind string) (address string, crash func()) {
+// Expendable is an engine apart from those that the tests share.
+type Expendable struct {
+	// Address is where it answers.
+	Address string
+
+	tb             testing.TB
+	start          func() (engine, error)
+	running, below engine
+}
+
+// NewExpendable starts "docker" or "containerd".
+func NewExpendable(tb testing.TB, kind string) *Expendable {
 	tb.Helper()
-	Require(tb, "containerd", "runc", "unshare", "nsenter", "busybox", "dockerd", "docker")
+	Require(tb, "containerd", "runc", "unshare", "nsenter", "busybox", "dockerd", "docker", "ctr", "pgrep")
 	name := fmt.Sprint("own", expendables.Add(1))
-	start := func() (engine, error) { return startContainerd(name) }
-	running := must(tb, start)
-	if below := running; kind == "docker" {
-		start = func() (engine, error) { return below.startDocker(name + "docker") }
-		running = must(tb, start)
+	e := &Expendable{tb: tb, start: func() (engine, error) { return startContainerd(name) }}
+	e.below = must(tb, e.start)
+	if e.running = e.below; kind == "docker" {
+		e.start = func() (engine, error) { return e.below.startDocker(name + "docker") }
+		e.running = must(tb, e.start)
 	}
-	return running.socket, func() {
-		tb.Helper()
-		if err := syscall.Kill(running.pid, syscall.SIGKILL); err != nil {
-			tb.Fatal(err)
+	tb.Cleanup(func() { // a start that is cut short can leave a shim, which nothing else ends
+		e.Sweep()
+		for _, word := range words("pgrep", "-f", "^[^ ]*containerd-shim.* -address "+e.below.socket) {
+			if pid, err := strconv.Atoi(word); err == nil {
+				_ = syscall.Kill(pid, syscall.SIGKILL)
+			}
 		}
-		Eventually(tb, "the engine is dead", func() bool { return syscall.Kill(running.pid, 0) != nil })
-		running = must(tb, start)
+	})
+	e.Address = e.running.socket
+	return e
+}
+
+func words(args ...string) []string {
+	out, _ := command(args...).Output()
+	return strings.Fields(string(out))
+}
+
+// Crash kills it, and starts it again.
+func (e *Expendable) Crash() {
+	e.tb.Helper()
+	if err := syscall.Kill(e.running.pid, syscall.SIGKILL); err != nil {
+		e.tb.Fatal(err)
 	}
+	Eventually(e.tb, "the engine is dead", func() bool { return syscall.Kill(e.running.pid, 0) != nil })
+	e.running = must(e.tb, e.start)
+}
+
+// Sweep ends and counts the tasks that Docker was starting as it crashed, and has forgotten. Its API does not show them.
+func (e *Expendable) Sweep() (n int) {
+	tasks := []string{"ctr", "--address", e.below.socket, "--namespace", "moby", "tasks"}
+	for _, id := range words(append(tasks, "list", "--quiet")...) {
+		if said, _ := command("docker", "--host", e.Address, "container", "inspect", id).CombinedOutput(); strings.Contains(string(said), "No such container") {
+			_ = command(append(tasks, "delete", "--force", id)...).Run()
+			n++
+		}
+	}
+	return n
 }
 
 var expendables atomic.Int32

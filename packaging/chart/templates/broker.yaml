@@ -52,6 +52,8 @@ spec:
               valueFrom: {fieldRef: {fieldPath: status.podIP}}
             - name: NODE_IPS
               valueFrom: {fieldRef: {fieldPath: status.hostIPs}}
+            - name: GOMEMLIMIT
+              valueFrom: {resourceFieldRef: {resource: limits.memory}}
             - name: REMIT_DATABASE
               valueFrom:
                 secretKeyRef:

@@ -1,0 +1,26 @@
+package shell
+
+import (
+	"errors"
+	"io"
+	"runtime"
+	"strings"
+)
+
+// maxFrames allows for some two hundred brackets within each other, or more of most kinds.
+const maxFrames = 4000
+
+var errTooDeep = errors.New("it is nested too deeply to follow")
+
+// shallow returns a reader of text that fails once its caller's stack is deep. The parser recurses without a bound,
+// and reads a kilobyte at a time.
+func shallow(text string) io.Reader { return shallowReader{strings.NewReader(text)} }
+
+type shallowReader struct{ io.Reader }
+
+func (r shallowReader) Read(p []byte) (int, error) {
+	if runtime.Callers(maxFrames, make([]uintptr, 1)) > 0 {
+		return 0, errTooDeep
+	}
+	return r.Reader.Read(p)
+}
