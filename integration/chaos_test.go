@@ -283,7 +283,7 @@ func (c *chaos) holdings() map[string]int {
 
 // checkLeaks allows for a few idle connections to the engine, and for the reaper's half a minute.
 func (c *chaos) checkLeaks(usual map[string]int) {
-	slack := map[string]int{"broker's goroutines": 12, "broker's descriptors": 6, "laptop's descriptors": 1, "desk's descriptors": 1}
+	slack := map[string]int{"broker's goroutines": 6, "broker's descriptors": 3, "laptop's descriptors": 1, "desk's descriptors": 1}
 	for deadline := time.Now().Add(90 * time.Second); ; time.Sleep(200 * time.Millisecond) {
 		held, leaked := c.holdings(), false
 		for name, n := range held {

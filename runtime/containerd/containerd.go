@@ -149,7 +149,10 @@ func (d *driver) relay(ctx context.Context, id string) (net.Conn, error) {
 		end()
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 10*time.Second)
 		defer cancel()
-		_, _ = process.Delete(ctx, client.WithProcessKill)
+		if _, err := process.Delete(ctx, client.WithProcessKill); err != nil { // with the engine away, it leaves the copying going
+			process.IO().Cancel()
+			_ = process.IO().Close()
+		}
 	})}
 	exited, err := process.Wait(life)
 	if err == nil {
