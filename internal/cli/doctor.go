@@ -87,7 +87,7 @@ enforce. With REMIT_URL set, check that broker and its reviewers instead.`,
 			return exitStatus(1)
 		},
 	}
-	cmd.Flags().Var(oneOf(&runtime, "auto", "docker", "containerd", "bubblewrap", "kubernetes"), "runtime", "check only this runtime")
+	cmd.Flags().Var(oneOf(&runtime, runtimes()...), "runtime", "check only this runtime")
 	cmd.Flags().Var(onceOnly{&policy}, "policy", "also check that the Rego files in `DIR` load")
 	cmd.Flags().Var(onceOnly{&review}, "review", "also load the review settings in `FILE`, and call each endpoint from here")
 	return jsonFlag(cmd, &asJSON)

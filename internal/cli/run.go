@@ -107,7 +107,7 @@ func (f *runFlags) registerLocal(set *pflag.FlagSet) {
 	set.StringArrayVarP(&f.files, "file", "f", nil, "apply the resources in `FILE` first")
 	set.StringArrayVarP(&f.volumes, "volume", "v", nil, "mount `HOST:PATH[:ro]` on the exec side")
 	f.rules.register(set)
-	set.Var(oneOf(&f.runtime, "auto", "docker", "containerd", "bubblewrap", "kubernetes"), "runtime", "what runs the sandbox (default auto)")
+	set.Var(oneOf(&f.runtime, runtimes()...), "runtime", "what runs the sandbox (default auto)")
 }
 
 func (f *runFlags) run(cmd *cobra.Command, argv []string) error {

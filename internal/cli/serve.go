@@ -56,7 +56,7 @@ next broker with the same data folder takes them over. SIGHUP reloads the policy
 	set.Var(onceOnly{&flags.Bundle.Key}, "policy-key", "load only a policy that the public key in `FILE` has signed")
 	set.Var(onceOnly{&flags.ShadowPolicy}, "shadow-policy", "audit where the policy in `SOURCE` would decide otherwise")
 	set.Var(onceOnly{&flags.Review}, "review", "load and watch the settings of reviewers and approvals in `FILE`")
-	set.Var(oneOf(&flags.Runtime, "auto", "docker", "containerd", "bubblewrap", "kubernetes", "none"), "runtime", "what runs the sandboxes (default auto)")
+	set.Var(oneOf(&flags.Runtime, append(runtimes(), "none")...), "runtime", "what runs the sandboxes (default auto)")
 	set.IntVar(&warm, "warm", usuallyWarm, "keep `N` sandboxes of each kind in use ready")
 	set.StringVar(&flags.Devices.Listen, "link-listen", "", "take devices' links on `ADDR` too, and not only on the API's port")
 	set.StringSliceVar(&flags.Gate.Private, "gate-private", nil, "have the gate take a public address or `RANGE` for private, besides those in the settings")

@@ -127,14 +127,22 @@ func NewExpendable(tb testing.TB, kind string) *Expendable {
 	}
 	tb.Cleanup(func() { // a start that is cut short can leave a shim, which nothing else ends
 		e.Sweep()
-		for _, word := range words("pgrep", "-f", "^[^ ]*containerd-shim.* -address "+e.below.socket) {
-			if pid, err := strconv.Atoi(word); err == nil {
-				_ = syscall.Kill(pid, syscall.SIGKILL)
-			}
+		shims := words("pgrep", "-f", "^[^ ]*containerd-shim.* -address "+e.below.socket)
+		tb.Logf("shims that the engine itself has lost: %d", len(shims))
+		for _, word := range shims {
+			kill(append(words("pgrep", "-P", word), word))
 		}
 	})
 	e.Address = e.running.socket
 	return e
+}
+
+func kill(pids []string) {
+	for _, word := range pids {
+		if pid, err := strconv.Atoi(word); err == nil {
+			_ = syscall.Kill(pid, syscall.SIGKILL)
+		}
+	}
 }
 
 func words(args ...string) []string {

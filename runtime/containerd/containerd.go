@@ -142,6 +142,7 @@ func (d *driver) relay(ctx context.Context, id string) (net.Conn, error) {
 		cio.NewCreator(cio.WithStreams(stdin, stdout, io.Discard), cio.WithFIFODir(d.dirs.Path(id, "fifos"))))
 	if err != nil {
 		end()
+		_, _ = toRelay.Close(), fromRelay.Close() // or its copying would wait for ever
 		return nil, err
 	}
 	stream := duplex.Stream{Reader: fromRelay, Writer: toRelay, OnClose: sync.OnceFunc(func() {
