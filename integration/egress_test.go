@@ -144,13 +144,14 @@ func TestPrivateAddressesNeedARouteWithinTheOrgsRanges(t *testing.T) {
 }
 
 func TestPolicyDecidesEachConnectionAndCutsOpenOnes(t *testing.T) {
+	needNginx(t)
 	s, _ := serveWorld(t, engineFor(t, "bubblewrap"))
 	s.profile("egress: {level: public}")
 	turn, ses := inTurn(t, s.Client, "default")
 	echo := ses.started(client.ExecRequest{Command: "cat </dev/tcp/echo.example.com/7"})
 	other := ses.started(client.ExecRequest{Command: "cat </dev/tcp/203.0.113.98/7"})
 	// One connection, which by now the kernel carries.
-	bulk := ses.started(client.ExecRequest{Command: "curl -fs --fail-early 'https://web.example.com/large?[1-10000]' | { head -c 64M | wc -c; cat >/dev/null; }"})
+	bulk := ses.started(client.ExecRequest{Command: "curl -fsS --fail-early 'https://web.example.com/large?[1-10000]' | { head -c 64M | wc -c; cat >/dev/null; }"})
 	s.policy("egress", `
 deny contains {"code": "enough", "message": "no more"} if input.destination.host == "web.example.com"
 deny contains {"code": "bad_network", "message": "not there"} if { some a in input.destination.addresses; net.cidr_contains("203.0.113.99/32", a.ip) }
@@ -158,7 +159,8 @@ deny contains {"code": "unattended", "message": "not by webhook"} if input.sessi
 inspect if input.destination.host == "api.example.com"
 deny contains {"code": "read_only", "message": "no writes"} if input.http.method != "GET"`)
 	contains(t, fmt.Sprint(ses.wait(echo).Refusals), "bad_network")
-	contains(t, fmt.Sprint(ses.wait(bulk).Refusals), "enough")
+	cut := ses.wait(bulk)
+	contains(t, fmt.Sprint(cut.Stdout, cut.Stderr, cut.Refusals), fmt.Sprint(64<<20), "enough")
 	equal(t, "the other", got(s.ExecStatus(t.Context(), other, 0))(t).State, client.ExecRunning)
 	equal(t, "an inspected request", ses.sh("curl -fs https://api.example.com"), "ok 0")
 	ses.blocked("read_only", "curl -fs -d x https://api.example.com")
