@@ -41,7 +41,7 @@ import (
 	"github.com/remit-exec/remit/runtime"
 )
 
-// Broker is a running broker. It holds no logic of its own: it opens the parts and closes them.
+// Broker is a running broker. It opens the parts, joins them and closes them.
 type Broker struct {
 	cfg Config
 	// dir is the installation's own folder.

@@ -39,7 +39,7 @@ type Settings struct {
 	RunModes *bool `json:"runModes" doc:"While false, every new session runs in sandbox mode."`
 }
 
-// Org is a tenant. Only the service administrator edits it.
+// Org is the top of a tree of scopes, apart from all others. Only the service administrator edits it.
 type Org struct {
 	Ref
 	PrivateRanges []string `json:"privateRanges,omitempty" doc:"The address ranges that its routes may cover."`

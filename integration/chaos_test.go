@@ -5,8 +5,12 @@ package integration
 import (
 	"flag"
 	"fmt"
+	"io"
+	"log"
 	"math/rand/v2"
 	"net/http"
+	"net/http/httptest"
+	"net/netip"
 	"os"
 	"path/filepath"
 	"slices"
@@ -42,6 +46,7 @@ func TestChaos(t *testing.T) {
 				t.Errorf("with the seed %d, the checker has %d findings:\n%s", *chaosSeed, len(found), strings.Join(found[:min(len(found), 30)], "\n"))
 			}
 			t.Logf("tasks that Docker itself has lost: %d", own.Sweep())
+			equal(t, "something came through the gate", c.downloads.Load() > 0, true)
 			c.checkLeaks(usual)
 		})
 	}
@@ -62,6 +67,7 @@ type chaos struct {
 	// boxes are the lanes in sandboxes, and remotes those on devices.
 	boxes, remotes []*lane
 	dice           *rand.Rand
+	downloads      atomic.Int64
 	history        *history
 	// withdrawn holds the scopes that lack their grant, and tally counts each kind of fault.
 	withdrawn map[string]span
@@ -75,16 +81,29 @@ func newChaos(t *testing.T, e engine, runner string, config ...string) *chaos {
 	t.Helper()
 	c := &chaos{T: t, dice: rand.New(rand.NewPCG(*chaosSeed, uint64(len(e.name)))), history: newHistory(), withdrawn: map[string]span{}, tally: map[string]int{}}
 	c.s = serveDevicesWith(t, e, runner, "", append(config, "warm: 2")...)
+	web := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		if _, err := io.Copy(w, noise(8<<20)); err == nil {
+			c.downloads.Add(1)
+		}
+	}))
+	web.Config.ErrorLog = log.New(io.Discard, "", 0) // handshakes are cut too
+	web.StartTLS()
+	t.Cleanup(web.Close)
+	route := fmt.Sprintf("routes: [{cidr: 127.0.0.1/32, ports: [%d]}]", netip.MustParseAddrPort(web.Listener.Addr().String()).Port())
+	c.s.apply("{kind: Org, name: default, privateRanges: [127.0.0.1/32]}")
 	platform := c.s.caller("default", "")
 	add := func(lanes *[]*lane, name, place, ledger, profile string) {
-		l := &lane{scope: "default/" + name, place: place, ledger: ledger, front: platform, dice: rand.New(rand.NewPCG(c.dice.Uint64(), 0))}
+		l := &lane{scope: "default/" + name, place: place, ledger: ledger, download: ":", front: platform, dice: rand.New(rand.NewPCG(c.dice.Uint64(), 0))}
 		*lanes = append(*lanes, l)
 		c.s.apply(fmt.Sprintf("{kind: Profile, name: %s, scope: default, %s}", name, profile), fmt.Sprintf("{kind: Scope, name: %s, profile: %s}", l.scope, name))
 	}
-	add(&c.boxes, "pool", "pool", "", "")
+	add(&c.boxes, "pool", "pool", "", route)
 	for _, mode := range []string{"sandbox", "paired"} {
 		ledger := t.TempDir()
-		add(&c.boxes, mode, mode, ledger, fmt.Sprintf("runMode: %s, mounts: [{source: %s, target: %s}]", mode, ledger, ledgerDir))
+		add(&c.boxes, mode, mode, ledger, fmt.Sprintf("runMode: %s, mounts: [{source: %s, target: %s}], %s", mode, ledger, ledgerDir, route))
+	}
+	for _, l := range c.boxes {
+		l.download = "curl -skm 5 -o /dev/null " + web.URL
 	}
 	for i, name := range []string{"laptop", "desk"} {
 		c.computers = append(c.computers, c.s.computer().enrol(name))
@@ -149,7 +168,7 @@ func (c *chaos) run(faults []fault) []string {
 			ends[fmt.Sprint(command.answer.State, "/", command.answer.EndReason)]++
 		}
 	}
-	c.Logf("faults: %v\ncommands: %v", c.tally, ends)
+	c.Logf("faults: %v\ncommands: %v\ndownloads: %d", c.tally, ends, c.downloads.Load())
 	return c.history.faults()
 }
 
@@ -171,7 +190,7 @@ func during(spans map[string][]span, lanes []*lane, do func()) {
 	began := time.Now()
 	do()
 	for _, l := range lanes {
-		spans[l.place] = append(spans[l.place], span{began, began, time.Now()})
+		spans[l.place] = append(spans[l.place], span{asked: began, from: began, to: time.Now()})
 	}
 }
 
@@ -238,9 +257,15 @@ func (c *chaos) grant(l *lane, devices string) {
 
 func (c *chaos) toggleGrant() string {
 	if l := pick(c.dice, c.remotes); !c.restore(l) {
+		heard := c.dice.IntN(3) > 0
+		if heard { // only a command that goes well shows that the link is no dead one
+			c.goesOn([]*lane{l})
+			c.goesOn([]*lane{l})
+			time.Sleep(time.Duration(c.dice.IntN(100)) * time.Millisecond)
+		}
 		asked := time.Now()
 		c.grant(l, "")
-		c.withdrawn[l.scope] = span{asked: asked, from: time.Now()}
+		c.withdrawn[l.scope] = span{asked: asked, from: time.Now(), heard: heard}
 	}
 	return "grant"
 }

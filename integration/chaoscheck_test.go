@@ -3,6 +3,7 @@
 package integration
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -15,7 +16,7 @@ import (
 // history is all that is known of a time of chaos, from the platform's side and from the places where commands ran.
 type history struct {
 	commands []*command
-	// traces are what commands have written down as they began, by their keys.
+	// traces are what commands have written down as they began and ended, by their keys.
 	traces map[string][]trace
 	// deaths are of runners, and outages of engines, by place. withdrawals are by scope: from when each was
 	// acknowledged, until the grant was asked for again.
@@ -25,11 +26,16 @@ type history struct {
 type span struct {
 	// asked is when it was set going, if that is before from.
 	asked, from, to time.Time
+	// heard says of a withdrawal that the device was online.
+	heard bool
 }
 
 type trace struct {
-	place, dir string
-	at         time.Time
+	// spot is a sandbox's id, or a work directory on a device.
+	place, spot string
+	at          time.Time
+	// last says that it was left as the command ended.
+	last bool
 }
 
 // command is one that a platform has sent, as often as it was told to.
@@ -51,13 +57,11 @@ type command struct {
 	unseen bool
 }
 
-// stopsWithin is how long a command that was under way as its grant went may take to show.
-const stopsWithin = time.Second
-
 // faults returns all that should not have happened.
 func (h *history) faults() (found []string) {
+	pairs := map[string]string{}
 	for _, c := range h.commands {
-		for _, fault := range slices.Concat(h.checkRuns(c), h.checkEnd(c), c.checkKept()) {
+		for _, fault := range slices.Concat(h.checkRuns(c), h.checkTraces(c, pairs), h.checkEnd(c), c.checkKept()) {
 			found = append(found, fmt.Sprintf("%s in %s, sent at %s: %s", c.key, c.session, c.sent.Format(time.StampMilli), fault))
 		}
 	}
@@ -67,7 +71,7 @@ func (h *history) faults() (found []string) {
 func (c *command) wentWell() bool { return c.answer != nil && c.answer.EndReason == client.EndExited }
 
 func (h *history) checkRuns(c *command) (found []string) {
-	traces := h.traces[c.key]
+	traces := slices.DeleteFunc(slices.Clone(h.traces[c.key]), func(t trace) bool { return t.last })
 	switch {
 	case len(traces) > 1:
 		found = append(found, fmt.Sprintf("it ran %d times", len(traces)))
@@ -76,12 +80,18 @@ func (h *history) checkRuns(c *command) (found []string) {
 	case len(traces) == 0 && c.wentWell() && !c.unseen:
 		found = append(found, "it has a status, and never ran")
 	}
-	for _, t := range traces {
-		if t.place != c.place || t.dir != "/workspace" && !strings.HasSuffix(t.dir, c.session) {
-			found = append(found, fmt.Sprintf("it ran in the wrong place: %s on %s", t.dir, t.place))
+	return found
+}
+
+// checkTraces keeps in pairs the spot of each session, and the session of each spot.
+func (h *history) checkTraces(c *command, pairs map[string]string) (found []string) {
+	for _, t := range h.traces[c.key] {
+		pairs[t.spot], pairs[c.session] = cmp.Or(pairs[t.spot], c.session), cmp.Or(pairs[c.session], t.spot)
+		if t.place != c.place || pairs[t.spot] != c.session || pairs[c.session] != t.spot || !strings.HasPrefix(t.spot, "sbx_") && !strings.HasSuffix(t.spot, c.session) {
+			found = append(found, fmt.Sprintf("it ran in the wrong place: %s on %s", t.spot, t.place))
 		}
 		if slices.ContainsFunc(h.withdrawals[c.scope], func(w span) bool {
-			return t.at.Before(w.to) && (c.sent.After(w.from) || t.at.After(w.from.Add(stopsWithin)))
+			return t.at.Before(w.to) && (c.sent.After(w.from) || w.heard && t.at.After(w.from))
 		}) {
 			found = append(found, "it ran after its grant was withdrawn")
 		}
@@ -110,6 +120,9 @@ func (h *history) checkEnd(c *command) []string {
 		right = len(h.traces[c.key]) == 0 && (died || meanwhile(h.outages[c.place]))
 	case code == client.CodeDeviceOutOfScope:
 		right = meanwhile(h.withdrawals[c.scope])
+		if c.answer != nil && c.answer.State == client.ExecLost && len(h.traces[c.key]) > 0 { // its runner could not be asked
+			right = right && (died || meanwhile(slices.DeleteFunc(slices.Clone(h.withdrawals[c.scope]), func(w span) bool { return w.heard })))
+		}
 	case code == client.EndSignaled: // the runner saw its keeper or its command go first
 		right = died
 	}
@@ -160,25 +173,34 @@ func TestTheChaosCheckerNamesEachKindOfFault(t *testing.T) {
 		plant func(*history, *command)
 	}{
 		{"", func(*history, *command) {}},
-		{"", func(h *history, c *command) { lose(c); h.deaths["laptop"] = []span{{at(11), at(11), at(12)}} }},
+		{"", func(h *history, c *command) { lose(c); h.deaths["laptop"] = []span{{asked: at(11), to: at(12)}} }},
 		{"without cause", func(_ *history, c *command) { lose(c) }},
-		{"without cause", func(h *history, c *command) { lose(c); h.deaths["desk"] = []span{{at(11), at(11), at(12)}} }},
-		{"without cause", func(h *history, c *command) { lose(c); h.deaths["laptop"] = []span{{at(1), at(1), at(2)}} }},
+		{"without cause", func(h *history, c *command) { lose(c); h.deaths["desk"] = []span{{asked: at(11), to: at(12)}} }},
+		{"without cause", func(h *history, c *command) { lose(c); h.deaths["laptop"] = []span{{asked: at(1), to: at(2)}} }},
 		{"without cause", func(_ *history, c *command) { c.status = 1 }},
 		{"ran 2 times", func(h *history, _ *command) { h.traces["k"] = append(h.traces["k"], h.traces["k"]...) }},
 		{"never ran", func(h *history, _ *command) { clear(h.traces) }},
 		{"vanished", func(_ *history, c *command) { c.answer = nil }},
 		{"vanished", func(_ *history, c *command) { c.kept = nil }},
 		{"wrong place", func(h *history, _ *command) { h.traces["k"][0].place = "desk" }},
-		{"wrong place", func(h *history, _ *command) { h.traces["k"][0].dir = "/home/ses_2" }},
-		{"after its grant", func(h *history, _ *command) { h.withdrawals["s"] = []span{{at(8), at(9), at(20)}} }},
+		{"wrong place", func(h *history, _ *command) { h.traces["k"][0].spot = "/home/ses_2" }},
+		{"after its grant", func(h *history, _ *command) { h.withdrawals["s"] = []span{{from: at(9), to: at(20)}} }},
+		{"", func(h *history, _ *command) { h.withdrawals["s"] = []span{{from: at(11), to: at(20)}} }},
+		{"after its grant", func(h *history, _ *command) { h.withdrawals["s"] = []span{{from: at(11), to: at(20), heard: true}} }},
+		{"without cause", func(h *history, c *command) {
+			lose(c)
+			c.answer.EndReason, h.withdrawals["s"] = client.CodeDeviceOutOfScope, []span{{from: at(13), to: at(20), heard: true}}
+		}},
+		{"wrong place", func(h *history, _ *command) {
+			h.traces["k"] = append(h.traces["k"], trace{"laptop", "sbx_1", at(13), true})
+		}},
 		{"not exact", func(_ *history, c *command) { c.wrote = "1\n" }},
 		{"0 ends", func(_ *history, c *command) { c.ends = 0 }},
 	} {
 		e := &client.Exec{State: client.ExecExited, EndReason: client.EndExited, ExitCode: new(0), Stdout: "1\n2\n", Stderr: "k\n"}
 		c := &command{key: "k", scope: "s", place: "laptop", session: "ses_1", since: at(5), sent: at(10), answered: at(15), stdout: e.Stdout, wrote: e.Stdout, answer: e, kept: e, starts: 1, ends: 1}
 		h := newHistory()
-		h.commands, h.traces["k"] = []*command{c}, []trace{{"laptop", "/home/ses_1", at(11)}}
+		h.commands, h.traces["k"] = []*command{c}, []trace{{"laptop", "/home/ses_1", at(12), false}}
 		test.plant(h, c)
 		if found := h.faults(); len(found) != min(len(test.want), 1) || !strings.Contains(strings.Join(found, ""), test.want) {
 			t.Errorf("got %q, want %q", found, test.want)

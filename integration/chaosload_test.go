@@ -21,8 +21,10 @@ type lane struct {
 	// place is a device, or its own name for sandboxes. ledger is the folder in which commands there leave their traces,
 	// as the test sees it. A lane whose sandboxes come from the pool can have none.
 	place, ledger string
-	front         *client.Client
-	dice          *rand.Rand
+	// download is a command that fetches something through the gate, which a fault may cut.
+	download string
+	front    *client.Client
+	dice     *rand.Rand
 	// good counts the commands that went well.
 	good atomic.Int64
 
@@ -74,9 +76,11 @@ func (l *lane) send(ctx context.Context, n int) *command {
 		l.session = opened.ID
 	}
 	c.session = l.session
+	extra := []string{"(setsid sleep 600 >/dev/null 2>&1 &)", l.download, ":", ":"}[l.dice.IntN(4)]
 	req := client.ExecRequest{IdempotencyKey: c.key, Detach: l.dice.IntN(2) == 0, Stdin: c.key + "\n", Command: fmt.Sprintf(
-		`mkdir -p %s; echo "%s $PWD $(date +%%s%%N)" >>%[1]s/traces; seq %[3]d; sleep 0.%02d; seq %d %d; cat >&2; exit %d`,
-		ledgerDir, c.key, lines/2, l.dice.IntN(30), lines/2+1, lines, c.status)}
+		`trace() { echo "%s $spot $(date +%%s%%N) $1" >>%s/traces; }; spot=$(grep -om1 'sbx_[0-9a-z]*' /proc/self/mountinfo || pwd); mkdir -p %[2]s
+		trace false; seq %[3]d; %s; sleep 0.%02d; seq %d %d; cat >&2; trace true; exit %d`,
+		c.key, ledgerDir, lines/2, extra, l.dice.IntN(30), lines/2+1, lines, c.status)}
 	e, err := retry(ctx, func(ctx context.Context) (*client.Exec, error) { return l.front.Exec(ctx, c.session, req) })
 	for c.refusal = err; err == nil && !e.Ended() && time.Since(c.sent) < 3*time.Minute; {
 		e, err = l.status(ctx, e.ID, 10*time.Second)
@@ -114,10 +118,11 @@ func (l *lane) endSession(ctx context.Context) {
 // addTraces reads a ledger.
 func (h *history) addTraces(place, ledger string) {
 	for line := range strings.Lines(ledger) {
-		var key, dir string
+		var key, spot string
 		var nanos int64
-		_, _ = fmt.Sscan(line, &key, &dir, &nanos) // one that was cut short is in the wrong place
-		h.traces[key] = append(h.traces[key], trace{place, dir, time.Unix(0, nanos)})
+		var last bool
+		_, _ = fmt.Sscan(line, &key, &spot, &nanos, &last) // one that was cut short is in the wrong place
+		h.traces[key] = append(h.traces[key], trace{place, spot, time.Unix(0, nanos), last})
 	}
 }
 

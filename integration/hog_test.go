@@ -54,6 +54,8 @@ func fillDisk(s session, meanwhile func()) {
 }
 
 func fillMemory(s session, meanwhile func()) {
+	other := open(s.T, s.c, "default")
+	unrelated := other.started(client.ExecRequest{Command: "sleep 0.1; echo; until test -e go; do sleep 0.02; done; kill -9 $$"})
 	for _, command := range []string{"tail /dev/zero", "tail /dev/zero; exit $?"} {
 		id := s.exec(client.ExecRequest{Command: command, Detach: true}).ID
 		meanwhile()
@@ -61,6 +63,8 @@ func fillMemory(s session, meanwhile func()) {
 		ended(s, e, client.EndOutOfMemory, 137)
 		contains(s, fmt.Sprint(e.Error), "128Mi")
 	}
+	other.sh("touch go")
+	ended(s, other.wait(unrelated), client.EndSignaled, 137)
 	ended(s, s.exec(client.ExecRequest{Command: "sleep 0.1; kill -9 $$"}), client.EndSignaled, 137)
 }
 
@@ -145,12 +149,15 @@ func TestHostileRequestsFitUnderAMemoryCap(t *testing.T) {
 		{"a long list", "/v1/resources", "[" + fill("a,", body) + "]", "split it"},
 		{"the longest list", "/v1/resources", "{a: [" + fill("a,", 2*marks) + "]}", "resource"},
 		{"a long JSON list", "/v1/resources", "[" + fill("1,", 2*marks) + "1]", "resource"},
+		{"many values", "/v1/resources", fill("1 ", body), "resource"},
+		{"many variables for E2B", "/sandboxes", `{"envVars": {` + fill(`"a":"",`, 2*body) + `"a":""}}`, "more than 65536 values"},
 		{"many documents", "/v1/resources", fill("a:\n---\n", 2*marks), "resource"},
 		{"many lines", "/v1/resources", fill("\n", body), "resource"},
 		{"aliases", "/v1/resources", "kind: Scope\n" + aliases + "devices: *a60", "resource"},
 		{"deep substitutions", "/v1/checks", shell(fill("$(", word)), "verdict"},
 		{"deep subshells", "/v1/checks", shell(fill("( ", word/2) + "x" + fill(" )", word/2)), "verdict"},
 		{"deep arithmetic", "/v1/checks", shell("echo $((" + fill("(", word)), "verdict"},
+		{"deep trimming", "/v1/checks", shell("a=x; echo " + fill("${a%", 400) + fill("}", 100)), "verdict"},
 		{"a long pipe", "/v1/checks", shell(fill("a|", word) + "a"), "verdict"},
 		{"braces", "/v1/checks", shell("rm " + fill("{a,b}", word)), "verdict"},
 		{"deep braces", "/v1/checks", shell("rm " + fill("{a,", word*3/4) + fill("}", word/4)), "verdict"},

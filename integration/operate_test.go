@@ -131,7 +131,7 @@ func TestABackupUnderLoadRestores(t *testing.T) {
 		equal(t, "what a damaged one leaves", len(got(os.ReadDir(s.path("other")))(t)), 1) // its lock
 	}
 	ok(t, os.Rename(s.path("data"), s.path("lost")))
-	contains(t, c.run(0, "restore", "--config", s.path("config.yaml"), file).stderr, "ended 1 sessions", "and 2 approvals")
+	contains(t, c.run(0, "restore", "--config", s.path("config.yaml"), file).stderr, "ended 1 session,", "and 2 approvals")
 	s.start()
 
 	equal(t, "the catalog", s.cli().run(0, "get", "--json").stdout, catalog)

@@ -373,7 +373,7 @@ func TestAnInstallationMovesToPostgreSQLWhole(t *testing.T) {
 	psql := exec.CommandContext(t.Context(), "psql", "-v", "ON_ERROR_STOP=1", restored)
 	psql.Stdin = strings.NewReader(string(dump) + "UPDATE public.replicas SET expires_at = now();")
 	equal(t, "psql's status", finish(t, psql).status, 0)
-	contains(t, local.run(0, "database", "settle", "--config", s.path("config.yaml"), "--database", restored).stderr, "ended 1 sessions, 1 commands and 1 approvals")
+	contains(t, local.run(0, "database", "settle", "--config", s.path("config.yaml"), "--database", restored).stderr, "ended 1 session, 1 command and 1 approval")
 	s.engine.env = append(s.engine.env, "REMIT_DATABASE="+restored)
 	s.start()
 	ended(t, got(s.ExecStatus(context.Background(), question.ID, 0))(t), client.EndRestored, -1)

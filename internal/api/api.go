@@ -17,6 +17,7 @@ import (
 
 	"github.com/remit-exec/remit/client"
 	"github.com/remit-exec/remit/internal/admin"
+	"github.com/remit-exec/remit/internal/bounded"
 	"github.com/remit-exec/remit/internal/catalog"
 	"github.com/remit-exec/remit/internal/device"
 	"github.com/remit-exec/remit/internal/exec"
@@ -70,6 +71,7 @@ func newDoor(services Services, publicURL string) *door {
 	config := huma.DefaultConfig("Remit", version.String())
 	config.Info.Description = "Runs an AI agent's commands where policy says they may run."
 	config.CreateHooks, config.DocsPath, config.SchemasPath = nil, "", ""
+	boundedJSON := huma.Format{Marshal: huma.DefaultJSONFormat.Marshal, Unmarshal: bounded.Unmarshal}
 	config.Formats = map[string]huma.Format{"application/json": boundedJSON, "json": boundedJSON}
 	config.RejectUnknownQueryParameters = true
 	config.Transformers = []huma.Transformer{problemFromHuma}
@@ -143,11 +145,7 @@ func (a API) ForTokens() http.Handler {
 			telemetry.Serve(d.mux, "", w, r)
 			return
 		}
-		scheme, secret, _ := strings.Cut(r.Header.Get("Authorization"), " ")
-		if !strings.EqualFold(scheme, "Bearer") {
-			secret = ""
-		}
-		p, err := d.Guard.Authenticate(r.Context(), strings.TrimSpace(secret))
+		p, err := d.Guard.Authenticate(r.Context(), guard.Bearer(r.Header.Get("Authorization")))
 		if err != nil {
 			w.Header().Set("WWW-Authenticate", "Bearer")
 			d.fail(w, r, err)

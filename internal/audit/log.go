@@ -137,15 +137,6 @@ func (b *Batch) Note(e Entry) { Add(b, e, struct{}{}) }
 
 // Commit writes the records so far together with change, which may be nil.
 func (b *Batch) Commit(ctx context.Context, change func(store.Tx) error) error {
-	return b.commit(ctx, b.log.records.Write, change)
-}
-
-// CommitUnsynced is [Batch.Commit] by [store.Store.WriteUnsynced].
-func (b *Batch) CommitUnsynced(ctx context.Context, change func(store.Tx) error) error {
-	return b.commit(ctx, b.log.records.WriteUnsynced, change)
-}
-
-func (b *Batch) commit(ctx context.Context, write func(context.Context, func(store.Tx) error) error, change func(store.Tx) error) error {
 	records := slices.Concat(b.decisions, b.events)
 	b.events = nil
 	if b.err != nil {
@@ -154,7 +145,7 @@ func (b *Batch) commit(ctx context.Context, write func(context.Context, func(sto
 	together := change != nil && b.log.state == b.log.records
 	if together || len(records) > 0 {
 		defer traced(ctx, records).End()
-		err := write(ctx, func(tx store.Tx) error {
+		err := b.log.records.Write(ctx, func(tx store.Tx) error {
 			if together {
 				if err := change(tx); err != nil {
 					return err

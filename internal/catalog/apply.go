@@ -11,6 +11,7 @@ import (
 	"github.com/remit-exec/remit/client"
 	"github.com/remit-exec/remit/internal/audit"
 	"github.com/remit-exec/remit/internal/connector"
+	"github.com/remit-exec/remit/internal/document"
 	"github.com/remit-exec/remit/internal/fault"
 	"github.com/remit-exec/remit/internal/guard"
 	"github.com/remit-exec/remit/internal/scope"
@@ -29,15 +30,26 @@ const (
 // maxGrants bounds the connectors, and the devices, that one scope lists.
 const maxGrants = 100
 
-// Apply creates or replaces the resources in a file, all or nothing.
-func (c *Catalog) Apply(ctx context.Context, p guard.Principal, data []byte, opts client.ApplyOptions) (*client.Changes, error) {
-	c.parsing.Lock()
-	file, resources, err := parse(opts.Source, data)
-	var done func()
+// parseAndEdit parses a file, and begins its change. Large ones wait their turn unparsed, and hold up no small one.
+func (c *Catalog) parseAndEdit(ctx context.Context, source string, data []byte) (file *document.File, resources []declared, done func(), err error) {
+	const large = 64 << 10
+	if len(data) > large {
+		c.parsing.Lock()
+		defer c.parsing.Unlock()
+	}
+	if err = context.Cause(ctx); err == nil {
+		file, resources, err = parse(source, data)
+	}
 	if err == nil {
 		done, err = c.edit(ctx)
 	}
-	if c.parsing.Unlock(); err != nil {
+	return file, resources, done, err
+}
+
+// Apply creates or replaces the resources in a file, all or nothing.
+func (c *Catalog) Apply(ctx context.Context, p guard.Principal, data []byte, opts client.ApplyOptions) (*client.Changes, error) {
+	file, resources, done, err := c.parseAndEdit(ctx, opts.Source, data)
+	if err != nil {
 		return nil, err
 	}
 	defer done()

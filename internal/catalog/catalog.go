@@ -43,7 +43,7 @@ type Catalog struct {
 	// Address gives an invitation with a secret its token and its command.
 	Address func(invitation *client.Invitation, secret string)
 
-	// parsing is held from before a file is parsed until its change begins, so that files wait in their small form.
+	// parsing is held from before a large file is parsed until its change begins.
 	parsing sync.Mutex
 	// editing is held from the checks of a change to its commit.
 	editing sync.Mutex

@@ -147,6 +147,9 @@ catches a log that was cut short together with its signatures, or replaced.`,
 					return printReport(report, err, asJSON)
 				})(cmd, nil)
 			}
+			if org != "" {
+				return usage(cmd, errors.New("an export is verified whole; give --scope to `remit audit export`"))
+			}
 			f, err := openInput(args[0])
 			if err != nil {
 				return err

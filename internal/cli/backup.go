@@ -10,6 +10,8 @@ import (
 	"strings"
 	"syscall"
 
+	"github.com/remit-exec/remit/internal/plain"
+
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
 
@@ -100,6 +102,7 @@ func restoreCommand() *cobra.Command {
 }
 
 func sayRestored(what string, done *broker.Restored) {
-	say("restored %s as of %s; ended %d sessions, %d commands and %d approvals", what, timeText(&done.TakenAt), done.Sessions, done.Execs, done.Approvals)
+	say("restored %s as of %s; ended %s, %s and %s", what, timeText(&done.TakenAt),
+		plain.Count(done.Sessions, "session"), plain.Count(done.Execs, "command"), plain.Count(done.Approvals, "approval"))
 	say("tokens, devices and members that were revoked or deleted since then are back: revoke them again")
 }

@@ -20,7 +20,7 @@ func describeCommand() *cobra.Command {
 	var asJSON bool
 	cmd := &cobra.Command{
 		Use:     "describe KIND NAME",
-		Short:   "Show a profile, the profile in force for a scope, a device, a session or an exec",
+		Short:   "Show a resource, the profile in force for a scope, a session or an exec",
 		Example: "  remit describe profile builds --scope acme\n  remit describe scope acme/eng/deploys",
 		Args:    takes(2, 2),
 		RunE: remote(func(ctx context.Context, c *client.Client, args []string) error {

@@ -61,7 +61,7 @@ func doctorCommand() *cobra.Command {
 		Use:   "doctor",
 		Short: "Check this machine's runtimes, or the broker at REMIT_URL",
 		Long: `Start a sandbox on each of this machine's runtimes, and say which limits it cannot
-enforce. With REMIT_URL set, check that broker and its reviewers instead.`,
+enforce. With REMIT_URL set and no --runtime, check that broker and its reviewers instead.`,
 		Args: takes(0, 0),
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			var found findings

@@ -11,10 +11,11 @@ import (
 	"net/http"
 	"os"
 	"os/signal"
-	"strings"
 	"sync"
 	"syscall"
 	"time"
+
+	"github.com/remit-exec/remit/internal/guard"
 
 	lru "github.com/hashicorp/golang-lru/v2"
 	"github.com/spf13/cobra"
@@ -41,7 +42,7 @@ func mcpCommand() *cobra.Command {
 		Long: `Offer a session to a model, as MCP tools: run, wait, read, write, edit, list and capabilities.
 
 It speaks on stdin and stdout, opens a session at the first call, and ends that when
-the client leaves. The flags are as for run. With --listen it serves streamable HTTP
+the client leaves. Its flags choose where, as for run. With --listen it serves streamable HTTP
 at /mcp for the broker at REMIT_URL, and each client brings its own token.`,
 		Example: "  remit mcp -v \"$PWD:/workspace\"\n  remit mcp --scope acme/eng --listen 127.0.0.1:7410",
 		Args:    takes(0, 0),
@@ -134,7 +135,7 @@ func (f *mcpFlags) serveHTTP(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	tokenOf := func(header http.Header) string { return strings.TrimPrefix(header.Get("Authorization"), "Bearer ") }
+	tokenOf := func(header http.Header) string { return guard.Bearer(header.Get("Authorization")) }
 	tools := mcp.Handler(func(ctx context.Context, header http.Header) (mcp.Place, error) {
 		c := as(tokenOf(header))
 		req, err := f.request(ctx, c)

@@ -45,7 +45,7 @@ func diffCommand() *cobra.Command {
 			} else if asJSON {
 				return printJSON(diff)
 			}
-			say("%s has changed %d paths in %s", diff.ID, len(diff.Changes)+diff.Omitted, strings.Join(diff.Roots, " and "))
+			say("%s has changed %s in %s", diff.ID, plain.Count(len(diff.Changes)+diff.Omitted, "path"), strings.Join(diff.Roots, " and "))
 			printDiff(diff, "not covered")
 			return nil
 		}),

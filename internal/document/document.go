@@ -128,9 +128,10 @@ func hint(message string, data []byte) string {
 // parseJSON reads data if it is one or more JSON values, not all of which YAML would take.
 func (f *File) parseJSON(data []byte) bool {
 	for check := json.NewDecoder(bytes.NewReader(data)); ; {
-		if err := check.Decode(new(json.RawMessage)); errors.Is(err, io.EOF) {
+		var value json.RawMessage
+		if err := check.Decode(&value); errors.Is(err, io.EOF) {
 			break
-		} else if err != nil {
+		} else if err != nil || value[0] != '{' && value[0] != '[' { // no mark counts the others
 			return false
 		}
 	}

@@ -39,18 +39,18 @@ func socketOf(stream io.Closer) net.Conn {
 	return nil
 }
 
-// pourBulk copies between two sockets, on Linux by splice(2), until src slows down or either ends. It does nothing
-// with other streams.
-func pourBulk(dst, src io.Closer, moved *atomic.Bool) (ended bool) {
+// pourBulk copies between two sockets, on Linux by splice(2), until src slows down. It returns io.EOF once src has ended
+// or dst takes no more, and does nothing with other streams.
+func pourBulk(dst, src io.Closer, moved *atomic.Bool) error {
 	to, from := socketOf(dst), socketOf(src)
 	if f, ok := src.(Fronted); to == nil || from == nil || ok && !f.Clear() {
-		return false
+		return nil
 	}
 	select {
 	case pipes <- struct{}{}:
 		defer func() { <-pipes }()
 	default:
-		return false
+		return nil
 	}
 	defer func() { _ = from.SetReadDeadline(time.Time{}) }()
 	for {
@@ -59,8 +59,13 @@ func pourBulk(dst, src io.Closer, moved *atomic.Bool) (ended bool) {
 		if n > 0 {
 			moved.Store(true)
 		}
-		if ended = !errors.Is(err, os.ErrDeadlineExceeded); ended || n < bulkAfter {
-			return ended
+		if !errors.Is(err, os.ErrDeadlineExceeded) {
+			if _, refused := to.Write(nil); err == nil || refused != nil { // which tells whose the error was
+				return io.EOF
+			}
+			return err
+		} else if n < bulkAfter {
+			return nil
 		}
 	}
 }

@@ -55,18 +55,15 @@ func pour(dst io.WriteCloser, src io.ReadCloser, moved *atomic.Bool) error {
 	small := make([]byte, 4<<10)
 	var large *[128 << 10]byte
 	for buffer, carried := small, 0; ; {
-		if carried > bulkAfter {
-			if pourBulk(dst, src, moved) {
-				return nil
-			}
-			carried = 0
-		}
 		n, err := src.Read(buffer)
 		if carried += n; n > 0 {
 			moved.Store(true)
 			if written, _ := dst.Write(buffer[:n]); written < n {
 				return nil
 			}
+		}
+		if err == nil && carried > bulkAfter {
+			carried, err = 0, pourBulk(dst, src, moved)
 		}
 		switch {
 		case err == io.EOF:

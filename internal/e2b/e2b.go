@@ -162,7 +162,7 @@ func (d *Door) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 
 // tokenOf takes a token as it is, or as e2b_ and hex, which is all that older SDKs send.
 func tokenOf(r *http.Request) string {
-	key := strings.TrimSpace(cmp.Or(r.Header.Get("X-Api-Key"), strings.TrimPrefix(r.Header.Get("Authorization"), "Bearer ")))
+	key := strings.TrimSpace(cmp.Or(r.Header.Get("X-Api-Key"), guard.Bearer(r.Header.Get("Authorization"))))
 	if token, err := hex.DecodeString(strings.TrimPrefix(key, "e2b_")); err == nil {
 		return string(token)
 	}

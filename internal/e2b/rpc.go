@@ -13,6 +13,7 @@ import (
 	"connectrpc.com/connect"
 
 	"github.com/remit-exec/remit/client"
+	"github.com/remit-exec/remit/internal/bounded"
 	"github.com/remit-exec/remit/internal/fault"
 	"github.com/remit-exec/remit/internal/telemetry"
 )
@@ -24,7 +25,7 @@ type plainJSON string
 
 func (c plainJSON) Name() string                           { return string(c) }
 func (plainJSON) Marshal(message any) ([]byte, error)      { return json.Marshal(message) }
-func (plainJSON) Unmarshal(data []byte, message any) error { return json.Unmarshal(data, message) }
+func (plainJSON) Unmarshal(data []byte, message any) error { return bounded.Unmarshal(data, message) }
 
 var (
 	rpcOptions = connect.WithHandlerOptions(

@@ -1,6 +1,7 @@
 package e2b
 
 import (
+	"bytes"
 	"cmp"
 	"encoding/json"
 	"errors"
@@ -15,6 +16,7 @@ import (
 	"time"
 
 	"github.com/remit-exec/remit/client"
+	"github.com/remit-exec/remit/internal/bounded"
 	"github.com/remit-exec/remit/internal/fault"
 	"github.com/remit-exec/remit/internal/session"
 )
@@ -100,11 +102,13 @@ func (d *Door) sandboxRoutes() {
 
 // decode refuses a field that it does not know, as that could be a restriction that the caller counts on.
 func decode[T any](c call, into *T) error {
-	body := json.NewDecoder(io.LimitReader(c.r.Body, maxMessage))
-	body.DisallowUnknownFields()
-	err := body.Decode(into)
+	data, err := io.ReadAll(io.LimitReader(c.r.Body, maxMessage))
+	if err = cmp.Or(err, bounded.Check(data)); err == nil {
+		body := json.NewDecoder(bytes.NewReader(data))
+		body.DisallowUnknownFields()
+		err = body.Decode(into)
+	}
 	if err == nil || errors.Is(err, io.EOF) {
-		_, _ = io.CopyN(io.Discard, c.r.Body, 1<<10) // its end lifts the deadline
 		return nil
 	} else if option, unknown := strings.CutPrefix(err.Error(), "json: unknown field "); unknown {
 		return unsupported("have the option "+option, "Leave it out. Profiles and connectors set what a sandbox has.")

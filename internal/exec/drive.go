@@ -43,7 +43,7 @@ func (r *run) drive(ctx context.Context) {
 		defer r.deserted.Stop()
 	}
 	if err != nil && r.storing.wait() == nil && life.Err() == nil && !errors.Is(err, fault.Stopping) {
-		_ = r.finish(life, lost(fault.From(err)), false) // it fails only when the broker stops
+		_ = r.finish(life, lost(fault.From(err))) // it fails only when the broker stops
 	}
 }
 
@@ -88,15 +88,11 @@ func (r *run) attach(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	// A device outlives a power cut here, and would report the same end again until it is released.
-	kept := r.work.OnDevice() && !r.service.Store.Shared()
-	if err := r.finish(r.service.life, r.outcomeOf(exit), kept); err != nil {
+	if err := r.finish(r.service.life, r.outcomeOf(exit)); err != nil {
 		return err
 	}
-	runtime.Gosched() // the caller's answer goes first
-	if !kept || r.service.Store.Sync() == nil {
-		_ = c.Send(devicelink.Message{Release: true}) // if this is lost, the runner just remembers
-	}
+	runtime.Gosched()                             // the caller's answer goes first
+	_ = c.Send(devicelink.Message{Release: true}) // if this is lost, the runner just remembers
 	return nil
 }
 
@@ -220,9 +216,7 @@ func (r *run) outcomeOf(exit *devicelink.Exit) store.Outcome {
 		outcome.Problem = fault.New(client.EndTimeout, "the command was killed after %s", r.row.Request.Timeout)
 	case exit.Signal != "" && stopped:
 		outcome.Problem = stop
-	case exit.OutOfMemory && r.work.OnDevice():
-		outcome.Problem = fault.WithHint(fault.New(client.EndOutOfMemory, "the command was killed as the device ran out of memory"), "Have it use less at once, as with fewer jobs.")
-	case exit.OutOfMemory:
+	case exit.OutOfMemory && !r.work.OnDevice():
 		outcome.Problem = fault.New(client.EndOutOfMemory, "the command was killed as memory ran out; the session's limit is %s", r.work.Profile.Limits.Memory)
 	case exit.Signal != "":
 		outcome.Reason = client.EndSignaled
@@ -234,8 +228,8 @@ func (r *run) outcomeOf(exit *devicelink.Exit) store.Outcome {
 }
 
 // finish records the exec's end, trying for as long as the broker runs, and then lets it go.
-func (r *run) finish(ctx context.Context, outcome store.Outcome, kept bool) error {
-	for err := r.record(ctx, outcome, kept); err != nil; err = r.record(ctx, outcome, kept) {
+func (r *run) finish(ctx context.Context, outcome store.Outcome) error {
+	for err := r.record(ctx, outcome); err != nil; err = r.record(ctx, outcome) {
 		r.service.Logger.ErrorContext(ctx, "cannot record the end of an exec yet", "exec", r.id, "error", err)
 		select {
 		case <-ctx.Done():
@@ -255,9 +249,9 @@ type endDetails struct {
 	store.Outcome
 }
 
-// record stores the exec's end with the last of its output, and then shows it. An end that is kept
-// elsewhere shows once its commit has begun, as whatever a caller does next is stored behind that.
-func (r *run) record(ctx context.Context, outcome store.Outcome, kept bool) error {
+// record stores the exec's end with the last of its output, and then shows it. That a device still has
+// it is no reason to show it sooner: its runner could die with the broker, and the end would then change.
+func (r *run) record(ctx context.Context, outcome store.Outcome) error {
 	row := r.row
 	row.EndedAt, row.Outcome = store.Now(), outcome
 	row.Request.Env, row.Request.Stdin = nil, ""
@@ -276,28 +270,14 @@ func (r *run) record(ctx context.Context, outcome store.Outcome, kept bool) erro
 	}
 	b, output := r.service.Audit.Begin(), r.unstored(true)
 	audit.Add(b, r.entry("exec.ended", summary), details)
-	show := func() {
-		r.shown.Do(func() {
-			if r.over.Store(true); r.work != nil { // first, so that a caller's next command finds this one's place free
-				r.work.Done()
-			}
-			r.update(func() { r.row, r.channel = row, nil })
-		})
-	}
-	commit := b.Commit
-	if kept {
-		commit = b.CommitUnsynced
-		defer show() // which waits for the one below
-	}
-	if err := commit(ctx, func(tx store.Tx) error {
-		if kept {
-			go show()
-			runtime.Gosched() // the caller's answer goes first
-		}
+	if err := b.Commit(ctx, func(tx store.Tx) error {
 		return errors.Join(tx.InsertOutput(ctx, output), tx.EndExec(ctx, row), tx.TouchSession(ctx, row.SessionID, row.EndedAt))
 	}); err != nil {
 		return err
 	}
-	show()
+	if r.over.Store(true); r.work != nil { // first, so that a caller's next command finds this one's place free
+		r.work.Done()
+	}
+	r.update(func() { r.row, r.channel = row, nil })
 	return nil
 }

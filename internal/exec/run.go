@@ -36,7 +36,6 @@ type run struct {
 	wake chan struct{}
 	// storing is set for a new exec, whose driver starts while it is being stored.
 	storing *storing
-	shown   sync.Once
 	// span is nil for one that this broker did not accept.
 	span trace.Span
 	// over is set just before its end shows.

@@ -84,7 +84,7 @@ func (s *Service) Resume(ctx context.Context, sessionID string) error {
 			return err
 		}
 		if problem, ended := errors.AsType[*client.Problem](err); ended {
-			err = store.Persist(ctx, func() error { return r.record(ctx, lost(problem), false) })
+			err = store.Persist(ctx, func() error { return r.record(ctx, lost(problem)) })
 		} else if err == nil {
 			// Where else it may write is not stored, and matters only if it never reached its runner.
 			r.principal, r.watch = s.Guard.Named(ctx, row.Principal, row.Org), work.Watch(row.Request.Cwd)

@@ -63,7 +63,7 @@ func (s *Service) history(ctx context.Context, p guard.Principal, action policie
 		return diff, nil
 	}
 	b := s.Sessions.Audit.Begin()
-	summary := fmt.Sprintf("%s: %s, %d paths restored and %d left", req.UndoID, request.Target, len(diff.Changes)+diff.Omitted, len(diff.NotCovered))
+	summary := fmt.Sprintf("%s: %s, %s restored and %d left", req.UndoID, request.Target, plain.Count(len(diff.Changes)+diff.Omitted, "path"), len(diff.NotCovered))
 	audit.Add(b, audit.Entry{Kind: "turn.undone", Principal: p.String(), Scope: ref.Scope, SessionID: ref.ID, Summary: summary}, req)
 	return diff, b.Commit(ctx, nil)
 }

@@ -83,7 +83,7 @@ func (g *Guard) Check(ctx context.Context, b *audit.Batch, p Principal, r Reques
 			Code: string(client.CodeForbidden), Message: fmt.Sprintf("only the service administrator may %s for the whole broker", r.Action),
 		}}}
 	}
-	if person := p.Kind == client.PrincipalMember || p.Kind == client.PrincipalAdministrator; r.Approval != nil && !person {
+	if r.Approval != nil && !p.isPerson() {
 		// Or an agent could talk its platform into approving. No policy can allow it.
 		how.Overruled = true
 		decision = policies.Decision{Deny: []policies.Denial{{Code: string(client.CodeForbidden), Message: "only a person's token answers an approval"}}}

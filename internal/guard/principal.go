@@ -187,3 +187,15 @@ func (g *Guard) WithRole(ctx context.Context, p Principal) (Principal, error) {
 	p.Role = member.Role
 	return p, err
 }
+
+func (p Principal) isPerson() bool {
+	return p.Kind == client.PrincipalMember || p.Kind == client.PrincipalAdministrator
+}
+
+// Bearer returns the token in the value of an Authorization header, or "".
+func Bearer(header string) string {
+	if scheme, secret, _ := strings.Cut(header, " "); strings.EqualFold(scheme, "Bearer") {
+		return strings.TrimSpace(secret)
+	}
+	return ""
+}

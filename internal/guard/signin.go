@@ -29,7 +29,7 @@ func (p Principal) own() scope.Scope {
 
 // SignIn returns a secret for a person's browser. It stands for their token there, and is no token itself.
 func (g *Guard) SignIn(ctx context.Context, p Principal) (string, error) {
-	if p.Kind != client.PrincipalMember && p.Kind != client.PrincipalAdministrator {
+	if !p.isPerson() {
 		return "", fault.WithHint(fault.New(client.CodeForbidden, "the console is for people, and that is a platform's token"), "`remit token create --member NAME` makes a person's.")
 	}
 	b := g.audit.Begin()

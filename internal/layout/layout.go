@@ -67,3 +67,6 @@ const (
 	EnvSession = "REMIT_SESSION"
 	EnvSide    = "REMIT_SIDE"
 )
+
+// Cgroup is where a sandbox can read its own cgroup.
+const Cgroup = "/sys/fs/cgroup"

@@ -56,3 +56,11 @@ func Shell(words []string) string {
 	}
 	return strings.Join(quoted, " ")
 }
+
+// Count returns a number of things, whose plural ends in s.
+func Count(n int, thing string) string {
+	if n == 1 {
+		return "1 " + thing
+	}
+	return strconv.Itoa(n) + " " + thing + "s"
+}

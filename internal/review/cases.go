@@ -19,6 +19,7 @@ import (
 	"github.com/remit-exec/remit/internal/scope"
 	"github.com/remit-exec/remit/internal/shell"
 	"github.com/remit-exec/remit/internal/store"
+	"github.com/remit-exec/remit/internal/tree"
 	"github.com/remit-exec/remit/policies"
 )
 
@@ -122,7 +123,7 @@ func cover(ctx context.Context, facts *shell.Facts, host Host) error {
 	var places []int
 	for i, f := range facts.Files {
 		fixed := shell.Fixed(f)
-		arrives := func(to string) bool { return within(fixed, to) || within(to, fixed) }
+		arrives := func(to string) bool { return tree.Within(fixed, to) || tree.Within(to, fixed) }
 		if f.Action == policies.ActionRemove && f.Recursive && path.IsAbs(f.Path) && !slices.ContainsFunc(facts.Arrivals, arrives) {
 			f.Path = fixed
 			removals, places = append(removals, f), append(places, i)
@@ -136,10 +137,6 @@ func cover(ctx context.Context, facts *shell.Facts, host Host) error {
 		facts.Files[places[i]].Covered = !uncovered[i]
 	}
 	return err
-}
-
-func within(dir, name string) bool {
-	return strings.HasPrefix(name+"/", strings.TrimSuffix(dir, "/")+"/")
 }
 
 // File returns the case of a file call. paths are its own, and any others that it would reach.

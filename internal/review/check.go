@@ -8,6 +8,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/remit-exec/remit/internal/tree"
+
 	"github.com/remit-exec/remit/client"
 	"github.com/remit-exec/remit/internal/fault"
 	"github.com/remit-exec/remit/internal/guard"
@@ -85,11 +87,11 @@ func (d described) Read(_ context.Context, paths []string) ([]shell.Source, erro
 // Uncovered answers as a snapshot of a small project would.
 func (d described) Uncovered(_ context.Context, _ []string, removals []policies.FileUse) (uncovered []bool, _ error) {
 	for _, f := range removals {
-		git := within(f.Path, d.place.WorkDir) || strings.Contains(f.Path+"/", "/.git/")
+		git := tree.Within(f.Path, d.place.WorkDir) || strings.Contains(f.Path+"/", "/.git/")
 		if f.Pattern != "" {
 			git, _ = regexp.MatchString(f.Pattern, d.place.WorkDir+"/.git")
 		}
-		uncovered = append(uncovered, git || !within(d.place.WorkDir, f.Path) || within(d.place.WorkDir, d.place.Home))
+		uncovered = append(uncovered, git || !tree.Within(d.place.WorkDir, f.Path) || tree.Within(d.place.WorkDir, d.place.Home))
 	}
 	return uncovered, nil
 }

@@ -3,15 +3,17 @@
 package runner
 
 import (
+	"fmt"
 	"os"
-	"strconv"
 	"strings"
 	"sync/atomic"
 	"time"
+
+	"github.com/remit-exec/remit/internal/layout"
 )
 
-// watchMemory returns what reports whether the kernel has killed a process for lack of memory since now. The count is
-// the whole machine's, as a sandbox may not see its cgroup. Reading it is slow, so a command that ends at once is spared that.
+// watchMemory returns what reports whether the kernel has killed one of the sandbox's processes for lack of memory since
+// now. A command that ends at once is spared the reading.
 func watchMemory() (ranOut func(killed bool) bool) {
 	var before atomic.Pointer[int]
 	timer := time.AfterFunc(lastsAfter, func() { before.Store(new(memoryKills())) })
@@ -22,10 +24,13 @@ func watchMemory() (ranOut func(killed bool) bool) {
 	}
 }
 
-func memoryKills() int {
-	stats, _ := os.ReadFile("/proc/vmstat")
-	_, rest, _ := strings.Cut(string(stats), "\noom_kill ")
-	line, _, _ := strings.Cut(rest, "\n")
-	n, _ := strconv.Atoi(line)
+// memoryKills is 0 where there is no cgroup that is this runner's alone, as on a device.
+func memoryKills() (n int) {
+	for _, path := range []string{layout.Cgroup + "/memory.events", layout.Cgroup + "/memory/memory.oom_control"} {
+		if stats, err := os.ReadFile(path); err == nil && os.Getpid() == 1 {
+			_, rest, _ := strings.Cut(string(stats), "\noom_kill ")
+			_, _ = fmt.Sscan(rest, &n)
+		}
+	}
 	return n
 }

@@ -31,11 +31,9 @@ func mountsAt(workDir, name string) bool {
 	}
 	mounts, err := mountinfo.GetMounts(mountinfo.PrefixFilter(dir))
 	return err != nil || slices.ContainsFunc(mounts, func(m *mountinfo.Info) bool {
-		return within(m.Mountpoint, filepath.Join(dir, name)) || within(filepath.Join(dir, name), m.Mountpoint)
+		return tree.Within(m.Mountpoint, filepath.Join(dir, name)) || tree.Within(filepath.Join(dir, name), m.Mountpoint)
 	})
 }
-
-func within(dir, path string) bool { return strings.HasPrefix(path+"/", dir+"/") }
 
 // walk returns the first part of name that is missing, or "" if all is there. A symlink at any part,
 // or at the work directory, is an error.
@@ -68,7 +66,7 @@ func (s *Session) provide(name string, inProject bool) error {
 		name = missing
 	}
 	switch {
-	case slices.ContainsFunc(s.provided, func(own string) bool { return within(own, name) }):
+	case slices.ContainsFunc(s.provided, func(own string) bool { return tree.Within(own, name) }):
 	case missing != "":
 		s.provided = append(s.provided, name)
 	default:

@@ -10,6 +10,8 @@ import (
 	"os"
 	"path/filepath"
 
+	"github.com/remit-exec/remit/client"
+
 	"github.com/fsnotify/fsnotify"
 
 	"github.com/remit-exec/remit/devicelink"
@@ -20,8 +22,14 @@ const maxWatched = 8192
 
 var changes = []struct {
 	op   fsnotify.Op
-	name string
-}{{fsnotify.Create, "create"}, {fsnotify.Write, "write"}, {fsnotify.Chmod, "chmod"}, {fsnotify.Rename, "rename"}, {fsnotify.Remove, "remove"}}
+	name client.FileEventKind
+}{
+	{fsnotify.Create, client.WatchCreate},
+	{fsnotify.Write, client.WatchWrite},
+	{fsnotify.Chmod, client.WatchChmod},
+	{fsnotify.Rename, client.WatchRename},
+	{fsnotify.Remove, client.WatchRemove},
+}
 
 // folderWatch reports what changes in a folder.
 type folderWatch struct {
@@ -101,7 +109,7 @@ func (w *folderWatch) report(event fsnotify.Event) error {
 	}
 	for _, change := range changes {
 		if event.Has(change.op) {
-			if err := w.send(change.name, event.Name); err != nil {
+			if err := w.send(string(change.name), event.Name); err != nil {
 				return err
 			}
 		}

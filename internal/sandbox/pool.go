@@ -41,6 +41,8 @@ type pool struct {
 	// wanted has the latest first.
 	wanted []demand
 	ready  []warm
+	// starting holds the kinds of which one is on its way.
+	starting []kind
 }
 
 type demand struct {
@@ -58,12 +60,12 @@ type warm struct {
 	since   time.Time
 }
 
-func (w warm) lives() bool {
+func (w warm) fit() bool {
 	select {
 	case <-w.link.Done():
 		return false
 	default:
-		return true
+		return time.Since(w.since) < warmFor
 	}
 }
 
@@ -99,7 +101,7 @@ func (p *pool) take(spec runtime.Spec) (_ warm, found bool) {
 	k, blank := kindOf(spec)
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	i := slices.IndexFunc(p.ready, func(w warm) bool { return w.kind == k && w.lives() })
+	i := slices.IndexFunc(p.ready, func(w warm) bool { return w.kind == k && w.fit() })
 	if i < 0 || !blank {
 		return warm{}, false
 	}
@@ -108,7 +110,7 @@ func (p *pool) take(spec runtime.Spec) (_ warm, found bool) {
 	return w, true
 }
 
-// plan takes out the sandboxes that have died or are not wanted, and returns the kinds that have fewer than each.
+// plan takes out the sandboxes that have died or are not wanted, and returns the kinds of which one is to be started.
 func (p *pool) plan(each int) (stale []warm, lacking []kind) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -120,7 +122,7 @@ func (p *pool) plan(each int) (stale []warm, lacking []kind) {
 		room[d.kind] = each
 	}
 	p.ready = slices.DeleteFunc(p.ready, func(w warm) bool {
-		if room[w.kind] > 0 && w.lives() && time.Since(w.since) < warmFor {
+		if room[w.kind] > 0 && w.fit() {
 			room[w.kind]--
 			return false
 		}
@@ -128,36 +130,38 @@ func (p *pool) plan(each int) (stale []warm, lacking []kind) {
 		return true
 	})
 	for _, d := range p.wanted {
-		if room[d.kind] > 0 && time.Since(d.failedAt) >= d.pause {
+		if room[d.kind] > 0 && time.Since(d.failedAt) >= d.pause && !slices.Contains(p.starting, d.kind) {
 			lacking = append(lacking, d.kind)
 		}
 	}
+	p.starting = append(p.starting, lacking...)
 	return stale, lacking
 }
 
-// KeepWarm keeps so many sandboxes of each kind ready until ctx ends, and then removes them. It starts one at a time.
+// KeepWarm keeps so many sandboxes of each kind ready until ctx ends, and then removes them. It starts one of a kind
+// at a time.
 func (m *Manager) KeepWarm(ctx context.Context, each int) {
+	var starting sync.WaitGroup
 	for ctx.Err() == nil {
 		stale, lacking := m.pool.plan(each)
-		if discard(ctx, stale); len(lacking) > 0 {
-			m.warmUp(ctx, lacking[0])
-		} else {
-			select {
-			case <-ctx.Done():
-			case <-m.pool.stir:
-			case <-time.After(time.Minute):
-			}
+		for _, k := range lacking {
+			starting.Go(func() { m.warmUp(ctx, k) })
 		}
+		discard(ctx, stale)
 		select {
 		case <-ctx.Done():
-		case <-time.After(refillAfter):
+		case <-m.pool.stir:
+			time.Sleep(refillAfter)
+		case <-time.After(time.Minute):
 		}
 	}
+	starting.Wait()
 	all, _ := m.pool.plan(0)
 	discard(ctx, all)
 }
 
 func (m *Manager) warmUp(ctx context.Context, k kind) {
+	defer m.pool.started(k)
 	s := m.add("")
 	born, err := s.create(ctx, runtime.Spec{Image: k.image, OCIRuntime: k.ociRuntime, Limits: k.limits})
 	if err == nil {
@@ -166,6 +170,13 @@ func (m *Manager) warmUp(ctx context.Context, k kind) {
 		m.Logger.WarnContext(ctx, "cannot start a warm sandbox now", "image", k.image, "error", err)
 		m.pool.failed(k)
 	}
+}
+
+func (p *pool) started(k kind) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.starting = slices.DeleteFunc(p.starting, func(other kind) bool { return other == k })
+	p.wake()
 }
 
 func (p *pool) put(w warm) {

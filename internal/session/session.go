@@ -67,8 +67,8 @@ func (ses *session) entry(kind, by, summary string) audit.Entry {
 	return audit.Entry{Kind: kind, Principal: by, Scope: ses.scope, SessionID: ses.id, Summary: summary}
 }
 
-// container returns the side whose sandbox a side is in.
-func (ses *session) container(side client.Side) client.Side {
+// sandboxSide returns the side whose sandbox a side is in.
+func (ses *session) sandboxSide(side client.Side) client.Side {
 	if ses.profile.RunMode == client.ModeSandbox {
 		return client.SideExec
 	}
@@ -77,7 +77,7 @@ func (ses *session) container(side client.Side) client.Side {
 
 // sandbox returns a side's sandbox, which it starts on first use. The lock is held.
 func (ses *session) sandbox(side client.Side) *sandbox.Sandbox {
-	if side = ses.container(side); ses.sandboxes[side] == nil {
+	if side = ses.sandboxSide(side); ses.sandboxes[side] == nil {
 		ses.sandboxes[side] = ses.service.Sandboxes.Start(ses.owner(side), specOf(ses.profile, side))
 	}
 	return ses.sandboxes[side]

@@ -103,7 +103,7 @@ func (ses *session) admit(where Where) error {
 
 // locate returns work that is not the session's yet. If it operates a device, it is by capability.
 func (ses *session) locate(ctx context.Context, where Where, capability client.Capability) (w *Work, err error) {
-	w = &Work{Ref: ses.ref(), side: ses.container(where.Side), conversation: ses.row.Conversation, asker: ses.lastAsker(), done: make(chan struct{})}
+	w = &Work{Ref: ses.ref(), side: ses.sandboxSide(where.Side), conversation: ses.row.Conversation, asker: ses.lastAsker(), done: make(chan struct{})}
 	if open := ses.openTurn(); open != nil {
 		w.openTurn, w.intent = open.ID, open.Intent
 	}
@@ -161,7 +161,7 @@ func (r Ref) Use(ctx context.Context, p guard.Principal, where Where, writes boo
 	ses.mu.Lock()
 	defer ses.mu.Unlock()
 	err := ses.admit(where)
-	if err == nil && where.Device == "" && (writes || ses.sandboxes[ses.container(where.Side)] == nil) {
+	if err == nil && where.Device == "" && (writes || ses.sandboxes[ses.sandboxSide(where.Side)] == nil) {
 		err = ses.checkPlacement(ctx, b, question{phase: policies.PhaseRecheck, by: p.String(), asker: ses.lastAsker(), claims: where.Side == client.SideExec})
 	}
 	if err != nil {

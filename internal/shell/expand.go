@@ -56,16 +56,22 @@ func (s *state) one(w *syntax.Word, q quoting) word {
 }
 
 func (s *state) parts(parts []syntax.WordPart, q quoting) (out []word) {
+	var pieces []word // of the last word
 	for i, part := range parts {
 		values := s.part(part, q, i == 0)
 		if !s.weigh(values, yielded) {
-			return append(out, mystery("$…", taint{}))
+			pieces = append(pieces, mystery("$…", taint{}))
+			break
 		}
-		if len(out) > 0 && len(values) > 0 {
-			s.weigh(out[len(out)-1:], copied)
-			out[len(out)-1], values = out[len(out)-1].plus(values[0]), values[1:]
+		for j := 0; j < len(values) && (j == 0 || len(out) < maxWords-1); j++ {
+			if j > 0 {
+				out, pieces = append(out, join(pieces, "")), nil
+			}
+			pieces = append(pieces, values[j])
 		}
-		out = append(out, values[:min(len(values), max(maxWords-len(out), 0))]...)
+	}
+	if len(pieces) > 0 {
+		out = append(out, join(pieces, ""))
 	}
 	return out
 }
@@ -209,6 +215,9 @@ func (s *state) parameter(p *syntax.ParamExp, q quoting) []word {
 		return []word{mystery("${…}", taint{})}
 	}
 	values := s.lookup(p.Param.Value)
+	if !s.weigh(values, yielded) {
+		return []word{mystery("$"+p.Param.Value, taint{})}
+	}
 	value := join(values, " ")
 	index, _ := p.Index.(*syntax.Word)
 	switch {
@@ -226,8 +235,13 @@ func (s *state) parameter(p *syntax.ParamExp, q quoting) []word {
 
 // operate expands the likes of ${a:-b} and ${a%b}.
 func (s *state) operate(p *syntax.ParamExp, value word, q quoting) []word {
-	other := s.one(p.Exp.Word, max(q, single))
-	switch op := p.Exp.Op; op {
+	op, q := p.Exp.Op, max(q, single)
+	trims := slices.Contains([]syntax.ParExpOperator{syntax.RemSmallSuffix, syntax.RemLargeSuffix, syntax.RemSmallPrefix, syntax.RemLargePrefix}, op)
+	if trims {
+		q = bare // it is a pattern
+	}
+	other := s.one(p.Exp.Word, q)
+	switch op {
 	case syntax.DefaultUnset, syntax.DefaultUnsetOrNull, syntax.AssignUnset, syntax.AssignUnsetOrNull:
 		if value.text == "" || value.adrift() && other.text != "" { // the default is the likeliest
 			other.unsure, other.taint = other.unsure || value.unsure, other.taint.plus(value.taint)
@@ -242,8 +256,9 @@ func (s *state) operate(p *syntax.ParamExp, value word, q quoting) []word {
 	case syntax.AlternateUnset, syntax.AlternateUnsetOrNull:
 		other.unsure = true
 		return []word{other}
-	case syntax.RemSmallSuffix, syntax.RemLargeSuffix, syntax.RemSmallPrefix, syntax.RemLargePrefix:
-		if trimmer := trimmer(op, s.one(p.Exp.Word, bare)); trimmer != nil && !value.wild {
+	}
+	if trims && !value.wild {
+		if trimmer := trimmer(op, other); trimmer != nil {
 			return []word{value.edited(func(text string) string { return trimmer.ReplaceAllString(text, "$1") })}
 		}
 	}

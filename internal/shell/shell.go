@@ -29,7 +29,9 @@ const (
 	maxSends, maxUnknown  = 64, 32
 	maxArgs, maxArg       = 64, 1024
 	maxWords, maxValue    = 4096, 256 << 10
-	maxDirs, maxTurns     = 16, 16
+	// maxJoined is how much is known of the output of several commands, which is copied for each.
+	maxJoined         = 32 << 10
+	maxDirs, maxTurns = 16, 16
 )
 
 // Command is what to analyse: shell text, or a program and its arguments.
@@ -81,8 +83,9 @@ type Facts struct {
 type walker struct {
 	Facts
 	command Command
-	steps   int
-	spent   bool
+	// weight is what has been weighed and makes no whole step yet.
+	steps, weight int
+	spent         bool
 	// written holds what the command has put into files so far.
 	written map[string]stream
 	seen    map[string]bool
@@ -125,17 +128,17 @@ func (w *walker) step() bool {
 	return !w.spent
 }
 
-// How many bytes make a step: of what an expansion yields, which may be kept, and of what is only copied.
-const yielded, copied = 256, 4 << 10
+// A step is so many bytes that are only copied. Those that an expansion yields may be kept, and count for more.
+const bytesInStep, copied, yielded = 16 << 10, 1, 32
 
-// weigh counts words as steps, as a few characters can stand for a great many bytes. It reports whether any steps are left.
-func (w *walker) weigh(words []word, perStep int) bool {
-	const overhead = 64
-	size := 0
+// weigh counts words towards the steps, as a few characters can stand for a great many bytes. It reports whether any
+// steps are left.
+func (w *walker) weigh(words []word, factor int) bool {
+	const overhead = 128
 	for _, one := range words {
-		size += len(one.text) + overhead
+		w.weight += (len(one.text) + overhead) * factor
 	}
-	w.steps += size / perStep
+	w.steps, w.weight = w.steps+w.weight/bytesInStep, w.weight%bytesInStep
 	return w.steps < maxSteps || w.step()
 }
 

@@ -102,7 +102,11 @@ func join(words []word, separator string) word {
 	}
 	// By halves, or each word would be copied once for each that follows.
 	half := len(words) / 2
-	return join(words[:half], separator).plus(literal(separator)).plus(join(words[half:], separator))
+	first := join(words[:half], separator)
+	if separator != "" {
+		first = first.plus(literal(separator))
+	}
+	return first.plus(join(words[half:], separator))
 }
 
 func shown(words []word) []string {
@@ -176,7 +180,9 @@ func (s stream) then(next stream) stream {
 	if len(s.items) == 0 {
 		both.items = next.items
 	} else if len(next.items) > 0 {
-		both.items = []word{join(s.items, " ").plus(literal("\n")).plus(join(next.items, " "))}
+		if both.items = []word{join(s.items, " ").plus(literal("\n")).plus(join(next.items, " "))}; len(both.items[0].text) > maxJoined {
+			both.items, both.opaque, both.taint = nil, true, both.taint.plus(both.items[0].taint)
+		}
 	}
 	return both
 }

@@ -285,17 +285,17 @@ func (r *root) covers(removal devicelink.Removal) bool {
 		path = tree.Resolve(path) // unless the command ends it with a slash
 	}
 	pattern, err := regexp.Compile(removal.Pattern)
-	if err != nil || !within(r.Path, path) || len(r.gaps) >= maxGaps {
+	if err != nil || !tree.Within(r.Path, path) || len(r.gaps) >= maxGaps {
 		return false
 	}
 	for _, g := range r.gaps {
 		if g.why == cache || g.why == readOnly {
 			continue
 		}
-		if within(g.path, path) || g.why == tooMany && within(path, g.path) {
+		if tree.Within(g.path, path) || g.why == tooMany && tree.Within(path, g.path) {
 			return false
 		}
-		for at := g.path; within(path, at); at = filepath.Dir(at) {
+		for at := g.path; tree.Within(path, at); at = filepath.Dir(at) {
 			if pattern.MatchString(removal.Path + at[len(path):]) {
 				return false
 			}

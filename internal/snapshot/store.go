@@ -20,7 +20,6 @@ import (
 	"path/filepath"
 	"regexp"
 	"slices"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -76,10 +75,6 @@ var validID = regexp.MustCompile(`^\w{1,64}$`)
 
 func (k Key) file() string { return k.Session + "." + k.ID }
 
-func within(dir, path string) bool {
-	return strings.HasPrefix(path+"/", strings.TrimSuffix(dir, "/")+"/")
-}
-
 // rootsOf returns the roots for a call, of which the first is the work directory, and the folders that are in none.
 func (s *Store) rootsOf(workDir string, dirs []string) (roots []*root, outside []string) {
 	paths := []string{tree.Resolve(workDir)}
@@ -87,11 +82,11 @@ func (s *Store) rootsOf(workDir string, dirs []string) (roots []*root, outside [
 		if dir == workDir {
 			continue
 		}
-		if dir = tree.Resolve(dir); slices.ContainsFunc(paths, func(path string) bool { return within(path, dir) }) {
+		if dir = tree.Resolve(dir); slices.ContainsFunc(paths, func(path string) bool { return tree.Within(path, dir) }) {
 			continue
 		}
 		top := ""
-		for at := dir; at != "/" && filepath.IsAbs(at) && !within(at, s.home) && !within(at, paths[0]); at = filepath.Dir(at) {
+		for at := dir; at != "/" && filepath.IsAbs(at) && !tree.Within(at, s.home) && !tree.Within(at, paths[0]); at = filepath.Dir(at) {
 			if _, err := os.Lstat(filepath.Join(at, ".git")); err == nil {
 				top = at // the outermost, so that roots never overlap
 			}

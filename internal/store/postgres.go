@@ -228,7 +228,7 @@ func (pg *postgres) lookUpCommit(ctx context.Context, failure error) error {
 	return ErrFenced
 }
 
-func (*postgres) sync(bool) error { return nil }
+func (*postgres) sync() error { return nil }
 
 func (pg *postgres) close() error {
 	pg.end(ErrFenced)

@@ -51,7 +51,7 @@ func Open(ctx context.Context, path string, durability Durability) (*Store, erro
 	}
 	db.SetMaxOpenConns(8)
 	db.SetMaxIdleConns(8)
-	l := &lite{db: db, reads: newPrepared(db), syncer: syncer{next: make(chan struct{})}}
+	l := &lite{db: db, reads: newPrepared(db)}
 	if err = migrate(ctx, db, goose.DialectSQLite3, "sqlite"); err == nil {
 		l.writer, err = db.Conn(ctx)
 	}
@@ -99,7 +99,7 @@ func (l *lite) close() error {
 	if l.log != nil {
 		defer l.log.Close()
 	}
-	return errors.Join(l.sync(true), l.writer.Close(), l.db.Close())
+	return errors.Join(l.sync(), l.writer.Close(), l.db.Close())
 }
 
 type preparer interface {

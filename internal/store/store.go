@@ -39,8 +39,8 @@ type Store struct {
 
 type engine interface {
 	write(ctx context.Context, change func(Tx) error) error
-	// sync returns once all commits are on disk. Unless it is urgent, it gives another the chance to see to that.
-	sync(urgent bool) error
+	// sync returns once all commits are on disk.
+	sync() error
 	close() error
 }
 
@@ -83,17 +83,13 @@ func (s *Store) Write(ctx context.Context, change func(Tx) error) error {
 	if err := s.engine.write(ctx, change); err != nil {
 		return err
 	}
-	return s.engine.sync(true)
+	return s.engine.sync()
 }
 
-// WriteUnsynced is [Store.Write] without the wait for the disk. It is for what has a copy elsewhere
-// until [Store.Sync] has returned.
+// WriteUnsynced is [Store.Write] without the wait for the disk. It is for what a power cut may take back.
 func (s *Store) WriteUnsynced(ctx context.Context, change func(Tx) error) error {
 	return s.engine.write(ctx, change)
 }
-
-// Sync returns once all that has been committed is on disk. It is in no hurry.
-func (s *Store) Sync() error { return s.engine.sync(false) }
 
 // Persist repeats a step for as long as the database does not answer, or until ctx ends.
 func Persist(ctx context.Context, step func() error) error {

@@ -5,7 +5,6 @@ import (
 	"os"
 	"sync"
 	"sync/atomic"
-	"time"
 )
 
 // syncer takes commits to the disk in SQLite's place, so that no writer waits behind another's sync,
@@ -18,8 +17,6 @@ type syncer struct {
 
 	mu     sync.Mutex
 	synced int64
-	// next is closed by the next sync.
-	next chan struct{}
 	// failure is for good: the kernel reports a failed write once, and then forgets the pages.
 	failure atomic.Pointer[error]
 }
@@ -31,8 +28,9 @@ func (s *syncer) err() error {
 	return nil
 }
 
-// reach returns once the first n commits are on disk.
-func (s *syncer) reach(n int64) error {
+// sync returns once the commits so far are on disk.
+func (s *syncer) sync() error {
+	n := s.commits.Load()
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.log == nil || s.synced >= n || s.err() != nil {
@@ -42,24 +40,6 @@ func (s *syncer) reach(n int64) error {
 	if err := syncData(int(s.log.Fd())); err != nil {
 		s.failure.Store(new(fmt.Errorf("the disk failed to keep the database; mend it and restart the broker: %w", err)))
 	}
-	close(s.next)
-	s.synced, s.next = upTo, make(chan struct{})
+	s.synced = upTo
 	return s.err()
-}
-
-// shareWithin is how long a sync that nobody waits for gives another commit to make it needless.
-const shareWithin = 20 * time.Millisecond
-
-func (s *syncer) sync(urgent bool) error {
-	n := s.commits.Load()
-	if !urgent {
-		s.mu.Lock()
-		next := s.next
-		s.mu.Unlock()
-		select {
-		case <-next:
-		case <-time.After(shareWithin):
-		}
-	}
-	return s.reach(n)
 }

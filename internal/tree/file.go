@@ -127,3 +127,8 @@ func Remove(dir string) error {
 	})
 	return os.RemoveAll(dir)
 }
+
+// Within reports whether a clean path is dir, or beneath it.
+func Within(dir, path string) bool {
+	return strings.HasPrefix(path+"/", strings.TrimSuffix(dir, "/")+"/")
+}

@@ -14,6 +14,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/remit-exec/remit/internal/layout"
 	"github.com/remit-exec/remit/runtime"
 	"github.com/remit-exec/remit/runtime/internal/hostdir"
 )
@@ -120,6 +121,19 @@ func (c cgroups) make(record, name string, limits runtime.Limits) (dirs []string
 		}
 	}
 	return dirs, nil
+}
+
+func cgroupName(id string) string { return "remit-" + id }
+
+// shown returns the mount by which a sandbox sees its own memory cgroup, where engines put that.
+func (c cgroups) shown(id string) []runtime.Mount {
+	parent, target := c.parents[runtime.LimitMemory], layout.Cgroup
+	if parent == "" {
+		return nil
+	} else if !c.unified {
+		target += "/memory"
+	}
+	return []runtime.Mount{{Source: filepath.Join(parent, cgroupName(id)), Target: target, ReadOnly: true}}
 }
 
 func enterCgroups(dirs []string, pid int) error {

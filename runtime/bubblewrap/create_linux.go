@@ -41,15 +41,15 @@ func (d *driver) Create(ctx context.Context, spec runtime.Spec) (_ []runtime.War
 		// Its /dev holds the host's own device files, which their owner could change.
 		return nil, fmt.Errorf("bubblewrap will not run commands as root, so run Remit as another user or use Docker: otherwise %s", plan.Warnings[0].Message)
 	}
-	root, err := d.rootArgs(image.root, plan.Mounts, spec.Limits)
+	limits, err := d.cgroups.make(d.dirs.Path(spec.ID, cgroupFile), cgroupName(spec.ID), spec.Limits)
+	if err != nil {
+		return nil, fmt.Errorf("%w: %w", errNoLimits, err)
+	}
+	root, err := d.rootArgs(image.root, append(plan.Mounts, d.cgroups.shown(spec.ID)...), spec.Limits)
 	if err != nil {
 		return nil, err
 	}
 	args := slices.Concat([]string{"--info-fd", "3", "--seccomp", "4"}, envArgs(image.env), root, processArgs(spec, plan))
-	limits, err := d.cgroups.make(d.dirs.Path(spec.ID, cgroupFile), "remit-"+spec.ID, spec.Limits)
-	if err != nil {
-		return nil, fmt.Errorf("%w: %w", errNoLimits, err)
-	}
 	ctx = context.WithoutCancel(ctx)
 	if err = d.start(spec.ID, d.withCapture(ctx, args), limits); err != nil && !errors.Is(err, errNoLimits) {
 		err = d.start(spec.ID, d.withoutCapture(ctx, args), limits)

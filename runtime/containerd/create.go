@@ -85,7 +85,7 @@ func withRuntime(name string) client.NewContainerOpts {
 }
 
 func confine(spec runtime.Spec, plan *hostdir.Plan, relay bool) oci.SpecOpts {
-	mounts := []specs.Mount{}
+	mounts := []specs.Mount{{Type: "cgroup", Source: "cgroup", Destination: layout.Cgroup, Options: []string{"ro", "nosuid", "nodev", "noexec"}}}
 	for _, m := range plan.Mounts {
 		flags := []string{"rbind", "rprivate", "nosuid", "nodev"}
 		if m.ReadOnly {
@@ -98,6 +98,7 @@ func confine(spec runtime.Spec, plan *hostdir.Plan, relay bool) oci.SpecOpts {
 		oci.WithHostname(layout.Hostname),
 		oci.WithCapabilities(hostdir.InitCapabilities()),
 		oci.WithNoNewPrivileges,
+		oci.WithLinuxNamespace(specs.LinuxNamespace{Type: specs.CgroupNamespace}), // so that it sees no cgroup but its own
 		oci.WithRootFSReadonly(),
 		oci.WithoutRunMount,
 		oci.WithDevShmSize(hostdir.SharedMemory(spec.Limits)>>10),

@@ -1,21 +1,29 @@
-package api
+// Package bounded refuses JSON that would take far more memory than its size suggests.
+package bounded
 
 import (
 	"encoding/json"
 	"fmt"
-
-	"github.com/danielgtaylor/huma/v2"
 )
 
-// maxValues bounds a JSON request's items and fields. Checking one takes a hundred times the two bytes that it needs.
+// maxValues bounds a request's items and fields. Checking one takes a hundred times the two bytes that it needs.
 const maxValues = 1 << 16
 
-var boundedJSON = huma.Format{Marshal: huma.DefaultJSONFormat.Marshal, Unmarshal: func(data []byte, v any) error {
+// Check returns an error if there are too many values in data.
+func Check(data []byte) error {
 	if len(data) > maxValues && countValues(data) > maxValues {
 		return fmt.Errorf("it has more than %d values", maxValues)
 	}
+	return nil
+}
+
+// Unmarshal is [json.Unmarshal] after [Check].
+func Unmarshal(data []byte, v any) error {
+	if err := Check(data); err != nil {
+		return err
+	}
 	return json.Unmarshal(data, v)
-}}
+}
 
 func countValues(data []byte) (n int) {
 	for i, quoted := 0, false; i < len(data); i++ {
