@@ -1,6 +1,7 @@
 package duplex
 
 import (
+	"errors"
 	"io"
 	"sync"
 	"sync/atomic"
@@ -66,7 +67,7 @@ func pour(dst io.WriteCloser, src io.ReadCloser, moved *atomic.Bool) error {
 			carried, err = 0, pourBulk(dst, src, moved)
 		}
 		switch {
-		case err == io.EOF:
+		case errors.Is(err, io.EOF):
 			return nil
 		case err != nil:
 			return err
