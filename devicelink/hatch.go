@@ -1,7 +1,6 @@
 package devicelink
 
 import (
-	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
@@ -9,7 +8,6 @@ import (
 	"net"
 	"os"
 	"sync"
-	"time"
 
 	"github.com/remit-exec/remit/internal/unixconn"
 )
@@ -76,45 +74,43 @@ func (l *Link) serveHatch(hatch *net.UnixConn, serve func(context.Context, Desti
 	}
 }
 
-// hatch is the runner's end of one. A nil one yields nothing.
+// hatch is the runner's end of one, or of none.
 type hatch struct {
 	mu   sync.Mutex
 	conn *net.UnixConn
 }
 
-// takeHatch returns the hatch that comes with a stream, if any, and the stream to go on with.
-func takeHatch(stream net.Conn) (net.Conn, *hatch) {
-	conn, local := stream.(*net.UnixConn)
-	if !local {
-		return stream, nil
+// expect returns a stream that takes the hatch, if one comes, as it is first read. Waiting for it sooner would keep
+// the runner from speaking first, which a relay may be waiting for.
+func (h *hatch) expect(stream net.Conn) net.Conn {
+	if conn, local := stream.(*net.UnixConn); local {
+		return &expecting{UnixConn: conn, hatch: h}
 	}
-	_ = conn.SetReadDeadline(time.Now().Add(answerWithin))
-	first := make([]byte, 1)
-	n, files, err := unixconn.Receive(conn, first, 1)
-	if err == nil { // or the handshake fails in the same way
-		_ = conn.SetReadDeadline(time.Time{})
-	}
-	if len(files) == 0 {
-		return begun{conn, io.MultiReader(bytes.NewReader(first[:n]), conn)}, nil
-	}
-	if far, err := unixconn.Open(files[0]); err == nil {
-		return stream, &hatch{conn: far}
-	}
-	return stream, nil
+	return stream
 }
 
-// begun is a connection of which something has been read.
-type begun struct {
-	net.Conn
-	whole io.Reader
+type expecting struct {
+	*net.UnixConn
+	// hatch is nil after the first read.
+	hatch *hatch
 }
 
-func (b begun) Read(p []byte) (int, error) { return b.whole.Read(p) }
+func (e *expecting) Read(p []byte) (int, error) {
+	if e.hatch == nil {
+		return e.UnixConn.Read(p)
+	}
+	n, files, err := unixconn.Receive(e.UnixConn, p, 1)
+	if len(files) > 0 {
+		e.hatch.conn, _ = unixconn.Open(files[0]) // without it, connections go over the link
+	}
+	e.hatch = nil
+	return n, err
+}
 
 var errNoHatch = errors.New("the hatch yields no socket")
 
 func (h *hatch) dial(destination []byte) (*net.UnixConn, error) {
-	if h == nil || len(destination) > maxDestination {
+	if h.conn == nil || len(destination) > maxDestination {
 		return nil, errNoHatch
 	}
 	h.mu.Lock()
@@ -130,7 +126,7 @@ func (h *hatch) dial(destination []byte) (*net.UnixConn, error) {
 }
 
 func (h *hatch) close() {
-	if h != nil {
+	if h.conn != nil {
 		_ = h.conn.Close()
 	}
 }

@@ -38,11 +38,11 @@ type Uplink struct {
 // Connect runs the runner's side of the handshake on stream, and closes stream if that fails.
 // The caller must then call Serve.
 func Connect(stream net.Conn, cfg ConnectConfig) (_ *Uplink, err error) {
-	var way *hatch
+	way := &hatch{}
 	if cfg.Device != nil {
 		stream = listen(stream)
 	} else {
-		stream, way = takeHatch(stream)
+		stream = way.expect(stream)
 	}
 	defer func() {
 		if err != nil {

@@ -62,7 +62,7 @@ func TestABrokerInAContainerBesideItsSandboxes(t *testing.T) {
 	contains(t, m.sh(125, "remit run --image host -- true"), "needs an engine that shares")
 	contains(t, m.sh(125, "remit run --image "+image+" -v /bin:/workspace -- true"), "remit cp")
 
-	const start = `remit serve --data-dir /data 2>/log >/dev/null & echo $! >/pid; until grep -q listening /log; do sleep 0.05; done; `
+	const start = `remit serve --data-dir /data --warm 0 2>/log >/dev/null & echo $! >/pid; until grep -q listening /log; do sleep 0.05; done; `
 	const use = `export REMIT_URL=http://127.0.0.1:7400 REMIT_TOKEN=$(cat /data/admin.token); `
 	contains(t, m.sh(0, start+use+`echo '{kind: Profile, name: default, scope: default, runMode: paired, image: "`+image+`"}' | remit apply -f -; remit session open >/session`),
 		"no limit on disk")

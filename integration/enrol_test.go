@@ -106,7 +106,7 @@ func TestALinkOverAWebSocketThroughAProxy(t *testing.T) {
 	proxy := newCable(t, func() string { return squidAddress })
 	s.stop(syscall.SIGTERM)
 	_, port, _ := strings.Cut(s.url, "127.0.0.1:")
-	write(t, s.path("config.yaml"), fmt.Sprintf("{dataDir: data, runtime: bubblewrap, listen: '0.0.0.0:%s', publicUrl: 'https://web.example.com:%[1]s', tls: {cert: %[2]s/server.pem, key: %[2]s/server.key}}", port, w.dir))
+	write(t, s.path("config.yaml"), fmt.Sprintf("{dataDir: data, runtime: bubblewrap, warm: 0, listen: '0.0.0.0:%s', publicUrl: 'https://web.example.com:%[1]s', tls: {cert: %[2]s/server.pem, key: %[2]s/server.key}}", port, w.dir))
 	s.start()
 	s.Client = got(client.New("https://"+testengine.HostAddress+":"+port, s.token, client.WithHTTPClient(w.trusting(t, "web.example.com"))))(t)
 

@@ -8,6 +8,7 @@ import (
 	"io"
 	"net"
 	"slices"
+	"sync"
 	"testing"
 	"time"
 
@@ -19,14 +20,33 @@ const placeholder, secret = "placeholder", "the real secret"
 // scripted is a peer that says what it was given whatever it hears, and then hangs up.
 type scripted struct {
 	net.Conn
-	says  *bytes.Reader
-	heard bytes.Buffer
+	mu   sync.Mutex // PostgreSQL's driver closes in the background
+	says *bytes.Reader
+	got  []byte
 }
 
 func script(says []byte) *scripted { return &scripted{says: bytes.NewReader(says)} }
 
-func (s *scripted) Read(p []byte) (int, error)     { return s.says.Read(p) }
-func (s *scripted) Write(p []byte) (int, error)    { return s.heard.Write(p) }
+func (s *scripted) Read(p []byte) (int, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.says.Read(p)
+}
+
+func (s *scripted) Write(p []byte) (int, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.got = append(s.got, p...)
+	return len(p), nil
+}
+
+func (s *scripted) heard() []byte {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.got
+}
+
+func (*scripted) RemoteAddr() net.Addr             { return &net.TCPAddr{} }
 func (*scripted) Close() error                     { return nil }
 func (*scripted) SetDeadline(time.Time) error      { return nil }
 func (*scripted) SetReadDeadline(time.Time) error  { return nil }
@@ -48,7 +68,7 @@ func doorTo(server net.Conn, admit func(Login) bool) Door {
 func framed(sequence byte, packet []byte) []byte {
 	conn := script(nil)
 	_ = (&packets{conn, sequence}).write(packet)
-	return conn.heard.Bytes()
+	return conn.heard()
 }
 
 // Whatever either end says, neither hears the secret as it is, and only a client that was admitted is logged in.
@@ -69,7 +89,7 @@ func FuzzMySQL(f *testing.F) {
 			}
 		}
 		told := bytes.Contains(slices.Concat(fromClient, []byte{0}, fromServer), []byte(secret))
-		if heard := slices.Concat(client.heard.Bytes(), server.heard.Bytes()); !told && bytes.Contains(heard, []byte(secret)) {
+		if heard := slices.Concat(client.heard(), server.heard()); !told && bytes.Contains(heard, []byte(secret)) {
 			t.Errorf("the secret is in %q", heard)
 		}
 	})
@@ -89,7 +109,7 @@ func FuzzPostgres(f *testing.F) {
 		if Postgres(t.Context(), client, doorTo(server, func(login Login) bool { return login.Knows(placeholder) })) != nil {
 			t.Error("it logged in to a server that said nothing")
 		}
-		if heard := server.heard.Bytes(); len(heard) > 0 && !bytes.Contains(fromClient, []byte(placeholder)) && !bytes.Equal(heard[4:8], cancel[4:8]) {
+		if heard := server.heard(); len(heard) > 0 && !bytes.Contains(fromClient, []byte(placeholder)) && !bytes.Equal(heard[4:8], cancel[4:8]) {
 			t.Errorf("the server heard %q", heard)
 		}
 	})
