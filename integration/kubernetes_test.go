@@ -151,9 +151,9 @@ func TestKubernetesChart(t *testing.T) {
 		refused(t, ses.try("true"), client.CodeSandboxInterrupted)
 	})
 	t.Run("replicas and PostgreSQL fail under load", func(t *testing.T) { r.testSurvival(t) })
-	testengine.Eventually(t, "no sandbox is left", func() bool {
+	testengine.Eventually(t, "no sandbox is left but each replica's two warm ones", func() bool {
 		time.Sleep(time.Second)
-		return r.cluster.Kubectl(t, sandboxes, "get", "pods", "-o", "name", "--ignore-not-found") == ""
+		return len(strings.Fields(r.cluster.Kubectl(t, sandboxes, "get", "pods", "-o", "name", "--ignore-not-found"))) == 3*2
 	})
 }
 
