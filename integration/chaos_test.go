@@ -46,6 +46,7 @@ func TestChaos(t *testing.T) {
 				t.Errorf("with the seed %d, the checker has %d findings:\n%s", *chaosSeed, len(found), strings.Join(found[:min(len(found), 30)], "\n"))
 			}
 			t.Logf("tasks that Docker itself has lost: %d", own.Sweep())
+			t.Logf("processes that a killed keeper had not noted yet: %d", c.endUnnoted())
 			equal(t, "something came through the gate", c.downloads.Load() > 0, true)
 			c.checkLeaks(usual)
 		})
@@ -69,6 +70,7 @@ type chaos struct {
 	dice           *rand.Rand
 	downloads      atomic.Int64
 	history        *history
+	keepersKilled  map[*computer][]span
 	// withdrawn holds the scopes that lack their grant, and tally counts each kind of fault.
 	withdrawn map[string]span
 	tally     map[string]int
@@ -80,6 +82,7 @@ type fault func() string
 func newChaos(t *testing.T, e engine, runner string, config ...string) *chaos {
 	t.Helper()
 	c := &chaos{T: t, dice: rand.New(rand.NewPCG(*chaosSeed, uint64(len(e.name)))), history: newHistory(), withdrawn: map[string]span{}, tally: map[string]int{}}
+	c.keepersKilled = map[*computer][]span{}
 	c.s = serveDevicesWith(t, e, runner, "", append(config, "warm: 2")...)
 	web := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
 		if _, err := io.Copy(w, noise(8<<20)); err == nil {
@@ -231,6 +234,9 @@ func (c *chaos) killDevice() string {
 	during(c.history.deaths, []*lane{{place: computer.name}}, func() {
 		computer.sh(`pkill -KILL -f 'remit-runne[r] (run|connect` + keepers + `)'; while pgrep -f 'remit-runne[r] (run|connect)' >/dev/null; do sleep 0.01; done`)
 	})
+	if keepers != "" {
+		c.keepersKilled[computer] = append(c.keepersKilled[computer], c.history.deaths[computer.name][len(c.history.deaths[computer.name])-1])
+	}
 	computer.sh("setsid remit-runner run >>runner.log 2>&1 </dev/null &")
 	return "device"
 }
@@ -279,6 +285,25 @@ func (c *chaos) restore(l *lane) bool {
 		c.history.withdrawals[l.scope] = append(c.history.withdrawals[l.scope], withdrawal)
 	}
 	return withdrawn
+}
+
+// endUnnoted ends and counts what a device with no cgroup is known to lose: a process that detached just as its runner
+// and its keeper were both killed. Each has the time of its start in its argument.
+func (c *chaos) endUnnoted() (n int) {
+	const notedWithin = 1500 * time.Millisecond
+	for computer, kills := range c.keepersKilled {
+		for line := range strings.Lines(computer.sh("pgrep -af '^sleep 9999' || true")) {
+			var pid, nanos int64
+			got(fmt.Sscanf(line, "%d sleep 9999.%d", &pid, &nanos))(c)
+			if slices.ContainsFunc(kills, func(kill span) bool {
+				return time.Unix(0, nanos).After(kill.from.Add(-notedWithin)) && time.Unix(0, nanos).Before(kill.to.Add(notedWithin))
+			}) {
+				computer.sh(fmt.Sprint("kill ", pid, " || true"))
+				n++
+			}
+		}
+	}
+	return n
 }
 
 // holdings counts, by name, what a broker and devices that have no session hold.

@@ -76,7 +76,7 @@ func (l *lane) send(ctx context.Context, n int) *command {
 		l.session = opened.ID
 	}
 	c.session = l.session
-	extra := []string{"(setsid sleep 600 >/dev/null 2>&1 &)", l.download, ":", ":"}[l.dice.IntN(4)]
+	extra := []string{"(setsid sleep 9999.$(date +%s%N) >/dev/null 2>&1 &)", l.download, ":", ":"}[l.dice.IntN(4)]
 	req := client.ExecRequest{IdempotencyKey: c.key, Detach: l.dice.IntN(2) == 0, Stdin: c.key + "\n", Command: fmt.Sprintf(
 		`trace() { echo "%s $spot $(date +%%s%%N) $1" >>%s/traces; }; spot=$(grep -om1 'sbx_[0-9a-z]*' /proc/self/mountinfo || pwd); mkdir -p %[2]s
 		trace false; seq %[3]d; %s; sleep 0.%02d; seq %d %d; cat >&2; trace true; exit %d`,
