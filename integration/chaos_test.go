@@ -56,7 +56,12 @@ func TestChaos(t *testing.T) {
 func TestChaosFindsARunnerThatForgetsWhatItStarted(t *testing.T) {
 	e := engineFor(t, "bubblewrap")
 	c := newChaos(t, e, testengine.FaultyRunner(t, "../internal/runner/session.go", "if e == nil && req.Command != nil {", "if req.Command != nil {"))
-	contains(t, strings.Join(c.run(c.draw([]fault{c.killBroker}, 3)), "\n"), "it ran 2 times")
+	kill := func() string { // the fault shows only if a command is running then
+		c.goesOn(slices.Concat(c.boxes, c.remotes))
+		testengine.Eventually(t, "commands are running", func() bool { return !strings.Contains(c.s.metrics(), "\nremit_execs 0\n") })
+		return c.killBroker()
+	}
+	contains(t, strings.Join(c.run(c.draw([]fault{kill}, 8)), "\n"), "it ran 2 times")
 }
 
 // chaos is a broker, two devices, and six lanes of work.
@@ -343,6 +348,9 @@ func (c *chaos) checkLeaks(usual map[string]int) {
 			c.Logf("held before: %v\nheld after:  %v", usual, held)
 			return
 		} else if time.Now().After(deadline) {
+			for _, computer := range c.computers {
+				c.Logf("on %s, whose keepers were killed at %v:\n%s", computer.name, c.keepersKilled[computer], computer.sh("ps -u agent -o pid,ppid,lstart,args"))
+			}
 			c.Fatalf("something has leaked\nbefore: %v\nafter:  %v\n%v", usual, held, c.s.engine.leftovers(c, c.s.path("data")))
 		}
 	}
