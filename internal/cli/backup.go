@@ -10,13 +10,12 @@ import (
 	"strings"
 	"syscall"
 
-	"github.com/remit-exec/remit/internal/plain"
-
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
 
 	"github.com/remit-exec/remit/broker"
 	"github.com/remit-exec/remit/client"
+	"github.com/remit-exec/remit/internal/plain"
 	"github.com/remit-exec/remit/internal/tree"
 )
 

@@ -15,14 +15,13 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/remit-exec/remit/internal/guard"
-
 	lru "github.com/hashicorp/golang-lru/v2"
 	"github.com/spf13/cobra"
 	"golang.org/x/net/netutil"
 
 	"github.com/remit-exec/remit/client"
 	"github.com/remit-exec/remit/internal/fault"
+	"github.com/remit-exec/remit/internal/guard"
 	"github.com/remit-exec/remit/internal/mcp"
 )
 

@@ -26,8 +26,11 @@ func watchMemory() (ranOut func(killed bool) bool) {
 
 // memoryKills is 0 where there is no cgroup that is this runner's alone, as on a device.
 func memoryKills() (n int) {
+	if os.Getpid() != 1 {
+		return 0
+	}
 	for _, path := range []string{layout.Cgroup + "/memory.events", layout.Cgroup + "/memory/memory.oom_control"} {
-		if stats, err := os.ReadFile(path); err == nil && os.Getpid() == 1 {
+		if stats, err := os.ReadFile(path); err == nil {
 			_, rest, _ := strings.Cut(string(stats), "\noom_kill ")
 			_, _ = fmt.Sscan(rest, &n)
 		}

@@ -10,10 +10,9 @@ import (
 	"os"
 	"path/filepath"
 
-	"github.com/remit-exec/remit/client"
-
 	"github.com/fsnotify/fsnotify"
 
+	"github.com/remit-exec/remit/client"
 	"github.com/remit-exec/remit/devicelink"
 	"github.com/remit-exec/remit/internal/tree"
 )
