@@ -35,8 +35,10 @@ func Backup(ctx context.Context, dataDir string, to io.Writer) (*client.AuditRep
 		return nil, err
 	}
 	held, err := lock(ctx, dir, 0)
-	if err != nil {
+	if errors.Is(err, errLocked) {
 		return nil, errors.New("another backup of that folder is under way")
+	} else if err != nil {
+		return nil, err
 	}
 	defer held.Close()
 	dir = filepath.Join(dir, "copy")

@@ -58,6 +58,7 @@ type Broker struct {
 	driver         runtime.Driver
 	services       api.Services
 	e2b            *e2b.Door
+	probe          probe
 	metrics        *telemetry.Metrics
 	// drain tells streams that the broker is stopping.
 	drain            context.CancelFunc
@@ -117,6 +118,10 @@ func (b *Broker) open(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	metrics, err := b.listenForMetrics(ctx)
+	if err != nil {
+		return err
+	}
 	var peers net.Listener
 	if b.state.Shared() {
 		if peers, err = b.join(ctx); err != nil {
@@ -137,8 +142,8 @@ func (b *Broker) open(ctx context.Context) error {
 	if links != nil {
 		go b.services.Devices.Serve(links)
 	}
-	if err := b.serveMetrics(ctx); err != nil {
-		return err
+	if metrics != nil {
+		b.serveMetrics(metrics)
 	}
 	return b.serve(listener, peers, agents)
 }

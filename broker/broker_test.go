@@ -6,6 +6,7 @@ import (
 	"os"
 	"strings"
 	"testing"
+	"time"
 	"unicode/utf16"
 
 	"github.com/remit-exec/remit/broker"
@@ -89,6 +90,7 @@ func TestABadFileNamesItsLineAndChangesNothing(t *testing.T) {
 	c := open(t, t.TempDir()).Client()
 	before := catalog(t, c)
 	const profile = "kind: Profile\nname: p\nscope: acme\n" // lines 13 to 15
+	const member = "kind: Member\nscope: acme\nrole: member\nemail: a@example.com\n"
 	for text, want := range map[string]string{
 		profile + "runmode: paired":                              `f:16: unknown field "runmode"; did you mean "runMode"?`,
 		profile + "runMode: pared":                               `f:16: runMode: unknown value "pared"; did you mean "paired"?`,
@@ -121,6 +123,7 @@ func TestABadFileNamesItsLineAndChangesNothing(t *testing.T) {
 		"kind: Scope\nname: acme/eng\nprofile: bilds":            `f:15: acme has no profile "bilds"; did you mean "builds"?`,
 		"kind: Scope\nname: acme/a/b/c":                          "f:14: name:",
 		"kind: Scope\nname: acme\nconnectors: [tracker]":         `f:15: acme has no connector "tracker"`,
+		member + "name: a\n---\n" + member + "name: b":           "f:16: b has that address too",
 		"kind: Settings":                                         "f:13: runModes: set it to true or false",
 	} {
 		if err := apply(t, c, plainFile+"---\n"+text); err == nil || !strings.Contains(err.Error(), want) {
@@ -167,5 +170,30 @@ func TestEachEphemeralBrokerThatListensHasItsOwnToken(t *testing.T) {
 		check(t, err)
 		_, err = c.Status(t.Context())
 		check(t, err)
+	}
+}
+
+func TestAnEphemeralBrokerRefusesWhatItWouldIgnore(t *testing.T) {
+	_, err := broker.Open(t.Context(), broker.Config{DataDir: t.TempDir(), Ephemeral: true, Policy: broker.PolicyConfig{Shadow: t.TempDir()}})
+	if err == nil || !strings.Contains(err.Error(), "has no shadow policy") {
+		t.Errorf("got %v", err)
+	}
+}
+
+func TestExpiredTokensMakeRoom(t *testing.T) {
+	c := open(t, t.TempDir()).Client()
+	for _, life := range []time.Duration{0, time.Microsecond, time.Hour, time.Microsecond, time.Hour} {
+		_, err := c.CreateToken(t.Context(), client.TokenRequest{Kind: client.PrincipalPlatform, Org: "default", ExpiresIn: client.Duration(life)})
+		check(t, err)
+	}
+	if list, err := c.Tokens(t.Context(), "default"); err != nil || len(list.Tokens) != 3 {
+		t.Errorf("got %+v, %v", list, err)
+	}
+}
+
+func TestASecretInTheHostImageIsRefused(t *testing.T) {
+	err := apply(t, open(t, t.TempDir()).Client(), "{kind: Connector, name: c, scope: default, type: http, url: 'https://a.example', secret: {file: /etc/ld.so.conf}}")
+	if err == nil || !strings.Contains(err.Error(), "the image host mounts") {
+		t.Errorf("got %v", err)
 	}
 }

@@ -7,8 +7,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/remit-exec/remit/client"
-	"github.com/remit-exec/remit/internal/fault"
 	"github.com/remit-exec/remit/internal/scope"
 	"github.com/remit-exec/remit/internal/store"
 )
@@ -73,6 +71,10 @@ func (b *Broker) startChores(ctx context.Context) error {
 		sessions.Sweep(ctx, time.Now())
 		return nil
 	})
+	every(5*time.Second, "expire grants", func(ctx context.Context) error {
+		sessions.Gate.Expire(ctx)
+		return nil
+	})
 	if b.cfg.Ephemeral {
 		return nil
 	}
@@ -109,19 +111,4 @@ func (b *Broker) prune(ctx context.Context, some func(store.Tx, context.Context,
 		})
 	}
 	return err
-}
-
-// ready returns why the broker cannot take new work, if it cannot.
-func (b *Broker) ready(ctx context.Context) error {
-	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
-	defer cancel()
-	if _, err := b.driver.List(ctx); err != nil {
-		return fault.New(client.CodeRuntimeUnavailable, "the runtime does not answer")
-	}
-	if b.node != nil && b.node.Lapsed() {
-		return fault.ErrDatabase
-	} else if _, err := b.services.Catalog.RunModes(ctx); err != nil {
-		return err
-	}
-	return b.services.Sessions.Space.Check()
 }

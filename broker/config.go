@@ -6,13 +6,13 @@ import (
 	"fmt"
 	"log/slog"
 	"net/url"
-	"os"
 	"path/filepath"
 	"time"
 
 	"go.opentelemetry.io/otel/trace"
 	"go.opentelemetry.io/otel/trace/noop"
 
+	"github.com/remit-exec/remit/internal/layout"
 	"github.com/remit-exec/remit/internal/telemetry"
 	"github.com/remit-exec/remit/runtime/kubernetes"
 )
@@ -112,14 +112,7 @@ type APIConfig struct {
 
 // DefaultDataDir returns a folder for name under the user's state folder.
 func DefaultDataDir(name string) (string, error) {
-	if state := os.Getenv("XDG_STATE_HOME"); filepath.IsAbs(state) {
-		return filepath.Join(state, "remit", name), nil
-	}
-	home, err := os.UserHomeDir()
-	if err != nil {
-		return "", fmt.Errorf("cannot choose a data folder, as %w; set XDG_STATE_HOME", err)
-	}
-	return filepath.Join(home, ".local", "state", "remit", name), nil
+	return layout.UserState(name)
 }
 
 func (c Config) complete() (Config, error) {

@@ -45,7 +45,7 @@ func TestABadConnectorOrRuleIsNamedAndItsSecretIsNot(t *testing.T) {
 		web + "secret: {value: sesame, file: key}":                         "not both",
 		web + "secret: {}, query: key":                                     "give it as {value: ...} or {file: ...}",
 		web + "secret: {file: " + dir + "/missing}":                        "no such file",
-		web + "secret: {file: " + dir + "/pipe}":                           "is not a file",
+		web + "secret: {file: " + dir + "/pipe}":                           "is not a regular file",
 		web + "secret: {file: " + dir + "/two-lines}":                      "not one line of text",
 		web + "secret: {value: open,sesame}":                               "put its value in quotes",
 		web + "secret: {value: sesame}, methods: []":                       "has an empty list",

@@ -1,6 +1,7 @@
 package broker
 
 import (
+	"cmp"
 	"context"
 	"crypto/ed25519"
 	"crypto/sha256"
@@ -170,10 +171,10 @@ func SettleDatabase(ctx context.Context, cfg Config) (*Restored, error) {
 	defer db.Close()
 	last, err := db.AuditRecords(ctx, "", client.AuditQuery{Limit: 1}, 0)
 	if err != nil || len(last) == 0 {
-		return nil, errors.Join(err, errors.New("no broker has used that database"))
+		return nil, cmp.Or(err, errors.New("no broker has used that database"))
 	}
 	if all, expired, err := db.Replicas(ctx); err != nil || int64(len(all)) > expired {
-		return nil, errors.Join(err, errors.New("replicas are using that database; stop them, and let their leases run out"))
+		return nil, cmp.Or(err, errors.New("replicas are using that database; stop them, and let their leases run out"))
 	}
 	k, err := sharedKeys(ctx, db, cfg.KeysDir)
 	if err != nil {

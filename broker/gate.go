@@ -94,7 +94,7 @@ func readRoots(path string) (roots *x509.CertPool, certificates string, _ error)
 	return roots, certificates, nil
 }
 
-// keepOut puts one of the broker's listeners out of every sandbox's reach.
+// keepOut puts one of the broker's listeners out of every sandbox's reach. Call it before the gate opens.
 func (b *Broker) keepOut(listener net.Listener) {
 	if address, ok := listener.Addr().(*net.TCPAddr); ok {
 		b.outside.Dialer.Listeners = append(b.outside.Dialer.Listeners, address.AddrPort())

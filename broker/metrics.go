@@ -43,7 +43,7 @@ func (b *Broker) addGauges() {
 	gauge("remit_devices", "Devices, by whether they are there.", func(report telemetry.Report) error {
 		rows, err := b.state.Devices(ctx, "")
 		census, uncounted := s.Devices.Census(ctx, "")
-		counts := map[client.Presence]int{client.Online: 0, client.Offline: 0}
+		counts := map[client.Presence]int{client.PresenceOnline: 0, client.PresenceOffline: 0}
 		for _, row := range rows {
 			presence, _ := census(row.ID)
 			counts[presence]++
@@ -59,18 +59,22 @@ func (b *Broker) addGauges() {
 	}
 }
 
-// serveMetrics opens the listener on which they need no token, if there is to be one.
-func (b *Broker) serveMetrics(ctx context.Context) error {
+// listenForMetrics opens the listener on which they need no token, if there is to be one.
+func (b *Broker) listenForMetrics(ctx context.Context) (net.Listener, error) {
 	if b.cfg.Telemetry.MetricsListen == "" {
-		return nil
+		return nil, nil //nolint:nilnil // None is wanted.
 	}
 	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", b.cfg.Telemetry.MetricsListen)
 	if err != nil {
-		return fmt.Errorf("cannot serve the metrics: %w", err)
+		return nil, fmt.Errorf("cannot serve the metrics: %w", err)
 	}
+	b.afterClose(func() { _ = listener.Close() })
 	b.keepOut(listener)
+	return listener, nil
+}
+
+func (b *Broker) serveMetrics(listener net.Listener) {
 	mux := http.NewServeMux()
 	mux.Handle("GET /metrics", b.metrics.Handler())
 	b.afterClose(b.startServer(netutil.LimitListener(listener, 64), 0, func(s *http.Server) { s.Handler, s.WriteTimeout = mux, s.ReadHeaderTimeout }))
-	return nil
 }

@@ -55,6 +55,8 @@ func (c Config) checkPolicy() error {
 		return errors.New("a bundle is polled at most every 100ms")
 	case c.AuditRetention != 0 && c.AuditRetention < time.Second:
 		return errors.New("auditRetention is at least 1s")
+	case c.Ephemeral && (c.Policy.Shadow != "" || c.AuditRetention != 0 || logs != DecisionLogConfig{}):
+		return errors.New("an ephemeral broker has no shadow policy, decision log or auditRetention")
 	case logs.URL != "":
 		if err := (outbound.Address{URL: logs.URL, Proxy: logs.Proxy}).Check(); err != nil {
 			return fmt.Errorf("the decision log's %w", err)

@@ -101,6 +101,13 @@ func TestNoTextCrashesAReview(t *testing.T) {
 	}
 }
 
+func TestAReadsWildcardCountsInAFolderWithASpace(t *testing.T) {
+	c := open(t, t.TempDir()).Client()
+	if r := judge(t, c, client.CheckRequest{Read: "/workspace/my project/.en*"}); r.Code != "secret_file" {
+		t.Errorf("got %+v", r.Review)
+	}
+}
+
 func TestFactsHoldNoSecrets(t *testing.T) {
 	c := open(t, t.TempDir()).Client()
 	r := judge(t, c, onDevice(`API_KEY=hunter2a; sudo -u app curl -u me:hunter2b --password hunter2c -H "Authorization: Bearer hunter2d" https://me:hunter2e@example.com/$API_KEY`))

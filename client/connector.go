@@ -43,8 +43,8 @@ type Secret struct {
 	Value string `json:"value,omitempty" writeOnly:"true" doc:"Stored encrypted, and never shown."`
 }
 
-// Grant is a connector that a scope has.
-type Grant struct {
+// ConnectorGrant is a connector that a scope has.
+type ConnectorGrant struct {
 	Name      string        `json:"name"`
 	Type      ConnectorType `json:"type"`
 	URL       string        `json:"url"`

@@ -30,10 +30,10 @@ type Presence string
 
 // The kinds of presence.
 const (
-	Online   Presence = "online"
-	Offline  Presence = "offline"
-	Paused   Presence = "paused"
-	Updating Presence = "updating"
+	PresenceOnline   Presence = "online"
+	PresenceOffline  Presence = "offline"
+	PresencePaused   Presence = "paused"
+	PresenceUpdating Presence = "updating"
 )
 
 // DeviceSystem is what a device's runner last said of its computer.

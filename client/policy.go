@@ -39,8 +39,8 @@ type WhatIf struct {
 	Input   json.RawMessage `json:"input" doc:"What it leaves out is blank, and the time is now."`
 }
 
-// KindShadowDiffered is the kind of audit record whose details are a [Difference].
-const KindShadowDiffered = "shadow.differed"
+// AuditShadowDiffered is the kind of audit record whose details are a [Difference].
+const AuditShadowDiffered = "shadow.differed"
 
 // Difference is a decision that another policy would have made otherwise.
 type Difference struct {

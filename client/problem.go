@@ -50,6 +50,7 @@ const (
 	CodeTurnInProgress      Code = "turn_in_progress"
 	CodeTurnEnded           Code = "turn_ended"
 	CodeSessionEnded        Code = "session_ended"
+	CodeSessionDiffers      Code = "session_differs"
 	CodeExecEnded           Code = "exec_ended"
 	CodeStdinClosed         Code = "stdin_closed"
 	CodeFileNotFound        Code = "file_not_found"
@@ -99,7 +100,7 @@ const (
 	CodeApprovalClosed      Code = "approval_closed"
 	CodeNoApprover          Code = "no_approver"
 	CodeTooManyApprovals    Code = "too_many_approvals"
-	CodeNoSnapshot          Code = "snapshot_not_found"
+	CodeSnapshotNotFound    Code = "snapshot_not_found"
 	CodeUndoConflict        Code = "undo_conflict"
 )
 
@@ -144,6 +145,6 @@ const (
 
 // Warning says what a session runs without, such as a limit that the runtime cannot enforce.
 type Warning struct {
-	Code    string `json:"code"`
+	Code    Code   `json:"code"`
 	Message string `json:"message"`
 }

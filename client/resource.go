@@ -194,10 +194,10 @@ type ChangeResult string
 
 // The outcomes of a change.
 const (
-	Created   ChangeResult = "created"
-	Updated   ChangeResult = "updated"
-	Unchanged ChangeResult = "unchanged"
-	Deleted   ChangeResult = "deleted"
+	ResourceCreated   ChangeResult = "created"
+	ResourceUpdated   ChangeResult = "updated"
+	ResourceUnchanged ChangeResult = "unchanged"
+	ResourceDeleted   ChangeResult = "deleted"
 )
 
 // ProfileDetail is a profile with its defaults filled in, and where it is in force.
@@ -210,9 +210,9 @@ type ProfileDetail struct {
 
 // ScopeDetail is the profile in force and the connectors of a scope, declared or not.
 type ScopeDetail struct {
-	Name       string         `json:"name"`
-	ChosenAt   string         `json:"chosenAt" doc:"The scope whose choice applies."`
-	Profile    Profile        `json:"profile"`
-	Connectors []Grant        `json:"connectors,omitempty"`
-	Devices    []DeviceStatus `json:"devices,omitempty" doc:"Those in its scope."`
+	Name       string           `json:"name"`
+	ChosenAt   string           `json:"chosenAt" doc:"The scope whose choice applies."`
+	Profile    Profile          `json:"profile"`
+	Connectors []ConnectorGrant `json:"connectors,omitempty"`
+	Devices    []DeviceStatus   `json:"devices,omitempty" doc:"Those in its scope."`
 }

@@ -135,6 +135,8 @@ type attachment struct {
 	streams Streams
 	outputs map[Stream]*int64
 	input   *input
+	// unsent is a signal that a broken connection did not take.
+	unsent  string
 	skipped bool
 	exit    *Exec
 }
@@ -226,6 +228,10 @@ func (a *attachment) receiveControl(data []byte) error {
 func (a *attachment) sendControls(ctx context.Context, conn *websocket.Conn, acks <-chan OutputOffsets) {
 	signals, resizes := a.streams.Signals, a.streams.Resizes
 	for {
+		if a.unsent != "" && !sendControl(ctx, conn, AttachMessage{Signal: a.unsent}) {
+			return
+		}
+		a.unsent = ""
 		select {
 		case <-ctx.Done():
 			return
@@ -236,7 +242,7 @@ func (a *attachment) sendControls(ctx context.Context, conn *websocket.Conn, ack
 				signals = nil
 				continue
 			}
-			sendControl(ctx, conn, AttachMessage{Signal: signal})
+			a.unsent = signal
 		case size, ok := <-resizes:
 			if !ok {
 				resizes = nil
@@ -247,9 +253,8 @@ func (a *attachment) sendControls(ctx context.Context, conn *websocket.Conn, ack
 	}
 }
 
-// sendControl drops errors, since the reading side sees the same broken connection.
-func sendControl(ctx context.Context, conn *websocket.Conn, m AttachMessage) {
-	if data, err := json.Marshal(m); err == nil {
-		_ = conn.Write(ctx, websocket.MessageText, data)
-	}
+// sendControl gives no error, since the reading side sees the same broken connection.
+func sendControl(ctx context.Context, conn *websocket.Conn, m AttachMessage) (sent bool) {
+	data, err := json.Marshal(m)
+	return err == nil && conn.Write(ctx, websocket.MessageText, data) == nil
 }

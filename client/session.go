@@ -33,7 +33,7 @@ type Session struct {
 	Device       string            `json:"device,omitempty"`
 	Image        string            `json:"image"`
 	Egress       SessionEgress     `json:"egress"`
-	Connectors   []Grant           `json:"connectors,omitempty" doc:"Those that policy gives it now."`
+	Connectors   []ConnectorGrant  `json:"connectors,omitempty" doc:"Those that policy gives it now."`
 	Limits       Limits            `json:"limits"`
 	Warnings     []Warning         `json:"warnings,omitempty"`
 	Labels       map[string]string `json:"labels,omitempty"`

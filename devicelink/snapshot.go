@@ -55,11 +55,11 @@ type History struct {
 
 // Changes answer a [History].
 type Changes struct {
-	ID         string   `json:"id"`
-	Roots      []string `json:"roots"`
-	Changes    []Change `json:"changes"`
-	Omitted    int      `json:"omitted,omitempty"`
-	NotCovered []Gap    `json:"notCovered,omitempty"`
+	ID         string     `json:"id"`
+	Roots      []string   `json:"roots"`
+	Changes    []Change   `json:"changes"`
+	Omitted    int        `json:"omitted,omitempty"`
+	NotCovered []Omission `json:"notCovered,omitempty"`
 }
 
 // Change is one path's. A mode is empty where there is nothing.
@@ -71,8 +71,8 @@ type Change struct {
 	Note    string `json:"note,omitempty"`
 }
 
-// Gap is something that a snapshot does not cover, or that an undo has left.
-type Gap struct {
+// Omission is something that a snapshot does not cover, or that an undo has left.
+type Omission struct {
 	Path   string `json:"path"`
 	Reason string `json:"reason"`
 }

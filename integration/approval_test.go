@@ -212,6 +212,10 @@ func TestAConnectorOrAFileRuleCanAsk(t *testing.T) {
 	}
 	ses.sh(callAPI + "$API_URL/read")
 	w.requests.take()
+	ses.fails(callAPI + "-m 1 -X POST $API_URL/abandoned")
+	got(s.Approve(t.Context(), question().ID, client.Answer{}))(t)
+	ses.sh(callAPI + "-m 10 -X POST $API_URL/abandoned") // the approval is left for the retry
+	w.requests.take()
 	post := client.ExecRequest{Command: callAPI + "-d x $API_URL/write", Detach: true}
 	id, asked := ses.exec(post).ID, question()
 	contains(t, asked.Subject.Action, "use api", "POST", "/write")

@@ -149,7 +149,7 @@ func (c *computer) said() string {
 func (c *computer) launch(command string) *computer {
 	c.Helper()
 	c.sh("setsid " + command + " >>runner.log 2>&1 </dev/null &")
-	c.await(client.Online)
+	c.await(client.PresenceOnline)
 	return c
 }
 

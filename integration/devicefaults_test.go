@@ -47,7 +47,7 @@ func TestATurnWaitsForABoundedTimeOrFailsAtOnce(t *testing.T) {
 	contains(t, s.cli().run(125, "exec", idle.ID, "--", "true").stderr, "waiting for the device [device_busy]", "at its limit of 1 turns, and nothing ran")
 	got(s.EndTurn(t.Context(), second.ID))(t)
 	s.unplug(true)
-	c.await(client.Offline)
+	c.await(client.PresenceOffline)
 	turn, _ := inChat(t, s.Client, "default", "first")
 	equal(t, "offline", turn.WaitingFor, client.CodeDeviceOffline)
 	testengine.Eventually(t, "the turn has failed", func() bool { return got(s.Turn(t.Context(), turn.ID))(t).Error != nil })
@@ -69,12 +69,12 @@ func TestATurnWaitsForABoundedTimeOrFailsAtOnce(t *testing.T) {
 	contains(t, c.sh("remit-runner status"), "disabled")
 	got(s.EnableDevice(t.Context(), "", "laptop"))(t)
 	c.signal("TERM", false)
-	c.await(client.Offline)
+	c.await(client.PresenceOffline)
 	c.launch("env HOME=/tmp XDG_STATE_HOME=$HOME/.local/state remit-runner run")
 	refused(t, failure(s.Exec(t.Context(), ses.ID, client.ExecRequest{Command: "true"})), client.CodeDeviceUnsupported, "/tmp")
 	equal(t, "the form", choices(t, s.Client, "default", "default"), "laptop:device_unsupported [conditions]")
 	c.signal("TERM", false)
-	c.await(client.Offline)
+	c.await(client.PresenceOffline)
 	c.launch("remit-runner run")
 	equal(t, "in the same directory", ses.sh("cat file"), "mine")
 	equal(t, "sandboxes", len(s.engine.leftovers(t, s.path("data"))), 0)
@@ -114,7 +114,7 @@ func TestAHundredBrokenLinksLoseAndRepeatNothing(t *testing.T) {
 		if i == 50 {
 			s.stop(syscall.SIGKILL)
 			s.start()
-			c.await(client.Online)
+			c.await(client.PresenceOnline)
 		}
 	}
 	c.sh("touch stop")
@@ -153,7 +153,7 @@ func TestPastItsGraceACommandEnds(t *testing.T) {
 	for _, signal := range []string{"TERM", "KILL"} {
 		id = ses.started(client.ExecRequest{Command: "echo up; sleep 904"})
 		c.signal(signal, false)
-		c.await(client.Offline)
+		c.await(client.PresenceOffline)
 		c.launch("remit-runner run")
 		// One that was killed says nothing, and may be back only after the grace.
 		if reason := ses.wait(id).EndReason; reason != client.CodeDeviceInterrupted && (signal == "TERM" || reason != client.CodeDeviceLinkLost) {
@@ -172,7 +172,7 @@ func TestBothEndsNoticeSilenceAndAnOldLinkHarmsNoNewOne(t *testing.T) {
 	c.sh("touch go")
 	unheard := ses.exec(client.ExecRequest{Command: "touch ~/late", Detach: true}).ID
 	ended(t, ses.wait(unheard), client.CodeDeviceOffline, -1)
-	c.await(client.Offline)
+	c.await(client.PresenceOffline)
 	equal(t, "what the other waits for", got(s.ExecStatus(t.Context(), id, 0))(t).WaitingFor, client.CodeDeviceOffline)
 	testengine.Eventually(t, "the runner has noticed", func() bool { return strings.Contains(c.sh("remit-runner status"), "connecting") })
 	s.link.lossy.Store(false)
@@ -186,7 +186,7 @@ func TestBothEndsNoticeSilenceAndAnOldLinkHarmsNoNewOne(t *testing.T) {
 	time.Sleep(10 * time.Millisecond)
 	s.link.lossy.Store(false)
 	testengine.Eventually(t, "there is a new link", func() bool { return len(s.records(client.AuditQuery{Kind: "device.connected"})) == 3 })
-	c.await(client.Online)
+	c.await(client.PresenceOnline)
 	before := len(s.records(client.AuditQuery{Kind: "device.disconnected"}))
 	closeAll(old[0][1])
 	ses.sh("sleep 0.2")

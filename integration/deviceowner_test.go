@@ -33,7 +33,7 @@ func TestTheOwnersListHoldsWhateverTheBrokerSays(t *testing.T) {
 
 	c.sh(`echo '{"scope": []}' >.local/state/remit/device/settings.json`)
 	contains(t, c.sh("remit-runner status"), "paused", `unknown field "scope"`)
-	c.await(client.Paused)
+	c.await(client.PresencePaused)
 }
 
 func TestPauseNeverFailsOpen(t *testing.T) {
@@ -89,7 +89,7 @@ func TestAnUpdateWaitsForIdlenessAndMustConnect(t *testing.T) {
 	// The new runner stays in its login shell for as long as the test needs.
 	c.sh("echo 'while test -e ~/slow; do sleep 0.05; done' >.bash_profile; touch slow go")
 	equal(t, "the command", ses.wait(running).Stdout, "up\nwhole\n")
-	c.await(client.Updating)
+	c.await(client.PresenceUpdating)
 	waiting := ses.exec(client.ExecRequest{Command: "cd; " + version, Detach: true})
 	equal(t, "a command meanwhile (rule 28)", waiting.WaitingFor, client.CodeDeviceUpdating)
 	c.sh("rm slow")

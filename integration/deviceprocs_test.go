@@ -45,7 +45,7 @@ func TestASessionsProcessesEndAndTheOwnersNever(t *testing.T) {
 		s.link.unplugged.Store(true)
 		s.api.unplugged.Store(true)
 		s.link.cut()
-		c.await(client.Offline)
+		c.await(client.PresenceOffline)
 		change()
 		s.link.unplugged.Store(false)
 	}
@@ -112,7 +112,7 @@ func TestAReusedPidIsNotKilled(t *testing.T) {
 	c.signal("KILL", true)
 	// The ledger now names a pid of the owner's, as it would had that been reused.
 	c.sh(`sleep 0.1; setsid sleep 100000 >/dev/null 2>&1 & sed -i "s/\[{/[{\"pid\":$!,\"start\":1},{/" .local/state/remit/device/processes/*`)
-	c.await(client.Offline)
+	c.await(client.PresenceOffline)
 	c.launch("remit-runner run")
 	equal(t, "sleepers", c.sleepers(), "100000")
 }
@@ -155,14 +155,14 @@ func TestACgroupHoldsWhatNoLedgerDoes(t *testing.T) {
 	s := serveDevices(t)
 	c, dir, enter := withCgroup(t, s)
 	c.asRoot("setsid bash -c '" + enter + "remit-runner connect " + c.invite("laptop").Token + "' >runner.log 2>&1 & chmod 666 runner.log")
-	c.await(client.Online)
+	c.await(client.PresenceOnline)
 	s.useLaptop()
 	open(t, s.Client, "default").detach(901)
 	awaitLedger(c)
 	c.signal("STOP", true)
 	c.signal("KILL", true)
 	c.sh(`sed -i 's/\[.*\]/[]/' .local/state/remit/device/processes/*`)
-	c.await(client.Offline)
+	c.await(client.PresenceOffline)
 	c.launch("remit-runner run")
 	equal(t, "sleepers", c.sleepers(), "")
 	equal(t, "cgroups left", len(got(filepath.Glob(dir+"/remit-session-*"))(t)), 0)
@@ -181,7 +181,7 @@ func TestTheRunnerAsASystemdUserService(t *testing.T) {
 	})
 	c.sh("echo 'export PATH=~/tools:$PATH; test -e ~/agent || { touch ~/agent; setsid sleep 200000 >/dev/null 2>&1 & }' >.bash_profile; mkdir '100% $odd'; mv .local/bin/remit-runner 100*; ln -s ~/100*/remit-runner .local/bin/")
 	contains(t, c.sh(user+"remit-runner connect --install "+c.invite("laptop").Token), "running as a service")
-	c.await(client.Online)
+	c.await(client.PresenceOnline)
 	s.useLaptop()
 	c.sh(user + "systemctl --user set-environment DISPLAY=:3 SSH_AUTH_SOCK=/tmp/agent") // as a desktop does at login
 	ses := open(t, s.Client, "default")
@@ -190,10 +190,10 @@ func TestTheRunnerAsASystemdUserService(t *testing.T) {
 	ses.sh("mkdir -p ~/.config/systemd/user; printf '[Service]\nExecStart=sleep 100000' >~/.config/systemd/user/own.service; systemctl --user daemon-reload; systemctl --user start own")
 
 	c.signal("KILL", false)
-	c.await(client.Offline)
+	c.await(client.PresenceOffline)
 	equal(t, "once systemd has restarted it", ses.sh("pgrep -ax sleep | cut -d' ' -f3 | sort | xargs"), "100000 200000")
 	ses.detach(902)
 	c.sh(user + "remit-runner uninstall")
 	equal(t, "after an uninstall", c.sleepers()+c.sh("find .config .local/state -name 'remit-runner*' -o -name enrolment.json"), "100000 200000")
-	c.await(client.Offline)
+	c.await(client.PresenceOffline)
 }

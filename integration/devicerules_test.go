@@ -61,7 +61,7 @@ func TestWhichDeviceMayBeChosenAndWhoHasIt(t *testing.T) {
 
 	lab, own := s.computer().enrol("acme:lab"), s.computer().enrol("acme/@m:own")
 	own.signal("TERM", false) // an offline one can be chosen
-	own.await(client.Offline)
+	own.await(client.PresenceOffline)
 	equal(t, "the org's form", choices(t, owner, "acme", ""), "lab")
 	equal(t, "a member's", choices(t, member, "", ""), "own")
 	refused(t, apply(t, owner, on("acme", "own")), client.CodeInvalidResource, "has no device")
@@ -195,7 +195,7 @@ func TestCapabilitiesAndOperatingADevice(t *testing.T) {
 	// A later broker knows of that only from the runner.
 	s.stop(syscall.SIGKILL)
 	s.start()
-	c.await(client.Online)
+	c.await(client.PresenceOnline)
 	inSandbox := boxed.started(client.ExecRequest{Command: "echo up; sleep 999"})
 	s.policy("placement", `withhold contains {"capability": "devices.terminal", "code": "no_terminals", "message": "No.", "hint": "Ask."}`)
 	c.awaitSleepers("")
@@ -243,7 +243,7 @@ func TestOnlyRemitsOwnFilesLeaveAWorkDirectory(t *testing.T) {
 	ses = open(t, s.Client, "default")
 	ok(t, errors.Join(ses.attach("a", ""), ses.attach("b", "kept")))
 	c.signal("TERM", false)
-	c.await(client.Offline)
+	c.await(client.PresenceOffline)
 	equal(t, "while it is offline", end(ses), "./.remit ./.remit/a ./kept")
 	c.launch("remit-runner run")
 	testengine.Eventually(t, "it has cleaned up", func() bool { return end(ses) == "./kept" })

@@ -88,14 +88,14 @@ func TestAnEnrolmentThatCannotWorkSaysWhatToDo(t *testing.T) {
 	contains(t, other.fails("remit-runner connect "+token), "this token has been used already")
 	contains(t, c.fails("remit-runner connect "+other.invite("second").Token), "enrolled already, as laptop")
 	c.signal("TERM", false)
-	c.await(client.Offline)
+	c.await(client.PresenceOffline)
 	c.launch("remit-runner connect " + token) // pasted twice
 
 	s.stop(syscall.SIGTERM)
 	ok(t, os.Remove(s.path("data/link.key")))
 	s.start()
 	testengine.Eventually(t, "it tells of the changed key", func() bool { return strings.Contains(c.sh("remit-runner status"), "If it has been set up anew") })
-	equal(t, "with another broker's key", c.detail().Presence, client.Offline)
+	equal(t, "with another broker's key", c.detail().Presence, client.PresenceOffline)
 }
 
 // The broker has a name that only the proxy can resolve, and the proxy carries only HTTPS.
@@ -116,7 +116,7 @@ func TestALinkOverAWebSocketThroughAProxy(t *testing.T) {
 	contains(t, c.fails(connect), "unknown authority; set REMIT_CA_FILE")
 	c.launch("env REMIT_CA_FILE=ca.pem " + connect)
 	c.signal("TERM", false)
-	c.await(client.Offline)
+	c.await(client.PresenceOffline)
 	c.launch("remit-runner run") // as a service would, with neither variable
 	s.useLaptop()
 	ses := open(t, s.Client, "default")
@@ -140,7 +140,7 @@ func TestTheBrokersNameIsResolvedAfresh(t *testing.T) {
 	s.link.unplugged.Store(true)
 	s.link.cut()
 	testengine.Eventually(t, "it dials the new address", func() bool { return moved.connections.Load() > 0 })
-	c.await(client.Online)
+	c.await(client.PresenceOnline)
 }
 
 // Rules 23, 25, 29 and 30.

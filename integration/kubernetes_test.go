@@ -244,7 +244,7 @@ func (r *release) testSurvival(t *testing.T) {
 	restart()
 	load.goesOn("PostgreSQL has restarted")
 	load.check()
-	laptop.await(client.Online)
+	laptop.await(client.PresenceOnline)
 	for _, k := range load.workers {
 		got(retry(t.Context(), func(ctx context.Context) (*client.Session, error) { return r.EndSession(ctx, k.session) }))(t)
 	}

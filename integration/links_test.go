@@ -121,7 +121,7 @@ func TestManyDevicesComeBackAfterARestart(t *testing.T) {
 	c := gather(t, testengine.Remit(t), 200)
 	c.restart(c.all)
 	devices := got(c.all[1].Devices(t.Context(), "default"))(t).Devices
-	equal(t, "devices online", len(slices.DeleteFunc(devices, func(d client.DeviceStatus) bool { return d.Presence != client.Online })), 200)
+	equal(t, "devices online", len(slices.DeleteFunc(devices, func(d client.DeviceStatus) bool { return d.Presence != client.PresenceOnline })), 200)
 }
 
 func BenchmarkDeviceLinks(b *testing.B) {

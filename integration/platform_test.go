@@ -13,6 +13,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/coder/websocket"
+
 	"github.com/remit-exec/remit/client"
 	"github.com/remit-exec/remit/internal/duplex"
 	"github.com/remit-exec/remit/internal/testengine"
@@ -45,6 +47,13 @@ func TestAPortInASessionIsReached(t *testing.T) {
 		go func() { _, _ = io.Copy(conn, noise(16<<20)); _ = duplex.CloseWrite(conn) }()
 		equal(t, "what came back", sumOf(t, conn), sumOf(t, io.MultiReader(noise(16<<20), strings.NewReader("bye"))))
 		ok(t, conn.Close())
+
+		socket, _, err := websocket.Dial(t.Context(), s.url+"/v1/sessions/"+ses.ID+"/ports/3000", //nolint:bodyclose // The socket owns it.
+			&websocket.DialOptions{HTTPHeader: http.Header{"Authorization": {"Bearer " + token}}})
+		ok(t, err)
+		_ = socket.Write(t.Context(), websocket.MessageBinary, make([]byte, client.MaxPortData+2))
+		_, _, err = socket.Read(t.Context())
+		equal(t, "the answer to a message past the limit", websocket.CloseStatus(err), websocket.StatusMessageTooBig)
 
 		held := got(platform.DialPort(t.Context(), ses.ID, client.SideExec, 3000))(t)
 		s.policy("access", fmt.Sprintf(`deny contains "closed" if input.port == {"number": 3000, "onDevice": %t}`, profile == "laptop"))
@@ -176,4 +185,12 @@ func TestLongListsComeInPages(t *testing.T) {
 		_, page := s.get(path, "Authorization", "Bearer "+s.token)
 		equal(t, path, fmt.Sprint(strings.Count(page, `"name"`), strings.Contains(page, `"next"`)), "1 true")
 	}
+}
+
+func TestASessionThatWasOpenedOtherwiseIsNotHandedOut(t *testing.T) {
+	s := serve(t, engineFor(t, "bubblewrap"))
+	req := client.SessionRequest{Scope: "default", Conversation: "one", Env: map[string]string{"A": "1"}}
+	equal(t, "asked again", got(s.OpenSession(t.Context(), req))(t).ID, got(s.OpenSession(t.Context(), req))(t).ID)
+	req.Env["A"] = "2"
+	refused(t, failure(s.OpenSession(t.Context(), req)), client.CodeSessionDiffers)
 }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/remit-exec/remit/client"
 	"github.com/remit-exec/remit/internal/testengine"
@@ -120,6 +121,36 @@ exit(lib.mysql_ping(db) == 0 and lib.mysql_change_user(db, b"root", b"", b"mysql
 	s.grant(strings.Replace(postgresConnector, "db.corp.example", "10.20.0.7", 1), strings.Replace(mysqlConnector, "db.corp.example", "10.20.0.7", 1))
 	contains(t, ses.outage(client.CodeUpstreamFailed, "psql -c ''"), "certificate")
 	contains(t, ses.outage(client.CodeUpstreamFailed, "mariadb -e 'select 1'"), "certificate")
+}
+
+func TestADatabaseLoginWaitsForAPersonAndItsGrantLapsesWithTime(t *testing.T) {
+	needPostgres(t)
+	needMariaDB(t)
+	s, _ := serveWorld(t, engineFor(t, "bubblewrap"))
+	s.grant(postgresConnector, mysqlConnector)
+	s.apply("{kind: Org, name: default, privateRanges: [10.20.0.0/16]}")
+	s.policy("connector", `ask contains {"code": "login", "message": "It needs a person."} if input.database`)
+	ses := open(t, s.Client, "default")
+	logins := []string{
+		ses.exec(client.ExecRequest{Command: `psql -Atc 'select 1' -c 'select pg_sleep(600)'`, Detach: true}).ID,
+		ses.exec(client.ExecRequest{Command: `mariadb -Ne 'select current_user()'`, Detach: true}).ID,
+	}
+	var questions []client.Approval
+	testengine.Eventually(t, "both ask", func() bool {
+		questions = got(s.Approvals(t.Context(), client.ApprovalQuery{}))(t).Approvals
+		return len(questions) == 2
+	})
+	time.Sleep(31 * time.Second) // longer than either a login or the server waits
+	for _, q := range questions {
+		got(s.Approve(t.Context(), q.ID, client.Answer{}))(t)
+	}
+	equal(t, "who logged in", ses.wait(logins[1]).Stdout, "app@%\n")
+	testengine.Eventually(t, "psql has logged in", func() bool { return got(s.ExecStatus(t.Context(), logins[0], 0))(t).Stdout == "1\n" })
+
+	closing := time.Now().Add(5 * time.Second).Truncate(time.Minute).Add(time.Minute)
+	s.policy("connector", fmt.Sprintf(`deny contains "late" if time.parse_rfc3339_ns(input.time) >= %d`, closing.UnixNano()))
+	equal(t, "it has ended before its time", got(s.ExecStatus(t.Context(), logins[0], time.Until(closing)-2*time.Second))(t).Ended(), false)
+	equal(t, "why it was cut", ses.wait(logins[0]).Refusals[0].Code, client.CodeConnectorWithdrawn)
 }
 
 func TestKubectlHasAReadyConfig(t *testing.T) {

@@ -241,7 +241,7 @@ func TestADeviceIsOneAmongReplicas(t *testing.T) {
 	c.sh("remit-runner pause")
 	equal(t, "a command when its owner pauses", second.wait(id).EndReason, client.CodeDeviceInterrupted)
 	testengine.Eventually(t, "the other replica shows that", func() bool {
-		return got(b.DescribeDevice(t.Context(), "default", "laptop"))(t).Presence == client.Paused
+		return got(b.DescribeDevice(t.Context(), "default", "laptop"))(t).Presence == client.PresencePaused
 	})
 	c.sh("remit-runner resume")
 	second.detach(701)

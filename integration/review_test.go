@@ -81,7 +81,7 @@ func (s session) changes(diff *client.Diff) string {
 func testUndo(s session) {
 	const picture = `find . -printf '%p %M %l\n' | sort; cat text`
 	s.sh("ls")
-	refused(s, failure(s.c.Diff(s.Context(), s.ID, client.DiffQuery{})), client.CodeNoSnapshot)
+	refused(s, failure(s.c.Diff(s.Context(), s.ID, client.DiffQuery{})), client.CodeSnapshotNotFound)
 	first := s.exec(client.ExecRequest{Command: "mkdir dir; echo one | tee text dir/gone; ln -s text link"}).TurnID
 	got(s.c.EndTurn(s.Context(), first))(s.T)
 	before := s.sh(picture)
@@ -162,7 +162,7 @@ func TestUndoOnADeviceCoversAProjectAndOutlivesTheSession(t *testing.T) {
 	refused(t, ses.files().Remove(t.Context(), deviceHome, true), "wrecks_machine")
 	got(s.EndSession(t.Context(), ses.ID))(t)
 	c.signal("TERM", false)
-	c.await(client.Offline)
+	c.await(client.PresenceOffline)
 	contains(t, s.cli().run(1, "undo", turn.ID).stderr, "[device_offline]")
 	c.launch("remit-runner run")
 

@@ -85,6 +85,13 @@ func TestRunAsAnOrdinaryUser(t *testing.T) {
 	}
 }
 
+func TestBubblewrapRefusesARootThatCouldOnlyChangeItsName(t *testing.T) {
+	c, _ := local(t, engineFor(t, "bubblewrap"))
+	cmd := c.command("run", "--runtime", "bubblewrap", "--", "true")
+	cmd.Path, cmd.Args = got(exec.LookPath("setpriv"))(t), append([]string{"setpriv", "--bounding-set", "-sys_admin", "--inh-caps", "-sys_admin"}, cmd.Args...)
+	contains(t, finish(t, cmd).stderr, "needs CAP_SYS_ADMIN")
+}
+
 func TestRunPipesAGigabyteInFlatMemory(t *testing.T) {
 	onEachRuntime(t, func(t *testing.T, e engine) {
 		const size = 1 << 30

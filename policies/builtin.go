@@ -26,7 +26,7 @@ func builtIn(ctx context.Context, files *sources, timeout time.Duration) *Policy
 			if compiler.Compile(modules); compiler.Failed() {
 				return query{}, compiler.Errors
 			}
-			return prepare(ctx, compiler, newStore(map[string]any{}), pkg)
+			return prepare(ctx, compiler, newStore(map[string]any{}), pkg, isDeterministic(compiler))
 		})
 	}
 	go func() {

@@ -84,9 +84,9 @@ func compile(ctx context.Context, files *sources, timeout time.Duration) (*Polic
 }
 
 func prepareAll(ctx context.Context, files *sources, compiler *ast.Compiler, data map[string]any, timeout time.Duration) (*Policy, error) {
-	p, store := newPolicy(files, timeout), newStore(data)
+	p, store, deterministic := newPolicy(files, timeout), newStore(data), isDeterministic(compiler)
 	for _, pkg := range decidingPackages {
-		q, err := prepare(ctx, compiler, store, pkg)
+		q, err := prepare(ctx, compiler, store, pkg, deterministic)
 		if err != nil {
 			return nil, err
 		}
@@ -99,16 +99,21 @@ func newStore(data map[string]any) storage.Store {
 	return inmem.NewFromObjectWithOpts(data, inmem.OptReturnASTValuesOnRead(true))
 }
 
-func prepare(ctx context.Context, compiler *ast.Compiler, store storage.Store, pkg string) (q query, err error) {
-	q.deterministic = true
+func isDeterministic(compiler *ast.Compiler) bool {
+	deterministic := true
 	for _, module := range compiler.Modules {
 		ast.WalkRefs(module, func(ref ast.Ref) bool {
 			if builtin := ast.BuiltinMap[ref.String()]; builtin != nil && builtin.IsNondeterministic() {
-				q.deterministic = false
+				deterministic = false
 			}
 			return false
 		})
 	}
+	return deterministic
+}
+
+func prepare(ctx context.Context, compiler *ast.Compiler, store storage.Store, pkg string, deterministic bool) (q query, err error) {
+	q.deterministic = deterministic
 	// Without strict errors, a builtin that fails would silently drop its deny rule.
 	q.PreparedEvalQuery, err = rego.New(rego.Query("data."+pkg+".decision"), rego.Compiler(compiler), rego.Store(store), rego.StrictBuiltinErrors(true)).PrepareForEval(ctx)
 	return q, err

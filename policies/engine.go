@@ -125,8 +125,11 @@ func (e *Engine) Reload(ctx context.Context) (changed bool, err error) {
 	e.loading.Lock()
 	defer e.loading.Unlock()
 	files, err := e.read(ctx)
-	tried := describe(files, err)
-	if current := e.policy.Load(); err == nil && (current == nil || current == e.opts.Standby || current.Revision() != files.revision) {
+	tried, current := describe(files, err), e.policy.Load()
+	if err == nil && files.teamFiles == 0 && current != nil && current != e.opts.Standby && current.files.teamFiles > 0 {
+		err = errors.New("it has no .rego file left; if only the defaults are to apply, leave one that has just a package line")
+	}
+	if err == nil && (current == nil || current == e.opts.Standby || current.Revision() != files.revision) {
 		var next *Policy
 		if next, err = compile(ctx, files, e.opts.Timeout); err == nil {
 			e.policy.Store(next)

@@ -97,6 +97,20 @@ func TestABrokenPolicyNamesItsLineAndTheLastGoodOneStays(t *testing.T) {
 	}
 }
 
+func TestAnEmptiedFolderDropsNoRule(t *testing.T) {
+	e, dir := engine(t, `deny contains "no" if true`)
+	if err := os.Remove(filepath.Join(dir, "team.rego")); err != nil {
+		t.Fatal(err)
+	}
+	if changed, err := e.Reload(t.Context()); changed || err == nil || e.Status().TeamFiles != 1 {
+		t.Errorf("changed: %v, %v", changed, err)
+	}
+	write(t, dir, "none.rego", "package remit.access")
+	if changed, err := e.Reload(t.Context()); !changed || err != nil {
+		t.Errorf("with an empty package, changed: %v, %v", changed, err)
+	}
+}
+
 func TestTheCacheFollowsInputRulesAndData(t *testing.T) {
 	e, dir := engine(t, "")
 	write(t, dir, "team.rego", "package remit.access\ndeny contains 1 if input.scope.name in data.team.frozen")

@@ -75,11 +75,9 @@ func Test(ctx context.Context, opts Options) (*TestReport, error) {
 	}
 	compiler := newCompiler().WithSchemas(schemas).WithUseTypeCheckAnnotations(true).WithStrict(true).WithEnablePrintStatements(true)
 	store, coverage, report := inmem.NewFromObject(data), cover.New(), &TestReport{Policy: e.Policy(), Tests: []TestResult{}, Files: []FileCoverage{}}
-	runner := func() *tester.Runner {
-		return tester.NewRunner().SetStore(store).SetModules(modules).RaiseBuiltinErrors(true).CapturePrintOutput(true)
-	}
+	runner := tester.NewRunner().SetStore(store).SetModules(modules).RaiseBuiltinErrors(true).CapturePrintOutput(true)
 	err = storage.Txn(ctx, store, storage.TransactionParams{}, func(txn storage.Transaction) error {
-		results, err := runner().SetCompiler(compiler).SetCoverageQueryTracer(coverage).RunTests(ctx, txn)
+		results, err := runner.SetCompiler(compiler).SetCoverageQueryTracer(coverage).RunTests(ctx, txn)
 		if err != nil {
 			return err
 		}

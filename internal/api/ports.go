@@ -29,7 +29,6 @@ func (d *door) portRoutes() {
 		}
 		return d.Sessions.Dial(ctx, c.principal, in.ID, in.Side, uint16(in.Port), func(ctx context.Context, port io.ReadWriteCloser) {
 			if socket, err := websocket.Accept(c.w, c.r, nil); err == nil { // else Accept has answered
-				socket.SetReadLimit(client.MaxPortData)
 				duplex.Splice(port, portSocket(ctx, socket))
 			}
 		})
@@ -45,6 +44,8 @@ func (h halfClosing) CloseWrite() error { return h.closeWrite() }
 
 // portSocket returns a WebSocket as a stream, in which an empty message ends a direction.
 func portSocket(ctx context.Context, socket *websocket.Conn) io.ReadWriteCloser {
+	writer := websocket.NetConn(ctx, socket, websocket.MessageBinary)
+	socket.SetReadLimit(client.MaxPortData) // only now, as NetConn lifts it
 	from, into := io.Pipe()
 	go func() {
 		for {
@@ -61,7 +62,7 @@ func portSocket(ctx context.Context, socket *websocket.Conn) io.ReadWriteCloser 
 		}
 	}()
 	return halfClosing{
-		duplex.Stream{Reader: from, Writer: websocket.NetConn(ctx, socket, websocket.MessageBinary), OnClose: func() { _, _ = from.Close(), socket.CloseNow() }},
+		duplex.Stream{Reader: from, Writer: writer, OnClose: func() { _, _ = from.Close(), socket.CloseNow() }},
 		func() error { return socket.Write(ctx, websocket.MessageBinary, nil) },
 	}
 }

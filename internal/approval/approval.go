@@ -89,10 +89,10 @@ type Request struct {
 
 // The events, in the audit log and in webhooks.
 const (
-	requested = "approval.requested"
-	approved  = "approval.approved"
-	denied    = "approval.denied"
-	used      = "approval.used"
+	requested = string(client.EventApprovalRequested)
+	approved  = string(client.EventApprovalApproved)
+	denied    = string(client.EventApprovalDenied)
+	used      = string(client.EventApprovalUsed)
 )
 
 // put stores a change from the state was, with its event and with what is in b. The lock is held, which does not

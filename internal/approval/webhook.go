@@ -5,9 +5,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"fmt"
 	"net/http"
-	"net/url"
 	"strconv"
 	"strings"
 	"time"
@@ -92,23 +90,9 @@ func (s *Service) deliver(hook Webhook, id string, body []byte) error {
 	if err != nil {
 		return err
 	}
-	ctx, cancel := context.WithTimeout(s.life, 10*time.Second)
-	defer cancel()
-	req, err := http.NewRequestWithContext(ctx, http.MethodPost, hook.URL, bytes.NewReader(body))
-	if err != nil {
-		return err
-	}
-	req.Header = http.Header{
+	return s.clients.Post(s.life, hook.Address, http.Header{
 		"Content-Type": {"application/json"}, "Webhook-Id": {id}, "Webhook-Timestamp": {strconv.FormatInt(now.Unix(), 10)}, "Webhook-Signature": {signature},
-	}
-	resp, err := s.clients.For(hook.Address).Do(req)
-	if wrapped, failed := errors.AsType[*url.Error](err); failed {
-		return wrapped.Err // without the URL, whose path may be a secret
-	}
-	if _ = resp.Body.Close(); resp.StatusCode >= http.StatusMultipleChoices {
-		return fmt.Errorf("it answered HTTP %d", resp.StatusCode)
-	}
-	return nil
+	}, body, 10*time.Second)
 }
 
 // Receive takes an answer that an approver has signed. It answers only an open question, so that

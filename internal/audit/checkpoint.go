@@ -63,6 +63,10 @@ func (l *Log) Checkpoint(ctx context.Context) error {
 // sign signs those of heads whose chains go on from their anchors. The transaction also keeps other
 // processes from the anchors' file.
 func (l *Log) sign(ctx context.Context, heads []store.AuditHead) error {
+	// A record shows before it is on disk. Lost in a power cut, it would leave its anchor to cry forgery.
+	if err := l.records.Write(ctx, func(store.Tx) error { return nil }); err != nil {
+		return err
+	}
 	return l.records.Write(ctx, func(tx store.Tx) error {
 		known, err := l.readAnchors()
 		if err != nil {

@@ -81,8 +81,10 @@ func Unpack(from io.Reader, dir string, names ...string) (m Manifest, _ error) {
 	}
 	for len(names) > 0 {
 		header, err := archive.Next()
-		if err != nil {
+		if errors.Is(err, io.EOF) {
 			return damaged(fmt.Errorf("%s is missing", names[0]))
+		} else if err != nil {
+			return damaged(fmt.Errorf("before %s: %w", names[0], err))
 		} else if !slices.Contains(names, header.Name) {
 			return damaged(fmt.Errorf("it holds %.100q", header.Name))
 		} else if err := tree.WriteFile(filepath.Join(dir, header.Name), 0o600, archive); err != nil {

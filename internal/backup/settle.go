@@ -42,7 +42,7 @@ func Settle(ctx context.Context, db *store.Store, log *audit.Log, takenAt time.T
 		}
 	}
 	for _, s := range sessions {
-		audit.Add(b, audit.Entry{Kind: "session.ended", Principal: audit.Broker, Scope: s.Scope, SessionID: s.ID, Summary: string(end.Reason)}, struct {
+		audit.Add(b, audit.Entry{Kind: string(client.EventSessionEnded), Principal: audit.Broker, Scope: s.Scope, SessionID: s.ID, Summary: string(end.Reason)}, struct {
 			EndReason client.Code `json:"endReason"`
 		}{end.Reason})
 	}
@@ -51,6 +51,8 @@ func Settle(ctx context.Context, db *store.Store, log *audit.Log, takenAt time.T
 		for _, s := range sessions {
 			if turn, err := tx.LastTurn(ctx, s.ID); err == nil && !turn.End.Ended() {
 				errs = append(errs, tx.EndTurn(ctx, turn.ID, end))
+			} else if !errors.Is(err, store.ErrNotFound) {
+				errs = append(errs, err)
 			}
 			errs = append(errs, tx.EndSession(ctx, s.ID, end))
 		}

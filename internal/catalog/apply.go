@@ -195,6 +195,7 @@ func (c *Catalog) authorizeWrite(ctx context.Context, b *audit.Batch, p guard.Pr
 
 // checkTogether complains of resources that do not fit the rest of their org.
 func checkTogether(v *view, resources []declared) {
+	byOrg := map[string]map[string][]string{}
 	for _, r := range resources {
 		switch r.Kind {
 		case client.KindScope:
@@ -216,8 +217,14 @@ func checkTogether(v *view, resources []declared) {
 				}
 			}
 		case client.KindMember:
-			if other := sharesEmail(v, r.Ref); other != "" {
-				r.doc.Complain("email", "%s has that address too", other)
+			if m := get[client.Member](v, r.Ref); m != nil && m.Email != "" {
+				if byOrg[r.Org] == nil {
+					byOrg[r.Org] = addressees(v, r.Org)
+				}
+				sharing := byOrg[r.Org][m.Email]
+				if i := slices.IndexFunc(sharing, func(name string) bool { return name != m.Name }); i >= 0 {
+					r.doc.Complain("email", "%s has that address too", sharing[i])
+				}
 			}
 		case client.KindSettings, client.KindConnector, client.KindDevice:
 		}

@@ -22,17 +22,17 @@ type changeDetails struct {
 func (c *Catalog) commit(ctx context.Context, b *audit.Batch, p guard.Principal, refs []client.Ref, after *view, dryRun bool) (*client.Changes, error) {
 	before, changes := c.view(ctx), &client.Changes{}
 	for _, ref := range refs {
-		change, details := client.Change{Ref: ref, Result: client.Deleted}, changeDetails{Ref: ref}
+		change, details := client.Change{Ref: ref, Result: client.ResourceDeleted}, changeDetails{Ref: ref}
 		if old, row := before.row(ref), after.changed[ref]; row != nil {
-			change.Result, details.Resource = client.Updated, json.RawMessage(shown(*row))
+			change.Result, details.Resource = client.ResourceUpdated, json.RawMessage(shown(*row))
 			if old == nil {
-				change.Result = client.Created
+				change.Result = client.ResourceCreated
 			} else if old.Body == row.Body {
-				change.Result = client.Unchanged
+				change.Result, row.ByAdministrator = client.ResourceUnchanged, old.ByAdministrator
 			}
 		}
 		changes.Changes = append(changes.Changes, change)
-		if change.Result != client.Unchanged && !dryRun {
+		if change.Result != client.ResourceUnchanged && !dryRun {
 			audit.Add(b, audit.Entry{Kind: "resource." + string(change.Result), Principal: p.String(), Scope: ownerOf(ref), Summary: label(ref)}, details)
 		}
 	}
@@ -72,9 +72,9 @@ func noticesOf(changes []client.Change) (notices []store.Notice) {
 	}
 	for _, change := range changes {
 		is := func(kinds ...client.Kind) bool {
-			return change.Result != client.Unchanged && slices.Contains(kinds, change.Kind)
+			return change.Result != client.ResourceUnchanged && slices.Contains(kinds, change.Kind)
 		}
-		org, removed := ownerOf(change.Ref).Org(), change.Result == client.Deleted && ownedBy(change.Ref) != ""
+		org, removed := ownerOf(change.Ref).Org(), change.Result == client.ResourceDeleted && ownedBy(change.Ref) != ""
 		note(is(client.KindOrg), store.QuotasChanged, org)
 		note(is(client.KindOrg, client.KindConnector, client.KindScope), store.ReachChanged, org)
 		note(is(client.KindDevice, client.KindProfile, client.KindScope), store.DevicesChanged, org)
@@ -92,7 +92,7 @@ func (c *Catalog) write(ctx context.Context, b *audit.Batch, refs []client.Ref, 
 			if row := after.changed[ref]; row != nil {
 				err = tx.PutResource(ctx, *row)
 			} else if err = tx.DeleteResource(ctx, ownerOf(ref).Org(), ref); err == nil && ownedBy(ref) != "" {
-				err = errors.Join(tx.DeleteTokens(ctx, ownedBy(ref)), tx.ExpireSessions(ctx, ownedBy(ref)))
+				err = errors.Join(tx.DeleteTokens(ctx, ownedBy(ref)), tx.DeleteApprovals(ctx, ownedBy(ref)), tx.ExpireSessions(ctx, ownedBy(ref)))
 			}
 			if err == nil && ref.Kind == client.KindDevice && after.changed[ref] != nil {
 				err = tx.AddDevice(ctx, newDevice(ref))

@@ -15,6 +15,7 @@ import (
 	"github.com/remit-exec/remit/internal/connector"
 	"github.com/remit-exec/remit/internal/fault"
 	"github.com/remit-exec/remit/internal/guard"
+	"github.com/remit-exec/remit/internal/layout"
 	"github.com/remit-exec/remit/internal/scope"
 	"github.com/remit-exec/remit/internal/store"
 )
@@ -116,8 +117,10 @@ func (c *Catalog) settleSecret(p guard.Principal, r declared, dir string, before
 func exposed(v *view) string {
 	stored, err := v.store.AllResources(v.ctx)
 	v.err = cmp.Or(v.err, err)
-	var files [][2]string
-	mounts := [][2]string{{"/usr", "the image host"}, {"/etc/ssl/certs", "the image host"}}
+	var files, mounts [][2]string
+	for _, path := range layout.HostPaths() {
+		mounts = append(mounts, [2]string{resolved(path), "the image host"})
+	}
 	mount := func(p client.Profile, who string) {
 		for _, m := range p.Mounts {
 			mounts = append(mounts, [2]string{m.Source, who}, [2]string{resolved(m.Source), who})

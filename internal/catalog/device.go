@@ -38,7 +38,7 @@ type Device struct {
 // Facts returns the device as policy sees it, but for what only the hub knows.
 func (d Device) Facts() *policies.Device {
 	return &policies.Device{
-		Name: d.Name, Scope: d.Scope, State: cmp.Or(string(d.Row.State), "missing"), Presence: string(client.Offline),
+		Name: d.Name, Scope: d.Scope, State: cmp.Or(string(d.Row.State), "missing"), Presence: string(client.PresenceOffline),
 		System: (*policies.System)(d.Row.System), GrantedAt: string(d.GrantedAt), MaxTurns: d.MaxTurns,
 	}
 }
@@ -157,7 +157,7 @@ func (c *Catalog) status(ctx context.Context, d Device) client.DeviceStatus {
 }
 
 func (d Device) status(census Census) client.DeviceStatus {
-	status := client.DeviceStatus{Device: d.Device, State: d.Row.State, Presence: client.Offline, System: d.Row.System, Key: d.Row.RunnerKey}
+	status := client.DeviceStatus{Device: d.Device, State: d.Row.State, Presence: client.PresenceOffline, System: d.Row.System, Key: d.Row.RunnerKey}
 	if d.Row.ID != "" {
 		status.Presence, status.Turns = census(d.Row.ID)
 	}

@@ -44,13 +44,13 @@ func gained(before, after *view, s scope.Scope, kind client.Kind) []string {
 
 // ungrant takes those that match out of a scope's list, and reports whether it had any.
 func (v *view) ungrant(ref client.Ref, kind client.Kind, match func(name string) bool) bool {
-	s := get[client.Scope](v, ref)
-	if s == nil || !slices.ContainsFunc(*grantsOf(s, kind), match) {
+	s, old := get[client.Scope](v, ref), v.row(ref)
+	if s == nil || old == nil || !slices.ContainsFunc(*grantsOf(s, kind), match) {
 		return false
 	}
 	*grantsOf(s, kind) = slices.DeleteFunc(*grantsOf(s, kind), match)
 	row := encode(ref, s)
-	row.ByAdministrator = v.row(ref).ByAdministrator
+	row.ByAdministrator = old.ByAdministrator
 	v.changed[ref] = &row
 	return true
 }

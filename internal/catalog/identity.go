@@ -55,16 +55,15 @@ func foldEmail(email string) string {
 	}, email)
 }
 
-// sharesEmail returns another member of the org with a member's address, or "".
-func sharesEmail(v *view, ref client.Ref) string {
-	m := get[client.Member](v, ref)
-	if m == nil || m.Email == "" {
-		return ""
-	}
-	for _, other := range v.owned(scope.Scope(ref.Scope), client.KindMember) {
-		if o := get[client.Member](v, other); other != ref && o != nil && o.Email == m.Email {
-			return other.Name
+// addressees returns the names of an org's members, by their email addresses.
+func addressees(v *view, org string) map[string][]string {
+	members := map[string][]string{}
+	for _, row := range v.rows(org) {
+		if row.Kind != client.KindMember {
+			continue
+		} else if m, err := decode[client.Member](row); err == nil && m.Email != "" {
+			members[m.Email] = append(members[m.Email], m.Name)
 		}
 	}
-	return ""
+	return members
 }

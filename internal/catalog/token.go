@@ -23,7 +23,7 @@ import (
 // maxTokens bounds an org's platform tokens, and each member's.
 const maxTokens = 1000
 
-// CreateToken makes a token. It never outlives the one that made it.
+// CreateToken makes a token, which expires no later than the one that made it.
 func (c *Catalog) CreateToken(ctx context.Context, p guard.Principal, req client.TokenRequest) (*client.Token, error) {
 	done, err := c.edit(ctx) // so that its org or member is not deleted meanwhile
 	if err != nil {
@@ -43,7 +43,9 @@ func (c *Catalog) CreateToken(ctx context.Context, p guard.Principal, req client
 	if v := c.view(ctx); req.Kind == client.PrincipalMember && v.row(member) == nil {
 		return nil, cmp.Or(v.err, missing(member))
 	}
-	if existing, err := c.Store.Tokens(ctx, owner); err != nil {
+	if err := c.Store.Write(ctx, func(tx store.Tx) error { return tx.DeleteExpiredTokens(ctx, owner, store.Now()) }); err != nil {
+		return nil, err
+	} else if existing, err := c.Store.Tokens(ctx, owner); err != nil {
 		return nil, err
 	} else if len(slices.DeleteFunc(existing, func(t store.Token) bool { return t.Scope != owner })) >= maxTokens {
 		return nil, fault.Invalid("there are %d such tokens already; revoke some first", maxTokens)

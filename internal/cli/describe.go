@@ -89,7 +89,7 @@ func showScope(t table, d *client.ScopeDetail) {
 	}
 }
 
-func showGrants(t table, grants []client.Grant) {
+func showGrants(t table, grants []client.ConnectorGrant) {
 	for _, g := range grants {
 		t.field("Connector", joinSet(g.Name, string(g.Type), g.URL, "granted at "+g.GrantedAt))
 	}

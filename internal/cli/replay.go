@@ -208,7 +208,7 @@ func policyShadowCommand() *cobra.Command {
 			} else if status.Shadow.Error != "" {
 				say("warning: an earlier shadow policy is in use: %s", status.Shadow.Error)
 			}
-			query.Kind = client.KindShadowDiffered
+			query.Kind = client.AuditShadowDiffered
 			if err := eachRecord(ctx, c, query, func(record client.AuditRecord) error {
 				var payload struct{ Details client.Difference }
 				if err := json.Unmarshal(record.Payload, &payload); err != nil || payload.Details.Revision != status.Shadow.Revision {

@@ -38,8 +38,8 @@ type Grant struct {
 func (g Grant) Verified() bool { return g.Target.TLS || g.Type == client.ConnectorSSH }
 
 // View returns the grant as the API shows it.
-func (g Grant) View() client.Grant {
-	return client.Grant{Name: g.Name, Type: g.Type, URL: g.URL, GrantedAt: g.GrantedAt}
+func (g Grant) View() client.ConnectorGrant {
+	return client.ConnectorGrant{Name: g.Name, Type: g.Type, URL: g.URL, GrantedAt: g.GrantedAt}
 }
 
 // Target is a connector's URL, taken apart.

@@ -5,9 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"os"
 	"strings"
-	"syscall"
 	"unicode"
 	"unicode/utf8"
 
@@ -16,20 +14,18 @@ import (
 	"golang.org/x/text/transform"
 
 	"github.com/remit-exec/remit/client"
+	"github.com/remit-exec/remit/internal/tree"
 )
 
 const maxSecret = 16 << 10
 
 // ReadSecret reads a secret's file as an editor may have saved it, and checks it.
 func ReadSecret(t client.ConnectorType, path string) (string, error) {
-	f, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK, 0) // a pipe would wait for its writer
+	f, err := tree.OpenRegular(path)
 	if err != nil {
 		return "", err
 	}
 	defer f.Close()
-	if info, err := f.Stat(); err != nil || !info.Mode().IsRegular() {
-		return "", fmt.Errorf("%s is not a file", path)
-	}
 	text, err := io.ReadAll(io.LimitReader(transform.NewReader(f, encoding.BOMOverride(transform.Nop)), maxSecret+1))
 	if err != nil {
 		return "", err

@@ -38,7 +38,7 @@ func (c *Console) overview(v *visit) error {
 	}
 	devices, err := c.Catalog.Devices(v.ctx(), v.Who, "")
 	if errs[4] = err; err == nil {
-		data.Devices, data.Online = len(devices.Devices), count(devices.Devices, func(d client.DeviceStatus) bool { return d.Presence == client.Online })
+		data.Devices, data.Online = len(devices.Devices), count(devices.Devices, func(d client.DeviceStatus) bool { return d.Presence == client.PresenceOnline })
 	}
 	for _, err := range errs {
 		if err != nil && !refused(err) {

@@ -154,7 +154,7 @@ func (c *Console) changes(v *visit) error {
 	}
 	data := changesData{SessionID: s.ID, MayUndo: v.May("file.write", s.Scope, ""), Conflict: v.Problem != nil && v.Problem.Code == client.CodeUndoConflict}
 	data.Diff, err = c.Files.Diff(v.ctx(), v.Who, s.ID, client.DiffQuery{ID: v.Query("of"), Device: v.Query("device"), Patch: true})
-	if err != nil && client.CodeOf(err) != client.CodeNoSnapshot {
+	if err != nil && client.CodeOf(err) != client.CodeSnapshotNotFound {
 		return err
 	}
 	return show(v, "changes", "Changes", data)

@@ -11,6 +11,7 @@ import (
 	"os"
 	"path/filepath"
 
+	"github.com/remit-exec/remit/internal/layout"
 	"github.com/remit-exec/remit/internal/tree"
 )
 
@@ -35,11 +36,8 @@ const format = 1
 
 // UserState returns the user's folder.
 func UserState() (State, error) {
-	if dir := os.Getenv("XDG_STATE_HOME"); filepath.IsAbs(dir) {
-		return State(filepath.Join(dir, "remit", "device")), nil
-	}
-	home, err := os.UserHomeDir()
-	return State(filepath.Join(home, ".local", "state", "remit", "device")), err
+	dir, err := layout.UserState("device")
+	return State(dir), err
 }
 
 func (s State) path(names ...string) string {

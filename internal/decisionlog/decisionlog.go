@@ -10,11 +10,10 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"fmt"
 	"log/slog"
 	"net/http"
-	"net/url"
 	"os"
+	"syscall"
 	"time"
 
 	"github.com/remit-exec/remit/client"
@@ -62,11 +61,12 @@ func (w *Writer) Close() {
 
 // File appends a line for each event. It opens the file each time, so that it can be rotated.
 func File(path string) Sink {
-	return func(_ context.Context, events []json.RawMessage) error {
-		f, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
+	return func(ctx context.Context, events []json.RawMessage) error {
+		f, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_APPEND|syscall.O_NONBLOCK, 0o600) // it may be a pipe that nobody reads
 		if err != nil {
 			return err
 		}
+		defer context.AfterFunc(ctx, func() { _ = f.SetWriteDeadline(time.Now()) })()
 		var lines []byte
 		for _, event := range events {
 			lines = append(append(lines, event...), '\n')
@@ -93,22 +93,10 @@ func Collector(clients *outbound.Clients, to outbound.Address, token outbound.Ke
 		if err := errors.Join(err, json.NewEncoder(zipped).Encode(events), zipped.Close()); err != nil {
 			return err
 		}
-		ctx, cancel := context.WithTimeout(ctx, 30*time.Second)
-		defer cancel()
-		req, err := http.NewRequestWithContext(ctx, http.MethodPost, to.URL, &body)
-		if err != nil {
-			return err
+		header := http.Header{"Content-Type": {"application/json"}, "Content-Encoding": {"gzip"}}
+		if secret != "" {
+			header.Set("Authorization", "Bearer "+secret)
 		}
-		if req.Header = (http.Header{"Content-Type": {"application/json"}, "Content-Encoding": {"gzip"}}); secret != "" {
-			req.Header.Set("Authorization", "Bearer "+secret)
-		}
-		resp, err := clients.For(to).Do(req)
-		if wrapped, failed := errors.AsType[*url.Error](err); failed {
-			return wrapped.Err // without the URL, whose path may be a secret
-		}
-		if _ = resp.Body.Close(); resp.StatusCode >= http.StatusMultipleChoices {
-			return fmt.Errorf("the collector answered HTTP %d", resp.StatusCode)
-		}
-		return nil
+		return clients.Post(ctx, to, header, body.Bytes(), 30*time.Second)
 	}
 }

@@ -156,13 +156,13 @@ func (d *Device) status() (client.Presence, int) {
 func presenceOf(ready bool, away devicelink.Goodbye, since time.Time) client.Presence {
 	switch {
 	case ready:
-		return client.Online
+		return client.PresenceOnline
 	case away == devicelink.Paused:
-		return client.Paused
+		return client.PresencePaused
 	case away == devicelink.Updating && time.Since(since) < updateWithin:
-		return client.Updating
+		return client.PresenceUpdating
 	}
-	return client.Offline
+	return client.PresenceOffline
 }
 
 // Admit has decide judge a session by the device's presence and by the number of other turns on it.

@@ -119,9 +119,6 @@ func (h *Hub) Serve(listener net.Listener) {
 	}
 }
 
-// LinkPath is where the API takes the WebSockets of [Hub.ServeWebSocket].
-const LinkPath = devicelink.WebSocketPath
-
 // ServeWebSocket serves one link to its end.
 func (h *Hub) ServeWebSocket(socket *websocket.Conn) { h.serveConn(devicelink.WebSocketConn(socket)) }
 

@@ -257,7 +257,7 @@ func (h *Hub) Census(ctx context.Context, only string) (_ func(id string) (clien
 		}
 	}
 	return func(id string) (client.Presence, int) {
-		presence, turns := client.Offline, 0
+		presence, turns := client.PresenceOffline, 0
 		if d := h.known(id); d != nil {
 			presence, turns = d.status()
 		}

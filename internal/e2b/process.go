@@ -236,6 +236,9 @@ func sendEnd(e *client.Exec, send func(processMessage) error) error {
 		for _, r := range e.Refusals {
 			notes = append(notes, fmt.Sprintf("a connection to %s:%d was refused: %s [%s]", r.Host, r.Port, r.Reason, r.Code))
 		}
+		for _, o := range e.Outages {
+			notes = append(notes, fmt.Sprintf("%s [%s]", o.Reason, o.Code))
+		}
 		end.Error = strings.Join(notes, "; ")
 	}
 	return send(processMessage{processEvent{End: &end}})

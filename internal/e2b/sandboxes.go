@@ -18,7 +18,6 @@ import (
 	"github.com/remit-exec/remit/client"
 	"github.com/remit-exec/remit/internal/bounded"
 	"github.com/remit-exec/remit/internal/fault"
-	"github.com/remit-exec/remit/internal/session"
 )
 
 const (
@@ -102,7 +101,10 @@ func (d *Door) sandboxRoutes() {
 
 // decode refuses a field that it does not know, as that could be a restriction that the caller counts on.
 func decode[T any](c call, into *T) error {
-	data, err := io.ReadAll(io.LimitReader(c.r.Body, maxMessage))
+	data, err := io.ReadAll(io.LimitReader(c.r.Body, maxMessage+1))
+	if len(data) > maxMessage {
+		return fault.New(client.CodeTooLarge, "the body is larger than %d MiB", maxMessage>>20)
+	}
 	if err = cmp.Or(err, bounded.Check(data)); err == nil {
 		body := json.NewDecoder(bytes.NewReader(data))
 		body.DisallowUnknownFields()
@@ -173,7 +175,7 @@ func (d *Door) create(c call) error {
 		open.Narrow = &client.Narrowing{Egress: egress}
 	}
 	s, err := d.Sessions.Open(c.r.Context(), c.who, open)
-	if errors.Is(err, session.ErrUnsuited) {
+	if client.CodeOf(err) == client.CodeSessionDiffers {
 		return fault.KeyReused(strings.TrimPrefix(open.Conversation, "e2b:"))
 	} else if err != nil {
 		return err

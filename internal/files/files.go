@@ -23,6 +23,7 @@ import (
 	"github.com/remit-exec/remit/internal/review"
 	"github.com/remit-exec/remit/internal/session"
 	"github.com/remit-exec/remit/internal/space"
+	"github.com/remit-exec/remit/internal/tree"
 	"github.com/remit-exec/remit/policies"
 )
 
@@ -57,8 +58,8 @@ func (s *Service) call(ctx context.Context, p guard.Principal, action policies.A
 	request.Side, request.Target, req.Path = cmp.Or(at.Side, client.SideExec), strings.TrimSuffix(string(req.Op)+" "+at.Path+" "+req.To, " "), at.Path
 	request.Device = at.Device
 	req.Mounted = req.Provided && slices.ContainsFunc(ref.Profile.Mounts, func(m client.Mount) bool {
-		target := path.Join(layout.WorkDir, at.Path) + "/"
-		return strings.HasPrefix(target, m.Target+"/") || strings.HasPrefix(m.Target+"/", target)
+		target := path.Join(layout.WorkDir, at.Path)
+		return tree.Within(m.Target, target) || tree.Within(target, m.Target)
 	})
 	ctx, stop, err := s.Guard.Hold(ctx, p, request)
 	if err != nil {

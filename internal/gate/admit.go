@@ -1,6 +1,7 @@
 package gate
 
 import (
+	"context"
 	"fmt"
 	"net/netip"
 	"slices"
@@ -36,7 +37,8 @@ type hold struct {
 }
 
 // hold decides, and returns once that is in the audit log. Until release, a change decides again.
-func (c *connection) hold(decide decider) (release func(), _ *client.Problem) {
+// It waits for a person only until asking ends, so that a caller who has gone spends no approval.
+func (c *connection) hold(asking context.Context, decide decider) (release func(), _ *client.Problem) {
 	s, h := c.session, &hold{connection: c, decide: decide}
 	s.mu.Lock()
 	s.holds[h] = struct{}{}
@@ -48,7 +50,7 @@ func (c *connection) hold(decide decider) (release func(), _ *client.Problem) {
 	}
 	approval, refusal := h.begin()
 	for approval != "" {
-		if err := s.gate.Review.Approvals.Await(c.life, approval); err != nil {
+		if err := s.gate.Review.Approvals.Await(asking, approval); err != nil {
 			refusal = fault.From(err)
 			break
 		}
@@ -107,7 +109,7 @@ func (c *connection) admit() (release func(), _ *client.Problem) {
 	c.grants = c.usable(t)
 	first, _ := c.askEgress(t, nil)
 	c.inspect = first.Inspect
-	return c.hold(func(_ *hold, t *terms, b *audit.Batch) *client.Problem {
+	return c.hold(c.life, func(_ *hold, t *terms, b *audit.Batch) *client.Problem {
 		if problem := c.stillGranted(t, b, c.grants...); problem != nil {
 			return problem
 		}
@@ -263,11 +265,19 @@ func (c *connection) holdUse(g connector.Grant, use policies.Use, what string) (
 	if problem := c.pace(); problem != nil {
 		return nil, problem
 	}
-	return c.hold(func(h *hold, t *terms, b *audit.Batch) *client.Problem { return h.askUse(t, b, g, use, what) })
+	return c.hold(c.life, func(h *hold, t *terms, b *audit.Batch) *client.Problem { return h.askUse(t, b, g, use, what) })
 }
 
-// secret returns a connector's secret as it is now. Why it cannot is the operator's business.
+// secret returns a connector's, which may have been rotated since the connection opened. Why it
+// cannot is the operator's business.
 func (c *connection) secret(g connector.Grant) (string, *client.Problem) {
+	t, err := c.session.current(c.life)
+	if err != nil {
+		return "", c.report(fault.From(err))
+	}
+	if i := slices.IndexFunc(t.grants, func(now connector.Grant) bool { return now.Ref == g.Ref && sameDestination(now, g) }); i >= 0 {
+		g = t.grants[i]
+	}
 	secret, err := g.Open()
 	if err != nil {
 		c.session.gate.Logger.ErrorContext(c.life, "cannot read a connector's secret", "connector", g.Name, "scope", g.Scope, "error", err)

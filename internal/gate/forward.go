@@ -21,7 +21,7 @@ func (e *exchange) forward(rw http.ResponseWriter) (problem *client.Problem) {
 	if problem := e.addSecrets(out); problem != nil {
 		return problem
 	}
-	way := route{ca: e.trust(), certificate: e.certificate, secure: e.secure, http1: out.Header.Get("Upgrade") != "" || (!e.secure && out.ProtoMajor == 1)}
+	way := transportKey{ca: e.trust(), certificate: e.certificate, secure: e.secure, http1: out.Header.Get("Upgrade") != "" || (!e.secure && out.ProtoMajor == 1)}
 	rw.Header()["Content-Type"] = nil // or one would be made up
 	_ = http.NewResponseController(rw).EnableFullDuplex()
 	(&httputil.ReverseProxy{
@@ -83,8 +83,8 @@ type roundTripper func(*http.Request) (*http.Response, error)
 
 func (f roundTripper) RoundTrip(r *http.Request) (*http.Response, error) { return f(r) }
 
-// route is all that makes one connection to a server unfit for a request that another would suit.
-type route struct {
+// transportKey is all that makes one connection to a server unfit for a request that another would suit.
+type transportKey struct {
 	ca, certificate string
 	secure, http1   bool
 }
@@ -95,10 +95,10 @@ type upstreams struct {
 
 	mu         sync.Mutex
 	spare      net.Conn
-	transports map[route]*http.Transport
+	transports map[transportKey]*http.Transport
 }
 
-func (u *upstreams) get(way route) *http.Transport {
+func (u *upstreams) get(way transportKey) *http.Transport {
 	u.mu.Lock()
 	defer u.mu.Unlock()
 	if t := u.transports[way]; t != nil {
@@ -114,7 +114,7 @@ func (u *upstreams) get(way route) *http.Transport {
 	t.Protocols.SetHTTP2(!way.http1 && way.secure)
 	t.Protocols.SetUnencryptedHTTP2(!way.http1 && !way.secure)
 	if u.transports == nil {
-		u.transports = map[route]*http.Transport{}
+		u.transports = map[transportKey]*http.Transport{}
 	}
 	u.transports[way] = t
 	return t

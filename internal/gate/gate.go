@@ -81,12 +81,19 @@ func (g *Gate) Recheck(ctx context.Context, in scope.Scope) {
 	}
 }
 
+// Expire cuts the connections whose grant has lapsed with time. Call it every few seconds.
+func (g *Gate) Expire(ctx context.Context) {
+	for _, s := range g.within("") {
+		s.expire(ctx)
+	}
+}
+
 // CutAll cuts every connection, for a broker that can no longer tell which are allowed.
 func (g *Gate) CutAll(why *client.Problem) {
 	for _, s := range g.within("") {
 		s.mu.Lock()
 		holds := slices.Collect(maps.Keys(s.holds))
-		s.terms = nil
+		s.terms, s.lapses = nil, s.lapses+1
 		s.mu.Unlock()
 		for _, h := range holds {
 			h.connection.cut(why)

@@ -183,7 +183,10 @@ func (e *exchange) decide() (release func(), _ *client.Problem) {
 	for _, u := range e.uses {
 		using = append(using, u.grant.Name)
 	}
-	return e.hold(func(h *hold, t *terms, b *audit.Batch) *client.Problem {
+	asking, stop := context.WithCancel(e.life)
+	defer stop()
+	defer context.AfterFunc(e.in.Context(), stop)()
+	return e.hold(asking, func(h *hold, t *terms, b *audit.Batch) *client.Problem {
 		if problem := e.stillGranted(t, b, e.grants...); problem != nil {
 			return problem
 		}

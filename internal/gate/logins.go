@@ -10,7 +10,6 @@ import (
 	"github.com/remit-exec/remit/client"
 	"github.com/remit-exec/remit/internal/connector"
 	"github.com/remit-exec/remit/internal/duplex"
-	"github.com/remit-exec/remit/internal/fault"
 	"github.com/remit-exec/remit/internal/gate/bastion"
 	"github.com/remit-exec/remit/internal/gate/database"
 	"github.com/remit-exec/remit/internal/layout"
@@ -31,18 +30,6 @@ func logsInAs(g connector.Grant, user string) bool {
 func aliasUser(g connector.Grant) string { return "remit." + g.Name }
 
 func (c *connection) failed(err error) error { return inOneLine(c.outage(err)) }
-
-// latest returns a connector's secret, which may have been rotated since the connection opened.
-func (c *connection) latest(g connector.Grant) (string, *client.Problem) {
-	t, err := c.session.current(c.life)
-	if err != nil {
-		return "", c.report(fault.From(err))
-	}
-	if i := slices.IndexFunc(t.grants, func(now connector.Grant) bool { return sameDestination(now, g) }); i >= 0 {
-		g = t.grants[i]
-	}
-	return c.secret(g)
-}
 
 func (c *connection) serveDatabase() {
 	release := func() {}
@@ -68,7 +55,7 @@ func (c *connection) serveDatabase() {
 		held, problem := c.holdUse(g, facts, "log in to "+cmp.Or(credential.Database, "no database")+" as "+credential.User)
 		if problem == nil {
 			release = held
-			credential.Password, problem = c.latest(g)
+			credential.Password, problem = c.secret(g)
 		}
 		if problem != nil {
 			return credential, inOneLine(problem)
@@ -111,7 +98,7 @@ func (c *connection) serveSSH() {
 			return release, nil
 		},
 		Upstream: func() (account bastion.Upstream, err error) {
-			secret, problem := c.latest(g)
+			secret, problem := c.secret(g)
 			if problem != nil {
 				return account, inOneLine(problem)
 			}

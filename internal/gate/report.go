@@ -97,6 +97,8 @@ func (c *connection) outage(err error) *client.Problem {
 	problem := fault.New(client.CodeUpstreamFailed, "%s: %v", c.to, err)
 	if lookup, ok := errors.AsType[*net.DNSError](err); ok && lookup.IsNotFound && lookup.Name == c.to.Host {
 		problem = fault.New(client.CodeHostNotFound, "there is no host %s", c.to.Host)
+	} else if ok && lookup.IsNotFound {
+		problem = fault.New(client.CodeUpstreamFailed, "%s: the name of the broker's proxy does not resolve", c.to)
 	} else if ok {
 		problem = fault.New(client.CodeUpstreamFailed, "%s: the broker's DNS server gave no answer", c.to)
 	}

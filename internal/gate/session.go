@@ -39,6 +39,7 @@ type Session struct {
 	mu          sync.Mutex
 	asker       Asker
 	terms       *terms          // nil until they are needed
+	lapses      int             // how often the broker has lost track of changes
 	shut        *client.Problem // why nothing passes at all
 	connections map[*connection]struct{}
 	holds       map[*hold]struct{}
@@ -97,7 +98,7 @@ func (s *Session) Resume(ctx context.Context, asker Asker) {
 }
 
 // Connectors returns those that policy gives the session, and warnings of what is not as the profile reads.
-func (s *Session) Connectors(ctx context.Context) (grants []client.Grant, warnings []client.Warning) {
+func (s *Session) Connectors(ctx context.Context) (grants []client.ConnectorGrant, warnings []client.Warning) {
 	t, err := s.current(ctx)
 	if err != nil {
 		return nil, nil // whatever needs them reports it
@@ -127,7 +128,7 @@ func (s *Session) current(ctx context.Context) (*terms, error) {
 		return t, nil
 	}
 	s.mu.Lock()
-	t := &terms{asker: s.asker, minute: time.Now().Truncate(time.Minute)}
+	t, lapses := &terms{asker: s.asker, minute: time.Now().Truncate(time.Minute)}, s.lapses
 	s.mu.Unlock()
 	reach, err := s.gate.Reach(context.WithoutCancel(ctx), s.scope)
 	if err != nil {
@@ -160,6 +161,9 @@ func (s *Session) current(ctx context.Context) (*terms, error) {
 	t.warnings = append(t.warnings, bypassed(s.profile, t.grants)...)
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	if s.lapses != lapses {
+		return nil, fault.ErrDatabase
+	}
 	s.terms = t
 	return t, nil
 }
@@ -211,5 +215,28 @@ func (s *Session) recheck(ctx context.Context) {
 		} else if refusal := h.again(t, b); refusal != nil {
 			c.cut(c.report(refusal))
 		}
+	}
+}
+
+// expire cuts the connections whose connector has been withheld since, as by a rule on the time.
+func (s *Session) expire(ctx context.Context) {
+	s.mu.Lock()
+	holds := slices.Collect(maps.Keys(s.holds))
+	s.mu.Unlock()
+	for _, h := range holds {
+		c := h.connection
+		if len(c.grants) == 0 || c.life.Err() != nil {
+			continue
+		}
+		t, err := s.current(ctx)
+		if err != nil {
+			c.cut(fault.From(err))
+			continue
+		}
+		b := s.gate.Audit.Begin()
+		if refusal := c.stillGranted(t, b, c.grants...); refusal != nil {
+			c.cut(c.report(refusal))
+		}
+		b.Close(ctx)
 	}
 }

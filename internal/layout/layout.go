@@ -1,5 +1,5 @@
-// Package layout names the paths inside every sandbox, on which the drivers, the runner and the
-// broker must agree.
+// Package layout names the paths on which the drivers, the runner and the broker must agree: most
+// are inside every sandbox.
 package layout
 
 import "path"

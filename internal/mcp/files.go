@@ -7,7 +7,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"hash/crc32"
 	"io"
 	"path"
 	"strings"
@@ -87,12 +86,27 @@ func list(ctx context.Context, at Place, in listInput) (string, error) {
 }
 
 // editor changes files. Models make calls side by side, and two edits of one file must both count.
-type editor struct{ locks [256]sync.Mutex }
+type editor struct {
+	// busy holds a channel for each file that is being changed, which is closed afterwards.
+	busy sync.Map
+}
 
-func (e *editor) lock(at Place, name string) (unlock func()) {
-	l := &e.locks[uint8(crc32.ChecksumIEEE([]byte(at.SessionID+path.Base(name))))]
-	l.Lock()
-	return l.Unlock
+func (e *editor) lock(ctx context.Context, at Place, name string) (unlock func(), _ error) {
+	file, done := [2]string{at.SessionID, path.Base(name)}, make(chan struct{})
+	for {
+		other, taken := e.busy.LoadOrStore(file, done)
+		if !taken {
+			return func() {
+				e.busy.Delete(file)
+				close(done)
+			}, nil
+		}
+		select {
+		case <-other.(chan struct{}): //nolint:forcetypeassert // It holds nothing else.
+		case <-ctx.Done():
+			return nil, context.Cause(ctx)
+		}
+	}
 }
 
 type writeInput struct {
@@ -101,7 +115,11 @@ type writeInput struct {
 }
 
 func (e *editor) write(ctx context.Context, at Place, in writeInput) (string, error) {
-	defer e.lock(at, in.Path)()
+	unlock, err := e.lock(ctx, at, in.Path)
+	if err != nil {
+		return "", err
+	}
+	defer unlock()
 	if _, err := at.files().Write(ctx, in.Path, 0, strings.NewReader(in.Content)); err != nil {
 		return "", err
 	}
@@ -116,7 +134,11 @@ type editInput struct {
 }
 
 func (e *editor) edit(ctx context.Context, at Place, in editInput) (string, error) {
-	defer e.lock(at, in.Path)()
+	unlock, err := e.lock(ctx, at, in.Path)
+	if err != nil {
+		return "", err
+	}
+	defer unlock()
 	body, err := at.files().Read(ctx, in.Path)
 	if err != nil {
 		return "", err

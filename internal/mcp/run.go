@@ -88,6 +88,9 @@ func await(ctx context.Context, at Place, id string, seconds uint32) (string, er
 	for _, r := range e.Refusals {
 		parts = append(parts, fmt.Sprintf("A connection to %s:%d was refused: %s [%s]. Work without it, or ask the user to have it allowed.", r.Host, r.Port, r.Reason, r.Code))
 	}
+	for _, o := range e.Outages {
+		parts = append(parts, fmt.Sprintf("A connection that was allowed has failed: %s [%s].", o.Reason, o.Code))
+	}
 	if e.Error != nil {
 		return strings.Join(parts, "\n"), e.Error
 	}
@@ -116,5 +119,6 @@ type limited struct {
 }
 
 func (l *limited) Write(p []byte) (int, error) {
-	return l.kept.Write(p[:min(len(p), l.room-l.kept.Len())])
+	l.kept.Write(p[:min(len(p), l.room-l.kept.Len())])
+	return len(p), nil
 }

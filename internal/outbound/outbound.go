@@ -3,10 +3,10 @@
 package outbound
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"net/http"
 	"net/url"
 	"os"
@@ -15,6 +15,8 @@ import (
 	"strings"
 	"sync"
 	"time"
+
+	"github.com/remit-exec/remit/internal/tree"
 )
 
 // Key says where a secret is. One field is set, or none if no key is needed.
@@ -40,15 +42,7 @@ func (k Key) Read() (string, error) {
 	if k == (Key{}) {
 		return "", nil
 	} else if k.File != "" {
-		if info, err := os.Stat(k.File); err == nil && !info.Mode().IsRegular() {
-			return "", fmt.Errorf("%s is not a regular file", k.File)
-		}
-		f, err := os.Open(k.File)
-		if err != nil {
-			return "", err
-		}
-		defer f.Close()
-		content, err := io.ReadAll(io.LimitReader(f, 16<<10))
+		content, err := tree.ReadFile(k.File, 16<<10)
 		if err != nil {
 			return "", err
 		}
@@ -109,6 +103,25 @@ func (c *Clients) For(a Address) *http.Client {
 		c.byProxy[a.Proxy] = &http.Client{Transport: transport, CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }}
 	}
 	return c.byProxy[a.Proxy]
+}
+
+// Post sends a body, and fails unless it is accepted. Errors leave out the URL, whose path may be a secret.
+func (c *Clients) Post(ctx context.Context, to Address, header http.Header, body []byte, within time.Duration) error {
+	ctx, cancel := context.WithTimeout(ctx, within)
+	defer cancel()
+	req, err := http.NewRequestWithContext(ctx, http.MethodPost, to.URL, bytes.NewReader(body))
+	if err != nil {
+		return err
+	}
+	req.Header = header
+	resp, err := c.For(to).Do(req)
+	if wrapped, failed := errors.AsType[*url.Error](err); failed {
+		return wrapped.Err
+	}
+	if _ = resp.Body.Close(); resp.StatusCode >= http.StatusMultipleChoices {
+		return fmt.Errorf("it answered HTTP %d", resp.StatusCode)
+	}
+	return nil
 }
 
 // Close closes the idle connections.

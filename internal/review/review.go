@@ -327,26 +327,3 @@ func (s *Service) observe(settings *Settings, c Case, decisionID string) {
 		}
 	})
 }
-
-// TestReviewers calls each endpoint.
-func (s *Service) TestReviewers(ctx context.Context, p guard.Principal) (*client.ReviewerReport, error) {
-	if err := s.Guard.Authorize(ctx, p, guard.Request{Action: policies.ReviewersTest}); err != nil {
-		return nil, err
-	}
-	return &client.ReviewerReport{Endpoints: s.panel.Test(ctx, s.Settings.Settings().Settings)}, nil
-}
-
-// Reload reads the settings again, and says so in the logs.
-func (s *Service) Reload(ctx context.Context) error {
-	changed, err := s.Settings.Reload(false)
-	if err != nil {
-		s.Logger.ErrorContext(ctx, "the review settings are broken, so the last good ones stay", "error", err)
-	}
-	if !changed {
-		return nil
-	}
-	status, b := s.Settings.Status(), s.Audit.Begin()
-	s.Logger.InfoContext(ctx, "review settings reloaded")
-	b.Note(audit.Entry{Kind: "review.loaded", Principal: audit.Broker, Summary: status.EnforcementMode + ", escalation " + status.EscalationMode})
-	return b.Commit(ctx, nil)
-}

@@ -2,19 +2,23 @@ package review
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
-	"os"
 	"path/filepath"
 	"sync"
 	"time"
 
 	"github.com/remit-exec/remit/client"
 	"github.com/remit-exec/remit/internal/approval"
+	"github.com/remit-exec/remit/internal/audit"
 	"github.com/remit-exec/remit/internal/document"
+	"github.com/remit-exec/remit/internal/guard"
 	"github.com/remit-exec/remit/internal/outbound"
 	"github.com/remit-exec/remit/internal/reviewer"
 	"github.com/remit-exec/remit/internal/scope"
+	"github.com/remit-exec/remit/internal/tree"
+	"github.com/remit-exec/remit/policies"
 )
 
 // The modes.
@@ -133,13 +137,7 @@ func (f *File) Reload(atOnce bool) (changed bool, _ error) {
 	if f.path == "" {
 		return false, nil
 	}
-	var text []byte
-	info, err := os.Stat(f.path)
-	if err == nil && (!info.Mode().IsRegular() || info.Size() > 1<<20) {
-		err = fmt.Errorf("%s is not a regular file of up to 1 MiB", f.path)
-	} else if err == nil {
-		text, err = os.ReadFile(f.path)
-	}
+	text, err := tree.ReadFile(f.path, 1<<20)
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	reading, before := fmt.Sprint(err)+string(text), f.seen
@@ -172,4 +170,27 @@ func (f *File) Status() client.ReviewStatus {
 		status.Error = f.failure.Error()
 	}
 	return status
+}
+
+// TestReviewers calls each endpoint.
+func (s *Service) TestReviewers(ctx context.Context, p guard.Principal) (*client.ReviewerReport, error) {
+	if err := s.Guard.Authorize(ctx, p, guard.Request{Action: policies.ReviewersTest}); err != nil {
+		return nil, err
+	}
+	return &client.ReviewerReport{Endpoints: s.panel.Test(ctx, s.Settings.Settings().Settings)}, nil
+}
+
+// Reload reads the settings again, and says so in the logs.
+func (s *Service) Reload(ctx context.Context) error {
+	changed, err := s.Settings.Reload(false)
+	if err != nil {
+		s.Logger.ErrorContext(ctx, "the review settings are broken, so the last good ones stay", "error", err)
+	}
+	if !changed {
+		return nil
+	}
+	status, b := s.Settings.Status(), s.Audit.Begin()
+	s.Logger.InfoContext(ctx, "review settings reloaded")
+	b.Note(audit.Entry{Kind: "review.loaded", Principal: audit.Broker, Summary: status.EnforcementMode + ", escalation " + status.EscalationMode})
+	return b.Commit(ctx, nil)
 }

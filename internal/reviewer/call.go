@@ -41,14 +41,14 @@ func (p *Panel) ask(ctx context.Context, s Settings, st stage, m Matter) (o clie
 	ctx, cancel := context.WithDeadline(ctx, deadline)
 	defer cancel()
 	defer func() { o.Micros = time.Since(began).Microseconds() }()
-	type turn struct {
+	type try struct {
 		Endpoint
 		tries int
 		at    time.Time
 	}
-	var queue []turn
+	var queue []try
 	for _, e := range st.endpoints {
-		queue = append(queue, turn{Endpoint: e})
+		queue = append(queue, try{Endpoint: e})
 	}
 	for o.Stage = st.name; len(queue) > 0; queue = queue[1:] {
 		next := queue[0]

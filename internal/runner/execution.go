@@ -34,6 +34,8 @@ type execution struct {
 	begun chan struct{}
 	child process.Child
 	input *input
+	// size is the terminal's latest. The session's lock guards it.
+	size *devicelink.TerminalSize
 
 	mu      sync.Mutex
 	changed *sync.Cond
@@ -99,7 +101,9 @@ func (s *Session) start(e *execution, caller devicelink.Caller, command *devicel
 		return
 	}
 	e.child, e.reading = p.Child, len(p.outputs)
-	e.input = newInput(p.stdin, command)
+	if e.input = newInput(p.stdin, command); e.size != nil {
+		e.input.resize(*e.size)
+	}
 	for stream, f := range p.outputs {
 		go e.collect(devicelink.Stream(stream), f)
 	}

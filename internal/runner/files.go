@@ -192,19 +192,9 @@ func read(w io.Writer, path string) error {
 
 // openRegular refuses what could block or never end, and /proc.
 func openRegular(path string) (*os.File, error) {
-	f, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK|syscall.O_NOCTTY, 0)
-	if err != nil {
-		return nil, err
+	f, err := tree.OpenRegular(path)
+	if err == nil && inProc(f) {
+		return nil, errors.Join(fmt.Errorf("%s is not a regular file", path), f.Close())
 	}
-	info, err := f.Stat()
-	switch {
-	case err != nil:
-	case info.IsDir():
-		err = fmt.Errorf("%s is a folder", path)
-	case !info.Mode().IsRegular() || inProc(f):
-		err = fmt.Errorf("%s is not a regular file", path)
-	default:
-		return f, nil
-	}
-	return nil, errors.Join(err, f.Close())
+	return f, err
 }

@@ -38,18 +38,18 @@ type input struct {
 	mu     sync.Mutex
 	latest context.CancelCauseFunc
 
-	turn    chan struct{} // full while a call writes; it guards the rest
+	writing chan struct{} // full while a call writes; it guards the rest
 	written int64
 	midLine bool
 	ended   bool
 }
 
 func newInput(file *os.File, command *devicelink.Command) *input {
-	in := &input{file: file, terminal: command.Terminal != nil, turn: make(chan struct{}, 1)}
+	in := &input{file: file, terminal: command.Terminal != nil, writing: make(chan struct{}, 1)}
 	if file != nil {
-		in.turn <- struct{}{} // taken here, so that no later input can overtake the first
+		in.writing <- struct{}{} // taken here, so that no later input can overtake the first
 		go func() {
-			defer func() { <-in.turn }()
+			defer func() { <-in.writing }()
 			_ = in.write(0, command.Stdin)
 			if !command.OpenStdin {
 				in.end()
@@ -76,7 +76,7 @@ func (in *input) receive(offset int64, r io.Reader, eof bool) (int64, error) {
 	defer cancel(nil)
 	in.retire(errSuperseded, cancel)
 	select {
-	case in.turn <- struct{}{}:
+	case in.writing <- struct{}{}:
 	case <-ctx.Done():
 		return 0, context.Cause(ctx)
 	}
@@ -88,7 +88,7 @@ func (in *input) receive(offset int64, r io.Reader, eof bool) (int64, error) {
 		close(interrupted)
 	})
 	go func() {
-		defer func() { <-in.turn }()
+		defer func() { <-in.writing }()
 		err := in.copy(offset, r, eof)
 		if total = in.written; !disarm() {
 			<-interrupted

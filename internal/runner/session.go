@@ -166,7 +166,7 @@ func (s *Session) attach(caller devicelink.Caller, req *devicelink.Attach, c *de
 		case m.Signal != "":
 			s.signal(e, m.Signal)
 		case m.Resize != nil:
-			e.input.resize(*m.Resize)
+			s.resize(e, *m.Resize)
 		case m.Release:
 			s.mu.Lock()
 			delete(s.execs, req.ExecID)
@@ -174,6 +174,14 @@ func (s *Session) attach(caller devicelink.Caller, req *devicelink.Attach, c *de
 			return
 		}
 	}
+}
+
+// resize keeps the size for a command that has not started yet.
+func (s *Session) resize(e *execution, size devicelink.TerminalSize) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	e.size = &size
+	e.input.resize(size)
 }
 
 // signal signals a command. One whose snapshot is still being taken never starts.

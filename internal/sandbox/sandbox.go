@@ -207,7 +207,7 @@ func (s *Sandbox) record(ctx context.Context, born birth) error {
 	owner := s.owner.Load()
 	row := store.Sandbox{ID: s.id, SessionID: owner.SessionID, Side: owner.Side, RunnerKey: born.link.RunnerKey, BootID: born.link.Hello.BootID}
 	for _, w := range born.warnings {
-		row.Warnings = append(row.Warnings, client.Warning(w))
+		row.Warnings = append(row.Warnings, client.Warning{Code: client.Code(w.Code), Message: w.Message})
 	}
 	if err := store.Persist(ctx, func() error {
 		return s.manager.Store.Write(ctx, func(tx store.Tx) error { return tx.InsertSandbox(ctx, row) })

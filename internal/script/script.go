@@ -10,9 +10,9 @@ import (
 	"io"
 	"os"
 	"strings"
-	"syscall"
 
 	"github.com/remit-exec/remit/devicelink"
+	"github.com/remit-exec/remit/internal/tree"
 )
 
 // maxSize is the longest script that is read through for its digest.
@@ -23,7 +23,7 @@ func Read(path string, limit int) devicelink.Script {
 	if info, err := os.Stat(path); err != nil || !info.Mode().IsRegular() {
 		return devicelink.Script{}
 	}
-	f, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK|syscall.O_NOCTTY, 0)
+	f, err := tree.OpenRegular(path)
 	if err != nil {
 		return devicelink.Script{}
 	}

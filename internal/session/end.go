@@ -55,7 +55,7 @@ func (ses *session) end(ctx context.Context, b *audit.Batch, by string, end stor
 	if open != nil {
 		ses.auditTurnEnd(b, by, open.ID, turnEnd)
 	}
-	audit.Add(b, ses.entry("session.ended", by, string(end.Reason)), endDetails{EndReason: end.Reason, Problem: end.Problem})
+	audit.Add(b, ses.entry(string(client.EventSessionEnded), by, string(end.Reason)), endDetails{EndReason: end.Reason, Problem: end.Problem})
 	if err := b.Commit(ctx, func(tx store.Tx) error {
 		if err := tx.EndSession(ctx, ses.id, end); err != nil || open == nil {
 			return err

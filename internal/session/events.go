@@ -23,7 +23,7 @@ type endDetails struct {
 }
 
 func (ses *session) auditTurnEnd(b *audit.Batch, by, turnID string, end store.Ending) {
-	audit.Add(b, ses.entry("turn.ended", by, turnID+": "+string(end.Reason)), endDetails{turnID, end.Reason, end.Problem})
+	audit.Add(b, ses.entry(string(client.EventTurnEnded), by, turnID+": "+string(end.Reason)), endDetails{turnID, end.Reason, end.Problem})
 }
 
 // Events is [audit.Log.Events] for a caller, who must be allowed to read the sessions. An event holds only ids.

@@ -67,7 +67,7 @@ func (s *Service) open(ctx context.Context, p guard.Principal, chat conversation
 	}
 	if ses := s.sessionOf(chat); ses != nil {
 		if !ses.suits(req) {
-			return nil, ErrUnsuited
+			return nil, fault.New(client.CodeSessionDiffers, "the conversation's session is open already, with another profile, other variables or labels, or not narrowed like this")
 		}
 		return ses, b.Commit(ctx, nil)
 	}
@@ -163,7 +163,7 @@ func (s *Service) place(ctx context.Context, b *audit.Batch, p guard.Principal, 
 	if ses.own != nil {
 		where = "device " + ses.own.Name
 	}
-	audit.Add(b, ses.entry("session.opened", p.String(), fmt.Sprintf("%s mode, %s", ses.profile.RunMode, where)), ses.row.Placement)
+	audit.Add(b, ses.entry(string(client.EventSessionOpened), p.String(), fmt.Sprintf("%s mode, %s", ses.profile.RunMode, where)), ses.row.Placement)
 	return ses, nil
 }
 

@@ -37,10 +37,6 @@ func checkOptions(req client.SessionRequest) error {
 	return nil
 }
 
-// ErrUnsuited is the problem of a request that its conversation's live session does not match.
-var ErrUnsuited error = fault.WithHint(
-	fault.Invalid("the conversation's session is open already, with another profile, other variables or labels, or not narrowed like this"), "Restart that session first.")
-
 // suits reports whether a session has all that a request names.
 func (ses *session) suits(req client.SessionRequest) bool {
 	return (req.Profile == "" || req.Profile == ses.profile.Name) && reflect.DeepEqual(narrowed(ses.profile, req.Narrow), ses.profile) &&

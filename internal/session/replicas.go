@@ -59,8 +59,6 @@ func atHolder[In, Out any](ctx context.Context, s *Service, call replica.Call[In
 		}
 		if local {
 			out, err = here()
-		} else if err != nil && err.Error() == ErrUnsuited.Error() {
-			err = ErrUnsuited
 		}
 		if !errors.Is(err, store.ErrDuplicate) {
 			break

@@ -55,7 +55,7 @@ func (w *Work) Ask(ctx context.Context, m devicelink.Message) (*devicelink.End, 
 	return w.askOn(ctx, link, m)
 }
 
-var answerCodes = map[devicelink.ErrorKind]client.Code{devicelink.KindNotFound: client.CodeNoSnapshot, devicelink.KindConflict: client.CodeUndoConflict}
+var answerCodes = map[devicelink.ErrorKind]client.Code{devicelink.KindNotFound: client.CodeSnapshotNotFound, devicelink.KindConflict: client.CodeUndoConflict}
 
 func (w *Work) askOn(ctx context.Context, link *devicelink.Link, m devicelink.Message) (*devicelink.End, error) {
 	ctx, cancel := context.WithTimeoutCause(ctx, answerWithin, fault.New(client.CodeUnavailable, "the runner did not answer within %s", answerWithin))

@@ -85,7 +85,7 @@ func (s *Service) begin(ctx context.Context, b *audit.Batch, p guard.Principal, 
 
 func (ses *session) newTurn(b *audit.Batch, p guard.Principal, turn store.Turn) *store.Turn {
 	turn.ID, turn.Org, turn.SessionID, turn.CreatedAt = ids.New(ids.Turn), ses.scope.Org(), ses.id, store.Now()
-	audit.Add(b, ses.entry("turn.begun", p.String(), strings.TrimSpace(fmt.Sprintf("%s, by %s %s", turn.ID, turn.Asker.Trigger, turn.Asker.Actor))), beginDetails{turn.ID, turn.Asker})
+	audit.Add(b, ses.entry(string(client.EventTurnBegun), p.String(), strings.TrimSpace(fmt.Sprintf("%s, by %s %s", turn.ID, turn.Asker.Trigger, turn.Asker.Actor))), beginDetails{turn.ID, turn.Asker})
 	return &turn
 }
 

@@ -175,7 +175,7 @@ func substitute(command []word, mark string, items []word) (out []word) {
 			out = append(out, w)
 			continue
 		}
-		for _, item := range items[:min(len(items), maxTurns)] {
+		for _, item := range items[:min(len(items), maxRounds)] {
 			var filled word
 			for i, piece := range strings.Split(w.text, mark) {
 				if i > 0 {

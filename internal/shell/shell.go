@@ -12,6 +12,8 @@ import (
 	"slices"
 	"strings"
 
+	"mvdan.cc/sh/v3/pattern"
+
 	"github.com/remit-exec/remit/internal/plain"
 	"github.com/remit-exec/remit/internal/redact"
 	"github.com/remit-exec/remit/policies"
@@ -30,8 +32,8 @@ const (
 	maxArgs, maxArg       = 64, 1024
 	maxWords, maxValue    = 4096, 256 << 10
 	// maxJoined is how much is known of the output of several commands, which is copied for each.
-	maxJoined         = 32 << 10
-	maxDirs, maxTurns = 16, 16
+	maxJoined          = 32 << 10
+	maxDirs, maxRounds = 64, 16
 )
 
 // Command is what to analyse: shell text, or a program and its arguments.
@@ -178,13 +180,17 @@ func (w *walker) runs(text word) {
 
 // mayWriteIn notes a folder in which files may change.
 func (w *walker) mayWriteIn(dir string) {
-	if w.MayWrite = true; path.IsAbs(dir) && len(w.Dirs) < maxDirs && !slices.Contains(w.Dirs, dir) {
+	switch w.MayWrite = true; {
+	case !path.IsAbs(dir) || slices.Contains(w.Dirs, dir):
+	case len(w.Dirs) == maxDirs:
+		w.unknown(policies.UnknownRest, "it writes in too many folders")
+	default:
 		w.Dirs = append(w.Dirs, dir)
 	}
 }
 
 // Pattern returns the regular expression for a path with wildcards, or "".
-func Pattern(name string) string { return split([]word{literal(name)}, bare)[0].regexp() }
+func Pattern(name string) string { return word{glob: name, wild: pattern.HasMeta(name, 0)}.regexp() }
 
 // Fixed returns the longest start of a file's path that has no wildcard or variable.
 func Fixed(f policies.FileUse) string {

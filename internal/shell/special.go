@@ -243,9 +243,9 @@ func (f search) matches(dir word) (found []word) {
 	if len(names) == 0 {
 		names = literals([]string{"*"})
 	}
-	for _, root := range f.roots[:min(len(f.roots), maxTurns)] {
+	for _, root := range f.roots[:min(len(f.roots), maxRounds)] {
 		root = root.under(dir)
-		for _, name := range names[:min(len(names), maxTurns)] {
+		for _, name := range names[:min(len(names), maxRounds)] {
 			if !name.unsure {
 				name.glob, name.wild = name.text, true
 			}

@@ -62,7 +62,7 @@ func (s *state) deeper(follow func() stream) stream {
 func (s *state) source(text string, in stream) stream {
 	return s.deeper(func() (out stream) {
 		s.steps += len(text) / 256
-		for tries := 0; text != "" && tries < maxTurns && s.step(); tries++ {
+		for tries := 0; text != "" && tries < maxRounds && s.step(); tries++ {
 			var failure error
 			start := 0
 			for stmt, err := range syntax.NewParser().StmtsSeq(shallow(text)) {
@@ -211,8 +211,8 @@ func (s *state) forEach(clause *syntax.ForClause, in stream) (out stream) {
 	if each.InPos.IsValid() {
 		items = s.fields(each.Items)
 	}
-	if len(items) > 4*maxTurns {
-		items = append(items[:maxTurns:maxTurns], mystery("$"+each.Name.Value, taint{}))
+	if len(items) > 4*maxRounds {
+		items = append(items[:maxRounds:maxRounds], mystery("$"+each.Name.Value, taint{}))
 	}
 	for _, item := range items {
 		s.set(each.Name.Value, item)

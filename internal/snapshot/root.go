@@ -56,7 +56,7 @@ type saved struct {
 type record struct {
 	Key     Key
 	Changes map[string]*change
-	Gaps    []devicelink.Gap
+	Gaps    []devicelink.Omission
 	// Used is when it last watched, and Changed when it last saw a change.
 	Used, Changed time.Time
 	// Open says that the saved tree may not show all that it has done.
@@ -81,6 +81,12 @@ type change struct {
 }
 
 func (rec *record) watching() bool { return (rec.running > 0 || rec.due) && !rec.superseded }
+
+func (rec *record) note(left devicelink.Omission) {
+	if len(rec.Gaps) < maxReported && !slices.Contains(rec.Gaps, left) {
+		rec.Gaps, rec.dirty = append(rec.Gaps, left), true
+	}
+}
 
 func (rec *record) add(path string, before, after *node) {
 	c := rec.Changes[path]
@@ -159,10 +165,14 @@ func (r *root) busy() bool {
 	return slices.ContainsFunc(slices.Collect(maps.Values(r.records)), func(rec *record) bool { return rec.running > 0 })
 }
 
+func (r *root) unsaved() bool {
+	return r.dirty || slices.ContainsFunc(slices.Collect(maps.Values(r.records)), func(rec *record) bool { return rec.dirty })
+}
+
 func (r *root) idle() {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.rest(); time.Since(r.scannedAt) < forgetAfter || r.busy() {
+	if r.rest(); time.Since(r.scannedAt) < forgetAfter || r.busy() || r.unsaved() {
 		r.timer.Reset(forgetAfter)
 	} else {
 		r.forget()
@@ -213,20 +223,14 @@ func (r *root) begin(key Key, outside []string) *record {
 			other.superseded = other != rec
 		}
 	}
-	known := len(rec.Gaps)
-	note := func(g devicelink.Gap) {
-		if len(rec.Gaps) < maxReported && !slices.Contains(rec.Gaps, g) {
-			rec.Gaps = append(rec.Gaps, g)
-		}
-	}
 	for _, dir := range outside {
-		note(devicelink.Gap{Path: dir, Reason: "outside the work directory, and in no git work tree"})
+		rec.note(devicelink.Omission{Path: dir, Reason: "outside the work directory, and in no git work tree"})
 	}
 	for _, g := range r.gaps {
-		note(devicelink.Gap{Path: g.path, Reason: string(g.why)})
+		rec.note(devicelink.Omission{Path: g.path, Reason: string(g.why)})
 	}
 	rec.running, rec.superseded, rec.Used, r.last = rec.running+1, false, time.Now(), key
-	if rec.dirty = rec.dirty || len(rec.Gaps) > known; !rec.Open {
+	if !rec.Open {
 		rec.Open, rec.dirty = true, true
 		r.save()
 	}
@@ -234,19 +238,22 @@ func (r *root) begin(key Key, outside []string) *record {
 }
 
 // watch returns a function that ends the watch, and gives a channel that is closed once the scan
-// after it is no longer worth waiting for.
-func (r *root) watch(key Key, outside []string) (end func() <-chan struct{}) {
+// after it is no longer worth waiting for. With fresh it always scans. The call goes ahead at giveUp.
+func (r *root) watch(key Key, outside []string, fresh bool, giveUp time.Time) (end func() <-chan struct{}) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.load()
 	// Within a turn, a scan before each call tells its changes from a person's. In a burst of calls, their times must do.
 	switch rec := r.records[key]; {
-	case r.last != key || rec == nil || !rec.watching() && time.Since(r.scannedAt) > min(50*time.Duration(r.cost.Load()), 2*time.Second):
+	case fresh || r.last != key || rec == nil || !rec.watching() && time.Since(r.scannedAt) > min(50*time.Duration(r.cost.Load()), 2*time.Second):
 		r.sync()
 	case rec.running == 0 && !rec.endedAt.IsZero():
 		rec.pauses = append(rec.pauses, [2]int64{rec.endedAt.UnixNano(), time.Now().Add(-clockTick).UnixNano()})
 	}
 	rec := r.begin(key, outside)
+	if time.Now().After(giveUp) {
+		rec.note(devicelink.Omission{Path: r.Path, Reason: string(noTime)})
+	}
 	if len(r.records) > maxRecords+maxRecords/10 {
 		r.prune(keepFor)
 	}

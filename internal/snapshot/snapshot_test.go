@@ -250,6 +250,13 @@ func TestAGitWorkTreeIsCoveredAndItsStateIsNotTouched(t *testing.T) {
 	d.equal(fmt.Sprint(d.Uncovered(Key{"ses", "two"}, d.work, []string{d.home + "/notes"}, removals[7:])), "[true]")
 }
 
+func TestARemovalIsJudgedByWhatIsThereNow(t *testing.T) {
+	d, key := newDesk(t), Key{"ses", "one"}
+	defer d.Watch(key, d.work, nil)() // a command that goes on
+	d.sh("mkdir data; truncate -s 65M data/big")
+	d.equal(fmt.Sprint(d.Uncovered(key, d.work, nil, []devicelink.Removal{{Path: d.work + "/data"}})), "[true]")
+}
+
 func TestWhatHasNoCopyIsMovedBackOrLeft(t *testing.T) {
 	d := newDesk(t)
 	d.sh("git init -q repo; truncate -s 65M big; mkdir app; echo 0 | tee grows app/main.py")

@@ -138,12 +138,12 @@ func (s *Store) watch(key Key, workDir string, dirs []string, removals []devicel
 	if !validID.MatchString(key.Session) || !validID.MatchString(key.ID) {
 		return func() {}, none
 	}
-	results := make(chan taken, 1)
+	results, giveUp := make(chan taken, 1), time.Now().Add(giveUpAfter)
 	go func() {
 		t := taken{uncovered: slices.Clone(none)}
 		roots, outside := s.rootsOf(workDir, dirs)
 		for _, r := range roots {
-			t.ends, outside = append(t.ends, r.watch(key, outside)), nil
+			t.ends, outside = append(t.ends, r.watch(key, outside, len(removals) > 0, giveUp)), nil
 			for i, removal := range removals {
 				t.uncovered[i] = t.uncovered[i] && !r.covers(removal)
 			}
@@ -167,7 +167,7 @@ func (s *Store) watch(key Key, workDir string, dirs []string, removals []devicel
 	select {
 	case t := <-results:
 		return func() { end(t) }, t.uncovered
-	case <-time.After(giveUpAfter):
+	case <-time.After(time.Until(giveUp)):
 		return func() { go func() { end(<-results) }() }, none
 	}
 }

@@ -4,7 +4,6 @@ package snapshot
 
 import (
 	"cmp"
-	"crypto/rand"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -17,6 +16,7 @@ import (
 	"syscall"
 
 	"github.com/remit-exec/remit/devicelink"
+	"github.com/remit-exec/remit/internal/tree"
 )
 
 // plan is an undo in one root.
@@ -27,7 +27,7 @@ type plan struct {
 	// moves holds, for a path that had no copy, where the same thing is now.
 	moves     map[string]string
 	conflicts []string
-	left      []devicelink.Gap
+	left      []devicelink.Omission
 }
 
 // undo restores what the parts have changed, and keeps its own changes under key. The roots have just been scanned.
@@ -144,7 +144,7 @@ func parentsFirst(a, b string) int {
 }
 
 func (p *plan) leave(name, why string) {
-	p.left = append(p.left, devicelink.Gap{Path: filepath.Join(p.Path, name), Reason: why})
+	p.left = append(p.left, devicelink.Omission{Path: filepath.Join(p.Path, name), Reason: why})
 }
 
 func (p *plan) apply() {
@@ -215,7 +215,7 @@ func (p *plan) unlock(dir *os.Root, name string, modes map[string]fs.FileMode) {
 
 // restore puts a file or a symlink in place, whole or not at all.
 func (p *plan) restore(dir *os.Root, name string, want *version) error {
-	temp := path.Join(path.Dir(name), ".remit-"+rand.Text()[:12])
+	temp := path.Join(path.Dir(name), tree.TempName())
 	err := dir.MkdirAll(path.Dir(name), 0o755)
 	switch {
 	case err != nil:

@@ -34,17 +34,17 @@ func New(dir string, reserve bool) *Monitor {
 	return m
 }
 
-func (m *Monitor) free() uint64 {
+func (m *Monitor) free() (uint64, error) {
 	var disk unix.Statfs_t
-	if unix.Statfs(m.dir, &disk) != nil {
-		return 0
-	}
-	return disk.Bavail * uint64(disk.Bsize)
+	err := unix.Statfs(m.dir, &disk)
+	return disk.Bavail * uint64(disk.Bsize), err
 }
 
 // Check returns a problem if the disk is too full for new work.
 func (m *Monitor) Check() error {
-	if free := m.free(); free < margin {
+	if free, err := m.free(); err != nil {
+		return fault.New(client.CodeStorageFull, "the broker cannot tell how full its disk is: %v", err)
+	} else if free < margin {
 		return fault.New(client.CodeStorageFull, "the broker's disk has %d MiB free, and new work needs %d", free>>20, margin>>20)
 	}
 	return nil
@@ -53,7 +53,7 @@ func (m *Monitor) Check() error {
 // Tend gives up the reserve when the disk is nearly full, and takes it back when there is room.
 func (m *Monitor) Tend() {
 	_, err := os.Stat(m.reserve)
-	switch free := m.free(); {
+	switch free, _ := m.free(); {
 	case m.reserve == "":
 	case free < margin:
 		_ = os.Remove(m.reserve)

@@ -14,7 +14,7 @@ type Resource struct {
 	Org string
 	client.Ref
 	Body string
-	// ByAdministrator says that the service administrator wrote it last.
+	// ByAdministrator says that the service administrator changed it last.
 	ByAdministrator bool
 }
 
@@ -103,6 +103,11 @@ func (tx Tx) InsertToken(ctx context.Context, t Token) error {
 // DeleteToken deletes a token.
 func (tx Tx) DeleteToken(ctx context.Context, id string) error {
 	return errors.Join(tx.exec(ctx, `DELETE FROM tokens WHERE id = $1`, id), tx.Announce(ctx, Notice{Topic: AccessChanged}))
+}
+
+// DeleteExpiredTokens deletes those that one scope owns.
+func (tx Tx) DeleteExpiredTokens(ctx context.Context, owner scope.Scope, now time.Time) error {
+	return tx.exec(ctx, `DELETE FROM tokens WHERE scope = $1 AND expires_at BETWEEN 1 AND $2`, owner, micros{&now})
 }
 
 // DeleteTokens deletes the tokens within an org or a direct chat, and those with which that chat's

@@ -82,3 +82,30 @@ func (tx Tx) SeeDevice(ctx context.Context, d Device) error {
 func (tx Tx) DeleteDevice(ctx context.Context, ref client.Ref) error {
 	return tx.exec(ctx, `DELETE FROM devices WHERE org = $1 AND scope = $2 AND name = $3`, scope.Scope(ref.Scope).Org(), ref.Scope, ref.Name)
 }
+
+type operated struct{ DevicePin }
+
+func (o *operated) fields() []any { return []any{asJSON(&o.DevicePin)} }
+
+// Operated returns the devices that a session has operated, besides its own. SQLite does not keep them, as a
+// broker that starts hears of them from each runner.
+func (q Queries) Operated(ctx context.Context, sessionID string) (pins []DevicePin, err error) {
+	if q.pg == nil {
+		return nil, nil
+	}
+	rows, err := many[operated](ctx, q, `SELECT pin FROM operated_devices WHERE session_id = $1`, sessionID)
+	for _, row := range rows {
+		pins = append(pins, row.DevicePin)
+	}
+	return pins, err
+}
+
+// NoteOperated adds one to those.
+func (s *Store) NoteOperated(ctx context.Context, sessionID string, pin DevicePin) error {
+	if s.pg == nil {
+		return nil
+	}
+	return s.Write(ctx, func(tx Tx) error {
+		return tx.exec(ctx, `INSERT INTO operated_devices (session_id, device_id, pin) VALUES ($1, $2, $3) ON CONFLICT DO NOTHING`, sessionID, pin.ID, asJSON(&pin))
+	})
+}

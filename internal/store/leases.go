@@ -85,33 +85,6 @@ func (tx Tx) DropLeases(ctx context.Context, before time.Time) error {
 		AND NOT EXISTS (SELECT 1 FROM execs e WHERE e.session_id = s.id AND e.ended_at = 0)`, micros{&before})
 }
 
-type operated struct{ DevicePin }
-
-func (o *operated) fields() []any { return []any{asJSON(&o.DevicePin)} }
-
-// Operated returns the devices that a session has operated, besides its own. SQLite does not keep them, as a
-// broker that starts hears of them from each runner.
-func (q Queries) Operated(ctx context.Context, sessionID string) (pins []DevicePin, err error) {
-	if q.pg == nil {
-		return nil, nil
-	}
-	rows, err := many[operated](ctx, q, `SELECT pin FROM operated_devices WHERE session_id = $1`, sessionID)
-	for _, row := range rows {
-		pins = append(pins, row.DevicePin)
-	}
-	return pins, err
-}
-
-// NoteOperated adds one to those.
-func (s *Store) NoteOperated(ctx context.Context, sessionID string, pin DevicePin) error {
-	if s.pg == nil {
-		return nil
-	}
-	return s.Write(ctx, func(tx Tx) error {
-		return tx.exec(ctx, `INSERT INTO operated_devices (session_id, device_id, pin) VALUES ($1, $2, $3) ON CONFLICT DO NOTHING`, sessionID, pin.ID, asJSON(&pin))
-	})
-}
-
 // DeviceLease is that of a device's link, with what its holder says of it.
 type DeviceLease struct {
 	DeviceID string
@@ -171,18 +144,4 @@ func (tx Tx) SetPlaces(ctx context.Context, id string, taken int) error {
 		return tx.exec(ctx, `DELETE FROM device_places WHERE device_id = $1 AND replica = $2`, id, tx.pg.me.ID)
 	}
 	return tx.exec(ctx, `INSERT INTO device_places (device_id, replica, taken) VALUES ($1, $2, $3) ON CONFLICT (device_id, replica) DO UPDATE SET taken = $3`, id, tx.pg.me.ID, taken)
-}
-
-// Tally counts an org's live sessions or its unfinished execs, on all replicas. None adds to them until the
-// transaction ends, if it counts first too.
-func (tx Tx) Tally(ctx context.Context, org string, of ids.Prefix) (int64, error) {
-	if err := tx.Exclude(ctx, "quota "+string(of)+" "+org); err != nil {
-		return 0, err
-	}
-	query := `SELECT count(*) FROM sessions WHERE ended_at = 0 AND ` + within
-	if of == ids.Exec {
-		query = `SELECT count(*) FROM execs WHERE ended_at = 0 AND org = $1`
-	}
-	count, err := one[number](ctx, tx.Queries, query, org)
-	return count.N, err
 }

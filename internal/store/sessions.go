@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/remit-exec/remit/client"
+	"github.com/remit-exec/remit/internal/ids"
 	"github.com/remit-exec/remit/internal/scope"
 	"github.com/remit-exec/remit/policies"
 )
@@ -191,4 +192,18 @@ func (tx Tx) InsertTurn(ctx context.Context, t Turn) error {
 // EndTurn records a turn's end.
 func (tx Tx) EndTurn(ctx context.Context, id string, end Ending) error {
 	return tx.exec(ctx, `UPDATE turns SET ended_at = $1, end_reason = $2, problem = $3 WHERE id = $4`, append(end.fields(), id)...)
+}
+
+// Tally counts an org's live sessions or its unfinished execs, on all replicas. None adds to them until the
+// transaction ends, if it counts first too.
+func (tx Tx) Tally(ctx context.Context, org string, of ids.Prefix) (int64, error) {
+	if err := tx.Exclude(ctx, "quota "+string(of)+" "+org); err != nil {
+		return 0, err
+	}
+	query := `SELECT count(*) FROM sessions WHERE ended_at = 0 AND ` + within
+	if of == ids.Exec {
+		query = `SELECT count(*) FROM execs WHERE ended_at = 0 AND org = $1`
+	}
+	count, err := one[number](ctx, tx.Queries, query, org)
+	return count.N, err
 }

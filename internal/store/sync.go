@@ -37,7 +37,7 @@ func (s *syncer) sync() error {
 		return s.err()
 	}
 	upTo := s.commits.Load()
-	if err := syncData(int(s.log.Fd())); err != nil {
+	if err := syncData(s.log); err != nil {
 		s.failure.Store(new(fmt.Errorf("the disk failed to keep the database; mend it and restart the broker: %w", err)))
 	}
 	s.synced = upTo

@@ -1,5 +1,8 @@
 package store
 
-import "syscall"
+import (
+	"os"
+	"syscall"
+)
 
-func syncData(fd int) error { return syscall.Fdatasync(fd) }
+func syncData(f *os.File) error { return syscall.Fdatasync(int(f.Fd())) }

@@ -2,6 +2,7 @@
 
 package store
 
-import "syscall"
+import "os"
 
-func syncData(fd int) error { return syscall.Fsync(fd) }
+// On macOS, Sync also empties the drive's cache, which a bare fsync does not.
+func syncData(f *os.File) error { return f.Sync() }

@@ -3,8 +3,10 @@
 package tree
 
 import (
+	"cmp"
 	"crypto/rand"
 	"errors"
+	"fmt"
 	"io"
 	"io/fs"
 	"os"
@@ -16,7 +18,8 @@ import (
 
 const tempPrefix, tempRandom = ".remit-", 12
 
-func tempName() string { return tempPrefix + rand.Text()[:tempRandom] }
+// TempName returns a name for a file that is still being written.
+func TempName() string { return tempPrefix + rand.Text()[:tempRandom] }
 
 // IsTemp reports whether a path is named like what this package is still writing.
 func IsTemp(path string) bool {
@@ -24,22 +27,69 @@ func IsTemp(path string) bool {
 	return found && len(random) == tempRandom
 }
 
-// Resolve follows the symlinks in as much of an absolute path as there is.
+// Resolve follows the symlinks in as much of an absolute path as there is, also one that leads to nothing yet.
 func Resolve(path string) string {
-	if target, err := filepath.EvalSymlinks(path); err == nil {
-		return target
-	} else if dir := filepath.Dir(path); dir != path {
-		return filepath.Join(Resolve(dir), filepath.Base(path))
+	hops := 40 // as the kernel allows
+	var follow func(string) string
+	follow = func(path string) string {
+		if target, err := filepath.EvalSymlinks(path); err == nil {
+			return target
+		} else if path == "." || path == "/" {
+			return path
+		}
+		dir, name := filepath.Split(strings.TrimRight(path, "/")) // which leaves .. for the links to settle
+		dir = follow(cmp.Or(dir, "."))
+		path = filepath.Join(dir, name)
+		target, err := os.Readlink(path)
+		if err != nil || hops == 0 {
+			return path
+		} else if hops--; !filepath.IsAbs(target) {
+			target = dir + "/" + target
+		}
+		return follow(target)
 	}
-	return path
+	return follow(path)
+}
+
+// OpenRegular opens a file for reading, unless it could block or never end.
+func OpenRegular(path string) (*os.File, error) {
+	f, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK|syscall.O_NOCTTY, 0)
+	if err != nil {
+		return nil, err
+	}
+	info, err := f.Stat()
+	switch {
+	case err != nil:
+	case info.IsDir():
+		err = fmt.Errorf("%s is a folder", path)
+	case !info.Mode().IsRegular():
+		err = fmt.Errorf("%s is not a regular file", path)
+	default:
+		return f, nil
+	}
+	return nil, errors.Join(err, f.Close())
+}
+
+// ReadFile returns all of a regular file that has up to limit bytes.
+func ReadFile(path string, limit int) ([]byte, error) {
+	f, err := OpenRegular(path)
+	if err != nil {
+		return nil, err
+	}
+	defer f.Close()
+	data, err := io.ReadAll(io.LimitReader(f, int64(limit)+1))
+	if len(data) > limit {
+		return nil, fmt.Errorf("%s is larger than %d KiB", path, limit>>10)
+	}
+	return data, err
 }
 
 // WriteFile replaces the file at path with all of r, or leaves it as it was. It writes through a
 // symlink at path, and makes missing folders. With mode 0 a file keeps its mode, and a new one
 // gets 0644.
 func WriteFile(path string, mode fs.FileMode, r io.Reader) error {
-	if target, err := filepath.EvalSymlinks(path); err == nil {
-		path = target
+	if _, err := os.Readlink(path); err == nil {
+		path = Resolve(path)
 	}
 	old, err := os.Stat(path)
 	switch {
@@ -55,7 +105,7 @@ func WriteFile(path string, mode fs.FileMode, r io.Reader) error {
 	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
 		return err
 	}
-	temp := filepath.Join(filepath.Dir(path), tempName())
+	temp := filepath.Join(filepath.Dir(path), TempName())
 	f, err := os.OpenFile(temp, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
 	if err != nil {
 		return about(path, err)

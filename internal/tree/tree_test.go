@@ -100,3 +100,16 @@ func TestUnpackMergesOrChangesNothing(t *testing.T) {
 		}
 	}
 }
+
+func TestALinkToNothingYetIsFollowed(t *testing.T) {
+	dir := tree.Resolve(t.TempDir())
+	check(t, os.MkdirAll(dir+"/a/b", 0o700), os.Symlink("a/b", dir+"/deep"), os.Symlink("deep/../new", dir+"/link"), os.Symlink("loop", dir+"/loop"))
+	for path, want := range map[string]string{"/link": "/a/new", "/link/more": "/a/new/more", "/none/x": "/none/x", "/loop": "/loop"} {
+		if got := tree.Resolve(dir + path); got != dir+want {
+			t.Errorf("%s leads to %s", path, got)
+		}
+	}
+	check(t, tree.WriteFile(dir+"/link", 0, strings.NewReader("x")))
+	_, err := os.Stat(dir + "/a/new")
+	check(t, err)
+}

@@ -31,7 +31,7 @@ func Unpack(r io.Reader, dir string) (err error) {
 			_ = os.Remove(dir)
 		}
 	}()
-	stageName := tempName()
+	stageName := TempName()
 	if err := os.Mkdir(filepath.Join(dir, stageName), 0o700); err != nil {
 		return about(dir, err)
 	}
@@ -160,7 +160,7 @@ func (u *unpacker) commit(stageName string) error {
 // rehearse moves an empty file into each folder that is to change, to find one that is read-only or
 // on another mount while nothing has been replaced.
 func (u *unpacker) rehearse(stageName string, moves []string) error {
-	tried, probe := map[string]bool{".": true}, tempName()
+	tried, probe := map[string]bool{".": true}, TempName()
 	for _, name := range moves {
 		dir := path.Dir(name)
 		if tried[dir] {

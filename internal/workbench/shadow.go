@@ -45,7 +45,7 @@ func (s *Service) CompareShadow(ctx context.Context, decisions []client.AuditRec
 		if d != nil {
 			d.Revision = proposal.Policy.Revision()
 			summary := fmt.Sprintf("%s: would be %s", d.Summary, d.After)
-			audit.Add(b, audit.Entry{Kind: client.KindShadowDiffered, Principal: audit.Broker, Scope: scope.Scope(record.Scope), SessionID: record.SessionID, Summary: summary}, d)
+			audit.Add(b, audit.Entry{Kind: client.AuditShadowDiffered, Principal: audit.Broker, Scope: scope.Scope(record.Scope), SessionID: record.SessionID, Summary: summary}, d)
 		}
 	}
 	return b.Commit(ctx, nil)

@@ -76,9 +76,6 @@ func (s *Service) Reload(ctx context.Context) error {
 	}
 	ctx = context.WithoutCancel(ctx)
 	s.Logger.InfoContext(ctx, "policy reloaded", "revision", status.Revision)
-	if status.TeamFiles == 0 {
-		s.Logger.WarnContext(ctx, "the policy has no .rego file left, so only the defaults apply")
-	}
 	b := s.Audit.Begin()
 	b.Note(audit.Entry{Kind: "policy.loaded", Principal: audit.Broker, Summary: "revision " + status.Revision})
 	err = cmp.Or(err, b.Commit(ctx, func(tx store.Tx) error {
@@ -113,7 +110,7 @@ func (s *Service) revision(ctx context.Context, revision string) (*policies.Poli
 	}
 	archive, err := s.Records.Policy(ctx, revision)
 	if errors.Is(err, store.ErrNotFound) {
-		return nil, nil //nolint:nilnil // It is from before policies were kept.
+		return nil, nil //nolint:nilnil // It was not kept.
 	} else if err == nil {
 		s.restored, err = policies.Restore(ctx, archive)
 	}

@@ -42,6 +42,9 @@ func Open(ctx context.Context, opts runtime.Options, imageDir string) (runtime.D
 	if err != nil {
 		return nil, errors.New("bwrap is not installed")
 	}
+	if os.Geteuid() == 0 && !hostdir.Privileged() {
+		return nil, errors.New("as root it needs CAP_SYS_ADMIN, or commands would be root under another name; run Remit as another user")
+	}
 	version, err := exec.CommandContext(ctx, bwrap, "--version").Output()
 	if err != nil {
 		return nil, fmt.Errorf("%s --version: %w", bwrap, err)

@@ -123,8 +123,6 @@ func (c cgroups) make(record, name string, limits runtime.Limits) (dirs []string
 	return dirs, nil
 }
 
-func cgroupName(id string) string { return "remit-" + id }
-
 // shown returns the mount by which a sandbox sees its own memory cgroup, where engines put that.
 func (c cgroups) shown(id string) []runtime.Mount {
 	parent, target := c.parents[runtime.LimitMemory], layout.Cgroup
@@ -133,7 +131,7 @@ func (c cgroups) shown(id string) []runtime.Mount {
 	} else if !c.unified {
 		target += "/memory"
 	}
-	return []runtime.Mount{{Source: filepath.Join(parent, cgroupName(id)), Target: target, ReadOnly: true}}
+	return []runtime.Mount{{Source: filepath.Join(parent, hostdir.Name(id)), Target: target, ReadOnly: true}}
 }
 
 func enterCgroups(dirs []string, pid int) error {

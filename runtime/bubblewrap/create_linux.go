@@ -41,7 +41,7 @@ func (d *driver) Create(ctx context.Context, spec runtime.Spec) (_ []runtime.War
 		// Its /dev holds the host's own device files, which their owner could change.
 		return nil, fmt.Errorf("bubblewrap will not run commands as root, so run Remit as another user or use Docker: otherwise %s", plan.Warnings[0].Message)
 	}
-	limits, err := d.cgroups.make(d.dirs.Path(spec.ID, cgroupFile), cgroupName(spec.ID), spec.Limits)
+	limits, err := d.cgroups.make(d.dirs.Path(spec.ID, cgroupFile), hostdir.Name(spec.ID), spec.Limits)
 	if err != nil {
 		return nil, fmt.Errorf("%w: %w", errNoLimits, err)
 	}

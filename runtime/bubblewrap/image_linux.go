@@ -10,6 +10,7 @@ import (
 	"os"
 	"path/filepath"
 	goruntime "runtime"
+	"time"
 
 	"github.com/google/go-containerregistry/pkg/authn"
 	"github.com/google/go-containerregistry/pkg/name"
@@ -65,6 +66,7 @@ func (i images) pull(ctx context.Context, spec runtime.Spec, ref name.Reference,
 	if err := os.MkdirAll(i.dir, 0o700); err != nil {
 		return err
 	}
+	i.clearAbandoned()
 	partial, err := os.MkdirTemp(i.dir, "partial-")
 	if err != nil {
 		return err
@@ -82,4 +84,14 @@ func (i images) pull(ctx context.Context, spec runtime.Spec, ref name.Reference,
 		return err
 	}
 	return nil
+}
+
+// clearAbandoned removes what killed pulls have left. Another process may be at work on a younger one.
+func (i images) clearAbandoned() {
+	partials, _ := filepath.Glob(filepath.Join(i.dir, "partial-*"))
+	for _, partial := range partials {
+		if info, err := os.Lstat(partial); err == nil && time.Since(info.ModTime()) > 24*time.Hour {
+			_ = tree.Remove(partial)
+		}
+	}
 }

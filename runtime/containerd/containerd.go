@@ -74,11 +74,9 @@ func (d *driver) Info() runtime.Info {
 	return runtime.Info{Name: "containerd", Version: d.version, DefaultImage: runtime.HostImage, Unenforced: d.dirs.Unenforced()}
 }
 
-func containerName(id string) string { return "remit-" + id }
-
 // container returns ErrGone for one that is missing or another installation's.
 func (d *driver) container(ctx context.Context, id string) (client.Container, error) {
-	c, err := d.engine.LoadContainer(ctx, containerName(id))
+	c, err := d.engine.LoadContainer(ctx, hostdir.Name(id))
 	if err != nil {
 		return nil, gone(err)
 	}

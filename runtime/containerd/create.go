@@ -51,7 +51,7 @@ func (d *driver) Create(ctx context.Context, spec runtime.Spec) (_ []runtime.War
 	if err != nil {
 		return nil, err
 	}
-	c, err := d.engine.NewContainer(ctx, containerName(spec.ID), append(opts,
+	c, err := d.engine.NewContainer(ctx, hostdir.Name(spec.ID), append(opts,
 		client.WithContainerLabels(map[string]string{hostdir.InstallationLabel: d.opts.Installation, hostdir.SandboxLabel: spec.ID}),
 		withRuntime(spec.OCIRuntime),
 		client.WithNewSpec(root, confine(spec, plan, relay)),
@@ -73,7 +73,7 @@ func (d *driver) root(ctx context.Context, spec runtime.Spec, image client.Image
 		return nil, oci.WithRootFSPath(path), err
 	}
 	config, err := image.Spec(ctx)
-	return []client.NewContainerOpts{client.WithImage(image), client.WithNewSnapshot(containerName(spec.ID), image)}, oci.WithEnv(config.Config.Env), err
+	return []client.NewContainerOpts{client.WithImage(image), client.WithNewSnapshot(hostdir.Name(spec.ID), image)}, oci.WithEnv(config.Config.Env), err
 }
 
 // withRuntime takes a shim's name, such as io.containerd.kata.v2, or a program that acts as runc.

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"path"
+	"path/filepath"
 	goruntime "runtime"
 	"slices"
 	"time"
@@ -53,7 +54,7 @@ func (d *driver) Create(ctx context.Context, spec runtime.Spec) (_ []runtime.War
 		StopSignal:  "SIGKILL", // the runner heeds no other, so an engine that stops would wait for it
 		Healthcheck: &container.HealthConfig{Test: []string{"NONE"}},
 		Labels:      map[string]string{hostdir.InstallationLabel: d.opts.Installation, hostdir.SandboxLabel: spec.ID},
-	}, d.hostConfig(spec, plan), nil, nil, containerName(spec.ID))
+	}, d.hostConfig(spec, plan), nil, nil, hostdir.Name(spec.ID))
 	if err != nil {
 		return nil, err
 	}
@@ -114,6 +115,12 @@ func (d *driver) hostConfig(spec runtime.Spec, plan *hostdir.Plan) *container.Ho
 	}
 	for _, m := range plan.Mounts {
 		config.Mounts = append(config.Mounts, mount.Mount{Type: mount.TypeBind, Source: m.Source, Target: m.Target, ReadOnly: m.ReadOnly})
+		if d.dirs != nil { // then the plan hides them
+			continue
+		}
+		for _, place := range hostdir.Held(m.Source, d.opts.Private) {
+			config.Mounts = append(config.Mounts, mount.Mount{Type: mount.TypeTmpfs, Target: filepath.Join(m.Target, place), ReadOnly: true})
+		}
 	}
 	return config
 }

@@ -102,11 +102,9 @@ func (d *driver) Info() runtime.Info {
 	return info
 }
 
-func containerName(id string) string { return "remit-" + id }
-
 // inspect returns ErrGone for a container that is missing or another installation's.
 func (d *driver) inspect(ctx context.Context, id string) (container.InspectResponse, error) {
-	c, err := d.engine.ContainerInspect(ctx, containerName(id))
+	c, err := d.engine.ContainerInspect(ctx, hostdir.Name(id))
 	if errdefs.IsNotFound(err) || (err == nil && c.Config.Labels[hostdir.InstallationLabel] != d.opts.Installation) {
 		return c, runtime.ErrGone
 	}
@@ -127,7 +125,7 @@ func (d *driver) Connect(ctx context.Context, id string) (net.Conn, error) {
 	if err := running(); err != nil {
 		return nil, err
 	}
-	exec, err := d.engine.ContainerExecCreate(ctx, containerName(id), container.ExecOptions{
+	exec, err := d.engine.ContainerExecCreate(ctx, hostdir.Name(id), container.ExecOptions{
 		Cmd: hostdir.RelayArgs(), User: strconv.Itoa(hostdir.RelayUser), AttachStdin: true, AttachStdout: true,
 	})
 	if err != nil {

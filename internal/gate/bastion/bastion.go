@@ -121,7 +121,9 @@ func (s *Server) session(ctx context.Context, offer ssh.NewChannel) {
 // run makes the requests upstream, of which the last starts the command, and joins the two channels.
 func (s *Server) run(ctx context.Context, client ssh.Channel, later <-chan *ssh.Request, command string, setup []*ssh.Request) error {
 	start := setup[len(setup)-1]
+	kept := keepWhile(later)
 	release, err := s.Admit(start.Type, command)
+	setup = append(setup, kept()...)
 	if err != nil {
 		return err
 	}
@@ -148,7 +150,7 @@ func (s *Server) run(ctx context.Context, client ssh.Channel, later <-chan *ssh.
 		_ = server.CloseWrite()
 	}()
 	go func() {
-		pass(server, later, "window-change", "signal", "break", "eow@openssh.com")
+		pass(server, later, fromClient...)
 		_ = server.Close()
 	}()
 	var output sync.WaitGroup
@@ -160,6 +162,38 @@ func (s *Server) run(ctx context.Context, client ssh.Channel, later <-chan *ssh.
 	_ = client.CloseWrite()
 	status.Wait()
 	return nil
+}
+
+// fromClient are the requests that a running command gets.
+var fromClient = []string{"window-change", "signal", "break", "eow@openssh.com"}
+
+// keepWhile reads requests until its result is called, as unread ones would stall the whole connection
+// while a person is asked. That returns the last of each kind that is to be passed on.
+func keepWhile(requests <-chan *ssh.Request) func() []*ssh.Request {
+	stop, kept := make(chan struct{}), make(chan []*ssh.Request, 1)
+	go func() {
+		var last []*ssh.Request
+		defer func() { kept <- last }()
+		for {
+			select {
+			case <-stop:
+				return
+			case r, open := <-requests:
+				if !open {
+					return
+				}
+				passed := slices.Contains(fromClient, r.Type)
+				if passed {
+					last = append(slices.DeleteFunc(last, func(old *ssh.Request) bool { return old.Type == r.Type }), r)
+				}
+				_ = r.Reply(passed, nil)
+			}
+		}
+	}()
+	return func() []*ssh.Request {
+		close(stop)
+		return <-kept
+	}
 }
 
 // pass sends on the requests of some types, and turns down the rest.

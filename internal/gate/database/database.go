@@ -10,7 +10,7 @@ import (
 	"time"
 )
 
-// loginWithin bounds a whole login.
+// loginWithin bounds each half of a login. Between them it may wait for a person.
 const loginWithin = 30 * time.Second
 
 // Door is what a login needs of the gate. The text of its errors is shown to the client.

@@ -11,11 +11,12 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"sync"
 	"time"
 )
 
-// clientWithin is less than a server waits for a login before it counts that against the gate's host.
-const clientWithin = 5 * time.Second
+// Together these are less than a server waits for a login before it counts that against the gate's host.
+const clientWithin, admitWithin = 5 * time.Second, 2 * time.Second
 
 // MySQL carries out a login. If it returns nil, the client has been told why.
 //
@@ -71,25 +72,50 @@ type mysql struct {
 	client, server packets
 }
 
-func (m *mysql) login(ctx context.Context) (err error) {
-	if m.server.Conn, err = m.Dial(ctx); err != nil {
-		return m.Failed(err)
+// greeting connects to the server, and returns its first packet.
+func (m *mysql) greeting(ctx context.Context) (hello greeting, err error) {
+	conn, err := m.Dial(ctx)
+	if m.server = (packets{Conn: conn}); err == nil {
+		_ = conn.SetDeadline(time.Now().Add(loginWithin))
+		hello, err = m.server.readGreeting()
 	}
-	_, _ = m.server.SetDeadline(time.Now().Add(loginWithin)), m.client.SetReadDeadline(time.Now().Add(clientWithin))
-	hello, err := m.server.readGreeting()
 	if err != nil {
-		return m.Failed(err)
+		return hello, m.Failed(err)
 	}
+	return hello, nil
+}
+
+// leave ends a login with a failure, as a server blocks a host that hangs up on it too often.
+func (m *mysql) leave() {
+	_ = m.server.write(response{capabilities: required, user: "remit-refused", plugin: nativePassword}.bytes())
+	_, _ = m.server.read()
+	_ = m.server.Close()
+}
+
+func (m *mysql) login(ctx context.Context) error {
+	hello, err := m.greeting(ctx)
+	if err != nil {
+		return err
+	}
+	leave := sync.OnceFunc(m.leave)
+	_ = m.client.SetReadDeadline(time.Now().Add(clientWithin))
 	asked, login, err := m.meet(hello)
+	patience := time.AfterFunc(admitWithin, leave) // a person takes longer than the server waits
 	var credential Credential
 	if err == nil {
 		credential, err = m.Admit(login)
 	}
-	if err != nil {
-		// A server blocks a host that hangs up on it too often, and a failed login does not count.
-		_ = m.server.write(response{capabilities: required, user: "remit-refused", plugin: nativePassword}.bytes())
-		_, _ = m.server.read()
+	if late := !patience.Stop(); err != nil {
+		leave()
 		return err
+	} else if late {
+		leave()
+		if hello, err = m.greeting(ctx); err != nil {
+			return err
+		} else if asked.capabilities&^(hello.capabilities|capSSL) != 0 {
+			m.leave()
+			return m.Failed(errors.New("the server has changed during the login"))
+		}
 	}
 	ok, err := m.logInToServer(ctx, hello, asked, credential)
 	if err != nil {

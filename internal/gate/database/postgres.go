@@ -28,8 +28,6 @@ const (
 
 // Postgres carries out a login. If it returns nil, the client has been told why.
 func Postgres(ctx context.Context, client net.Conn, door Door) *Streams {
-	ctx, cancel := context.WithTimeout(ctx, loginWithin)
-	defer cancel()
 	_ = client.SetReadDeadline(time.Now().Add(loginWithin))
 	p := &postgres{client: client, Door: door}
 	server, err := p.login(ctx)
@@ -159,6 +157,8 @@ func (p *postgres) cancel(ctx context.Context, body []byte) error {
 }
 
 func (p *postgres) connect(ctx context.Context, c Credential, asked map[string]string) (*pgconn.HijackedConn, error) {
+	ctx, cancel := context.WithTimeout(ctx, loginWithin)
+	defer cancel()
 	config, err := pgconn.ParseConfig("host=gate sslmode=disable password=none target_session_attrs=any sslnegotiation=postgres max_protocol_version=3.0")
 	if err != nil {
 		return nil, err

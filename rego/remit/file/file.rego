@@ -42,8 +42,8 @@ _matches contains {"path": file.path, "rule": patterns.last(rules, _spellings(fi
 	some rules in _lists[file.action]
 }
 
-_spellings(path) := {
-	path,
-	trim_prefix(path, $"{input.place.workDir}/"),
-	$"~{trim_prefix(path, input.place.home)}",
-}
+_spellings(path) := {path, trim_prefix(path, $"{input.place.workDir}/"), _from_home(path)}
+
+_from_home(path) := $"~{trim_prefix(path, input.place.home)}" if {
+	startswith($"{path}/", $"{input.place.home}/")
+} else := path

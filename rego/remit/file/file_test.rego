@@ -18,3 +18,8 @@ test_a_pattern_may_spell_a_path_in_three_ways[pattern] if {
 	codes("write", "/home/me/app/go.sum") == {"pattern_ask"} with data.remit.patterns.edits as {[[pattern, "ask"]]}
 	codes("read", "/home/me/app/go.sum") == set() with data.remit.patterns.edits as {[[pattern, "ask"]]}
 }
+
+test_a_pattern_for_the_home_allows_nothing_outside_it[path] if {
+	some path in {"/etc/hosts", "/home/me-too/notes"}
+	codes("read", path) == {"pattern_deny"} with data.remit.patterns.reads as {[["*", "deny"], ["~*", "allow"]]}
+}

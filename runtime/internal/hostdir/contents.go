@@ -25,6 +25,9 @@ const (
 	SandboxLabel = "remit.sandbox"
 )
 
+// Name returns that of a sandbox's container or cgroup.
+func Name(id string) string { return "remit-" + id }
+
 // RunnerArgs returns the command line of a sandbox's first process.
 func RunnerArgs(spec runtime.Spec, relay bool) []string {
 	args := []string{layout.Runner, "sandbox", "--broker-key", spec.BrokerKey, "--lease", spec.Lease.String()}
@@ -52,34 +55,14 @@ func RelayArgs() []string { return []string{layout.Runner, "relay"} }
 // leave room for the command that clears it.
 func SharedMemory(limits runtime.Limits) int64 { return limits.MemoryBytes / 4 }
 
-// harmless lists what programs need from /etc, and what says nothing about the machine or its users.
-var harmless = []string{
-	"alternatives", "fonts", "ld.so.cache", "ld.so.conf", "ld.so.conf.d", "mime.types", "os-release",
-	"protocols", "services", "terminfo", "ssl/certs", "ssl/cert.pem", "ssl/openssl.cnf",
-	"pki/ca-trust/extracted", "pki/tls/certs", "ca-certificates/extracted", "crypto-policies",
-	"python3*", "java-*-openjdk",
-}
-
 // HostImage returns what the host image is made of: symlinks, by path, and read-only mounts.
 func HostImage() (links map[string]string, mounts []runtime.Mount) {
 	links = map[string]string{"/var/tmp": layout.Temp}
-	add := func(path string) {
-		if source, err := filepath.EvalSymlinks(path); err == nil {
-			mounts = append(mounts, runtime.Mount{Source: source, Target: path, ReadOnly: true})
-		}
-	}
-	add("/usr")
-	for _, path := range []string{"/bin", "/sbin", "/lib", "/lib32", "/lib64"} {
-		if target, err := os.Readlink(path); err == nil {
+	for _, path := range layout.HostPaths() {
+		if target, err := os.Readlink(path); err == nil && filepath.Dir(path) == "/" && path != "/usr" {
 			links[path] = target
-		} else {
-			add(path)
-		}
-	}
-	for _, pattern := range harmless {
-		paths, _ := filepath.Glob("/etc/" + pattern)
-		for _, path := range paths {
-			add(path)
+		} else if source, err := filepath.EvalSymlinks(path); err == nil {
+			mounts = append(mounts, runtime.Mount{Source: source, Target: path, ReadOnly: true})
 		}
 	}
 	return links, mounts

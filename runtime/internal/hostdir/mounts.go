@@ -11,6 +11,7 @@ import (
 
 	"github.com/moby/sys/mountinfo"
 
+	"github.com/remit-exec/remit/internal/tree"
 	"github.com/remit-exec/remit/runtime"
 )
 
@@ -92,13 +93,9 @@ func (d *Dirs) beneath(id string, m runtime.Mount, bare bool) ([]runtime.Mount, 
 		}
 	}
 	empty := d.Path(id, "empty")
-	for _, dir := range d.private {
-		if dir, err := filepath.EvalSymlinks(dir); err == nil {
-			if _, inside := within(m.Source, dir); inside {
-				show(empty, dir)
-				hidden = append(hidden, dir)
-			}
-		}
+	for _, rel := range Held(m.Source, d.private) {
+		show(empty, filepath.Join(m.Source, rel))
+		hidden = append(hidden, filepath.Join(m.Source, rel))
 	}
 	if m.ReadOnly && bare {
 		all, err := mountinfo.GetMounts(nil)
@@ -110,6 +107,19 @@ func (d *Dirs) beneath(id string, m runtime.Mount, bare bool) ([]runtime.Mount, 
 		}
 	}
 	return mounts, makeDir(empty, 0o555)
+}
+
+// Held returns where in a mount's source each of some folders is, if it is there and not inside an earlier one.
+func Held(source string, dirs []string) (places []string) {
+	source, err := filepath.EvalSymlinks(source)
+	for _, dir := range dirs {
+		dir, missing := filepath.EvalSymlinks(dir)
+		rel, inside := within(source, dir)
+		if err == nil && missing == nil && inside && !slices.ContainsFunc(places, func(place string) bool { return tree.Within(place, rel) }) {
+			places = append(places, rel)
+		}
+	}
+	return places
 }
 
 // within reports whether path lies strictly beneath dir, and where.

@@ -1,0 +1,45 @@
+package broker
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"github.com/remit-exec/remit/client"
+	"github.com/remit-exec/remit/internal/fault"
+	"github.com/remit-exec/remit/runtime"
+)
+
+// probe asks the runtime at most once a second, as anyone may ask whether the broker is ready.
+type probe struct {
+	mu       sync.Mutex
+	at       time.Time
+	answered bool
+}
+
+func (p *probe) answers(ctx context.Context, driver runtime.Driver) bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if time.Since(p.at) > time.Second {
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 5*time.Second)
+		defer cancel()
+		_, err := driver.List(ctx)
+		p.at, p.answered = time.Now(), err == nil
+	}
+	return p.answered
+}
+
+// ready returns why the broker cannot take new work, if it cannot.
+func (b *Broker) ready(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
+	defer cancel()
+	if !b.probe.answers(ctx, b.driver) {
+		return fault.New(client.CodeRuntimeUnavailable, "the runtime does not answer")
+	}
+	if b.node != nil && b.node.Lapsed() {
+		return fault.ErrDatabase
+	} else if _, err := b.services.Catalog.RunModes(ctx); err != nil {
+		return err
+	}
+	return b.services.Sessions.Space.Check()
+}

@@ -1,0 +1,19 @@
+package layout
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+)
+
+// UserState returns a folder for name under the user's state folder.
+func UserState(name string) (string, error) {
+	if state := os.Getenv("XDG_STATE_HOME"); filepath.IsAbs(state) {
+		return filepath.Join(state, "remit", name), nil
+	}
+	home, err := os.UserHomeDir()
+	if err != nil {
+		return "", fmt.Errorf("cannot choose a data folder, as %w; set XDG_STATE_HOME", err)
+	}
+	return filepath.Join(home, ".local", "state", "remit", name), nil
+}
