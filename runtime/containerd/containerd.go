@@ -4,28 +4,22 @@ package containerd
 import (
 	"cmp"
 	"context"
-	"crypto/rand"
 	"errors"
 	"fmt"
-	"io"
 	"net"
 	"os"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/containerd/containerd/api/services/tasks/v1"
 	"github.com/containerd/containerd/v2/client"
 	"github.com/containerd/containerd/v2/defaults"
-	"github.com/containerd/containerd/v2/pkg/cio"
 	"github.com/containerd/containerd/v2/pkg/namespaces"
 	"github.com/containerd/errdefs"
 	"github.com/containerd/errdefs/pkg/errgrpc"
-	"github.com/opencontainers/runtime-spec/specs-go"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/backoff"
 
-	"github.com/remit-exec/remit/internal/duplex"
 	"github.com/remit-exec/remit/runtime"
 	"github.com/remit-exec/remit/runtime/internal/hostdir"
 )
@@ -119,52 +113,6 @@ func (d *driver) Connect(ctx context.Context, id string) (net.Conn, error) {
 		_, err := d.runningTask(ctx, id)
 		return err
 	})
-}
-
-func (d *driver) relay(ctx context.Context, id string) (net.Conn, error) {
-	task, err := d.runningTask(ctx, id)
-	if err != nil {
-		return nil, err
-	}
-	spec, err := task.Spec(ctx)
-	if err != nil {
-		return nil, err
-	}
-	spec.Process.Args, spec.Process.Capabilities = hostdir.RelayArgs(), &specs.LinuxCapabilities{}
-	spec.Process.User = specs.User{UID: hostdir.RelayUser, GID: hostdir.RelayUser}
-	stdin, toRelay := io.Pipe()
-	fromRelay, stdout := io.Pipe()
-	// The wait for the relay's exit must outlive this call.
-	life, end := context.WithCancel(context.WithoutCancel(ctx))
-	process, err := task.Exec(ctx, "relay-"+rand.Text(), spec.Process,
-		cio.NewCreator(cio.WithStreams(stdin, stdout, io.Discard), cio.WithFIFODir(d.dirs.Path(id, "fifos"))))
-	if err != nil {
-		end()
-		_, _ = toRelay.Close(), fromRelay.Close() // or its copying would wait for ever
-		return nil, err
-	}
-	stream := duplex.Stream{Reader: fromRelay, Writer: toRelay, OnClose: sync.OnceFunc(func() {
-		_, _ = toRelay.Close(), fromRelay.Close()
-		end()
-		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 10*time.Second)
-		defer cancel()
-		if _, err := process.Delete(ctx, client.WithProcessKill); err != nil { // with the engine away, it leaves the copying going
-			process.IO().Cancel()
-			_ = process.IO().Close()
-		}
-	})}
-	exited, err := process.Wait(life)
-	if err == nil {
-		err = process.Start(ctx)
-	}
-	if err != nil {
-		return nil, errors.Join(err, stream.Close())
-	}
-	go func() {
-		<-exited
-		_ = stdout.Close()
-	}()
-	return duplex.Conn(stream), nil
 }
 
 func (d *driver) List(ctx context.Context) ([]string, error) {
