@@ -212,10 +212,13 @@ func TestAConnectorOrAFileRuleCanAsk(t *testing.T) {
 	}
 	ses.sh(callAPI + "$API_URL/read")
 	w.requests.take()
-	ses.fails(callAPI + "-m 1 -X POST $API_URL/abandoned")
-	got(s.Approve(t.Context(), question().ID, client.Answer{}))(t)
-	ses.sh(callAPI + "-m 10 -X POST $API_URL/abandoned") // the approval is left for the retry
-	w.requests.take()
+	for _, version := range []string{"--http1.1", "--http2"} {
+		ses.fails(callAPI + version + " -m 1 -d x $API_URL/abandoned")
+		time.Sleep(200 * time.Millisecond) // for the hang-up to reach the gate
+		got(s.Approve(t.Context(), question().ID, client.Answer{}))(t)
+		ses.sh(callAPI + version + " -m 10 -d x $API_URL/abandoned")
+		equal(t, "of a request and its retry, the server saw", strings.Count(w.requests.take(), "/abandoned"), 1)
+	}
 	post := client.ExecRequest{Command: callAPI + "-d x $API_URL/write", Detach: true}
 	id, asked := ses.exec(post).ID, question()
 	contains(t, asked.Subject.Action, "use api", "POST", "/write")

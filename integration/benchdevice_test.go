@@ -17,7 +17,7 @@ import (
 )
 
 // BenchmarkDevice works on one computer through Remit and through OpenSSH, whose connection is shared
-// and open already. Remit's commands go through the HTTP API, with policy and audit. Files go by
+// and open already, with the same cipher. Remit's commands go through the HTTP API, with policy and audit. Files go by
 // `remit cp` and by scp, between files on one disk.
 func BenchmarkDevice(b *testing.B) {
 	testengine.Require(b, "/usr/sbin/sshd", "ssh", "scp")
@@ -83,7 +83,7 @@ func (c *computer) startSSH() []string {
 		printf '%s\n' 'Port 2222' "HostKey $HOME/host" "AuthorizedKeysFile $HOME/user.pub" 'PidFile none' 'Subsystem sftp /usr/lib/openssh/sftp-server' >sshd.conf
 		/usr/sbin/sshd -f sshd.conf`)
 	options := []string{"-F", write(c, c.s.path("ssh.conf"), fmt.Sprintf(
-		"Hostname %s\nPort 2222\nUser agent\nIdentityFile %s/user\nStrictHostKeyChecking no\nUserKnownHostsFile /dev/null\nBatchMode yes\nControlPath %s\n",
+		"Hostname %s\nPort 2222\nUser agent\nIdentityFile %s/user\nStrictHostKeyChecking no\nUserKnownHostsFile /dev/null\nBatchMode yes\nCiphers aes128-gcm@openssh.com\nControlPath %s\n",
 		c.address, c.home, c.s.path("shared")))}
 	master := exec.CommandContext(c.Context(), "ssh", append(options, "-MN", "laptop")...)
 	ok(c, master.Start())

@@ -69,7 +69,10 @@ func TestWhichDeviceMayBeChosenAndWhoHasIt(t *testing.T) {
 	refused(t, apply(t, member, "{kind: Scope, name: acme/@m, devices: [lab]}"), "owner_only")
 	ok(t, apply(t, member, on("acme/@m", "own"), "{kind: Scope, name: acme/@m, profile: p}"))
 	equal(t, "a member's own needs no grant", open(t, member, "acme/@m").view.Device, "own")
-	ok(t, apply(t, owner, "{kind: Scope, name: 'acme/@*', devices: [lab]}"))
+	ok(t, apply(t, owner, "{kind: Member, name: other, scope: acme}", "{kind: Scope, name: acme/@other, devices: [lab]}"))
+	equal(t, "with a grant to one member", choices(t, s.caller("acme", "other"), "", ""), "lab(org's)")
+	equal(t, "and for another", choices(t, member, "", "p"), "own")
+	ok(t, apply(t, owner, "{kind: Scope, name: acme/@other}", "{kind: Scope, name: 'acme/@*', devices: [lab]}"))
 	equal(t, "with a grant to all members", choices(t, member, "", "p"), "lab(org's) own")
 	ok(t, apply(t, member, on("acme/@m", "lab")))
 	equal(t, "there", open(t, member, "acme/@m").sh("hostname"), lab.sh("hostname"))
@@ -155,6 +158,11 @@ narrow contains {"runMode": "paired"}`)
 	equal(t, "a webhook's turn", got(s.Exec(t.Context(), turn.SessionID, client.ExecRequest{Command: "hostname # \x1b[2J"}))(t).Stdout, c.sh("hostname")+"\n")
 	contains(t, c.sh("remit-runner log"), "default hook", "webhook ci", `run hostname # \x1b[2J`, "status 42 from mine")
 	refused(t, failure(s.BeginTurn(t.Context(), client.TurnRequest{Scope: "default", Conversation: "cron", Trigger: client.TriggerSchedule})), "unattended")
+	s.policy("placement", "")
+	for _, trigger := range []client.Trigger{client.TriggerEvent, client.TriggerSchedule} {
+		turn := got(s.BeginTurn(t.Context(), client.TurnRequest{Scope: "default", Conversation: string(trigger), Trigger: trigger}))(t)
+		equal(t, string(trigger), got(s.Exec(t.Context(), turn.SessionID, client.ExecRequest{Command: "hostname"}))(t).Stdout, c.sh("hostname")+"\n")
+	}
 	s.policy("placement", `narrow contains {"egress": "none"}`)
 	beginFails(t, s.Client, "default", "egress_not_enforceable")
 	// Not even a policy that allows it sends the commands to a sandbox.

@@ -64,6 +64,13 @@ func TestSSHRunsCommandsWithAKeyThatStaysInTheBroker(t *testing.T) {
 	ses.sh("ssh second : by name; ssh $SECOND_URL : by URL")
 	contains(t, s.cli().run(0, "audit", "list", "--kind", "decision.connector").stdout, "use second: exec : by name", "use second: exec : by URL")
 
+	s.policy("connector", `ask contains "person" if contains(input.ssh.command, "once")`)
+	once := "ssh -S /tmp/shared builder 'echo once >>" + w.dir + "/asked'"
+	ses.sh("ssh -S /tmp/shared -MNf builder >/dev/null 2>&1; timeout 2 " + once + " >/dev/null 2>&1; sleep 0.3")
+	got(s.Approve(t.Context(), got(s.Approvals(t.Context(), client.ApprovalQuery{}))(t).Approvals[0].ID, client.Answer{}))(t)
+	ses.sh("timeout 10 " + once + "; ssh -S /tmp/shared -O exit builder")
+	equal(t, "a command that was given up, and its retry", w.read(t, "asked"), "once\n")
+
 	held := ses.started(client.ExecRequest{Command: "ssh builder 'echo in; cat'", OpenStdin: true})
 	s.grant(sshConnector(t, w, "ssh-stranger.pub"))
 	equal(t, "why it was cut", ses.wait(held).Refusals[0].Code, client.CodeConnectorWithdrawn)
@@ -131,6 +138,7 @@ func TestADatabaseLoginWaitsForAPersonAndItsGrantLapsesWithTime(t *testing.T) {
 	s.apply("{kind: Org, name: default, privateRanges: [10.20.0.0/16]}")
 	s.policy("connector", `ask contains {"code": "login", "message": "It needs a person."} if input.database`)
 	ses := open(t, s.Client, "default")
+	ses.fails(`timeout 2 psql -c '' & timeout 2 mariadb -e ''; wait; false`) // those who have gone spend no approval
 	logins := []string{
 		ses.exec(client.ExecRequest{Command: `psql -Atc 'select 1' -c 'select pg_sleep(600)'`, Detach: true}).ID,
 		ses.exec(client.ExecRequest{Command: `mariadb -Ne 'select current_user()'`, Detach: true}).ID,

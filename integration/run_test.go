@@ -80,6 +80,9 @@ func TestRunAsAnOrdinaryUser(t *testing.T) {
 			equal(t, r.stderr, fmt.Sprint(r.status, r.stdout), "42built\ngiven\n42")
 			contains(t, r.stderr, "warning: no limit on disk")
 			ownedBy(t, work, uid)
+			doctor := remit.command("doctor", "--runtime", name)
+			doctor.Dir, doctor.SysProcAttr = cmd.Dir, cmd.SysProcAttr
+			contains(t, finish(t, doctor).stdout, "disk", "only from a broker that runs as root")
 			e.awaitClean(t, home)
 		})
 	}

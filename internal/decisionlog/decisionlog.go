@@ -63,7 +63,9 @@ func (w *Writer) Close() {
 func File(path string) Sink {
 	return func(ctx context.Context, events []json.RawMessage) error {
 		f, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_APPEND|syscall.O_NONBLOCK, 0o600) // it may be a pipe that nobody reads
-		if err != nil {
+		if errors.Is(err, syscall.ENXIO) && len(events) == 0 {
+			return nil // its reader may come later
+		} else if err != nil {
 			return err
 		}
 		defer context.AfterFunc(ctx, func() { _ = f.SetWriteDeadline(time.Now()) })()

@@ -1,6 +1,7 @@
 package gate
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"net/netip"
@@ -23,6 +24,17 @@ import (
 // A decider decides something under the terms given, and adds its decisions to the batch.
 type decider func(*hold, *terms, *audit.Batch) *client.Problem
 
+// A watcher calls gone if the caller leaves while a person is asked, so that its retry has the approval.
+type watcher func(gone func()) (stop func())
+
+// until returns the watcher of a caller who is there until ctx ends.
+func until(ctx context.Context) watcher {
+	return func(gone func()) (stop func()) {
+		unwatch := context.AfterFunc(ctx, gone)
+		return func() { unwatch() }
+	}
+}
+
 // hold is something allowed that is still going on.
 type hold struct {
 	connection *connection
@@ -37,8 +49,8 @@ type hold struct {
 }
 
 // hold decides, and returns once that is in the audit log. Until release, a change decides again.
-// It waits for a person only until asking ends, so that a caller who has gone spends no approval.
-func (c *connection) hold(asking context.Context, decide decider) (release func(), _ *client.Problem) {
+// watch is nil if decide never asks.
+func (c *connection) hold(watch watcher, decide decider) (release func(), _ *client.Problem) {
 	s, h := c.session, &hold{connection: c, decide: decide}
 	s.mu.Lock()
 	s.holds[h] = struct{}{}
@@ -49,12 +61,17 @@ func (c *connection) hold(asking context.Context, decide decider) (release func(
 		delete(s.holds, h)
 	}
 	approval, refusal := h.begin()
-	for approval != "" {
-		if err := s.gate.Review.Approvals.Await(asking, approval); err != nil {
-			refusal = fault.From(err)
-			break
+	if approval != "" {
+		asking, gone := context.WithCancel(c.life)
+		defer gone()
+		defer watch(gone)()
+		for approval != "" {
+			if err := cmp.Or(s.gate.Review.Approvals.Await(asking, approval), asking.Err()); err != nil {
+				refusal = fault.From(err)
+				break
+			}
+			approval, refusal = h.begin()
 		}
-		approval, refusal = h.begin()
 	}
 	if refusal != nil {
 		release()
@@ -109,7 +126,7 @@ func (c *connection) admit() (release func(), _ *client.Problem) {
 	c.grants = c.usable(t)
 	first, _ := c.askEgress(t, nil)
 	c.inspect = first.Inspect
-	return c.hold(c.life, func(_ *hold, t *terms, b *audit.Batch) *client.Problem {
+	return c.hold(nil, func(_ *hold, t *terms, b *audit.Batch) *client.Problem {
 		if problem := c.stillGranted(t, b, c.grants...); problem != nil {
 			return problem
 		}
@@ -261,11 +278,11 @@ func (h *hold) askUse(t *terms, b *audit.Batch, g connector.Grant, use policies.
 }
 
 // holdUse is a hold on one use.
-func (c *connection) holdUse(g connector.Grant, use policies.Use, what string) (release func(), _ *client.Problem) {
+func (c *connection) holdUse(watch watcher, g connector.Grant, use policies.Use, what string) (release func(), _ *client.Problem) {
 	if problem := c.pace(); problem != nil {
 		return nil, problem
 	}
-	return c.hold(c.life, func(h *hold, t *terms, b *audit.Batch) *client.Problem { return h.askUse(t, b, g, use, what) })
+	return c.hold(watch, func(h *hold, t *terms, b *audit.Batch) *client.Problem { return h.askUse(t, b, g, use, what) })
 }
 
 // secret returns a connector's, which may have been rotated since the connection opened. Why it

@@ -183,10 +183,7 @@ func (e *exchange) decide() (release func(), _ *client.Problem) {
 	for _, u := range e.uses {
 		using = append(using, u.grant.Name)
 	}
-	asking, stop := context.WithCancel(e.life)
-	defer stop()
-	defer context.AfterFunc(e.in.Context(), stop)()
-	return e.hold(asking, func(h *hold, t *terms, b *audit.Batch) *client.Problem {
+	return e.hold(e.watch, func(h *hold, t *terms, b *audit.Batch) *client.Problem {
 		if problem := e.stillGranted(t, b, e.grants...); problem != nil {
 			return problem
 		}
@@ -197,6 +194,18 @@ func (e *exchange) decide() (release func(), _ *client.Problem) {
 		}
 		return refusal
 	})
+}
+
+// watch is a request's [watcher]. Over HTTP/1 a hang-up shows only after the body, so it reads a small one.
+func (e *exchange) watch(gone func()) (stop func()) {
+	const small = 256 << 10
+	if r := e.in; r.ContentLength > 0 && r.ContentLength <= small {
+		body, err := io.ReadAll(r.Body)
+		if r.Body = io.NopCloser(bytes.NewReader(body)); err != nil {
+			gone()
+		}
+	}
+	return until(e.in.Context())(gone)
 }
 
 var (

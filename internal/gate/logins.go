@@ -2,8 +2,14 @@ package gate
 
 import (
 	"cmp"
+	"context"
+	"errors"
+	"net"
+	"os"
 	"slices"
 	"strings"
+	"sync"
+	"time"
 
 	"golang.org/x/crypto/ssh"
 
@@ -31,7 +37,26 @@ func aliasUser(g connector.Grant) string { return "remit." + g.Name }
 
 func (c *connection) failed(err error) error { return inOneLine(c.outage(err)) }
 
+// loggingIn returns the [watcher] of a database's client, which sends nothing more unless it hangs up.
+func loggingIn(conn net.Conn) watcher {
+	return func(gone func()) (stop func()) {
+		_ = conn.SetReadDeadline(time.Time{})
+		var reading sync.WaitGroup
+		reading.Go(func() {
+			if _, err := conn.Read(make([]byte, 1)); !errors.Is(err, os.ErrDeadlineExceeded) {
+				gone()
+			}
+		})
+		return func() {
+			_ = conn.SetReadDeadline(time.Now()) // the end of the login lifts it
+			reading.Wait()
+		}
+	}
+}
+
 func (c *connection) serveDatabase() {
+	login, conn := database.Postgres, duplex.ReadDeadlines(c.client)
+	defer conn.Close()
 	release := func() {}
 	defer func() { release() }()
 	refuse := func(why string) error { return inOneLine(c.refuse(client.CodeWrongLogin, "%s", why)) }
@@ -52,7 +77,7 @@ func (c *connection) serveDatabase() {
 			return credential, inOneLine(c.refuse(client.CodeWrongLogin, "the database's name is over 63 bytes"))
 		}
 		facts := policies.Use{Database: &policies.DatabaseLogin{User: credential.User, Name: credential.Database}}
-		held, problem := c.holdUse(g, facts, "log in to "+cmp.Or(credential.Database, "no database")+" as "+credential.User)
+		held, problem := c.holdUse(loggingIn(conn), g, facts, "log in to "+cmp.Or(credential.Database, "no database")+" as "+credential.User)
 		if problem == nil {
 			release = held
 			credential.Password, problem = c.secret(g)
@@ -62,8 +87,6 @@ func (c *connection) serveDatabase() {
 		}
 		return credential, nil
 	}}
-	login, conn := database.Postgres, duplex.ReadDeadlines(c.client)
-	defer conn.Close()
 	if c.grants[0].Type == client.ConnectorMySQL {
 		login = database.MySQL
 	}
@@ -86,12 +109,12 @@ func (c *connection) serveSSH() {
 			g = c.grants[i]
 			return nil
 		},
-		Admit: func(kind, command string) (func(), error) {
+		Admit: func(open context.Context, kind, command string) (func(), error) {
 			if len(command) > maxCommand || strings.ContainsRune(command, 0) {
 				return nil, inOneLine(c.refuse(client.CodeProtocolNotAllowed, "the command is over 32 KiB, or holds a NUL byte"))
 			}
 			request := &policies.SSHRequest{User: g.Target.User, Kind: kind, Command: redact.Token(command)}
-			release, problem := c.holdUse(g, policies.Use{SSH: request}, kind+" "+request.Command)
+			release, problem := c.holdUse(until(open), g, policies.Use{SSH: request}, kind+" "+request.Command)
 			if problem != nil {
 				return nil, inOneLine(problem)
 			}

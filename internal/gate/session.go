@@ -229,9 +229,8 @@ func (s *Session) expire(ctx context.Context) {
 			continue
 		}
 		t, err := s.current(ctx)
-		if err != nil {
-			c.cut(fault.From(err))
-			continue
+		if err != nil { // nothing is known to have changed, and the next call tries again
+			return
 		}
 		b := s.gate.Audit.Begin()
 		if refusal := c.stillGranted(t, b, c.grants...); refusal != nil {

@@ -28,8 +28,9 @@ type Server struct {
 	HostKey ssh.Signer
 	// Login decides whether the client may be this user. The link has proved who it is.
 	Login func(user string) error
-	// Admit decides one exec, shell or subsystem. Its release is called when that has ended.
-	Admit func(kind, command string) (release func(), err error)
+	// Admit decides one exec, shell or subsystem. Its release is called when that has ended. open ends if the
+	// client closes the channel meanwhile.
+	Admit func(open context.Context, kind, command string) (release func(), err error)
 	// Upstream returns how to log in.
 	Upstream func() (Upstream, error)
 	Dial     func(context.Context) (net.Conn, error)
@@ -121,8 +122,10 @@ func (s *Server) session(ctx context.Context, offer ssh.NewChannel) {
 // run makes the requests upstream, of which the last starts the command, and joins the two channels.
 func (s *Server) run(ctx context.Context, client ssh.Channel, later <-chan *ssh.Request, command string, setup []*ssh.Request) error {
 	start := setup[len(setup)-1]
-	kept := keepWhile(later)
-	release, err := s.Admit(start.Type, command)
+	open, closed := context.WithCancel(ctx)
+	defer closed()
+	kept := keepWhile(later, closed)
+	release, err := s.Admit(open, start.Type, command)
 	setup = append(setup, kept()...)
 	if err != nil {
 		return err
@@ -169,7 +172,7 @@ var fromClient = []string{"window-change", "signal", "break", "eow@openssh.com"}
 
 // keepWhile reads requests until its result is called, as unread ones would stall the whole connection
 // while a person is asked. That returns the last of each kind that is to be passed on.
-func keepWhile(requests <-chan *ssh.Request) func() []*ssh.Request {
+func keepWhile(requests <-chan *ssh.Request, closed func()) func() []*ssh.Request {
 	stop, kept := make(chan struct{}), make(chan []*ssh.Request, 1)
 	go func() {
 		var last []*ssh.Request
@@ -180,6 +183,7 @@ func keepWhile(requests <-chan *ssh.Request) func() []*ssh.Request {
 				return
 			case r, open := <-requests:
 				if !open {
+					closed()
 					return
 				}
 				passed := slices.Contains(fromClient, r.Type)
