@@ -83,7 +83,7 @@ func TestWhichDeviceMayBeChosenAndWhoHasIt(t *testing.T) {
 	ok(t, apply(t, owner, on("acme", "lab"), "{kind: Scope, name: acme, profile: p}", "{kind: Scope, name: acme/eng, profile: p}", "{kind: Scope, name: acme/eng/a}",
 		"{kind: Scope, name: acme/eng/b, devices: [lab]}", "{kind: Scope, name: acme/ops, devices: [lab]}", "{kind: Scope, name: acme/ops/a}"))
 	detail := got(platform.DescribeProfile(t.Context(), "acme", "p"))(t).Device
-	equal(t, "the scopes that lack it", fmt.Sprint(detail.LackingGrant), "[acme acme/eng acme/eng/a]")
+	equal(t, "the scopes that lack it", fmt.Sprint(detail.LackingGrant), "[acme acme/@other acme/eng acme/eng/a]")
 	contains(t, s.cli().run(0, "describe", "profile", "p", "--scope", "acme").stdout, "unrestricted", "Not granted to:", "need the grant as well")
 	beginFails(t, platform, "acme/eng/a", client.CodeDeviceOutOfScope)
 	equal(t, "by a channel's grant and a workspace's", open(t, platform, "acme/eng/b").sh("whoami")+open(t, platform, "acme/ops/new").sh("whoami"), "agentagent")

@@ -8,7 +8,6 @@ import (
 	"github.com/coder/websocket"
 
 	"github.com/remit-exec/remit/client"
-	"github.com/remit-exec/remit/devicelink"
 	"github.com/remit-exec/remit/internal/device"
 	"github.com/remit-exec/remit/internal/fault"
 )
@@ -76,7 +75,7 @@ func (d *door) deviceRoutes() {
 
 // runnerRoutes take no token: a link proves itself by its key, and the runner is no secret.
 func (d *door) runnerRoutes() {
-	d.mux.HandleFunc("GET "+devicelink.WebSocketPath, func(w http.ResponseWriter, r *http.Request) {
+	d.mux.HandleFunc("GET "+device.WebSocketPath, func(w http.ResponseWriter, r *http.Request) {
 		if socket, err := websocket.Accept(w, r, nil); err == nil {
 			d.Devices.ServeWebSocket(socket)
 		}

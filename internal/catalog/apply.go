@@ -208,14 +208,7 @@ func checkTogether(v *view, resources []declared) {
 				r.doc.Complain(fmt.Sprintf("routes[%d]", i), "%s is outside the privateRanges of %s, which the service administrator sets", route, r.Org)
 			}
 		case client.KindOrg:
-			for _, row := range v.rows(r.Org) {
-				if _, inFile := v.changed[row.Ref]; row.Kind != client.KindProfile || inFile {
-					continue
-				}
-				for _, route := range uncovered(v, row.Ref) {
-					r.doc.Complain("privateRanges", "privateRanges would no longer cover the route to %s of %s", route, label(row.Ref))
-				}
-			}
+			checkRanges(v, r)
 		case client.KindMember:
 			if m := get[client.Member](v, r.Ref); m != nil && m.Email != "" {
 				if byOrg[r.Org] == nil {
@@ -227,6 +220,18 @@ func checkTogether(v *view, resources []declared) {
 				}
 			}
 		case client.KindSettings, client.KindConnector, client.KindDevice:
+		}
+	}
+}
+
+// checkRanges complains of an org whose ranges leave out a route that a stored profile has.
+func checkRanges(v *view, org declared) {
+	for _, row := range v.rows(org.Org) {
+		if _, inFile := v.changed[row.Ref]; row.Kind != client.KindProfile || inFile {
+			continue
+		}
+		for _, route := range uncovered(v, row.Ref) {
+			org.doc.Complain("privateRanges", "privateRanges would no longer cover the route to %s of %s", route, label(row.Ref))
 		}
 	}
 }

@@ -119,6 +119,9 @@ func (h *Hub) Serve(listener net.Listener) {
 	}
 }
 
+// WebSocketPath is where the API takes links.
+const WebSocketPath = devicelink.WebSocketPath
+
 // ServeWebSocket serves one link to its end.
 func (h *Hub) ServeWebSocket(socket *websocket.Conn) { h.serveConn(devicelink.WebSocketConn(socket)) }
 
