@@ -18,7 +18,7 @@ import (
 
 // BenchmarkDevice works on one computer through Remit and through OpenSSH, whose connection is shared
 // and open already, with the same cipher. Remit's commands go through the HTTP API, with policy and audit. Files go by
-// `remit cp` and by scp, between files on one disk.
+// `remit cp` and by scp, between files on one disk; scp runs once more with the cipher that it picks by itself.
 func BenchmarkDevice(b *testing.B) {
 	testengine.Require(b, "/usr/sbin/sshd", "ssh", "scp")
 	s := serveWith(b, testengine.Remit(b), engineFor(b, "bubblewrap"), "devices: {listen: '"+testengine.HostAddress+":0'}")
@@ -26,8 +26,9 @@ func BenchmarkDevice(b *testing.B) {
 	s.useLaptop()
 	platform := s.caller("default", "")
 	turn := got(platform.BeginTurn(b.Context(), client.TurnRequest{Scope: "default", Conversation: "bench"}))(b)
-	options := c.startSSH()
-	run := func(program string, args ...string) {
+	c.startSSHD()
+	sameCipher, ownCipher := c.shareSSH("same", "Ciphers aes128-gcm@openssh.com"), c.shareSSH("own", "")
+	run := func(program string, options []string, args ...string) {
 		succeeds(b, exec.CommandContext(b.Context(), program, append(options, args...)...))
 	}
 
@@ -37,7 +38,7 @@ func BenchmarkDevice(b *testing.B) {
 			var remit, peer timings
 			for b.Loop() {
 				remit.time(func() { ended(b, got(platform.Exec(b.Context(), turn.SessionID, request))(b), client.EndExited, 0) })
-				peer.time(func() { run("ssh", "laptop", "true") })
+				peer.time(func() { run("ssh", sameCipher, "laptop", "true") })
 			}
 			compare(b, remit, "ssh", peer)
 		})
@@ -55,7 +56,7 @@ func BenchmarkDevice(b *testing.B) {
 		{"download", "HOST:" + there, here + ".copy", here + ".copy"},
 	} {
 		b.Run(way.name, func(b *testing.B) {
-			var remit, peer timings
+			var remit, peer, stock timings
 			transfer := func(t *timings, host string, do func(from, to string)) {
 				syscall.Sync() // so that neither pays for what the other has left unwritten
 				start := time.Now()
@@ -66,28 +67,36 @@ func BenchmarkDevice(b *testing.B) {
 			}
 			for b.Loop() {
 				transfer(&remit, turn.SessionID, func(from, to string) { s.cli().run(0, "cp", from, to) })
-				transfer(&peer, "laptop", func(from, to string) { run("scp", from, to) })
+				transfer(&peer, "laptop", func(from, to string) { run("scp", sameCipher, from, to) })
+				transfer(&stock, "laptop", func(from, to string) { run("scp", ownCipher, from, to) })
 			}
 			b.ReportMetric(0, "ns/op")
 			b.ReportMetric(size/1e3/remit.quantile(0.5), "remit-MB/s")
 			b.ReportMetric(size/1e3/peer.quantile(0.5), "scp-MB/s")
 			b.ReportMetric(peer.quantile(0.5)/remit.quantile(0.5), "x-as-fast")
+			b.ReportMetric(size/1e3/stock.quantile(0.5), "stock-scp-MB/s")
+			b.ReportMetric(stock.quantile(0.5)/remit.quantile(0.5), "x-as-fast-as-stock")
 		})
 	}
 }
 
-// startSSH starts the owner's sshd, opens a shared connection to it, and returns the options that use that.
-func (c *computer) startSSH() []string {
+// startSSHD starts the owner's sshd.
+func (c *computer) startSSHD() {
 	c.Helper()
 	c.sh(`ssh-keygen -qt ed25519 -N '' -f host; ssh-keygen -qt ed25519 -N '' -f user
 		printf '%s\n' 'Port 2222' "HostKey $HOME/host" "AuthorizedKeysFile $HOME/user.pub" 'PidFile none' 'Subsystem sftp /usr/lib/openssh/sftp-server' >sshd.conf
 		/usr/sbin/sshd -f sshd.conf`)
-	options := []string{"-F", write(c, c.s.path("ssh.conf"), fmt.Sprintf(
-		"Hostname %s\nPort 2222\nUser agent\nIdentityFile %s/user\nStrictHostKeyChecking no\nUserKnownHostsFile /dev/null\nBatchMode yes\nCiphers aes128-gcm@openssh.com\nControlPath %s\n",
-		c.address, c.home, c.s.path("shared")))}
+}
+
+// shareSSH opens a shared connection to it, with one more setting, and returns the options that use that.
+func (c *computer) shareSSH(name, setting string) []string {
+	c.Helper()
+	options := []string{"-F", write(c, c.s.path(name+".conf"), fmt.Sprintf(
+		"Hostname %s\nPort 2222\nUser agent\nIdentityFile %s/user\nStrictHostKeyChecking no\nUserKnownHostsFile /dev/null\nBatchMode yes\n%s\nControlPath %s\n",
+		c.address, c.home, setting, c.s.path(name+".shared")))}
 	master := exec.CommandContext(c.Context(), "ssh", append(options, "-MN", "laptop")...)
 	ok(c, master.Start())
 	c.Cleanup(func() { _ = master.Wait() })
-	testengine.Eventually(c, "the shared connection is open", func() bool { _, err := os.Stat(c.s.path("shared")); return err == nil })
+	testengine.Eventually(c, "the shared connection is open", func() bool { _, err := os.Stat(c.s.path(name + ".shared")); return err == nil })
 	return options
 }
