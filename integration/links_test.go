@@ -129,7 +129,9 @@ func BenchmarkDeviceLinks(b *testing.B) {
 	idle := gather(b, testengine.Remit(b), 1).residentBytes()
 	c := gather(b, testengine.Remit(b), size)
 	one, all := c.restart(c.all[:1]), c.restart(c.all)
-	time.Sleep(2 * devicelink.Silence) // so that they are held through several pings
+	for b.Loop() {
+		time.Sleep(4 * time.Second) // a minute in all, so that they are held through several pings
+	}
 	equal(b, "links that were held", c.linked.Load(), size)
 	b.ReportMetric((c.residentBytes()-idle)/size/1024, "KiB/link")
 	b.ReportMetric(one.Seconds(), "s-after-one-replica")
@@ -152,11 +154,13 @@ func BenchmarkReplicas(b *testing.B) {
 		}
 	}
 	times := map[string][]time.Duration{}
-	for range 300 {
-		for name, run := range map[string]func(){"sqlite": command(alone, own), "holder": command(r.all[0], held), "forwarded": command(r.all[1], held)} {
-			began := time.Now()
-			run()
-			times[name] = append(times[name], time.Since(began))
+	for b.Loop() {
+		for range 20 {
+			for name, run := range map[string]func(){"sqlite": command(alone, own), "holder": command(r.all[0], held), "forwarded": command(r.all[1], held)} {
+				began := time.Now()
+				run()
+				times[name] = append(times[name], time.Since(began))
+			}
 		}
 	}
 	r.all[0].policy("command", askAboutDeploys)
