@@ -107,7 +107,7 @@ func TestASessionsOwnOptions(t *testing.T) {
 	a.start()
 	ses := session{t, view.ID, view, a.platform}
 	equal(t, "after a restart", ses.sh("echo $KEY")+got(a.Session(t.Context(), ses.ID, 0))(t).Labels["a"], "private-wordb")
-	refused(t, failure(a.platform.OpenSession(t.Context(), client.SessionRequest{Scope: "acme", Conversation: "one", Profile: "default"})), client.CodeInvalidRequest)
+	refused(t, failure(a.platform.OpenSession(t.Context(), client.SessionRequest{Scope: "acme", Conversation: "one", Profile: "default"})), client.CodeSessionDiffers)
 	refused(t, failure(a.platform.OpenSession(t.Context(), client.SessionRequest{Scope: "acme/prod", Profile: "wide"})), "profile_not_in_force")
 	refused(t, failure(a.member.OpenSession(t.Context(), client.SessionRequest{Scope: "acme/@member-3", Profile: "wide"})), "above_ceiling")
 	refused(t, failure(a.platform.OpenSession(t.Context(), client.SessionRequest{Scope: "acme", Env: map[string]string{"A=B": ""}})), client.CodeInvalidRequest)

@@ -142,6 +142,10 @@ func TestOnlyTheAdministratorWidensReach(t *testing.T) {
 	ok(t, apply(t, a.member, "{kind: Scope, name: acme/@member-3, profile: tame}"))
 	a.apply("{kind: Profile, name: tame, scope: acme, mounts: [{source: /usr, target: /host}]}")
 	refused(t, failure(a.member.OpenSession(t.Context(), client.SessionRequest{Scope: "acme/@member-3"})), "above_ceiling", "mount /usr")
+	// The administrator lifts that by a change, which is audited, and not by applying what is there already.
+	a.apply("{kind: Scope, name: acme/@member-3, profile: tame}")
+	refused(t, failure(a.member.OpenSession(t.Context(), client.SessionRequest{Scope: "acme/@member-3"})), "above_ceiling")
+	a.apply("{kind: Scope, name: acme/@member-3}")
 	a.apply("{kind: Scope, name: acme/@member-3, profile: tame}")
 	open(t, a.member, "acme/@member-3").sh("test -d /host/bin")
 
