@@ -24,6 +24,7 @@ deny contains {"code": "closed", "message": "Not this one."} if { input.git.repo
 	// Past a megabyte git first sends a probe, and then its pack in chunks.
 	ses.sh(`git clone -q $CODE_URL/app.git . && head -c 3M /dev/urandom >large && git add . && git -c user.name=a -c user.email=a@example.com commit -qm one && git push -q origin HEAD:work`)
 	ses.sh(`git clone -q -b work https://git.example.com/team/app again && cmp large again/large`)
+	contains(t, ses.sh(`GIT_TRACE_CURL=1 git ls-remote origin 2>&1`), "Recv header: HTTP/1.1 200") // over HTTP/2 it can hang
 	contains(t, ses.blocked("no_main", "git push origin HEAD:main HEAD:another"), "[remote rejected]", "Open a pull request.")
 	ses.blocked("no_deleting", "git push origin :work")
 	contains(t, ses.blocked("closed", "git ls-remote https://git.example.com/TEAM//Secret.git"), "remote: remit: Not this one.")

@@ -18,6 +18,7 @@ import (
 
 	"github.com/remit-exec/remit/client"
 	"github.com/remit-exec/remit/internal/audit"
+	"github.com/remit-exec/remit/internal/connector"
 	"github.com/remit-exec/remit/internal/duplex"
 	"github.com/remit-exec/remit/internal/fault"
 	"github.com/remit-exec/remit/internal/gate/sniff"
@@ -39,12 +40,21 @@ func (c *connection) terminate() *client.Problem {
 		if problem := c.checkServerName(); problem != nil {
 			return problem
 		}
-		c.serveHTTP(tls.Server(duplex.ReadDeadlines(c.client), c.towardsClient("h2", "http/1.1")), true, nil)
+		c.serveHTTP(tls.Server(duplex.ReadDeadlines(c.client), c.towardsClient(c.httpVersions()...)), true, nil)
 	case sniff.Other:
 		return c.refuse(client.CodeProtocolNotAllowed, "only HTTP passes to %s, which has a connector or a rule on requests", c.to)
 	case sniff.Silent:
 	}
 	return nil
+}
+
+// httpVersions are those offered to a client, the best first. Over HTTP/2 Debian 12's git can hang at the end
+// of a large request: its libcurl asks for more after the end if flow control held back the last bytes.
+func (c *connection) httpVersions() []string {
+	if slices.ContainsFunc(c.grants, func(g connector.Grant) bool { return g.Type == client.ConnectorGit }) {
+		return []string{"http/1.1", "h2"}
+	}
+	return []string{"h2", "http/1.1"}
 }
 
 // web serves the requests of one connection.
