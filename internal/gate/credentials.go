@@ -65,10 +65,14 @@ func (e *exchange) findCredentials(serving []connector.Grant, request *policies.
 	// Otherwise a placeholder beside git's own request would skip the rules on refs.
 	if i := slices.IndexFunc(e.uses, func(u use) bool { return u.facts.Git != nil }); i >= 0 {
 		e.uses = e.uses[i : i+1]
-	} else if len(e.uses) > 0 && githttp.Resembles(e.path) && slices.ContainsFunc(serving, func(g connector.Grant) bool { return g.Type == client.ConnectorGit }) {
+	} else if len(e.uses) > 0 && githttp.Resembles(e.path) && hasGit(serving) {
 		return e.connection.refuse(client.CodeProtocolNotAllowed, "on a host with a git connector, git's own paths get a secret only through that")
 	}
 	return nil
+}
+
+func hasGit(grants []connector.Grant) bool {
+	return slices.ContainsFunc(grants, func(g connector.Grant) bool { return g.Type == client.ConnectorGit })
 }
 
 // basic returns the user and password in a header's value, with the colon between them.

@@ -18,7 +18,6 @@ import (
 
 	"github.com/remit-exec/remit/client"
 	"github.com/remit-exec/remit/internal/audit"
-	"github.com/remit-exec/remit/internal/connector"
 	"github.com/remit-exec/remit/internal/duplex"
 	"github.com/remit-exec/remit/internal/fault"
 	"github.com/remit-exec/remit/internal/gate/sniff"
@@ -51,7 +50,7 @@ func (c *connection) terminate() *client.Problem {
 // httpVersions are those offered to a client, the best first. Over HTTP/2 Debian 12's git can hang at the end
 // of a large request: its libcurl asks for more after the end if flow control held back the last bytes.
 func (c *connection) httpVersions() []string {
-	if slices.ContainsFunc(c.grants, func(g connector.Grant) bool { return g.Type == client.ConnectorGit }) {
+	if hasGit(c.grants) {
 		return []string{"http/1.1", "h2"}
 	}
 	return []string{"h2", "http/1.1"}
