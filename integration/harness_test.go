@@ -11,14 +11,12 @@ import (
 	"hash/crc32"
 	"io"
 	"math/rand/v2"
-	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
-	"sync/atomic"
 	"syscall"
 	"testing"
 	"time"
@@ -261,21 +259,9 @@ func serveWith(tb testing.TB, program string, e engine, config ...string) *serve
 	return s
 }
 
-var portsTried atomic.Int64
-
-// freeAddress has a port below those that the kernel hands out, so no other socket takes it before its user listens.
 func freeAddress(tb testing.TB) string {
 	tb.Helper()
-	const first, count = 20_000, 10_000
-	for range count {
-		address := fmt.Sprint("127.0.0.1:", first+(int64(os.Getpid())+portsTried.Add(1))%count)
-		if listener, err := new(net.ListenConfig).Listen(tb.Context(), "tcp", address); err == nil {
-			_ = listener.Close()
-			return address
-		}
-	}
-	tb.Fatal("no port is free")
-	return ""
+	return got(testengine.FreeAddress())(tb)
 }
 
 func (s *server) path(name string) string { return filepath.Join(s.dir, name) }

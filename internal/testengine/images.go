@@ -5,7 +5,6 @@ package testengine
 import (
 	"archive/tar"
 	"bytes"
-	"context"
 	"crypto/rand"
 	"encoding/base64"
 	"errors"
@@ -72,13 +71,13 @@ func startRegistry() (string, error) {
 	if err != nil {
 		return "", err
 	}
-	free, err := new(net.ListenConfig).Listen(context.Background(), "tcp", "127.0.0.1:0")
+	address, err := FreeAddress()
 	if err != nil {
 		return "", err
 	}
-	address, dir, password := free.Addr().String(), filepath.Join(root, "registry"), rand.Text()
+	dir, password := filepath.Join(root, "registry"), rand.Text()
 	hash, err := bcrypt.GenerateFromPassword([]byte(password), bcrypt.MinCost)
-	if err := errors.Join(err, free.Close(), os.MkdirAll(os.Getenv("DOCKER_CONFIG"), 0o700)); err != nil {
+	if err := errors.Join(err, os.MkdirAll(os.Getenv("DOCKER_CONFIG"), 0o700)); err != nil {
 		return "", err
 	}
 	for path, text := range map[string]string{

@@ -3,12 +3,14 @@
 package testengine
 
 import (
+	"context"
 	"errors"
 	"flag"
 	"fmt"
 	"net"
 	"os"
 	"runtime"
+	"sync/atomic"
 	"syscall"
 	"testing"
 
@@ -73,6 +75,20 @@ func furnish() error {
 		err = errors.Join(err, os.Unsetenv(name))
 	}
 	return err
+}
+
+var portsTried atomic.Int64
+
+// FreeAddress has a port below those that the kernel hands out, so no other socket takes it before its user listens.
+func FreeAddress() (string, error) {
+	const first, count = 20_000, 10_000
+	for range count {
+		address := fmt.Sprint("127.0.0.1:", first+(int64(os.Getpid())+portsTried.Add(1))%count)
+		if listener, err := new(net.ListenConfig).Listen(context.Background(), "tcp", address); err == nil {
+			return address, listener.Close()
+		}
+	}
+	return "", errors.New("no port is free")
 }
 
 // Server starts a program in the tests' own network, and waits until it answers at a TCP address. It
