@@ -129,8 +129,9 @@ func BenchmarkDeviceLinks(b *testing.B) {
 	idle := gather(b, testengine.Remit(b), 1).residentBytes()
 	c := gather(b, testengine.Remit(b), size)
 	one, all := c.restart(c.all[:1]), c.restart(c.all)
-	for b.Loop() {
-		time.Sleep(4 * time.Second) // a minute in all, so that they are held through several pings
+	until := time.Now().Add(max(time.Minute, 2*devicelink.Silence)) // so that they are held through several pings
+	for b.Loop() {                                                  // without which the whole would run twice
+		time.Sleep(time.Until(until))
 	}
 	equal(b, "links that were held", c.linked.Load(), size)
 	b.ReportMetric((c.residentBytes()-idle)/size/1024, "KiB/link")
