@@ -48,7 +48,8 @@ func TestTheWorkbenchTutorial(t *testing.T) {
 	testengine.Require(t, "openssl")
 	c, _ := local(t, engineFor(t, "bubblewrap"))
 	page := string(got(os.ReadFile("../docs/workbench.md"))(t))
-	script, want := "exec 2>&1; trap 'kill $(jobs -p) 2>/dev/null || true; wait' EXIT\n", "(?m)"
+	// The page stops its own broker, and a second signal would end that before it has cleared up.
+	script, want := "exec 2>&1; trap '(($? == 0)) || kill $(jobs -p) 2>/dev/null || true; wait' EXIT\n", "(?m)"
 	for _, block := range regexp.MustCompile("(?s)```(sh|text)\n(.*?)```").FindAllStringSubmatch(page, -1) {
 		if block[1] == "sh" {
 			script += block[2]
