@@ -38,7 +38,7 @@ func newDesk(tb testing.TB) *desk {
 	dir, err := os.MkdirTemp("/tmp", "snapshot")
 	d := &desk{TB: tb, home: tree.Resolve(dir)}
 	d.must(err)
-	d.work, d.Store = d.home+"/work", New(d.home+"/store", d.home)
+	d.work, d.Store = d.home+"/tree", New(d.home+"/store", d.home)
 	d.must(os.Mkdir(d.work, 0o755))
 	tb.Cleanup(func() {
 		d.Flush()
@@ -202,8 +202,8 @@ func TestUndoLeavesOthersWorkAlone(t *testing.T) {
 
 	changes, err := d.undo("one", true)
 	d.must(err)
-	d.equal(d.sh("cat a b c shared; ls new ..")+" "+d.gaps(changes), "0 theirs theirs 0 ..: store work new: theirs "+
-		"[{~/work/dir/x its folder is something else now} {~/work/new it holds files that are not the turn's, or that have no copy}]")
+	d.equal(d.sh("cat a b c shared; ls new ..")+" "+d.gaps(changes), "0 theirs theirs 0 ..: store tree new: theirs "+
+		"[{~/tree/dir/x its folder is something else now} {~/tree/new it holds files that are not the turn's, or that have no copy}]")
 	d.undone("undo_one")
 	d.equal(fmt.Sprint(picture(d.work)), fmt.Sprint(before))
 }
@@ -261,8 +261,8 @@ func TestWhatHasNoCopyIsMovedBackOrLeft(t *testing.T) {
 	d := newDesk(t)
 	d.sh("git init -q repo; truncate -s 65M big; mkdir app; echo 0 | tee grows app/main.py")
 	d.turn("one", "mv repo renamed; mv big huge; truncate -s 66M grows new; touch app/pyvenv.cfg; echo 1 >app/main.py")
-	d.equal(d.gaps(d.undone("one")), "[{~/work/grows force would restore it, and lose for good what it is now: larger than 64 MiB} "+
-		"{~/work/new no copy could be kept of it: larger than 64 MiB}]")
+	d.equal(d.gaps(d.undone("one")), "[{~/tree/grows force would restore it, and lose for good what it is now: larger than 64 MiB} "+
+		"{~/tree/new no copy could be kept of it: larger than 64 MiB}]")
 	_, err := d.undo("one", true)
 	d.must(err)
 	d.equal(d.sh("ls -A . app repo; cat grows app/main.py"), ".: app big grows new repo app: main.py repo: .git 0 0")
@@ -285,12 +285,12 @@ func TestTheStoreKeepsWithinItsLimitAndItsTime(t *testing.T) {
 	d.SetLimit(100 << 10)
 	d.sh("for n in 1 2 3; do yes $n | head -c 40k >$n; done")
 	d.turn("one", "rm 1 3")
-	d.equal(d.gaps(d.undone("one")), "[{~/work/3 it had no copy: no room is left for copies}]")
+	d.equal(d.gaps(d.undone("one")), "[{~/tree/3 it had no copy: no room is left for copies}]")
 	d.equal(d.sh("ls; cat ../store/1/*/objects/* | wc -c"), "1 2 81920")
 
 	d.turn("two", "rm 2")
 	d.sh("for copy in ../store/1/*/objects/*; do echo >$copy; done")
-	d.equal(d.gaps(d.undone("two")), "[{~/work/2 its copy is damaged}]")
+	d.equal(d.gaps(d.undone("two")), "[{~/tree/2 its copy is damaged}]")
 	d.Tidy()
 	d.equal(d.sh("ls ../store/1/* | grep -c ses"), "4")
 	d.tidy(0)
