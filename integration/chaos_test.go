@@ -56,6 +56,10 @@ func TestChaos(t *testing.T) {
 func TestChaosFindsARunnerThatForgetsWhatItStarted(t *testing.T) {
 	e := engineFor(t, "bubblewrap")
 	c := newChaos(t, e, testengine.FaultyRunner(t, "../internal/runner/session.go", "if e == nil && req.Command != nil {", "if req.Command != nil {"))
+	// A second run that is followed from beyond its window never gets there, and would stall its lane.
+	for _, l := range slices.Concat(c.boxes, c.remotes) {
+		l.brief = true
+	}
 	kill := func() string { // the fault shows only if a command is running then
 		c.goesOn(slices.Concat(c.boxes, c.remotes))
 		testengine.Eventually(t, "commands are running", func() bool { return !strings.Contains(c.s.metrics(), "\nremit_execs 0\n") })
@@ -139,8 +143,14 @@ func (c *chaos) draw(pack []fault, n int) (drawn []fault) {
 func (c *chaos) run(faults []fault) []string {
 	var stop atomic.Bool
 	var running sync.WaitGroup
-	c.Cleanup(running.Wait)
 	lanes := slices.Concat(c.boxes, c.remotes)
+	c.Cleanup(func() {
+		if running.Wait(); c.Failed() {
+			for _, l := range lanes {
+				c.Log(l.describe())
+			}
+		}
+	})
 	for _, l := range lanes {
 		running.Go(func() { l.run(c.Context(), &stop) })
 	}

@@ -50,6 +50,8 @@ type command struct {
 	refusal error
 	// answer is how it ended, and kept what the broker says of it when all is over.
 	answer, kept *client.Exec
+	// latest is the last that was heard of it.
+	latest *client.Exec
 	// wrote is all its stdout, as kept. starts and ends count its audit records.
 	wrote        string
 	starts, ends int

@@ -23,8 +23,10 @@ type lane struct {
 	place, ledger string
 	// download is a command that fetches something through the gate, which a fault may cut.
 	download string
-	front    *client.Client
-	dice     *rand.Rand
+	// brief keeps each command's output within what a runner holds.
+	brief bool
+	front *client.Client
+	dice  *rand.Rand
 	// good counts the commands that went well.
 	good atomic.Int64
 
@@ -61,7 +63,7 @@ func (l *lane) run(ctx context.Context, stop *atomic.Bool) {
 
 func (l *lane) send(ctx context.Context, n int) *command {
 	lines := []int{2, 3000}[l.dice.IntN(2)]
-	if l.dice.IntN(40) == 0 {
+	if l.dice.IntN(40) == 0 && !l.brief {
 		lines = 250_000
 	}
 	c := &command{key: fmt.Sprint(l.scope, "#", n), scope: l.scope, place: l.place, since: l.since, sent: time.Now(), stdout: outputs()[lines], status: n % 3}
@@ -83,10 +85,11 @@ func (l *lane) send(ctx context.Context, n int) *command {
 		c.key, ledgerDir, lines/2, extra, l.dice.IntN(30), lines/2+1, lines, c.status)}
 	e, err := retry(ctx, func(ctx context.Context) (*client.Exec, error) { return l.front.Exec(ctx, c.session, req) })
 	for c.refusal = err; err == nil && !e.Ended() && time.Since(c.sent) < 3*time.Minute; {
+		c.latest = e
 		e, err = l.status(ctx, e.ID, 10*time.Second)
 	}
 	if err == nil {
-		c.answer = e
+		c.answer, c.latest = e, e
 	}
 	return c
 }
@@ -113,6 +116,15 @@ func (l *lane) endSession(ctx context.Context) {
 	}
 	_, _ = retry(ctx, func(ctx context.Context) (*client.Session, error) { return l.front.EndSession(ctx, l.session) }) // or it shows as a leak
 	l.session = ""
+}
+
+// describe says where a lane that has stopped had got to.
+func (l *lane) describe() string {
+	text := l.scope + " sent last:"
+	for _, c := range l.commands[max(len(l.commands)-3, 0):] {
+		text += fmt.Sprintf("\n%s, of %d bytes, from %s to %s: %v %s", c.key, len(c.stdout), c.sent.Format(time.StampMilli), c.answered.Format(time.StampMilli), c.refusal, outcome(c.latest))
+	}
+	return text
 }
 
 // addTraces reads a ledger.
