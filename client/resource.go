@@ -130,6 +130,7 @@ type Limits struct {
 	Pids                 int64   `json:"pids,omitempty"`
 	Disk                 Size    `json:"disk,omitempty"`
 	Output               Size    `json:"output,omitempty" doc:"How much of each output stream of an exec is kept."`
+	SessionOutput        Size    `json:"sessionOutput,omitempty" doc:"How much output of a session's ended execs is kept. The oldest goes first."`
 	Connections          int64   `json:"connections,omitempty" doc:"How many a session has open through the gate."`
 	ConnectionsPerMinute int64   `json:"connectionsPerMinute,omitempty" doc:"Each request that policy is asked about counts as one too."`
 	GateAudit            Size    `json:"gateAudit,omitempty" doc:"How much a session's connections may add to the audit log."`

@@ -195,8 +195,21 @@ func TestSecretsRotateAndGrantsAreWithdrawnAtOnce(t *testing.T) {
 	s.grant(api + ", secret: {value: first-key}")
 	sends("first-key")
 	open := stream()
+	twice := ses.started(client.ExecRequest{OpenStdin: true, Command: `python3 -uc '
+import http.client, os, sys
+kept = http.client.HTTPSConnection("api.example.com")
+for _ in 1, 2:
+	kept.request("GET", "/", headers={"Authorization": "Bearer " + os.environ["API_TOKEN"]})
+	kept.getresponse().read()
+	print(kept.sock.getsockname())
+	sys.stdin.read()'`})
+	w.requests.take()
 	s.grant(api + ", secret: {value: second-key}")
 	s.grant(api) // which keeps it
+	got(s.WriteStdin(t.Context(), twice, -1, strings.NewReader(""), true))(t)
+	before, after, _ := strings.Cut(ses.wait(twice).Stdout, "\n")
+	equal(t, "the connection of its second request", after, before+"\n")
+	contains(t, w.requests.take(), "Bearer second-key")
 	sends("second-key")
 	equal(t, "a stream across a rotation", got(s.ExecStatus(t.Context(), open, 0))(t).State, client.ExecRunning)
 	s.stop(syscall.SIGKILL)

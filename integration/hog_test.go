@@ -30,10 +30,10 @@ func serveCapped(t *testing.T, e engine) *server {
 func TestAHogHurtsOnlyItsOwnSession(t *testing.T) {
 	onEachRuntime(t, func(t *testing.T, e engine) {
 		s := serveCapped(t, e)
-		s.profile("limits: {pids: 64, cpus: 0.5, memory: 128Mi, disk: 64Mi, output: 1Mi}")
+		s.profile("limits: {pids: 64, cpus: 0.5, memory: 128Mi, disk: 64Mi, output: 1Mi, sessionOutput: 4Mi}")
 		neighbour := open(t, s.Client, "default")
 		for name, hog := range map[string]func(_ session, meanwhile func()){
-			"disk": fillDisk, "memory": fillMemory, "forks": forkBomb, "output": printForEver, "reader": stallReader,
+			"disk": fillDisk, "memory": fillMemory, "forks": forkBomb, "output": printForEver, "repeated output": printAgainAndAgain, "reader": stallReader,
 		} {
 			t.Run(name, func(t *testing.T) {
 				ses := open(t, s.Client, "default")
@@ -97,6 +97,27 @@ func printForEver(s session, meanwhile func()) {
 	equal(s, "truncated", s.wait(id).Truncated, true)
 	kept, err := s.output(id, client.Stdout, 0)
 	equal(s, "what is kept", fmt.Sprint(len(kept), err), fmt.Sprint(1<<20, client.ErrTruncated))
+}
+
+func printAgainAndAgain(s session, meanwhile func()) {
+	other := open(s.T, s.c, "default").exec(client.ExecRequest{Command: "echo kept"}).ID
+	var ids []string
+	for range 10 {
+		e := s.exec(client.ExecRequest{Command: "yes | head -c 1M"})
+		equal(s, "what its caller gets", len(e.Stdout), 1<<20)
+		ids = append(ids, e.ID)
+	}
+	meanwhile()
+	testengine.Eventually(s, "the oldest output has gone", func() bool { return s.wait(ids[5]).Truncated })
+	for i, id := range ids {
+		kept, err := s.output(id, client.Stdout, 0)
+		if i < 6 {
+			equal(s, "an old one", fmt.Sprint(len(kept), err), fmt.Sprint(0, client.ErrTruncated))
+		} else {
+			equal(s, "one of the last four", fmt.Sprint(len(kept), err), fmt.Sprint(1<<20, nil))
+		}
+	}
+	equal(s, "another session's", s.wait(other).Stdout, "kept\n")
 }
 
 func stallReader(s session, meanwhile func()) {

@@ -139,6 +139,7 @@ func (c checker) bounds(prefix string, egress *client.Egress, routes []client.Ro
 	between(c, prefix+"limits.pids", limits.Pids, 32, 1<<22)
 	between(c, prefix+"limits.disk", limits.Disk, client.MiB, 8*client.TiB)
 	between(c, prefix+"limits.output", limits.Output, client.KiB, client.GiB)
+	between(c, prefix+"limits.sessionOutput", limits.SessionOutput, client.MiB, client.TiB)
 	between(c, prefix+"limits.connections", limits.Connections, 1, 2048)
 	between(c, prefix+"limits.connectionsPerMinute", limits.ConnectionsPerMinute, 1, 10_000_000)
 	between(c, prefix+"limits.gateAudit", limits.GateAudit, 64*client.KiB, client.TiB)

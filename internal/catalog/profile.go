@@ -22,8 +22,9 @@ func withDefaults(p client.Profile, defaultImage string) *client.Profile {
 		Memory: cmp.Or(p.Limits.Memory, 2*client.GiB),
 		Pids:   cmp.Or(p.Limits.Pids, 512),
 		Disk:   cmp.Or(p.Limits.Disk, 10*client.GiB),
-		Output: cmp.Or(p.Limits.Output, 16*client.MiB),
 
+		Output:               cmp.Or(p.Limits.Output, 16*client.MiB),
+		SessionOutput:        cmp.Or(p.Limits.SessionOutput, client.GiB),
 		Connections:          cmp.Or(p.Limits.Connections, 256),
 		ConnectionsPerMinute: cmp.Or(p.Limits.ConnectionsPerMinute, 1200),
 		GateAudit:            cmp.Or(p.Limits.GateAudit, 256*client.MiB),

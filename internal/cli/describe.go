@@ -128,8 +128,8 @@ func showEgress(t table, e client.Egress) {
 }
 
 func limitsText(l client.Limits) string {
-	return fmt.Sprintf("cpus %g, memory %s, pids %d, disk %s, output %s, connections %d and %d a minute, gateAudit %s",
-		l.CPUs, l.Memory, l.Pids, l.Disk, l.Output, l.Connections, l.ConnectionsPerMinute, l.GateAudit)
+	return fmt.Sprintf("cpus %g, memory %s, pids %d, disk %s, output %s, sessionOutput %s, connections %d and %d a minute, gateAudit %s",
+		l.CPUs, l.Memory, l.Pids, l.Disk, l.Output, l.SessionOutput, l.Connections, l.ConnectionsPerMinute, l.GateAudit)
 }
 
 func showSession(t table, s *client.Session) {

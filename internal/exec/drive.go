@@ -45,6 +45,9 @@ func (r *run) drive(ctx context.Context) {
 	if err != nil && r.storing.wait() == nil && life.Err() == nil && !errors.Is(err, fault.Stopping) {
 		_ = r.finish(life, lost(fault.From(err))) // it fails only when the broker stops
 	}
+	if r.over.Load() {
+		r.trim(life)
+	}
 }
 
 // attach follows the exec over one link. It returns nil once the end is stored.

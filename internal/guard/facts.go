@@ -29,7 +29,8 @@ func ProfileFacts(p *client.Profile) *policies.Profile {
 		Egress: policies.Egress{Level: string(p.Egress.Level), Hosts: append([]string{}, p.Egress.Hosts...), Rules: []policies.EgressRule{}},
 		Routes: []policies.Route{}, Mounts: []policies.Mount{},
 		Limits: policies.Limits{
-			CPUs: p.Limits.CPUs, Memory: int64(p.Limits.Memory), Pids: p.Limits.Pids, Disk: int64(p.Limits.Disk), Output: int64(p.Limits.Output),
+			CPUs: p.Limits.CPUs, Memory: int64(p.Limits.Memory), Pids: p.Limits.Pids, Disk: int64(p.Limits.Disk),
+			Output: int64(p.Limits.Output), SessionOutput: int64(p.Limits.SessionOutput),
 			Connections: p.Limits.Connections, ConnectionsPerMinute: p.Limits.ConnectionsPerMinute, GateAudit: int64(p.Limits.GateAudit),
 		},
 		Timeouts: policies.Timeouts{Idle: seconds(p.Timeouts.Idle), MaxLife: seconds(p.Timeouts.MaxLife), TurnIdle: seconds(p.Timeouts.TurnIdle)},

@@ -42,6 +42,8 @@ type session struct {
 	own       *seat            // nil unless it runs on a device
 	// waitingSince is when the open turn began, or this broker took it over.
 	waitingSince time.Time
+	// untrimmed is how much output it has stored since the oldest was last deleted.
+	untrimmed int64
 }
 
 func (s *Service) newSession(row store.Session) *session {

@@ -84,6 +84,19 @@ func (w *Work) Done() {
 	close(w.done)
 }
 
+// Stored notes the output that the work has left in the store, and reports whether it is time to delete
+// what is past the session's limit. Finding that reads all its execs, so it waits for a sixteenth of the limit.
+func (w *Work) Stored(bytes int64) (trim bool) {
+	ses, limit := w.session, int64(w.Profile.Limits.SessionOutput)
+	ses.mu.Lock()
+	defer ses.mu.Unlock()
+	if ses.untrimmed += bytes; ses.untrimmed < limit/16 {
+		return false
+	}
+	ses.untrimmed = 0
+	return limit > 0 // a session stored by an earlier release has none
+}
+
 // admit checks that the session can take more work. The lock is held.
 func (ses *session) admit(where Where) error {
 	if where.Side != client.SideExec && where.Side != client.SideAgent {

@@ -2,6 +2,7 @@ package store
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"github.com/remit-exec/remit/client"
@@ -112,6 +113,31 @@ func (tx Tx) InsertOutput(ctx context.Context, runs []Output) error {
 		}
 	}
 	return nil
+}
+
+type execID struct{ id string }
+
+func (e *execID) fields() []any { return []any{&e.id} }
+
+// TrimOutput deletes the output of each of a session's execs after whose end others have ended with keep bytes or more.
+func (s *Store) TrimOutput(ctx context.Context, sessionID string, keep int64) error {
+	surplus, err := many[execID](ctx, s.Queries, `SELECT id FROM (
+		SELECT id, SUM(SUM(LENGTH(data))) OVER (ORDER BY ended_at DESC, id DESC) - SUM(LENGTH(data)) AS newer
+		FROM execs JOIN outputs ON exec_id = id WHERE session_id = $1 AND ended_at > 0 GROUP BY id, ended_at
+	) AS sizes WHERE newer >= $2 ORDER BY newer DESC LIMIT 100000`, sessionID, keep)
+	for some := range slices.Chunk(surplus, 8) { // a few at a time, so that commands are not held up
+		if err := s.Write(ctx, func(tx Tx) error {
+			for _, e := range some {
+				if err := tx.exec(ctx, `DELETE FROM outputs WHERE exec_id = $1`, e.id); err != nil {
+					return err
+				}
+			}
+			return nil
+		}); err != nil {
+			return err
+		}
+	}
+	return err
 }
 
 // PruneOutput deletes the output of up to limit execs that ended before a time, and returns how

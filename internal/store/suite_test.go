@@ -85,7 +85,7 @@ func openShared(t *testing.T, address string) fixture {
 }
 
 var suite = map[string]func(fixture){
-	"transactions": testTransactions, "resources and tokens": testCatalog, "sessions and turns": testSessions, "execs and output": testExecs,
+	"transactions": testTransactions, "resources and tokens": testCatalog, "sessions and turns": testSessions, "execs and output": testExecs, "trimming output": testTrimming,
 	"devices": testDevices, "approvals": testApprovals, "audit": testAudit,
 }
 
@@ -207,6 +207,37 @@ func testExecs(f fixture) {
 	is(f.s.ExecByKey(ctx, "acme", "key"))(f, e)
 	is(f.s.Execs(ctx, e.SessionID, "exe_2", 9))(f, []Exec{e})
 	f.write(func(tx Tx) error { is(tx.PruneOutput(ctx, now, 9))(f, 2); return nil })
+}
+
+func testTrimming(f fixture) {
+	ctx, now := f.Context(), Now()
+	execs := []Exec{
+		{ID: "exe_slow", SessionID: "ses_t", EndedAt: now.Add(3 * time.Second)},
+		{ID: "exe_x", SessionID: "ses_t", EndedAt: now.Add(2 * time.Second)},
+		{ID: "exe_y", SessionID: "ses_t", EndedAt: now.Add(time.Second)},
+		{ID: "exe_running", SessionID: "ses_t"},
+		{ID: "exe_other", SessionID: "ses_u", EndedAt: now},
+	}
+	f.write(func(tx Tx) error {
+		err := errors.Join(tx.InsertSession(ctx, Session{ID: "ses_t"}), tx.InsertSession(ctx, Session{ID: "ses_u"}))
+		for _, e := range execs {
+			err = errors.Join(err, tx.InsertExec(ctx, e), tx.InsertOutput(ctx, []Output{{e.ID, 0, 0, []byte("é\x00")}, {e.ID, 0, 3, []byte("four")}, {e.ID, 1, 0, []byte("err")}}))
+		}
+		return err
+	})
+	keptAfter := func(keep int64) (ids []string, _ error) {
+		err := f.s.TrimOutput(ctx, "ses_t", keep)
+		for _, e := range execs {
+			if _, err := f.s.OutputAt(ctx, e.ID, 1, 0); err == nil {
+				ids = append(ids, e.ID)
+			}
+		}
+		return ids, err
+	}
+	is(keptAfter(1<<40))(f, []string{"exe_slow", "exe_x", "exe_y", "exe_running", "exe_other"})
+	is(keptAfter(21))(f, []string{"exe_slow", "exe_x", "exe_y", "exe_running", "exe_other"})
+	is(keptAfter(20))(f, []string{"exe_slow", "exe_x", "exe_running", "exe_other"})
+	is(keptAfter(1))(f, []string{"exe_slow", "exe_running", "exe_other"})
 }
 
 func testDevices(f fixture) {
