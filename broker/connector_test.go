@@ -78,6 +78,7 @@ func TestTheGatesSettingsAreChecked(t *testing.T) {
 		{CAFile: file("\ufeff" + strings.ReplaceAll(certificate, "\n", "\r\n"))}: "",
 		{CAFile: file(certificate + certificate[:200])}:                          "1 of its 2 certificates",
 		{CAFile: file(string(server.Certificate().Raw))}:                         "no certificate in PEM",
+		{CAFile: file(certificate + strings.Repeat("\n", 4<<20))}:                "over 4 MiB",
 		{DNS: "dns.example.com"}:                                                 "is not an address",
 		{Proxy: "me:sesame@proxy.example.com:3128"}:                              "is not a URL",
 		{Private: []string{"203.0.113.0/33"}}:                                    "is not like",

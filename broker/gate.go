@@ -1,19 +1,13 @@
 package broker
 
 import (
-	"bytes"
-	"crypto/x509"
-	"encoding/pem"
 	"errors"
 	"fmt"
 	"net"
 	"net/netip"
 	"net/url"
-	"os"
 
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
-
+	"github.com/remit-exec/remit/internal/cafile"
 	"github.com/remit-exec/remit/internal/gate"
 	"github.com/remit-exec/remit/internal/gate/dial"
 	"github.com/remit-exec/remit/internal/hostport"
@@ -62,36 +56,12 @@ func (c Config) outside() (g gate.Config, err error) {
 		g.Dialer.Proxy = proxy
 	}
 	if c.Gate.CAFile != "" {
-		g.Dialer.Roots, g.Trust, err = readRoots(c.Gate.CAFile)
-	}
-	return g, err
-}
-
-// readRoots returns the machine's roots with those in a file, and the file's alone, without any key
-// that it may also hold.
-func readRoots(path string) (roots *x509.CertPool, certificates string, _ error) {
-	text, err := os.ReadFile(path)
-	if err == nil {
-		text, _, err = transform.Bytes(unicode.BOMOverride(transform.Nop), text)
-	}
-	if err != nil {
-		return nil, "", fmt.Errorf("the gate's caFile: %w", err)
-	}
-	if roots, err = x509.SystemCertPool(); err != nil {
-		roots = x509.NewCertPool()
-	}
-	begun, read := bytes.Count(text, []byte("-BEGIN CERTIFICATE-")), 0
-	for block, rest := pem.Decode(text); block != nil; block, rest = pem.Decode(rest) {
-		if one := pem.EncodeToMemory(block); roots.AppendCertsFromPEM(one) {
-			certificates, read = certificates+string(one), read+1
+		g.Dialer.Roots = cafile.System()
+		if g.Trust, err = cafile.Add(g.Dialer.Roots, c.Gate.CAFile); err != nil {
+			return g, fmt.Errorf("the gate's caFile: %w", err)
 		}
 	}
-	if begun == 0 {
-		return nil, "", fmt.Errorf("the gate's caFile %s holds no certificate in PEM", path)
-	} else if read < begun {
-		return nil, "", fmt.Errorf("the gate's caFile %s is damaged: %d of its %d certificates cannot be read", path, begun-read, begun)
-	}
-	return roots, certificates, nil
+	return g, nil
 }
 
 // keepOut puts one of the broker's listeners out of every sandbox's reach. Call it before the gate opens.

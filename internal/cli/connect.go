@@ -15,6 +15,7 @@ import (
 
 	"github.com/remit-exec/remit/broker"
 	"github.com/remit-exec/remit/client"
+	"github.com/remit-exec/remit/internal/cafile"
 	"github.com/remit-exec/remit/runtime/kubernetes"
 )
 
@@ -50,13 +51,9 @@ func connector() (as func(token string) *client.Client, _ error) {
 		return nil, errors.New("REMIT_URL is not set; `remit serve` starts a broker, and prints the REMIT_URL and REMIT_TOKEN to use")
 	}
 	if name := os.Getenv(envCAFile); name != "" {
-		pem, err := os.ReadFile(name)
-		if err != nil {
-			return nil, fmt.Errorf("%s: %w", envCAFile, err)
-		}
 		roots := x509.NewCertPool()
-		if !roots.AppendCertsFromPEM(pem) {
-			return nil, fmt.Errorf("%s: %s holds no certificate in PEM", envCAFile, name)
+		if _, err := cafile.Add(roots, name); err != nil {
+			return nil, fmt.Errorf("%s: %w", envCAFile, err)
 		}
 		web = &http.Client{Transport: &http.Transport{Proxy: http.ProxyFromEnvironment, TLSClientConfig: &tls.Config{RootCAs: roots, MinVersion: tls.VersionTLS12}}}
 	}

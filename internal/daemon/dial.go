@@ -24,6 +24,7 @@ import (
 	"golang.org/x/crypto/ssh"
 
 	"github.com/remit-exec/remit/devicelink"
+	"github.com/remit-exec/remit/internal/cafile"
 	"github.com/remit-exec/remit/internal/version"
 )
 
@@ -100,10 +101,9 @@ func (d *dialer) webSocket(ctx context.Context) (net.Conn, error) {
 		transport.Proxy = http.ProxyURL(proxy)
 	}
 	if file := cmp.Or(os.Getenv("REMIT_CA_FILE"), d.CAFile); file != "" {
-		text, err := os.ReadFile(file)
-		roots, _ := x509.SystemCertPool()
-		if roots = cmp.Or(roots, x509.NewCertPool()); !roots.AppendCertsFromPEM(text) {
-			return nil, cmp.Or(err, fmt.Errorf("%s holds no certificate in PEM", file))
+		roots := cafile.System()
+		if _, err := cafile.Add(roots, file); err != nil {
+			return nil, err
 		}
 		transport.TLSClientConfig = &tls.Config{RootCAs: roots, MinVersion: tls.VersionTLS12}
 	}

@@ -53,6 +53,17 @@ func TestWhatIsNotFollowedIsSaidToBeUnknown(t *testing.T) {
 	}
 }
 
+func TestFoldersPastTheBoundAreSaidToBeUnknown(t *testing.T) {
+	var text string
+	for n := 1; n <= maxDirs+1; n++ {
+		text += fmt.Sprintf("cd /workspace/%d && touch file; ", n)
+		facts := Analyze(Command{Text: text, Dir: "/workspace/1", Home: "/home/agent"})
+		if len(facts.Dirs) != min(n, maxDirs) || (len(facts.Unknown) > 0) != (n > maxDirs) {
+			t.Fatalf("of %d folders, %d are listed, and this is unknown: %v", n, len(facts.Dirs), facts.Unknown)
+		}
+	}
+}
+
 func TestALongOrdinaryCommandIsFollowedToItsEnd(t *testing.T) {
 	for _, start := range []string{
 		"cat >file <<E\n" + strings.Repeat("entry = $HOME/data/some/file/of/ours\n", 3400) + "E\n",
