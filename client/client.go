@@ -30,7 +30,7 @@ var (
 	// ErrUnreachable wraps a failure to reach the broker at all.
 	ErrUnreachable = errors.New("cannot reach the broker")
 	// ErrTruncated says that some of the output asked for was not kept.
-	ErrTruncated = errors.New("the rest of the output was not kept")
+	ErrTruncated = errors.New("some or all of the output was not kept: it is past the profile's limits, or too old")
 )
 
 // Client calls one broker. It is safe for concurrent use.

@@ -99,25 +99,45 @@ func printForEver(s session, meanwhile func()) {
 	equal(s, "what is kept", fmt.Sprint(len(kept), err), fmt.Sprint(1<<20, client.ErrTruncated))
 }
 
-func printAgainAndAgain(s session, meanwhile func()) {
-	other := open(s.T, s.c, "default").exec(client.ExecRequest{Command: "echo kept"}).ID
-	var ids []string
-	for range 10 {
+// pushOut prints until an exec's output has gone, and returns the execs that it took. Looking spares it for that once.
+func pushOut(s session, old string) (ids []string) {
+	s.Helper()
+	testengine.Eventually(s, "older output has gone", func() bool {
 		e := s.exec(client.ExecRequest{Command: "yes | head -c 1M"})
 		equal(s, "what its caller gets", len(e.Stdout), 1<<20)
 		ids = append(ids, e.ID)
-	}
+		return s.wait(old).Stdout == ""
+	})
+	return ids
+}
+
+func printAgainAndAgain(s session, meanwhile func()) {
+	other := open(s.T, s.c, "default").exec(client.ExecRequest{Command: "echo kept"}).ID
+	first := s.exec(client.ExecRequest{Command: "echo first"}).ID
+	later := pushOut(s, first)
 	meanwhile()
-	testengine.Eventually(s, "the oldest output has gone", func() bool { return s.wait(ids[5]).Truncated })
-	for i, id := range ids {
-		kept, err := s.output(id, client.Stdout, 0)
-		if i < 6 {
-			equal(s, "an old one", fmt.Sprint(len(kept), err), fmt.Sprint(0, client.ErrTruncated))
-		} else {
-			equal(s, "one of the last four", fmt.Sprint(len(kept), err), fmt.Sprint(1<<20, nil))
-		}
+	kept, err := s.output(first, client.Stdout, 0)
+	equal(s, "the oldest", fmt.Sprint(len(kept), err), fmt.Sprint(0, client.ErrTruncated))
+	equal(s, "it stayed until the limit", len(later) >= 4, true)
+	for _, id := range later[max(len(later)-4, 0):] {
+		equal(s, "one of the last four", len(s.wait(id).Stdout), 1<<20)
 	}
 	equal(s, "another session's", s.wait(other).Stdout, "kept\n")
+}
+
+func TestOutputIsSparedWhileItIsRead(t *testing.T) {
+	s := serve(t, engineFor(t, "bubblewrap"))
+	s.profile("limits: {sessionOutput: 1Mi}")
+	ses := open(t, s.Client, "default")
+	long := ses.exec(client.ExecRequest{Command: "yes | head -c 16M"}).ID // more than sockets hold
+	slow, w := io.Pipe()
+	go func() {
+		w.CloseWithError(s.CopyOutput(t.Context(), w, long, client.OutputQuery{Stream: client.Stdout}))
+	}()
+	got(slow.Read(make([]byte, 1)))(t)
+	pushOut(ses, ses.exec(client.ExecRequest{Command: "echo short"}).ID)
+	equal(t, "the rest", sumOf(t, slow).bytes, 16<<20-1)
+	pushOut(ses, long)
 }
 
 func stallReader(s session, meanwhile func()) {

@@ -27,6 +27,7 @@ type Handle struct {
 	request   guard.Request
 	life      context.Context //nolint:containedctx // It ends when a use is no longer allowed.
 	end       context.CancelCauseFunc
+	unspare   func()
 
 	mu      sync.Mutex
 	allowed map[policies.Action]bool
@@ -45,13 +46,16 @@ func (s *Service) Open(ctx context.Context, p guard.Principal, id string) (conte
 	if !p.ReachesSession(request.SessionID, request.Scope) || (p.Kind == client.PrincipalAgent && request.Side != client.SideExec) {
 		return nil, nil, fault.NotFound("exec", id)
 	}
-	h := &Handle{run: r, principal: p, request: request, allowed: map[policies.Action]bool{}}
+	h := &Handle{run: r, principal: p, request: request, unspare: s.spared.add(id), allowed: map[policies.Action]bool{}}
 	h.life, h.end = context.WithCancelCause(ctx)
 	return h.life, h, nil
 }
 
 // Close releases the handle.
-func (h *Handle) Close() { h.end(nil) }
+func (h *Handle) Close() {
+	h.end(nil)
+	h.unspare()
+}
 
 func (h *Handle) allow(action policies.Action) error {
 	h.mu.Lock()

@@ -95,22 +95,6 @@ func (r *run) flush(ctx context.Context, all bool) {
 	}
 }
 
-// trim keeps the session's stored output to its limit, once this exec has ended.
-func (r *run) trim(ctx context.Context) {
-	r.mu.Lock()
-	var kept int64
-	for _, s := range r.streams {
-		kept += min(s.limit, s.held.End())
-	}
-	r.mu.Unlock()
-	if !r.work.Stored(kept) {
-		return
-	}
-	if err := r.service.Store.TrimOutput(ctx, r.sessionID, int64(r.work.Profile.Limits.SessionOutput)); err != nil && ctx.Err() == nil {
-		r.service.Logger.WarnContext(ctx, "cannot delete a session's oldest output now", "session", r.sessionID, "error", err)
-	}
-}
-
 // outlook is what the driver has to wait for.
 type outlook struct {
 	// drained says that no reader needs anything that will not be in the store.

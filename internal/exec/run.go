@@ -26,6 +26,13 @@ const (
 	forDetached = 2 * time.Second
 )
 
+func patienceFor(p guard.Principal) time.Duration {
+	if p.Kind == client.PrincipalAgent {
+		return forAgent
+	}
+	return forCaller
+}
+
 // run is one exec in this broker. Its driver goroutine is the only one to change row, so it may
 // read row without the lock.
 type run struct {

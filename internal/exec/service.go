@@ -14,6 +14,7 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/remit-exec/remit/client"
 	"github.com/remit-exec/remit/internal/audit"
@@ -48,6 +49,7 @@ type Service struct {
 	life    context.Context //nolint:containedctx // Execs outlive the requests that start them.
 	stop    context.CancelCauseFunc
 	drivers sync.WaitGroup
+	spared  spared
 
 	mu   sync.Mutex
 	runs map[string]*run
@@ -57,7 +59,7 @@ type Service struct {
 
 // New returns a service with no execs. Call [Service.Resume] before anything else.
 func New(cfg Config) *Service {
-	s := &Service{Config: cfg, runs: map[string]*run{}, reserved: map[string]int64{}}
+	s := &Service{Config: cfg, runs: map[string]*run{}, reserved: map[string]int64{}, spared: spared{callers: map[string]int{}}}
 	s.life, s.stop = context.WithCancelCause(context.Background())
 	return s
 }
@@ -136,6 +138,11 @@ func (s *Service) Start(ctx context.Context, p guard.Principal, sessionID string
 	if err != nil {
 		return nil, err
 	}
+	if done := s.spared.add(r.id); req.Attach {
+		time.AfterFunc(patienceFor(p), done) // its reader is yet to come
+	} else {
+		defer done()
+	}
 	if !req.Detach && !req.Attach {
 		if err := r.await(ctx, r.hasEnded); err != nil {
 			return nil, err
@@ -191,11 +198,7 @@ func (s *Service) accept(ctx context.Context, p guard.Principal, ref session.Ref
 	r.span = telemetry.Span(ctx, "exec")
 	s.track(r) // first, or a retry could find it stored and not running
 	release()
-	if p.Kind == client.PrincipalAgent {
-		s.launch(r, forAgent)
-	} else {
-		s.launch(r, forCaller)
-	}
+	s.launch(r, patienceFor(p))
 	err = b.Commit(ctx, func(tx store.Tx) error {
 		if err := checkShared(ctx, tx, row.Org, quota); err != nil {
 			return err

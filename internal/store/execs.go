@@ -2,7 +2,6 @@ package store
 
 import (
 	"context"
-	"slices"
 	"time"
 
 	"github.com/remit-exec/remit/client"
@@ -119,25 +118,24 @@ type execID struct{ id string }
 
 func (e *execID) fields() []any { return []any{&e.id} }
 
-// TrimOutput deletes the output of each of a session's execs after whose end others have ended with keep bytes or more.
-func (s *Store) TrimOutput(ctx context.Context, sessionID string, keep int64) error {
-	surplus, err := many[execID](ctx, s.Queries, `SELECT id FROM (
-		SELECT id, SUM(SUM(LENGTH(data))) OVER (ORDER BY ended_at DESC, id DESC) - SUM(LENGTH(data)) AS newer
-		FROM execs JOIN outputs ON exec_id = id WHERE session_id = $1 AND ended_at > 0 GROUP BY id, ended_at
-	) AS sizes WHERE newer >= $2 ORDER BY newer DESC LIMIT 100000`, sessionID, keep)
-	for some := range slices.Chunk(surplus, 8) { // a few at a time, so that commands are not held up
-		if err := s.Write(ctx, func(tx Tx) error {
-			for _, e := range some {
-				if err := tx.exec(ctx, `DELETE FROM outputs WHERE exec_id = $1`, e.id); err != nil {
-					return err
-				}
-			}
-			return nil
-		}); err != nil {
-			return err
-		}
+// SurplusOutput returns, oldest first, the execs of a session that have output, and after whose end others
+// have ended with keep bytes or more.
+func (q Queries) SurplusOutput(ctx context.Context, sessionID string, keep int64) (ids []string, _ error) {
+	// With GROUP BY in the place of the inner query, SQLite would sort the output itself.
+	rows, err := many[execID](ctx, q, `SELECT id FROM (
+		SELECT id, SUM(size) OVER (ORDER BY ended_at DESC, id DESC) - size AS newer FROM (
+			SELECT id, ended_at, (SELECT SUM(LENGTH(data)) FROM outputs WHERE exec_id = id) AS size FROM execs WHERE session_id = $1 AND ended_at > 0
+		) AS sizes WHERE size > 0
+	) AS sums WHERE newer >= $2 ORDER BY newer DESC LIMIT 100000`, sessionID, keep)
+	for _, row := range rows {
+		ids = append(ids, row.id)
 	}
-	return err
+	return ids, err
+}
+
+// DeleteOutput deletes all of an exec's output.
+func (tx Tx) DeleteOutput(ctx context.Context, execID string) error {
+	return tx.exec(ctx, `DELETE FROM outputs WHERE exec_id = $1`, execID)
 }
 
 // PruneOutput deletes the output of up to limit execs that ended before a time, and returns how

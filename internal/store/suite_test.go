@@ -5,6 +5,7 @@ package store
 import (
 	"errors"
 	"fmt"
+	"os"
 	"path/filepath"
 	"reflect"
 	"strings"
@@ -85,7 +86,7 @@ func openShared(t *testing.T, address string) fixture {
 }
 
 var suite = map[string]func(fixture){
-	"transactions": testTransactions, "resources and tokens": testCatalog, "sessions and turns": testSessions, "execs and output": testExecs, "trimming output": testTrimming,
+	"transactions": testTransactions, "resources and tokens": testCatalog, "sessions and turns": testSessions, "execs and output": testExecs, "surplus output": testSurplus,
 	"devices": testDevices, "approvals": testApprovals, "audit": testAudit,
 }
 
@@ -209,7 +210,7 @@ func testExecs(f fixture) {
 	f.write(func(tx Tx) error { is(tx.PruneOutput(ctx, now, 9))(f, 2); return nil })
 }
 
-func testTrimming(f fixture) {
+func testSurplus(f fixture) {
 	ctx, now := f.Context(), Now()
 	execs := []Exec{
 		{ID: "exe_slow", SessionID: "ses_t", EndedAt: now.Add(3 * time.Second)},
@@ -225,19 +226,36 @@ func testTrimming(f fixture) {
 		}
 		return err
 	})
-	keptAfter := func(keep int64) (ids []string, _ error) {
-		err := f.s.TrimOutput(ctx, "ses_t", keep)
-		for _, e := range execs {
-			if _, err := f.s.OutputAt(ctx, e.ID, 1, 0); err == nil {
-				ids = append(ids, e.ID)
-			}
+	is(f.s.SurplusOutput(ctx, "ses_t", 1<<40))(f, nil)
+	is(f.s.SurplusOutput(ctx, "ses_t", 21))(f, nil)
+	is(f.s.SurplusOutput(ctx, "ses_t", 20))(f, []string{"exe_y"})
+	is(f.s.SurplusOutput(ctx, "ses_t", 1))(f, []string{"exe_y", "exe_x"})
+	f.write(func(tx Tx) error { return tx.DeleteOutput(ctx, "exe_y") })
+	is(f.s.SurplusOutput(ctx, "ses_t", 1))(f, []string{"exe_x"})
+}
+
+func TestOutputIsMeasuredWithoutBeingRead(t *testing.T) {
+	f, ctx, mebibyte := openLite(t), t.Context(), make([]byte, 1<<20)
+	f.write(func(tx Tx) error {
+		err := tx.InsertSession(ctx, Session{ID: "ses_1"})
+		for n := range 32 {
+			e := Exec{ID: fmt.Sprintf("exe_%02d", n), SessionID: "ses_1", EndedAt: Now()}
+			err = errors.Join(err, tx.InsertExec(ctx, e), tx.InsertOutput(ctx, []Output{{e.ID, 0, 0, mebibyte}}))
 		}
-		return ids, err
+		return err
+	})
+	bytesRead := func() (n int64) {
+		counts, err := os.ReadFile("/proc/self/io")
+		f.ok(err)
+		_, err = fmt.Sscanf(string(counts), "rchar: %d", &n)
+		f.ok(err)
+		return n
 	}
-	is(keptAfter(1<<40))(f, []string{"exe_slow", "exe_x", "exe_y", "exe_running", "exe_other"})
-	is(keptAfter(21))(f, []string{"exe_slow", "exe_x", "exe_y", "exe_running", "exe_other"})
-	is(keptAfter(20))(f, []string{"exe_slow", "exe_x", "exe_running", "exe_other"})
-	is(keptAfter(1))(f, []string{"exe_slow", "exe_running", "exe_other"})
+	before := bytesRead()
+	is(f.s.SurplusOutput(ctx, "ses_1", 31<<20))(f, []string{"exe_00"})
+	if n := bytesRead() - before; n > 4<<20 {
+		t.Errorf("%d bytes were read", n)
+	}
 }
 
 func testDevices(f fixture) {
