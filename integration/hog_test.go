@@ -138,6 +138,12 @@ func TestOutputIsSparedWhileItIsRead(t *testing.T) {
 	pushOut(ses, ses.exec(client.ExecRequest{Command: "echo short"}).ID)
 	equal(t, "the rest", sumOf(t, slow).bytes, 16<<20-1)
 	pushOut(ses, long)
+
+	promised := ses.exec(client.ExecRequest{Command: "echo early", Attach: true}).ID
+	ses.wait(promised)
+	pushOut(ses, ses.exec(client.ExecRequest{Command: "echo short"}).ID)
+	equal(t, "for a reader that was yet to come", got(ses.output(promised, client.Stdout, 0))(t), "early\n")
+	pushOut(ses, promised)
 }
 
 func stallReader(s session, meanwhile func()) {

@@ -14,7 +14,6 @@ import (
 	"maps"
 	"slices"
 	"sync"
-	"time"
 
 	"github.com/remit-exec/remit/client"
 	"github.com/remit-exec/remit/internal/audit"
@@ -59,7 +58,8 @@ type Service struct {
 
 // New returns a service with no execs. Call [Service.Resume] before anything else.
 func New(cfg Config) *Service {
-	s := &Service{Config: cfg, runs: map[string]*run{}, reserved: map[string]int64{}, spared: spared{callers: map[string]int{}}}
+	s := &Service{Config: cfg, runs: map[string]*run{}, reserved: map[string]int64{}}
+	s.spared.callers, s.spared.promised = map[string]int{}, map[string]func(){}
 	s.life, s.stop = context.WithCancelCause(context.Background())
 	return s
 }
@@ -138,10 +138,9 @@ func (s *Service) Start(ctx context.Context, p guard.Principal, sessionID string
 	if err != nil {
 		return nil, err
 	}
-	if done := s.spared.add(r.id); req.Attach {
-		time.AfterFunc(patienceFor(p), done) // its reader is yet to come
-	} else {
-		defer done()
+	defer s.spared.add(r.id)()
+	if req.Attach {
+		s.spared.promise(r.id, patienceFor(p))
 	}
 	if !req.Detach && !req.Attach {
 		if err := r.await(ctx, r.hasEnded); err != nil {

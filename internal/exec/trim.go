@@ -3,6 +3,7 @@ package exec
 import (
 	"context"
 	"sync"
+	"time"
 
 	"github.com/remit-exec/remit/internal/store"
 )
@@ -11,6 +12,30 @@ import (
 type spared struct {
 	mu      sync.Mutex
 	callers map[string]int
+	// promised holds what uncounts a reader that is yet to come.
+	promised map[string]func()
+}
+
+// promise counts a reader until it has come, or for as long as patience.
+func (s *spared) promise(id string, patience time.Duration) {
+	done := s.add(id)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.promised[id] = done
+	time.AfterFunc(patience, func() {
+		done() // a retry may have taken its place
+		s.settle(id)
+	})
+}
+
+func (s *spared) settle(id string) {
+	s.mu.Lock()
+	done := s.promised[id]
+	delete(s.promised, id)
+	s.mu.Unlock()
+	if done != nil {
+		done()
+	}
 }
 
 func (s *spared) add(id string) (done func()) {
