@@ -54,7 +54,7 @@ lint: $(OPA) $(REGAL) $(GOLANGCI_LINT) ## Check the Go and the Rego
 bench: ## Measure all that docs/performance.md shows, or those that match BENCH, each beside a peer
 	@scripts/setup bench
 	@$(MAKE) --silent $(NODE)
-	CI=true go test $(AS_ROOT) -timeout 1h -run '^$$' -bench '$(or $(BENCH),.)' -benchtime 15x -p 1 ./integration ./internal/review ./internal/snapshot
+	CI=true go test $(AS_ROOT) -timeout 1h -run '^$$' -bench '$(or $(value BENCH),.)' -benchtime 15x -p 1 ./integration ./internal/review ./internal/snapshot
 
 chaos: ## Kill things at random beneath a workload, and check what it did: FAULTS times, by SEED
 	@scripts/setup test
