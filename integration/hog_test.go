@@ -99,7 +99,7 @@ func printForEver(s session, meanwhile func()) {
 	equal(s, "what is kept", fmt.Sprint(len(kept), err), fmt.Sprint(1<<20, client.ErrTruncated))
 }
 
-// pushOut prints until an exec's output has gone, and returns the execs that it took. Looking spares it for that once.
+// pushOut prints until an exec's output has gone, and returns the execs that it took.
 func pushOut(s session, old string) (ids []string) {
 	s.Helper()
 	testengine.Eventually(s, "older output has gone", func() bool {
@@ -137,13 +137,29 @@ func TestOutputIsSparedWhileItIsRead(t *testing.T) {
 	got(slow.Read(make([]byte, 1)))(t)
 	pushOut(ses, ses.exec(client.ExecRequest{Command: "echo short"}).ID)
 	equal(t, "the rest", sumOf(t, slow).bytes, 16<<20-1)
-	pushOut(ses, long)
+	testengine.Eventually(t, "it goes with no further command", func() bool { return ses.wait(long).Stdout == "" })
 
 	promised := ses.exec(client.ExecRequest{Command: "echo early", Attach: true}).ID
 	ses.wait(promised)
 	pushOut(ses, ses.exec(client.ExecRequest{Command: "echo short"}).ID)
 	equal(t, "for a reader that was yet to come", got(ses.output(promised, client.Stdout, 0))(t), "early\n")
-	pushOut(ses, promised)
+
+	survivor := ses.exec(client.ExecRequest{Command: "until test -e go; do sleep 0.02; done; echo late", Attach: true}).ID
+	s.stop(unix.SIGKILL)
+	s.start()
+	ses.sh("touch go")
+	ses.wait(survivor)
+	pushOut(ses, ses.exec(client.ExecRequest{Command: "echo short"}).ID)
+	equal(t, "for a reader that was yet to come back", got(ses.output(survivor, client.Stdout, 0))(t), "late\n")
+
+	// After the restart, only having been followed spares this one.
+	dropped := ses.exec(client.ExecRequest{Command: "echo again", Attach: true}).ID
+	ses.wait(dropped)
+	s.stop(unix.SIGKILL)
+	s.start()
+	ok(t, s.CopyOutput(t.Context(), io.Discard, dropped, client.OutputQuery{Stream: client.Stdout, Follow: true}))
+	pushOut(ses, ses.exec(client.ExecRequest{Command: "echo short"}).ID)
+	equal(t, "for a reader whose connection may have dropped", got(ses.output(dropped, client.Stdout, 0))(t), "again\n")
 }
 
 func stallReader(s session, meanwhile func()) {

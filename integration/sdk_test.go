@@ -124,22 +124,33 @@ func TestARealMCPClient(t *testing.T) {
 	t.Run("with no broker", func(t *testing.T) {
 		c, state := local(t, s.engine)
 		project := t.TempDir()
-		lines := []string{
-			`{"jsonrpc": "2.0", "id": 1, "method": "initialize", "params": {"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": {"name": "t", "version": "1"}}}`,
-			`{"jsonrpc": "2.0", "id": 2, "method": "tools/call", "params": {"name": "write", "arguments": {"path": "made", "content": "here"}}}`,
-		}
-		cmd := c.command("mcp", "-v", project+":/workspace")
-		stdin, answers := got(cmd.StdinPipe())(t), bufio.NewScanner(got(cmd.StdoutPipe())(t))
-		ok(t, cmd.Start())
-		for _, line := range lines {
-			fmt.Fprintln(stdin, line)
-			contains(t, nextLine(t, answers), `"result"`)
-		}
-		ok(t, stdin.Close())
-		ok(t, cmd.Wait())
+		callTool(t, c.command("mcp", "-v", project+":/workspace"), `{"name": "write", "arguments": {"path": "made", "content": "here"}}`)
 		equal(t, "the file", string(got(os.ReadFile(project+"/made"))(t)), "here")
 		s.engine.awaitClean(t, state)
 	})
+	t.Run("short output that was not all kept", func(t *testing.T) {
+		s.apply("{kind: Profile, name: brief, scope: default, limits: {output: 1Ki}}")
+		answer := callTool(t, cli{t, as}.command("mcp", "--profile", "brief"), `{"name": "run", "arguments": {"command": "yes | head -c 1500; echo whole >&2"}}`)
+		contains(t, answer, `[476 bytes were not kept.]\nstderr:\nwhole"`)
+	})
+}
+
+// callTool returns the answer of an MCP server, which it starts and ends, to one call.
+func callTool(t *testing.T, server *exec.Cmd, params string) (answer string) {
+	t.Helper()
+	stdin, answers := got(server.StdinPipe())(t), bufio.NewScanner(got(server.StdoutPipe())(t))
+	ok(t, server.Start())
+	for _, line := range []string{
+		`{"jsonrpc": "2.0", "id": 1, "method": "initialize", "params": {"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": {"name": "t", "version": "1"}}}`,
+		`{"jsonrpc": "2.0", "id": 2, "method": "tools/call", "params": ` + params + `}`,
+	} {
+		fmt.Fprintln(stdin, line)
+		answer = nextLine(t, answers)
+		contains(t, answer, `"result"`)
+	}
+	ok(t, stdin.Close())
+	ok(t, server.Wait())
+	return answer
 }
 
 func TestTheOpenCodeExample(t *testing.T) {

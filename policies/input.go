@@ -76,7 +76,7 @@ type Limits struct {
 	Pids                 int64   `json:"pids"`
 	Disk                 int64   `json:"disk" doc:"Bytes."`
 	Output               int64   `json:"output" doc:"Bytes kept of each stream."`
-	SessionOutput        int64   `json:"sessionOutput" doc:"Bytes kept of all ended execs."`
+	SessionOutput        int64   `json:"sessionOutput" doc:"Bytes kept of a session's ended execs."`
 	Connections          int64   `json:"connections"`
 	ConnectionsPerMinute int64   `json:"connectionsPerMinute"`
 	GateAudit            int64   `json:"gateAudit" doc:"Bytes."`

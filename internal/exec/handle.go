@@ -95,7 +95,6 @@ func (h *Handle) Read(from map[client.Stream]int64, follow bool) (*Reader, error
 	if err := h.allow(policies.ExecRead); err != nil {
 		return nil, err
 	}
-	h.run.service.spared.settle(h.run.id)
 	return h.run.read(from, follow)
 }
 

@@ -91,6 +91,9 @@ func (rd *Reader) Close() {
 	if len(r.readers) == 0 && r.deserted != nil && !r.hasEnded() {
 		r.deserted.Reset(r.patience)
 	}
+	if r.row.Request.Attach { // what was sent to it may not have arrived
+		r.service.spared.expect(r.id, cmp.Or(r.patience, forCaller))
+	}
 	r.nudge()
 }
 

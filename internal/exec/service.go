@@ -49,6 +49,7 @@ type Service struct {
 	stop    context.CancelCauseFunc
 	drivers sync.WaitGroup
 	spared  spared
+	trimmer *trimmer
 
 	mu   sync.Mutex
 	runs map[string]*run
@@ -59,7 +60,8 @@ type Service struct {
 // New returns a service with no execs. Call [Service.Resume] before anything else.
 func New(cfg Config) *Service {
 	s := &Service{Config: cfg, runs: map[string]*run{}, reserved: map[string]int64{}}
-	s.spared.callers, s.spared.promised = map[string]int{}, map[string]func(){}
+	s.spared.callers = map[string]int{}
+	s.trimmer = newTrimmer(cfg.Store, &s.spared)
 	s.life, s.stop = context.WithCancelCause(context.Background())
 	return s
 }
@@ -98,6 +100,9 @@ func (s *Service) Resume(ctx context.Context, sessionID string) error {
 	}
 	defer s.Sessions.Recheck(ctx, sessionID)()
 	for _, r := range runs {
+		if r.row.Request.Attach {
+			s.spared.expect(r.id, afterRestart)
+		}
 		s.track(r)
 		s.launch(r, afterRestart)
 	}
@@ -140,7 +145,7 @@ func (s *Service) Start(ctx context.Context, p guard.Principal, sessionID string
 	}
 	defer s.spared.add(r.id)()
 	if req.Attach {
-		s.spared.promise(r.id, patienceFor(p))
+		s.spared.expect(r.id, patienceFor(p))
 	}
 	if !req.Detach && !req.Attach {
 		if err := r.await(ctx, r.hasEnded); err != nil {

@@ -79,10 +79,11 @@ func await(ctx context.Context, at Place, id string, seconds uint32) (string, er
 	case e.ExitCode != nil:
 		parts = append(parts, fmt.Sprint("Exit status ", *e.ExitCode))
 	}
-	if text := excerpt(ctx, at, id, client.Stdout, e.Stdout, e.StdoutBytes); text != "" {
+	cut := e.Truncated && !e.Replaced // replacing bytes changes a text's length too
+	if text := excerpt(ctx, at, id, client.Stdout, e.Stdout, e.StdoutBytes, cut); text != "" {
 		parts = append(parts, "stdout:\n"+text)
 	}
-	if text := excerpt(ctx, at, id, client.Stderr, e.Stderr, e.StderrBytes); text != "" {
+	if text := excerpt(ctx, at, id, client.Stderr, e.Stderr, e.StderrBytes, cut); text != "" {
 		parts = append(parts, "stderr:\n"+text)
 	}
 	for _, r := range e.Refusals {
@@ -100,8 +101,10 @@ func await(ctx context.Context, at Place, id string, seconds uint32) (string, er
 var colours = regexp.MustCompile(`\x1b\[[0-9;?]*[A-Za-z]`)
 
 // excerpt returns a stream of size bytes, whose start is known, or if it is long both of its ends.
-func excerpt(ctx context.Context, at Place, id string, stream client.Stream, start string, size int64) string {
-	if size > headBytes+tailBytes {
+func excerpt(ctx context.Context, at Place, id string, stream client.Stream, start string, size int64, cut bool) string {
+	if cut && size <= headBytes+tailBytes && int64(len(start)) < size {
+		start += fmt.Sprintf("\n[%d bytes were not kept.]", size-int64(len(start)))
+	} else if size > headBytes+tailBytes {
 		end := &limited{room: tailBytes}
 		left := "are left out"
 		if at.Client.CopyOutput(ctx, end, id, client.OutputQuery{Stream: stream, Offset: size - tailBytes}) != nil { // as past the profile's cap

@@ -105,6 +105,7 @@ func (s *Service) adopt(ctx context.Context, row store.Session, fence int64) err
 	}
 	ses := s.newSession(row)
 	ses.fence = fence
+	ses.untrimmed = int64(ses.profile.Limits.SessionOutput) // how much it was is not stored
 	for _, pin := range operated {
 		ses.recall(pin)
 	}

@@ -114,28 +114,33 @@ func (tx Tx) InsertOutput(ctx context.Context, runs []Output) error {
 	return nil
 }
 
-type execID struct{ id string }
-
-func (e *execID) fields() []any { return []any{&e.id} }
-
-// SurplusOutput returns, oldest first, the execs of a session that have output, and after whose end others
-// have ended with keep bytes or more.
-func (q Queries) SurplusOutput(ctx context.Context, sessionID string, keep int64) (ids []string, _ error) {
-	// With GROUP BY in the place of the inner query, SQLite would sort the output itself.
-	rows, err := many[execID](ctx, q, `SELECT id FROM (
-		SELECT id, SUM(size) OVER (ORDER BY ended_at DESC, id DESC) - size AS newer FROM (
-			SELECT id, ended_at, (SELECT SUM(LENGTH(data)) FROM outputs WHERE exec_id = id) AS size FROM execs WHERE session_id = $1 AND ended_at > 0
-		) AS sizes WHERE size > 0
-	) AS sums WHERE newer >= $2 ORDER BY newer DESC LIMIT 100000`, sessionID, keep)
-	for _, row := range rows {
-		ids = append(ids, row.id)
-	}
-	return ids, err
+// OutputSize is how much output of an exec is stored.
+type OutputSize struct {
+	ExecID string
+	Bytes  int64
 }
 
-// DeleteOutput deletes all of an exec's output.
-func (tx Tx) DeleteOutput(ctx context.Context, execID string) error {
-	return tx.exec(ctx, `DELETE FROM outputs WHERE exec_id = $1`, execID)
+func (o *OutputSize) fields() []any { return []any{&o.ExecID, &o.Bytes} }
+
+// SurplusOutput returns, newest first, the execs of a session that have output, and after whose end others
+// have ended with keep bytes or more.
+func (q Queries) SurplusOutput(ctx context.Context, sessionID string, keep int64) ([]OutputSize, error) {
+	// With GROUP BY in the place of the inner query, SQLite would sort the output itself.
+	return many[OutputSize](ctx, q, `SELECT id, size FROM (
+		SELECT id, size, SUM(size) OVER (ORDER BY ended_at DESC, id DESC) - size AS newer FROM (
+			SELECT id, ended_at, (SELECT SUM(LENGTH(data)) FROM outputs WHERE exec_id = id) AS size FROM execs WHERE session_id = $1 AND ended_at > 0
+		) AS sizes WHERE size > 0
+	) AS sums WHERE newer >= $2 ORDER BY newer LIMIT 100000`, sessionID, keep)
+}
+
+// DeleteOutput deletes all the output of some execs.
+func (tx Tx) DeleteOutput(ctx context.Context, execIDs ...string) error {
+	for _, id := range execIDs {
+		if err := tx.exec(ctx, `DELETE FROM outputs WHERE exec_id = $1`, id); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // PruneOutput deletes the output of up to limit execs that ended before a time, and returns how

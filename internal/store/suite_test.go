@@ -228,10 +228,10 @@ func testSurplus(f fixture) {
 	})
 	is(f.s.SurplusOutput(ctx, "ses_t", 1<<40))(f, nil)
 	is(f.s.SurplusOutput(ctx, "ses_t", 21))(f, nil)
-	is(f.s.SurplusOutput(ctx, "ses_t", 20))(f, []string{"exe_y"})
-	is(f.s.SurplusOutput(ctx, "ses_t", 1))(f, []string{"exe_y", "exe_x"})
+	is(f.s.SurplusOutput(ctx, "ses_t", 20))(f, []OutputSize{{"exe_y", 10}})
+	is(f.s.SurplusOutput(ctx, "ses_t", 1))(f, []OutputSize{{"exe_x", 10}, {"exe_y", 10}})
 	f.write(func(tx Tx) error { return tx.DeleteOutput(ctx, "exe_y") })
-	is(f.s.SurplusOutput(ctx, "ses_t", 1))(f, []string{"exe_x"})
+	is(f.s.SurplusOutput(ctx, "ses_t", 1))(f, []OutputSize{{"exe_x", 10}})
 }
 
 func TestOutputIsMeasuredWithoutBeingRead(t *testing.T) {
@@ -252,7 +252,7 @@ func TestOutputIsMeasuredWithoutBeingRead(t *testing.T) {
 		return n
 	}
 	before := bytesRead()
-	is(f.s.SurplusOutput(ctx, "ses_1", 31<<20))(f, []string{"exe_00"})
+	is(f.s.SurplusOutput(ctx, "ses_1", 31<<20))(f, []OutputSize{{"exe_00", 1 << 20}})
 	if n := bytesRead() - before; n > 4<<20 {
 		t.Errorf("%d bytes were read", n)
 	}

@@ -1,0 +1,34 @@
+package exec
+
+import (
+	"sync"
+	"time"
+)
+
+// spared counts, for each exec, the callers who are waiting for its output or reading it.
+type spared struct {
+	mu      sync.Mutex
+	callers map[string]int
+}
+
+func (s *spared) add(id string) (done func()) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.callers[id]++
+	return sync.OnceFunc(func() {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		if s.callers[id]--; s.callers[id] == 0 {
+			delete(s.callers, id)
+		}
+	})
+}
+
+// expect counts an attached caller, who may come or come back, for as long as patience.
+func (s *spared) expect(id string, patience time.Duration) { time.AfterFunc(patience, s.add(id)) }
+
+func (s *spared) has(id string) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.callers[id] > 0
+}
