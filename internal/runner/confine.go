@@ -10,7 +10,6 @@ import (
 	"runtime"
 	"runtime/debug"
 	"strconv"
-	"sync"
 	"syscall"
 	"unsafe"
 
@@ -18,10 +17,6 @@ import (
 
 	"github.com/remit-exec/remit/internal/capture"
 )
-
-// spareThreads are made before any command can use up the sandbox's pids, because the Go runtime
-// dies when it cannot make a thread. It never gives one back.
-const spareThreads = 10
 
 // confine gives up what privileges the runner was started with, and shields it from the commands,
 // which run as the same user. become is a user and a group, or empty to stay as it is.
@@ -47,19 +42,7 @@ func confine(become []int) error {
 	syscall.Umask(0o022)
 
 	debug.SetGCPercent(200) // the heap is tiny, and every packet of the link is garbage
-	var locked, release sync.WaitGroup
-	locked.Add(spareThreads)
-	release.Add(1)
-	for range spareThreads {
-		go func() {
-			runtime.LockOSThread()
-			defer runtime.UnlockOSThread()
-			locked.Done()
-			release.Wait()
-		}()
-	}
-	locked.Wait()
-	release.Done()
+	reserveThreads(runnerThreads)
 	return nil
 }
 

@@ -200,25 +200,3 @@ func (s *sandbox) dialGate(to devicelink.Destination) (io.ReadWriteCloser, error
 	}
 	return uplink.DialGate(to)
 }
-
-// Relay joins this process's stdin and stdout to the runner of the sandbox that it runs in.
-func Relay() error {
-	_ = unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0) // in a pod it runs as the commands' user, without their limit
-	deadline := time.Now().Add(10 * time.Second)
-	for {
-		conn, err := net.DialUnix("unix", nil, &net.UnixAddr{Name: layout.RelaySocket})
-		if err == nil {
-			// Reading stdin cannot be interrupted, so the runner's end is what ends the relay.
-			go func() {
-				_, _ = io.Copy(conn, os.Stdin)
-				_ = conn.Close()
-			}()
-			_, _ = io.Copy(os.Stdout, conn)
-			return nil
-		}
-		if time.Now().After(deadline) {
-			return err
-		}
-		time.Sleep(5 * time.Millisecond) // the runner is still starting
-	}
-}

@@ -36,7 +36,7 @@ type Suite struct {
 // Run runs the suite.
 func (s Suite) Run(t *testing.T) {
 	for name, test := range map[string]func(*installation){
-		"hardened": testHardened, "limits": testLimits, "disk": testDisk, "mounts": testMounts, "nested mounts": testNestedMounts, "image": testImage, "failed start": testFailedStart,
+		"hardened": testHardened, "limits": testLimits, "no pids left": testNoPidsLeft, "disk": testDisk, "mounts": testMounts, "nested mounts": testNestedMounts, "image": testImage, "failed start": testFailedStart,
 		"adoption": testAdoption, "installations": testInstallations, "lease": testLease,
 	} {
 		if s.MachineImage == "" || !strings.Contains(name, "mounts") {
@@ -110,6 +110,22 @@ for _ in range(n): os.wait()'`)
 		t.Errorf("forked %q processes under a limit of 128", forked)
 	}
 	s.expect(`echo the runner lives`, "the runner lives")
+}
+
+// What carries the link shares the sandbox's pids, and must do its hardest work without one more.
+func testNoPidsLeft(t *installation) {
+	s := t.start(t.spec())
+	printed, code := s.try(`python3 -c '
+import os
+wait, hold = os.pipe()
+try:
+    while os.fork(): pass
+    os.close(hold); os.read(wait, 1); os._exit(0)
+except OSError:
+    for _ in range(512): print("x" * 65535, flush=True)'`)
+	if want := 512<<16 - 1; len(printed) != want || code != 0 {
+		t.Errorf("got status %d and %d bytes, want %d", code, len(printed), want)
+	}
 }
 
 func testDisk(t *installation) {

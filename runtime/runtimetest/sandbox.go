@@ -138,12 +138,16 @@ func (s *sandbox) try(script string) (string, int) {
 	}})
 	s.check(err)
 	defer c.Close()
+	defer time.AfterFunc(2*time.Minute, func() { _ = s.link.Close() }).Stop() // in case the runner never answers
 	var output strings.Builder
+	var received devicelink.Offsets
 	for {
 		m, err := c.Receive()
 		s.check(err)
 		if m.Data != nil {
 			output.Write(m.Data.Bytes)
+			received[m.Data.Stream] += int64(len(m.Data.Bytes))
+			_ = c.Send(devicelink.Message{Ack: &received}) // Receive sees the same failure
 		}
 		if m.Exit != nil {
 			return strings.TrimSpace(output.String()), m.Exit.Code
