@@ -7,6 +7,7 @@ import (
 	"io"
 	"net"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
@@ -42,6 +43,11 @@ func (w wire) Write(p []byte) (int, error) {
 
 func link(t *testing.T, broker AcceptConfig, runner ConnectConfig) (*Link, *Uplink, *atomic.Bool, error) {
 	t.Helper()
+	return linkServing(t, broker, runner, func(Caller, Message, *Channel) {})
+}
+
+func linkServing(t *testing.T, broker AcceptConfig, runner ConnectConfig, handle func(Caller, Message, *Channel)) (*Link, *Uplink, *atomic.Bool, error) {
+	t.Helper()
 	a, b := net.Pipe()
 	dead, connected := new(atomic.Bool), make(chan *Uplink)
 	t.Cleanup(func() { _ = a.Close() })
@@ -50,7 +56,7 @@ func link(t *testing.T, broker AcceptConfig, runner ConnectConfig) (*Link, *Upli
 		uplink, _ := Connect(wire{duplex.Conn(b), dead}, runner)
 		connected <- uplink
 		if uplink != nil {
-			uplink.Serve(func(Caller, Message, *Channel) {}, func() {})
+			uplink.Serve(handle, func() {})
 		}
 	}()
 	l, err := Accept(t.Context(), a, broker)
@@ -88,6 +94,43 @@ func TestARunnerOpensNothingOfItsOwn(t *testing.T) {
 			t.Errorf("%s gave %v, %v", kind, granted, err)
 		}
 	}
+}
+
+func TestCallsEndWhileTheLinkIsFullBothWays(t *testing.T) {
+	host, hostPrint := newKey(t)
+	flood := func(c *Channel) {
+		for chunk := make([]byte, MaxData); ; {
+			if _, err := c.Write(chunk); err != nil {
+				return
+			}
+		}
+	}
+	l, _, _, err := linkServing(t, AcceptConfig{HostKey: host}, ConnectConfig{Key: host, BrokerKey: hostPrint}, func(_ Caller, first Message, c *Channel) {
+		if first.Dial == 0 { // this end closes it
+			return
+		}
+		go flood(c)
+		_, _ = io.Copy(io.Discard, c.Body())
+	})
+	if err != nil {
+		t.Fatal(err)
+	}
+	var callers sync.WaitGroup
+	for range 8 {
+		callers.Go(func() {
+			for n := range 20 {
+				c, err := l.Open(Caller{}, Message{Dial: uint16(n % 2)})
+				if err != nil {
+					t.Error(err)
+					return
+				}
+				go flood(c)
+				_, _ = io.CopyN(io.Discard, c.Body(), 256<<10)
+				_ = c.Close()
+			}
+		})
+	}
+	callers.Wait()
 }
 
 func TestSilenceEndsALink(t *testing.T) {
