@@ -68,8 +68,9 @@ func fillMemory(s session, meanwhile func()) {
 	ended(s, s.exec(client.ExecRequest{Command: "sleep 0.1; kill -9 $$"}), client.EndSignaled, 137)
 }
 
-func forkBomb(s session, meanwhile func()) {
-	id := s.started(client.ExecRequest{Argv: []string{"python3", "-uc", `
+// takeAllPids starts a command that keeps the sandbox at its limit.
+func (s session) takeAllPids() string {
+	return s.started(client.ExecRequest{Argv: []string{"python3", "-uc", `
 import os, time
 first = os.getpid()
 while True:
@@ -77,6 +78,10 @@ while True:
     except OSError as error:
         if os.getpid() == first: print(error)
         time.sleep(0.1)`}})
+}
+
+func forkBomb(s session, meanwhile func()) {
+	id := s.takeAllPids()
 	meanwhile()
 	contains(s, fmt.Sprint(s.exec(client.ExecRequest{Command: "true"}).Error), "the limit on processes is reached")
 	ok(s, s.c.Signal(s.Context(), id, "KILL"))

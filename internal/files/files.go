@@ -73,6 +73,13 @@ func (s *Service) call(ctx context.Context, p guard.Principal, action policies.A
 	defer work.Done()
 	ctx, cancel := session.Bind(ctx, work.Stopped)
 	defer cancel()
+	if body != nil { // before the review, whose facts would go stale
+		done, err := work.AwaitUpload(ctx)
+		if err != nil {
+			return err
+		}
+		defer done()
+	}
 
 	var allowed *reviewed
 	if req.Op == devicelink.OpMove {

@@ -21,7 +21,9 @@ import (
 const maxListing, maxLinks = 20_000, 256 << 10
 
 func (s *Session) file(req *devicelink.FileRequest, c *devicelink.Channel) devicelink.End {
-	path := s.resolve(req.Path)
+	s.disk.take()
+	defer s.disk.give()
+	path, in, out := s.resolve(req.Path), s.disk.reader(c.Body()), s.disk.writer(c)
 	var files []devicelink.FileInfo
 	var err error
 	if req.Provided {
@@ -36,20 +38,20 @@ func (s *Session) file(req *devicelink.FileRequest, c *devicelink.Channel) devic
 	case devicelink.OpList:
 		files, err = list(path)
 	case devicelink.OpRead:
-		err = read(c, path)
+		err = read(out, path)
 	case devicelink.OpReadArchive:
-		w := bufio.NewWriterSize(c, devicelink.MaxData)
+		w := bufio.NewWriterSize(out, devicelink.MaxData)
 		if err = tree.Pack(w, path, openRegular); err == nil {
 			err = w.Flush()
 		}
 	case devicelink.OpWalk:
-		err = walkNames(c, path)
+		err = walkNames(out, path)
 	case devicelink.OpWrite:
-		if err = tree.WriteFile(path, req.Mode, c.Body()); err == nil {
+		if err = tree.WriteFile(path, req.Mode, in); err == nil {
 			files, err = stat(path)
 		}
 	case devicelink.OpWriteArchive:
-		if err = tree.Unpack(c.Body(), path); err == nil {
+		if err = tree.Unpack(in, path); err == nil {
 			files, err = stat(path)
 		}
 	case devicelink.OpRemove:
@@ -66,7 +68,7 @@ func (s *Session) file(req *devicelink.FileRequest, c *devicelink.Channel) devic
 			files, err = create(to, func() error { return move(path, to) })
 		}
 	case devicelink.OpWatch, devicelink.OpWatchAll:
-		err = watchFolder(c, path, req.Op == devicelink.OpWatchAll)
+		err = watchFolder(c, s.disk, path, req.Op == devicelink.OpWatchAll)
 	default:
 		err = fmt.Errorf("this runner does not know the operation %q", req.Op)
 	}

@@ -113,7 +113,7 @@ func ServeSandbox(cfg SandboxConfig) error {
 func (s *sandbox) openSession(captured bool) error {
 	s.network = &network{dial: s.dialGate, captured: captured}
 	proxyEnv, err := s.network.start()
-	s.session = NewSession(Config{WorkDir: layout.WorkDir, Processes: process.NewReaper(), Snapshots: snapshot.New(layout.Snapshots, layout.Home), Env: [][]string{
+	s.session = NewSession(Config{WorkDir: layout.WorkDir, Processes: process.NewReaper(), Snapshots: snapshot.New(layout.Snapshots, layout.Home), DiskCalls: diskCalls, Env: [][]string{
 		{"LC_CTYPE=C.UTF-8"}, // LANG would do, but makes every program load a dozen files as it starts
 		os.Environ(),
 		proxyEnv,

@@ -23,6 +23,8 @@ type Config struct {
 	Env       [][]string
 	Processes process.Starter
 	Snapshots *snapshot.Store
+	// DiskCalls, if it is set, is how many calls may work on files at once.
+	DiskCalls int
 	// Admit, if it is set, is asked before each command starts. ended is then told of its end.
 	Admit func(devicelink.Caller, *devicelink.Command) (ended func(devicelink.Exit), refusal *devicelink.Error)
 }
@@ -32,6 +34,7 @@ type Session struct {
 	Config
 	env   []string
 	shell string // empty if there is none
+	disk  diskSlots
 
 	mu         sync.Mutex
 	sessionEnv []string
@@ -44,7 +47,11 @@ type Session struct {
 func NewSession(cfg Config) *Session {
 	path := getenv(mergeEnv(cfg.Env...), "PATH")
 	shell := cmp.Or(lookPath("bash", "/", path), lookPath("sh", "/", path+":"+systemPath))
-	return &Session{Config: cfg, env: mergeEnv(append([][]string{{"SHELL=" + shell}}, cfg.Env...)...), shell: shell, execs: map[string]*execution{}}
+	s := &Session{Config: cfg, env: mergeEnv(append([][]string{{"SHELL=" + shell}}, cfg.Env...)...), shell: shell, execs: map[string]*execution{}}
+	if cfg.DiskCalls > 0 {
+		s.disk = make(diskSlots, cfg.DiskCalls)
+	}
+	return s
 }
 
 // Handle serves one call.

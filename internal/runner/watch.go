@@ -41,14 +41,15 @@ type folderWatch struct {
 }
 
 // watchFolder runs until the broker closes the channel. Losing an event ends it with an error.
-func watchFolder(c *devicelink.Channel, root string, recursive bool) error {
+// The caller holds one of disk's slots.
+func watchFolder(c *devicelink.Channel, disk diskSlots, root string, recursive bool) error {
 	root, err := filepath.EvalSymlinks(root)
 	if err != nil {
 		return err
 	} else if info, err := os.Stat(root); err != nil || !info.IsDir() {
 		return fmt.Errorf("%s is not a folder", root)
 	}
-	w := folderWatch{root: root, recursive: recursive, out: json.NewEncoder(c)}
+	w := folderWatch{root: root, recursive: recursive, out: json.NewEncoder(disk.writer(c))}
 	if w.Watcher, err = fsnotify.NewWatcher(); err != nil {
 		return err
 	}
@@ -62,13 +63,18 @@ func watchFolder(c *devicelink.Channel, root string, recursive bool) error {
 		err = w.out.Encode(devicelink.FileEvent{})
 	}
 	for err == nil {
+		var event fsnotify.Event
+		disk.give()
 		select {
-		case event := <-w.Events:
-			err = w.report(event)
+		case event = <-w.Events:
 		case err = <-w.Errors:
 		case <-closed:
-			return nil
 		}
+		disk.take()
+		if event.Op == 0 {
+			break
+		}
+		err = w.report(event)
 	}
 	return err
 }

@@ -30,6 +30,8 @@ type session struct {
 	fence int64
 	// removed is closed when a session that ended here has no sandboxes left.
 	removed chan struct{}
+	// uploads holds a slot for each that is on its way to a sandbox.
+	uploads chan struct{}
 
 	mu        sync.Mutex
 	row       store.Session
@@ -48,7 +50,7 @@ type session struct {
 
 func (s *Service) newSession(row store.Session) *session {
 	ses := &session{
-		service: s, id: row.ID, scope: row.Scope, profile: row.Placement.Profile, removed: make(chan struct{}),
+		service: s, id: row.ID, scope: row.Scope, profile: row.Placement.Profile, removed: make(chan struct{}), uploads: uploadSlots(row.Placement.Profile.Limits),
 		row: row, works: map[*Work]struct{}{}, sandboxes: map[client.Side]*sandbox.Sandbox{}, seats: map[string]*seat{}, waitingSince: time.Now(),
 	}
 	if pin := row.Placement.Device; pin != nil {
