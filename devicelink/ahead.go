@@ -9,15 +9,17 @@ import (
 
 const (
 	stalledAfter = 10 * time.Millisecond
-	// maxAhead is far above what a broker writes before it gets to answer: a packet for each of its channels.
-	maxAhead = 32 << 20
+	// maxAhead is the windows of 256 channels. What is read ahead counts against those, so it adds nothing
+	// to what SSH could hold anyway.
+	maxAhead = 512 << 20
 )
 
 // eager is a connection that goes on being read while its reader is stalled. SSH's reader itself answers the closing of
-// a channel, so when a link is full both ways, each end can wait to write until the other reads. Only the runner's
-// end gives way, because the broker keeps no more than it must of what a runner sends.
+// a channel, so when a link is full both ways, each end can wait to write until the other reads. Only the end
+// that connects gives way, since what it reads comes from a broker, and a runner is not trusted.
 type eager struct {
 	net.Conn
+	limit int
 	timer *time.Timer
 
 	mu      sync.Mutex
@@ -29,8 +31,8 @@ type eager struct {
 	err               error
 }
 
-func readAhead(conn net.Conn) net.Conn {
-	e := &eager{Conn: conn}
+func readAhead(conn net.Conn, limit int) net.Conn {
+	e := &eager{Conn: conn, limit: limit}
 	e.arrived.L, e.timer = &e.mu, time.AfterFunc(time.Hour, e.fetch)
 	e.timer.Stop()
 	return e
@@ -64,9 +66,12 @@ func (e *eager) fetch() {
 		return
 	}
 	e.fetching = true
-	for piece := make([]byte, 32<<10); e.stalled && e.err == nil && e.size < maxAhead; {
+	for piece := make([]byte, 32<<10); e.stalled && e.err == nil && e.size < e.limit; {
 		e.mu.Unlock()
 		n, err := e.Conn.Read(piece)
+		if err != nil {
+			_ = e.Close() // or the write that stalls the reader might never end
+		}
 		e.mu.Lock()
 		e.ahead, e.size, e.err = append(e.ahead, bytes.Clone(piece[:n])), e.size+n, err
 		e.arrived.Signal()

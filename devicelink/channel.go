@@ -28,6 +28,7 @@ var ErrBroken = errors.New("the link to the runner broke")
 type Channel struct {
 	stream  io.ReadWriteCloser
 	closing func()
+	closed  <-chan struct{}
 	in      []byte
 
 	sending sync.Mutex
@@ -42,7 +43,7 @@ func newChannel(stream ssh.Channel, requests <-chan *ssh.Request, stuck func()) 
 		ssh.DiscardRequests(requests) // an unread queue would stall the whole connection
 		close(closed)
 	}()
-	return &Channel{stream: stream, closing: sync.OnceFunc(func() {
+	return &Channel{stream: stream, closed: closed, closing: sync.OnceFunc(func() {
 		go func() {
 			defer time.AfterFunc(closeWithin, stuck).Stop()
 			_ = stream.Close() // which waits on a link that takes nothing
@@ -56,6 +57,9 @@ func (c *Channel) Close() error {
 	c.closing()
 	return nil
 }
+
+// Done is closed when the other end has closed the call, or the link has ended.
+func (c *Channel) Done() <-chan struct{} { return c.closed }
 
 // Send sends one message.
 func (c *Channel) Send(m Message) error {

@@ -109,16 +109,25 @@ func TestCallsEndWhileTheLinkIsFullBothWays(t *testing.T) {
 		if first.Dial == 0 { // this end closes it
 			return
 		}
-		go flood(c)
+		if first.Dial == 1 {
+			go flood(c)
+		}
 		_, _ = io.Copy(io.Discard, c.Body())
 	})
 	if err != nil {
 		t.Fatal(err)
 	}
+	for range 64 { // uploads, whose windows are what has to be read ahead
+		c, err := l.Open(Caller{}, Message{Dial: 2})
+		if err != nil {
+			t.Fatal(err)
+		}
+		go flood(c)
+	}
 	var callers sync.WaitGroup
 	for range 8 {
 		callers.Go(func() {
-			for n := range 20 {
+			for n := range 8 {
 				c, err := l.Open(Caller{}, Message{Dial: uint16(n % 2)})
 				if err != nil {
 					t.Error(err)

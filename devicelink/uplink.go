@@ -49,7 +49,7 @@ func Connect(stream net.Conn, cfg ConnectConfig) (_ *Uplink, err error) {
 			way.close()
 		}
 	}()
-	stream = batch(readAhead(stream))
+	stream = batch(readAhead(stream, maxAhead))
 	defer time.AfterFunc(answerWithin, func() { _ = stream.Close() }).Stop()
 	conn, channels, requests, err := ssh.NewClientConn(stream, "broker", &ssh.ClientConfig{
 		User: "runner",

@@ -70,6 +70,10 @@ func fillMemory(s session, meanwhile func()) {
 
 // takeAllPids starts a command that keeps the sandbox at its limit.
 func (s session) takeAllPids() string {
+	s.Helper()
+	if len(s.view.Warnings) > 0 {
+		s.Fatalf("a fork bomb needs a sandbox whose limits are enforced: %v", s.view.Warnings)
+	}
 	return s.started(client.ExecRequest{Argv: []string{"python3", "-uc", `
 import os, time
 first = os.getpid()

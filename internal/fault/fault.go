@@ -29,7 +29,7 @@ var classes = map[client.Code]class{
 	client.CodeInUse:                  {http.StatusConflict, false, "Choose another profile for those scopes first."},
 	client.CodeIdempotencyConflict:    {http.StatusConflict, false, "Use a new idempotency key for a new request."},
 	client.CodeTooLarge:               {http.StatusRequestEntityTooLarge, false, "Send large data as a file or through the stdin route."},
-	client.CodeTooManyExecs:           {http.StatusTooManyRequests, true, "Wait for a command to end, or kill one."},
+	client.CodeTooManyExecs:           {http.StatusTooManyRequests, true, "Wait for a command or a transfer to end, or stop one."},
 	client.CodeTooManySessions:        {http.StatusTooManyRequests, true, "End a session, or raise maxSessions in the broker's configuration."},
 	client.CodeQuotaExceeded:          {http.StatusTooManyRequests, true, "End one, or ask the service administrator to raise the org's quotas."},
 	client.CodeRateLimited:            {http.StatusTooManyRequests, true, "Wait as long as Retry-After says. Ending, killing and revoking still work."},

@@ -14,6 +14,20 @@ func (d diskSlots) take() {
 	}
 }
 
+// await takes a call's first slot, unless the broker gives the call up first. It may have done so
+// because a grant was withdrawn, so nothing of the call must then be done.
+func (d diskSlots) await(givenUp <-chan struct{}) bool {
+	if d == nil {
+		return true
+	}
+	select {
+	case d <- struct{}{}:
+		return true
+	case <-givenUp:
+		return false
+	}
+}
+
 func (d diskSlots) give() {
 	if d != nil {
 		<-d

@@ -21,7 +21,9 @@ import (
 const maxListing, maxLinks = 20_000, 256 << 10
 
 func (s *Session) file(req *devicelink.FileRequest, c *devicelink.Channel) devicelink.End {
-	s.disk.take()
+	if !s.disk.await(c.Done()) {
+		return devicelink.End{Error: describe(devicelink.ErrBroken)}
+	}
 	defer s.disk.give()
 	path, in, out := s.resolve(req.Path), s.disk.reader(c.Body()), s.disk.writer(c)
 	var files []devicelink.FileInfo

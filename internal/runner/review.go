@@ -19,14 +19,16 @@ func (s *Session) watch(caller devicelink.Caller, w *devicelink.Watch) (done fun
 
 func (s *Session) inspect(caller devicelink.Caller, req *devicelink.Inspect) *devicelink.Findings {
 	found := &devicelink.Findings{}
-	s.disk.take()
 	for _, path := range req.Scripts {
+		s.disk.take()
 		found.Scripts = append(found.Scripts, script.Read(s.resolve(path), req.Limit))
+		s.disk.give()
 	}
 	if req.Resolve != "" {
+		s.disk.take()
 		found.Resolved = tree.Resolve(s.resolve(req.Resolve))
+		s.disk.give()
 	}
-	s.disk.give() // a folder's snapshots are taken one at a time anyway
 	if w := req.Watch; w != nil {
 		found.Uncovered = s.Snapshots.Uncovered(snapshot.Key{Session: caller.SessionID, ID: w.ID}, s.WorkDir, w.Dirs, req.Removals)
 	}

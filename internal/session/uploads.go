@@ -11,7 +11,8 @@ import (
 const (
 	// memoryPerUpload is about four times what one can take of a runner's: SSH's window, and its garbage.
 	memoryPerUpload = 32 * client.MiB
-	uploadWaits     = 5 * time.Minute
+	// uploadWaits is short, because a caller that has gone is not noticed until its body is read.
+	uploadWaits = time.Minute
 )
 
 func uploadSlots(limits client.Limits) chan struct{} {
@@ -31,6 +32,6 @@ func (w *Work) AwaitUpload(ctx context.Context) (done func(), err error) {
 	case <-ctx.Done():
 		return nil, context.Cause(ctx)
 	case <-time.After(uploadWaits):
-		return nil, fault.New(client.CodeTooManyExecs, "session %s has had %d uploads running for %s, which is the limit for its memory", w.ID, cap(slots), uploadWaits)
+		return nil, fault.New(client.CodeTooManyExecs, "session %s has had %d uploads running for a minute, which is the limit for its memory", w.ID, cap(slots))
 	}
 }

@@ -119,8 +119,8 @@ func testNoPidsLeft(t *installation) {
 import os
 wait, hold = os.pipe()
 try:
-    while os.fork(): pass
-    os.close(hold); os.read(wait, 1); os._exit(0)
+    for _ in range(300):
+        if not os.fork(): os.close(hold); os.read(wait, 1); os._exit(0)
 except OSError:
     for _ in range(512): print("x" * 65535, flush=True)'`)
 	if want := 512<<16 - 1; len(printed) != want || code != 0 {
