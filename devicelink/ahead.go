@@ -24,16 +24,18 @@ type eager struct {
 
 	mu      sync.Mutex
 	arrived sync.Cond
-	// stalled lasts until the next Read, and fetching until fetch's last read has returned.
-	stalled, fetching bool
-	ahead             net.Buffers
-	size              int
-	err               error
+	// reading lasts for a Read, stalled until the next one, and fetching until fetch's last read has returned.
+	reading, stalled, fetching bool
+	// The timer is set once for many reads, since setting it can wake a thread. moved says that there were more.
+	timing, moved bool
+	ahead         net.Buffers
+	size          int
+	err           error
 }
 
 func readAhead(conn net.Conn, limit int) net.Conn {
 	e := &eager{Conn: conn, limit: limit}
-	e.arrived.L, e.timer = &e.mu, time.AfterFunc(time.Hour, e.fetch)
+	e.arrived.L, e.timer = &e.mu, time.AfterFunc(time.Hour, e.check)
 	e.timer.Stop()
 	return e
 }
@@ -41,8 +43,7 @@ func readAhead(conn net.Conn, limit int) net.Conn {
 func (e *eager) Read(p []byte) (n int, err error) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	e.timer.Stop()
-	for e.stalled = false; e.size == 0 && e.fetching; {
+	for e.reading, e.stalled = true, false; e.size == 0 && e.fetching; {
 		e.arrived.Wait()
 	}
 	switch {
@@ -50,21 +51,34 @@ func (e *eager) Read(p []byte) (n int, err error) {
 		n, _ = e.ahead.Read(p) // its EOF only says that it is empty
 		e.size -= n
 	case e.err != nil:
-		return 0, e.err
-	default:
-		n, e.err = e.Conn.Read(p)
 		err = e.err
+	default:
+		e.mu.Unlock()
+		n, err = e.Conn.Read(p)
+		e.mu.Lock()
+		e.err = err
 	}
-	e.timer.Reset(stalledAfter)
+	if e.reading, e.moved = false, e.timing; !e.timing {
+		e.timing = true
+		e.timer.Reset(stalledAfter)
+	}
 	return n, err
 }
 
-func (e *eager) fetch() {
+// check looks whether the reader has stalled. A waiting Read sets the timer again when it returns.
+func (e *eager) check() {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	if e.stalled = true; e.fetching {
-		return
+	if e.timing = e.moved && !e.reading; e.timing {
+		e.moved = false
+		e.timer.Reset(stalledAfter)
+	} else if e.stalled = !e.reading; e.stalled && !e.fetching {
+		e.fetch()
 	}
+}
+
+// fetch is called with the lock held.
+func (e *eager) fetch() {
 	e.fetching = true
 	for piece := make([]byte, 32<<10); e.stalled && e.err == nil && e.size < e.limit; {
 		e.mu.Unlock()
