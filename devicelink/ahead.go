@@ -43,7 +43,8 @@ func readAhead(conn net.Conn, limit int) net.Conn {
 func (e *eager) Read(p []byte) (n int, err error) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	for e.reading, e.stalled = true, false; e.size == 0 && e.fetching; {
+	e.reading, e.stalled = true, false
+	for e.size == 0 && e.fetching {
 		e.arrived.Wait()
 	}
 	switch {
@@ -58,22 +59,29 @@ func (e *eager) Read(p []byte) (n int, err error) {
 		e.mu.Lock()
 		e.err = err
 	}
-	if e.reading, e.moved = false, e.timing; !e.timing {
+	e.reading, e.moved = false, e.timing
+	if !e.timing {
 		e.timing = true
 		e.timer.Reset(stalledAfter)
 	}
 	return n, err
 }
 
-// check looks whether the reader has stalled. A waiting Read sets the timer again when it returns.
+// check looks whether the reader has stalled.
 func (e *eager) check() {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	if e.timing = e.moved && !e.reading; e.timing {
+	switch {
+	case e.reading: // it sets the timer again when it returns
+		e.timing = false
+	case e.moved:
 		e.moved = false
 		e.timer.Reset(stalledAfter)
-	} else if e.stalled = !e.reading; e.stalled && !e.fetching {
-		e.fetch()
+	default:
+		e.timing, e.stalled = false, true
+		if !e.fetching {
+			e.fetch()
+		}
 	}
 }
 

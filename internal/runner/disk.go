@@ -8,13 +8,9 @@ import "io"
 // A call gives up its slot while it waits for the broker, so one that stalls holds up no other. Nil is no bound.
 type diskSlots chan struct{}
 
-func (d diskSlots) take() {
-	if d != nil {
-		d <- struct{}{}
-	}
-}
+func (d diskSlots) take() { d.await(nil) }
 
-// await takes a call's first slot, unless the broker gives the call up first. It may have done so
+// await takes a slot, unless the broker gives the call up first. It may have done so
 // because a grant was withdrawn, so nothing of the call must then be done.
 func (d diskSlots) await(givenUp <-chan struct{}) bool {
 	if d == nil {

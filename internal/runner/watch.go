@@ -54,11 +54,6 @@ func watchFolder(c *devicelink.Channel, disk diskSlots, root string, recursive b
 		return err
 	}
 	defer w.Close()
-	closed := make(chan struct{})
-	go func() {
-		_, _ = c.Receive()
-		close(closed)
-	}()
 	if err = w.add(root, false); err == nil {
 		err = w.out.Encode(devicelink.FileEvent{})
 	}
@@ -68,10 +63,10 @@ func watchFolder(c *devicelink.Channel, disk diskSlots, root string, recursive b
 		select {
 		case event = <-w.Events:
 		case err = <-w.Errors:
-		case <-closed:
+		case <-c.Done():
 		}
 		disk.take()
-		if event.Op == 0 {
+		if event.Op == 0 { // it was no event that ended the wait
 			break
 		}
 		err = w.report(event)
