@@ -20,6 +20,7 @@ import (
 	"github.com/remit-exec/remit/internal/state/space"
 	"github.com/remit-exec/remit/internal/state/store"
 	"github.com/remit-exec/remit/internal/target/device"
+	"github.com/remit-exec/remit/internal/target/disk"
 	"github.com/remit-exec/remit/internal/target/sandbox"
 )
 
@@ -37,6 +38,7 @@ type parts struct {
 	approvals    *approval.Service
 	review       *review.Service
 	gate         *gate.Gate
+	disks        *disk.Keeper
 	sandboxes    *sandbox.Manager
 	sessions     *session.Service
 	execs        *exec.Service
@@ -55,6 +57,9 @@ func (b *Broker) assemble(ctx context.Context) error {
 		return err
 	}
 	if err := b.assembleGate(ctx); err != nil {
+		return err
+	}
+	if err := b.assembleDisks(ctx); err != nil {
 		return err
 	}
 	b.assembleSessions()
@@ -162,6 +167,7 @@ func (b *Broker) assembleSessions() {
 		Driver:     b.driver,
 		Store:      b.state,
 		Peers:      b.cluster,
+		Disks:      b.disks,
 		HostKey:    b.hostKey,
 		Lease:      b.cfg.Runtime.Lease,
 		BlankSetup: b.gate.BlankSetup,
@@ -176,6 +182,8 @@ func (b *Broker) assembleSessions() {
 		Devices:     b.devices,
 		Gate:        b.gate,
 		Cluster:     b.cluster,
+		Changes:     b.changes,
+		Disks:       b.disks,
 		CheckSpace:  b.space.Check,
 		ServeAgent:  b.agentDoor.ServeConn,
 		MaxSessions: b.cfg.MaxSessions,

@@ -23,7 +23,7 @@ import (
 var backedUp = []string{linkKeyFile, vaultKeyFile, databaseFile}
 
 // Backup writes a backup of a data folder, which a broker may be using. It holds every stored secret with its
-// key. The report is that of the audit log in it. The folder needs room for a copy of the database.
+// key, and no disk or template. The report is that of the audit log in it. The folder needs room for a copy of the database.
 func Backup(ctx context.Context, dataDir string, to io.Writer) (*client.AuditReport, error) {
 	if checkSQLite(dataDir) != nil {
 		return nil, fmt.Errorf("the broker of %s keeps its state in PostgreSQL; back that up with pg_dump, and keep a copy of the three .key files", dataDir)
@@ -91,6 +91,8 @@ type Restored struct {
 	// These were live when the backup was taken, and have been ended.
 	Sessions, Execs, Approvals int
 	Audit                      *client.AuditReport
+	// Disks counts the disks and templates that are lost. A backup holds none, so only those in a bucket remain.
+	Disks int
 }
 
 // Restore makes a data folder, which must be missing or empty, from a backup. A broker that starts there
@@ -123,7 +125,7 @@ func Restore(ctx context.Context, from io.Reader, dataDir string) (_ *Restored, 
 	var done backup.Settled
 	var report *client.AuditReport
 	if err := withLog(ctx, dir, func(db *store.Store, log *audit.Log) (err error) {
-		done, err = backup.Settle(ctx, db, log, manifest.TakenAt)
+		done, err = backup.Settle(ctx, db, log, manifest.TakenAt, backup.InBucket)
 		if err == nil {
 			report, err = log.Verify(ctx, "", nil)
 		}
@@ -136,5 +138,5 @@ func Restore(ctx context.Context, from io.Reader, dataDir string) (_ *Restored, 
 			return nil, err
 		}
 	}
-	return &Restored{done.TakenAt, done.Sessions, done.Execs, done.Approvals, report}, nil
+	return &Restored{done.TakenAt, done.Sessions, done.Execs, done.Approvals, report, done.Disks}, nil
 }

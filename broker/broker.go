@@ -59,6 +59,8 @@ type deployment interface {
 	openState(ctx context.Context) error
 	// installation returns the id that marks the sandboxes which this broker may touch.
 	installation(ctx context.Context) (string, error)
+	// site names the data folder among those of the replicas, once the broker has joined them. It is empty without any.
+	site() string
 	join(ctx context.Context) (replica.Cluster, error)
 	openAuditLog(ctx context.Context) (*audit.Log, error)
 	setUpAdminToken(ctx context.Context) error

@@ -95,6 +95,7 @@ func (b *Broker) startChores(ctx context.Context) error {
 		return nil
 	}
 	b.tendSandboxes(ctx, c)
+	b.tendDisks(c)
 	b.tendRecords(c)
 	return b.followDecisions(ctx, c)
 }

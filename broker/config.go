@@ -25,7 +25,7 @@ const maxWarm = 64
 
 // Config configures a broker. Only DataDir is required.
 type Config struct {
-	// DataDir holds the database, the keys and the sandboxes' files. One broker uses it at a time.
+	// DataDir holds the database, the keys and the sessions' disks. One broker uses it at a time.
 	DataDir string
 	// Database is the URL of a PostgreSQL database, in the place of SQLite. The brokers that share one are replicas.
 	Database string
@@ -33,7 +33,7 @@ type Config struct {
 	KeysDir string
 	Replica ReplicaConfig
 	// Ephemeral makes a broker that lives for one job. It is an installation of its own, keeps no
-	// catalog and no snapshots, and removes its sandboxes when it closes. Any number share a DataDir, and append to
+	// catalog, no disks and no snapshots, and removes its sandboxes when it closes. Any number share a DataDir, and append to
 	// the one audit log in it.
 	Ephemeral   bool
 	Policy      PolicyConfig
@@ -44,9 +44,10 @@ type Config struct {
 	API        APIConfig
 	Gate       GateConfig
 	Devices    DevicesConfig
+	Disks      DisksConfig
 	// Network replaces the machine's own network for the broker's listeners and for the gate.
 	Network Network
-	// MaxSessions bounds the live sessions. The default is 256.
+	// MaxSessions bounds the sessions that have a sandbox or a device. The default is 256.
 	MaxSessions int
 	// OutputRetention is how long an ended exec's output is kept. The default is 24 hours.
 	OutputRetention time.Duration
@@ -156,6 +157,8 @@ func (c Config) complete() (Config, error) {
 		return c, errors.New("the grace for devices must be at least 1s")
 	case c.Devices.PublicAddress != "" && (c.Devices.Listen == "" || !hasPort(c.Devices.PublicAddress)):
 		return c, errors.New("the public address for devices is like remit.example.com:7401, and needs an address to listen on")
+	case c.Disks.Bucket == "" && (c.Disks.Region != "" || c.Disks.UseRole):
+		return c, errors.New("a region or a role for disks needs a bucket")
 	case c.MaxSessions < 0 || c.OutputRetention < 0:
 		return c, errors.New("maxSessions and outputRetention cannot be negative")
 	case c.Runtime.Address != "" && c.Runtime.Name == RuntimeAuto:

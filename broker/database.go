@@ -209,7 +209,7 @@ func SettleDatabase(ctx context.Context, cfg Config) (*Restored, error) {
 	}
 	restored := &Restored{TakenAt: last[0].Time}
 	return restored, asReplica(ctx, db, k, cfg, func(log *audit.Log) error {
-		done, err := backup.Settle(ctx, db, log, restored.TakenAt)
+		done, err := backup.Settle(ctx, db, log, restored.TakenAt, backup.Anywhere)
 		restored.Sessions = done.Sessions
 		restored.Execs = done.Execs
 		restored.Approvals = done.Approvals

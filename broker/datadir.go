@@ -36,6 +36,8 @@ const (
 	replicaFile  = "replica"
 	siteFile     = "site"
 	sandboxesDir = "sandboxes"
+	volumesDir   = "volumes"
+	archivesDir  = "archives"
 	runsDir      = "runs"
 	runtimeFile  = "runtime"
 )

@@ -11,9 +11,10 @@ import (
 
 	"github.com/remit-exec/remit/client"
 	"github.com/remit-exec/remit/internal/state/store"
+	"github.com/remit-exec/remit/internal/target/disk"
 )
 
-// A broker destroys every sandbox that its database does not know, and loses those of another runtime. So the checks
+// A broker destroys every sandbox and disk that its database does not know, and loses those of another runtime. So the checks
 // here keep it from starting on the wrong database, or on another runtime than the last broker had.
 
 // checkDatabaseIsThere refuses a folder that has been used, and whose SQLite database is missing or empty.
@@ -27,8 +28,10 @@ func checkDatabaseIsThere(dir string) error {
 			signs = append(signs, name)
 		}
 	}
-	if holdsSandboxes(dir) {
-		signs = append(signs, sandboxesDir)
+	for _, name := range []string{sandboxesDir, volumesDir, archivesDir} {
+		if holdsAny(dir, name) {
+			signs = append(signs, name)
+		}
 	}
 	if len(signs) == 0 {
 		return nil
@@ -37,9 +40,20 @@ func checkDatabaseIsThere(dir string) error {
 		"or use an empty folder to start afresh or to restore a backup", databaseFile, strings.Join(signs, ", "))
 }
 
-func holdsSandboxes(dir string) bool {
-	entries, _ := os.ReadDir(filepath.Join(dir, sandboxesDir))
+func holdsAny(dir, folder string) bool {
+	entries, _ := os.ReadDir(filepath.Join(dir, folder))
 	return len(entries) > 0
+}
+
+// countUnknown counts the installation's sandboxes, and its volumes and archives here, that the database does not know.
+func (b *Broker) countUnknown(ctx context.Context) (int, error) {
+	found, unlisted := b.driver.List(ctx)
+	known, unread := b.state.LiveSandboxes(ctx)
+	for _, row := range known {
+		found = slices.DeleteFunc(found, func(id string) bool { return id == row.ID })
+	}
+	strays, err := disk.Strays(ctx, disk.VolumesOf(b.driver), b.archiveFolder(), b.state)
+	return len(found) + len(strays), errors.Join(unlisted, unread, err)
 }
 
 // isUnused reports whether no broker has yet put anything into a database.
@@ -52,38 +66,32 @@ func isUnused(ctx context.Context, db *store.Store) (bool, error) {
 	return len(resources) == 0, err
 }
 
-// checkSandboxesAreKnown refuses a new database if the installation has sandboxes already.
+// checkSandboxesAreKnown refuses a new database if the installation has sandboxes or disks already.
 func (b *Broker) checkSandboxesAreKnown(ctx context.Context) error {
 	if isNew, err := isUnused(ctx, b.state); err != nil || !isNew {
 		return err
 	}
-	found, err := b.driver.List(ctx)
-	if err != nil || len(found) == 0 {
+	if unknown, err := b.countUnknown(ctx); err != nil || unknown == 0 {
 		return err
 	}
 	if isNew, err := isUnused(ctx, b.state); err != nil || !isNew { // another replica may have begun meanwhile
 		return err
 	}
-	return errors.New("the database is new, although this installation has sandboxes, which would be destroyed; " +
+	return errors.New("the database is new, although this installation has sandboxes or disks, which would be destroyed; " +
 		"name the database that it had, or start afresh with a new data folder and new keys")
 }
 
-// checkDatabaseIsCurrent refuses an older copy of the database if the installation has sandboxes that it does not know.
+// checkDatabaseIsCurrent refuses an older copy of the database if the installation has what it does not know.
 func (b *Broker) checkDatabaseIsCurrent(ctx context.Context) error {
 	if behind, _ := b.audit.Behind(ctx); !behind { // `remit audit verify` reports a file that cannot be read
 		return nil
 	}
-	found, unlisted := b.driver.List(ctx)
-	known, unread := b.state.LiveSandboxes(ctx)
-	for _, row := range known {
-		found = slices.DeleteFunc(found, func(id string) bool { return id == row.ID })
-	}
-	if err := errors.Join(unlisted, unread); err != nil || len(found) == 0 {
+	if unknown, err := b.countUnknown(ctx); err != nil || (unknown == 0 && b.cfg.Disks.Bucket == "") {
 		return err
 	}
-	return fmt.Errorf("the database is older than the one that this broker last had, and the %d sandboxes that it does "+
-		"not know would be destroyed; put the newer one back, or give them up by moving %s out of the data folder",
-		len(found), auditAnchorFile)
+	return fmt.Errorf("the database is older than the one that this broker last had, and the sandboxes and disks that it "+
+		"does not know would be destroyed; put the newer one back, or give them up by moving %s out of the data folder",
+		auditAnchorFile)
 }
 
 // runtimeOfLiveSandboxes returns the runtime that the last broker in the folder had, if its sandboxes are still live.

@@ -65,7 +65,7 @@ func (d lone) openKeys(ctx context.Context) error {
 		switch {
 		case !errors.Is(err, fs.ErrNotExist):
 			return key, err
-		case filepath.Base(path) != auditKeyFile && len(live) > 0 && holdsSandboxes(d.dir):
+		case filepath.Base(path) != auditKeyFile && len(live) > 0 && holdsAny(d.dir, sandboxesDir):
 			return nil, fmt.Errorf("%s is missing, and without it %d live sandboxes would be lost; put it back, "+
 				"or give them up with `openssl genpkey -algorithm ed25519 -out %s`", filepath.Base(path), len(live), path)
 		case !isNew:
@@ -80,6 +80,8 @@ func (d lone) openKeys(ctx context.Context) error {
 func (d lone) installation(context.Context) (string, error) {
 	return installationID(d.dir, d.keys.link), nil
 }
+
+func (lone) site() string { return "" }
 
 func (lone) join(context.Context) (replica.Cluster, error) { return replica.Lone{}, nil }
 

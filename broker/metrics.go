@@ -29,6 +29,7 @@ func (b *Broker) addGauges() {
 	})
 	b.metrics.Gauge("remit_approvals_pending", "Questions that wait for a person.", b.reportApprovals)
 	b.metrics.Gauge("remit_devices", "Devices, by whether they are there.", b.reportDevices, "presence")
+	b.addDiskGauges()
 	b.deployment.addGauges()
 }
 

@@ -54,6 +54,9 @@ func (b *Broker) reconcile(ctx context.Context, c change.Change) (finish func())
 		return func() {
 			b.sessions.EndWithin(ctx, c.Scope, client.EndScopeRemoved)
 			b.approvals.Forget(ctx, c.Scope)
+			if b.disks != nil {
+				_ = b.disks.Reap(ctx) // which removes the scope's files, and is a chore too
+			}
 		}
 
 	case change.Devices:
@@ -63,6 +66,9 @@ func (b *Broker) reconcile(ctx context.Context, c change.Change) (finish func())
 
 	case change.DeviceConnected:
 		return b.sessions.RecheckConnected(ctx, c)
+
+	case change.SessionStarted:
+		return func() { b.execs.RunOnStart(c.SessionID) }
 
 	case change.DeviceLease:
 		b.devices.LeaseChanged(c.DeviceID)

@@ -71,6 +71,8 @@ func (d *replicated) installation(ctx context.Context) (string, error) {
 	return d.state.Agree(ctx, installationSetting, own)
 }
 
+func (d *replicated) site() string { return d.node.Self().Site }
+
 func (d *replicated) join(ctx context.Context) (replica.Cluster, error) {
 	site, err := siteID(d.dir)
 	if err != nil {

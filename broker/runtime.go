@@ -15,6 +15,7 @@ import (
 
 	"github.com/remit-exec/remit/internal/domain/version"
 	"github.com/remit-exec/remit/internal/lib/suggest"
+	"github.com/remit-exec/remit/internal/target/disk"
 	"github.com/remit-exec/remit/runtime"
 	"github.com/remit-exec/remit/runtime/bubblewrap"
 	"github.com/remit-exec/remit/runtime/containerd"
@@ -33,7 +34,7 @@ func openRuntime(ctx context.Context, cfg Config, installation, dir string) (run
 	var noRunner error
 	opts := runtime.Options{
 		Installation: installation, StateDir: dir, CacheDir: cfg.DataDir,
-		Address: cfg.Runtime.Address, Relay: cfg.Runtime.Relay,
+		Address: cfg.Runtime.Address, Relay: cfg.Runtime.Relay, NoPool: cfg.Disks.NoPool,
 		Runner: func(arch string) (path string, _ error) {
 			path, noRunner = findRunner(cfg.Runtime.Runner, arch)
 			return path, noRunner
@@ -141,6 +142,9 @@ func (d borrowedDriver) DiskUsage(ctx context.Context, id string) (int64, error)
 	}
 	return 0, nil
 }
+
+// Volumes implements [runtime.VolumeDriver] for a driver that does.
+func (d borrowedDriver) Volumes() runtime.Volumes { return disk.VolumesOf(d.Driver) }
 
 // noRuntime is the driver of [RuntimeNone].
 type noRuntime struct{}

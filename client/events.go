@@ -17,7 +17,13 @@ type EventType string
 
 // The types of event.
 const (
-	EventSessionOpened     EventType = "session.opened"
+	EventSessionOpened EventType = "session.opened"
+	// EventSessionPaused is followed by EventSessionResumed if its processes go on, and otherwise by EventSessionWoken.
+	EventSessionPaused  EventType = "session.paused"
+	EventSessionResumed EventType = "session.resumed"
+	EventSessionWoken   EventType = "session.woken"
+	// EventSessionExpiring warns that a session ends at [Event.ExpiresAt] if nothing more happens.
+	EventSessionExpiring   EventType = "session.expiring"
 	EventSessionEnded      EventType = "session.ended"
 	EventTurnBegun         EventType = "turn.begun"
 	EventTurnEnded         EventType = "turn.ended"
@@ -29,14 +35,16 @@ const (
 
 // Event is a change to a session, a turn or an approval. Its id is that of its audit record.
 type Event struct {
-	ID         string    `json:"id"`
-	Type       EventType `json:"type"`
-	Time       time.Time `json:"time"`
-	Scope      string    `json:"scope"`
-	SessionID  string    `json:"sessionId,omitempty"`
-	TurnID     string    `json:"turnId,omitempty"`
-	ApprovalID string    `json:"approvalId,omitempty"`
-	EndReason  Code      `json:"endReason,omitempty"`
+	ID          string     `json:"id"`
+	Type        EventType  `json:"type"`
+	Time        time.Time  `json:"time"`
+	Scope       string     `json:"scope"`
+	SessionID   string     `json:"sessionId,omitempty"`
+	TurnID      string     `json:"turnId,omitempty"`
+	ApprovalID  string     `json:"approvalId,omitempty"`
+	EndReason   Code       `json:"endReason,omitempty"`
+	PauseReason Code       `json:"pauseReason,omitempty"`
+	ExpiresAt   *time.Time `json:"expiresAt,omitempty" doc:"When an expiring session ends."`
 }
 
 // EventQuery selects events.

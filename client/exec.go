@@ -70,7 +70,7 @@ const (
 type Exec struct {
 	ID          string    `json:"id"`
 	SessionID   string    `json:"sessionId"`
-	TurnID      string    `json:"turnId"`
+	TurnID      string    `json:"turnId" doc:"Empty for a command of the profile's onStart."`
 	Side        Side      `json:"side"`
 	Device      string    `json:"device,omitempty" doc:"As the request named it."`
 	Command     string    `json:"command,omitempty"`
@@ -90,6 +90,7 @@ type Exec struct {
 	StderrBytes int64     `json:"stderrBytes"`
 	Truncated   bool      `json:"truncated" doc:"The command wrote more than stdout and stderr hold."`
 	Replaced    bool      `json:"replaced,omitempty" doc:"Bytes that are not UTF-8 were replaced; the output route has the exact ones."`
+	Woken       bool      `json:"woken,omitempty" doc:"It is the first command since its session was woken. The files are there, and the earlier processes are gone."`
 	Connections
 	CreatedAt time.Time  `json:"createdAt"`
 	EndedAt   *time.Time `json:"endedAt,omitempty"`

@@ -69,6 +69,15 @@ const (
 	CodeInternal            Code = "internal"
 )
 
+// Codes of paused sessions, disks and templates.
+const (
+	CodeSessionPaused   Code = "session_paused"
+	CodeDiskNotKept     Code = "disk_not_kept"
+	CodeDiskDamaged     Code = "disk_damaged"
+	CodeDiskUnavailable Code = "disk_unavailable"
+	CodeTemplateExists  Code = "template_exists"
+)
+
 // Codes of the gate's own refusals and outages.
 const (
 	CodeHostNotAllowed     Code = "host_not_allowed"
@@ -125,7 +134,7 @@ const (
 // yet.
 const CodeReaderBehind Code = "reader_behind"
 
-// The reasons for which an exec, a turn or a session ends. If a problem ended it, the reason is that problem's code
+// The reasons for which an exec, a turn or a session ends, or a session pauses. If a problem caused it, the reason is that problem's code
 // instead.
 const (
 	EndExited          Code = "exited"
@@ -141,6 +150,7 @@ const (
 	EndRestarted       Code = "restarted"
 	EndIdle            Code = "idle"
 	EndMaxLife         Code = "max_life"
+	EndPausedTooLong   Code = "paused_too_long"
 	EndRestored        Code = "restored"
 	EndScopeRemoved    Code = "scope_removed"
 )

@@ -52,6 +52,7 @@ type Quotas struct {
 	Sessions          int64 `json:"sessions,omitempty" doc:"How many are live at once."`
 	Execs             int64 `json:"execs,omitempty" doc:"How many commands run or wait at once."`
 	RequestsPerMinute int64 `json:"requestsPerMinute,omitempty" doc:"Of all its tokens and agents. They may all come at once."`
+	Storage           Size  `json:"storage,omitempty" doc:"How much its disks and templates take together."`
 }
 
 // Role is what a member may do in an org.
@@ -138,9 +139,11 @@ type Limits struct {
 
 // Timeouts bound a session's life. A zero field takes its default.
 type Timeouts struct {
-	Idle     Duration `json:"idle,omitempty" doc:"A session ends after this long with nothing to do."`
-	MaxLife  Duration `json:"maxLife,omitempty" doc:"A session ends this long after it opened."`
-	TurnIdle Duration `json:"turnIdle,omitempty" doc:"A turn ends after this long with nothing to do."`
+	Idle      Duration `json:"idle,omitempty" doc:"A session ends after this long with nothing to do, or pauses if it is persistent."`
+	MaxLife   Duration `json:"maxLife,omitempty" doc:"A session ends this long after it opened or woke, or pauses if it is persistent."`
+	TurnIdle  Duration `json:"turnIdle,omitempty" doc:"A turn ends after this long with nothing to do."`
+	Paused    Duration `json:"paused,omitempty" doc:"A session ends after it has been paused this long."`
+	KeepFiles Duration `json:"keepFiles,omitempty" doc:"The disk of a session that ended without being asked to is kept this long."`
 }
 
 // Mount makes a path of the broker's host visible on the exec side.
@@ -163,6 +166,9 @@ type Profile struct {
 	Timeouts   Timeouts `json:"timeouts,omitzero" required:"false"`
 	Mounts     []Mount  `json:"mounts,omitempty"`
 	OCIRuntime string   `json:"ociRuntime,omitempty"`
+	Persistent bool     `json:"persistent,omitempty" doc:"Its sessions pause, and do not end, when they are idle or their sandbox dies."`
+	Template   string   `json:"template,omitempty" doc:"The template that its sessions start from, unless their request says from what."`
+	OnStart    []string `json:"onStart,omitempty" doc:"Shell commands that run on the exec side, in order, whenever a session starts or wakes."`
 }
 
 // Ceiling is the most that a member's own profile may allow. A field that is left out takes the default that it has in

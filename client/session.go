@@ -7,13 +7,15 @@ import (
 	"time"
 )
 
-// SessionState is where a session is in its life. It only moves forward.
+// SessionState is where a session is in its life. It only moves forward, but for a paused session, which starts or
+// runs again.
 type SessionState string
 
 // The states of a session.
 const (
 	SessionStarting SessionState = "starting"
 	SessionRunning  SessionState = "running"
+	SessionPaused   SessionState = "paused"
 	SessionEnded    SessionState = "ended"
 )
 
@@ -25,7 +27,7 @@ type Session struct {
 	ID           string            `json:"id"`
 	Scope        string            `json:"scope"`
 	Conversation string            `json:"conversation,omitempty"`
-	State        SessionState      `json:"state" enum:"starting,running,ended"`
+	State        SessionState      `json:"state" enum:"starting,running,paused,ended"`
 	WaitingFor   Code              `json:"waitingFor,omitempty"`
 	Progress     string            `json:"progress,omitempty" doc:"What a slow start is doing, such as pulling an image."`
 	Profile      string            `json:"profile"`
@@ -42,7 +44,16 @@ type Session struct {
 	ExpiresAt    *time.Time        `json:"expiresAt,omitempty" doc:"When it ends if nothing more happens."`
 	EndedAt      *time.Time        `json:"endedAt,omitempty"`
 	EndReason    Code              `json:"endReason,omitempty"`
-	Error        *Problem          `json:"error,omitempty" doc:"The failure that ended it."`
+	Error        *Problem          `json:"error,omitempty" doc:"The failure that ended or paused it."`
+
+	Persistent         bool       `json:"persistent,omitempty"`
+	From               string     `json:"from,omitempty" doc:"The session or the template that it started from."`
+	PausesAt           *time.Time `json:"pausesAt,omitempty" doc:"When a persistent session pauses if nothing more happens."`
+	PausedAt           *time.Time `json:"pausedAt,omitempty"`
+	PauseReason        Code       `json:"pauseReason,omitempty"`
+	ProcessesKeptUntil *time.Time `json:"processesKeptUntil,omitempty" doc:"Its processes go on if it is resumed by then."`
+	WokenAt            *time.Time `json:"wokenAt,omitempty" doc:"When it was last woken. Its processes from before then are gone."`
+	FilesKeptUntil     *time.Time `json:"filesKeptUntil,omitempty" doc:"It has ended, and until then a new session can start from its files."`
 }
 
 // SessionEgress says what a session can reach. On a device, a session has that computer's own network.
@@ -70,6 +81,8 @@ type SessionRequest struct {
 	Env          map[string]string `json:"env,omitempty" doc:"Variables for every command on the exec side."`
 	Timeout      Duration          `json:"timeout,omitempty" doc:"End it this long after it opens, busy or idle, and at the latest at the profile's maxLife."`
 	Wait         *Duration         `json:"wait,omitempty" doc:"How long to wait for the sandbox before answering with state starting. Default 10s, at most 1m."`
+	Persistent   *bool             `json:"persistent,omitempty" doc:"Whether it pauses, and does not end, when it is idle or its sandbox dies. By default its profile says."`
+	From         string            `json:"from,omitempty" maxLength:"64" doc:"Start with a copy of the files of the session with this id, or of the template with this name."`
 }
 
 // Trigger is what started a turn.
@@ -91,6 +104,8 @@ type TurnRequest struct {
 	Trigger        Trigger `json:"trigger,omitempty" enum:"message,webhook,event,schedule"`
 	Intent         string  `json:"intent,omitempty" maxLength:"16384" doc:"What the person asked for."`
 	IdempotencyKey string  `json:"idempotencyKey,omitempty" maxLength:"256"`
+	Persistent     *bool   `json:"persistent,omitempty" doc:"As for a new session. If it is true, a live session becomes persistent too."`
+	From           string  `json:"from,omitempty" maxLength:"64" doc:"As for a new session. A live session must have started from the same."`
 }
 
 // TurnState says whether a turn is open.
@@ -117,6 +132,9 @@ type Turn struct {
 	EndedAt    *time.Time `json:"endedAt,omitempty"`
 	EndReason  Code       `json:"endReason,omitempty"`
 	Error      *Problem   `json:"error,omitempty" doc:"The failure or refusal that ended it."`
+
+	Woken            bool   `json:"woken,omitempty" doc:"It is the first turn since its session was woken. The files are there, and the processes are gone."`
+	EarlierSessionID string `json:"earlierSessionId,omitempty" doc:"With newSession: the conversation's earlier session, whose files are still kept."`
 }
 
 // SessionQuery selects sessions. They are listed newest first.
@@ -127,6 +145,8 @@ type SessionQuery struct {
 	All bool
 	// Cursor is the Next of the previous page.
 	Cursor string
+	// Conversation selects the sessions of the conversations with this name.
+	Conversation string
 }
 
 // SessionPage is one page of sessions.
@@ -148,11 +168,11 @@ func (c *Client) Session(ctx context.Context, id string, wait time.Duration) (*S
 
 // Sessions returns one page of sessions.
 func (c *Client) Sessions(ctx context.Context, q SessionQuery) (*SessionPage, error) {
-	query := url.Values{"scope": {q.Scope}, "all": {flag(q.All)}, "cursor": {q.Cursor}}
+	query := url.Values{"scope": {q.Scope}, "all": {flag(q.All)}, "cursor": {q.Cursor}, "conversation": {q.Conversation}}
 	return call[SessionPage](ctx, c, request{method: http.MethodGet, path: "/v1/sessions", query: query})
 }
 
-// EndSession ends a session with all its processes, and removes its sandboxes.
+// EndSession ends a session with all its processes, and removes its sandboxes and its disks.
 func (c *Client) EndSession(ctx context.Context, id string) (*Session, error) {
 	return call[Session](ctx, c, request{method: http.MethodDelete, path: pathOf("sessions", id)})
 }
@@ -161,6 +181,18 @@ func (c *Client) EndSession(ctx context.Context, id string) (*Session, error) {
 // profile then in force.
 func (c *Client) RestartSession(ctx context.Context, id string) (*Session, error) {
 	return call[Session](ctx, c, request{method: http.MethodPost, path: pathOf("sessions", id, "restart")})
+}
+
+// PauseSession ends a session's turn, and stops its processes where they are. They go on if the session is resumed
+// within its idle time-out. After that only its files remain.
+func (c *Client) PauseSession(ctx context.Context, id string) (*Session, error) {
+	return call[Session](ctx, c, request{method: http.MethodPost, path: pathOf("sessions", id, "pause")})
+}
+
+// ResumeSession has a paused session run again, as any turn, command or file call would. Like [Client.OpenSession], it
+// waits a while for the sandbox.
+func (c *Client) ResumeSession(ctx context.Context, id string) (*Session, error) {
+	return call[Session](ctx, c, request{method: http.MethodPost, path: pathOf("sessions", id, "resume")})
 }
 
 // TimeoutRequest sets when a session ends.

@@ -6,7 +6,8 @@ import (
 )
 
 // Call is what a broker asks of a runner. It is one of [*Attach], [*Stdin], [*FileRequest], [*Setup], [*Inspect],
-// [*History], [*Welcome], [*Update], [Dial], [KillAll], [Finish], [ListSkills] and [FindPrograms].
+// [*History], [*Welcome], [*Update], [Dial], [KillAll], [Finish], [Suspend], [Continue], [ListSkills], [FindPrograms],
+// [Hold], [*SaveDisk] and [*RestoreDisk].
 //
 // On the wire a call is the first [Message] of a channel, with that call's one field set.
 type Call interface{ message() Message }
@@ -19,6 +20,13 @@ type KillAll struct{}
 
 // Finish ends every process of the session for good, and takes Remit's own files out of the work directory.
 type Finish struct{}
+
+// Suspend stops every process of the session where it is, and lets no command start. That lasts until [Continue] or
+// [KillAll], and on a device until its next link.
+type Suspend struct{}
+
+// Continue undoes [Suspend].
+type Continue struct{}
 
 // ListSkills asks for the skills in the work directory.
 type ListSkills struct{}
@@ -37,6 +45,8 @@ func (c *Update) message() Message      { return Message{Update: c} }
 func (c Dial) message() Message         { return Message{Dial: c.Port} }
 func (KillAll) message() Message        { return Message{KillAll: true} }
 func (Finish) message() Message         { return Message{Finish: true} }
+func (Suspend) message() Message        { return Message{Suspend: true} }
+func (Continue) message() Message       { return Message{Continue: true} }
 func (ListSkills) message() Message     { return Message{Skills: true} }
 func (c FindPrograms) message() Message { return Message{Find: c.Names} }
 
@@ -63,6 +73,11 @@ func (m Message) Call() (Call, error) {
 	add(m.Dial != 0, Dial{Port: m.Dial})
 	add(m.KillAll, KillAll{})
 	add(m.Finish, Finish{})
+	add(m.Suspend, Suspend{})
+	add(m.Continue, Continue{})
+	add(m.Hold, Hold{})
+	add(m.SaveDisk != nil, m.SaveDisk)
+	add(m.RestoreDisk != nil, m.RestoreDisk)
 	add(m.Skills, ListSkills{})
 	add(m.Find != nil, FindPrograms{Names: m.Find})
 	if len(calls) != 1 {

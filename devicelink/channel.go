@@ -148,6 +148,9 @@ func (b *Body) Read(p []byte) (int, error) {
 	return n, nil
 }
 
+// End returns the End that followed the data, or nil if the reader has not come to it.
+func (b *Body) End() *End { return b.end }
+
 // WriteTo spares [io.Copy] its buffer.
 func (b *Body) WriteTo(w io.Writer) (total int64, err error) {
 	for err = b.fill(); err == nil; err = b.fill() {

@@ -8,7 +8,10 @@
 //	Stdin        broker: Data..., End                       runner: End
 //	FileRequest  the sender: Data..., End; after a write    runner: End
 //	Dial         runner: End; then both: Data..., End
-//	Setup, KillAll, Finish, ListSkills, FindPrograms, Inspect, History   runner: End
+//	Setup, KillAll, Finish, Suspend, Continue, ListSkills, FindPrograms, Inspect, History   runner: End
+//	Hold         runner: End; the broker then closes the channel   (in a sandbox)
+//	SaveDisk     runner: Data..., End                       (in a sandbox)
+//	RestoreDisk  broker: Data..., End; runner: End          (in a sandbox)
 //	Welcome      runner: End                                (on a device)
 //	Update       broker: Data..., End; runner: End          (on a device)
 //
@@ -154,12 +157,17 @@ type Message struct {
 	// Finish does too, for good, and takes Remit's own files out of the work directory.
 	Finish bool `json:"finish,omitempty"`
 	// Skills asks for those in the work directory, and Find which of some programs are missing.
-	Skills  bool     `json:"skills,omitempty"`
-	Find    []string `json:"find,omitempty"`
-	Inspect *Inspect `json:"inspect,omitempty"`
-	History *History `json:"history,omitempty"`
-	Welcome *Welcome `json:"welcome,omitempty"`
-	Update  *Update  `json:"update,omitempty"`
+	Skills      bool         `json:"skills,omitempty"`
+	Find        []string     `json:"find,omitempty"`
+	Inspect     *Inspect     `json:"inspect,omitempty"`
+	History     *History     `json:"history,omitempty"`
+	Welcome     *Welcome     `json:"welcome,omitempty"`
+	Update      *Update      `json:"update,omitempty"`
+	Suspend     bool         `json:"suspend,omitempty"`
+	Continue    bool         `json:"continue,omitempty"`
+	Hold        bool         `json:"hold,omitempty"`
+	SaveDisk    *SaveDisk    `json:"saveDisk,omitempty"`
+	RestoreDisk *RestoreDisk `json:"restoreDisk,omitempty"`
 
 	Data *Data `json:"-"`
 	End  *End  `json:"end,omitempty"`
@@ -331,6 +339,9 @@ type End struct {
 	Missing  []string   `json:"missing,omitempty"`
 	Findings *Findings  `json:"findings,omitempty"`
 	Changes  *Changes   `json:"changes,omitempty"`
+	// Fingerprint answers [SaveDisk], and Skipped answers [RestoreDisk].
+	Fingerprint string `json:"fingerprint,omitempty"`
+	Skipped     int    `json:"skipped,omitempty"`
 }
 
 // Error is a failure at the runner.
@@ -355,6 +366,8 @@ const (
 	KindUnknownExec   ErrorKind = "unknownExec"
 	// KindConflict is an undo that would overwrite what is not the turn's.
 	KindConflict ErrorKind = "conflict"
+	// KindDamaged is an archive of a disk that is not whole.
+	KindDamaged ErrorKind = "damaged"
 	// KindRefused is work that a device's owner does not accept.
 	KindRefused ErrorKind = "refused"
 	// KindInterrupted is a command that ended with its runner, and KindLinkLost one that outlived its grace.

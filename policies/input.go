@@ -23,18 +23,29 @@ type Scope struct {
 
 // Profile is a profile with every default filled in.
 type Profile struct {
-	Name       string   `json:"name"`
-	Scope      string   `json:"scope" doc:"Who owns it."`
-	RunMode    string   `json:"runMode" enum:"sandbox,paired,device"`
-	Device     string   `json:"device" doc:"Empty unless the run mode is device."`
-	Image      string   `json:"image"`
-	AgentImage string   `json:"agentImage"`
-	OCIRuntime string   `json:"ociRuntime"`
-	Egress     Egress   `json:"egress"`
-	Routes     []Route  `json:"routes" nullable:"false"`
-	Mounts     []Mount  `json:"mounts" nullable:"false"`
-	Limits     Limits   `json:"limits"`
-	Timeouts   Timeouts `json:"timeouts"`
+	Name       string    `json:"name"`
+	Scope      string    `json:"scope" doc:"Who owns it."`
+	RunMode    string    `json:"runMode" enum:"sandbox,paired,device"`
+	Device     string    `json:"device" doc:"Empty unless the run mode is device."`
+	Image      string    `json:"image"`
+	AgentImage string    `json:"agentImage"`
+	OCIRuntime string    `json:"ociRuntime"`
+	Egress     Egress    `json:"egress"`
+	Routes     []Route   `json:"routes" nullable:"false"`
+	Mounts     []Mount   `json:"mounts" nullable:"false"`
+	Limits     Limits    `json:"limits"`
+	Timeouts   Timeouts  `json:"timeouts"`
+	Persistent bool      `json:"persistent"`
+	Retention  Retention `json:"retention"`
+	Template   string    `json:"template"`
+	OnStart    []string  `json:"onStart" nullable:"false"`
+}
+
+// Retention says how long a session's files outlive its sandbox. A profile has these among its time-outs. They are apart
+// here, so that a rule about how long a sandbox may run need not leave them out.
+type Retention struct {
+	Paused    float64 `json:"paused" doc:"Seconds."`
+	KeepFiles float64 `json:"keepFiles" doc:"Seconds."`
 }
 
 // Egress is a sandbox's reach into the public network.
@@ -113,7 +124,13 @@ const (
 	SessionOpen       Action = "session.open"
 	SessionRead       Action = "session.read"
 	SessionSetTimeout Action = "session.setTimeout"
+	SessionPause      Action = "session.pause"
+	SessionResume     Action = "session.resume"
+	SessionFork       Action = "session.fork"
 	SessionEnd        Action = "session.end"
+	TemplateSave      Action = "template.save"
+	TemplateRead      Action = "template.read"
+	TemplateDelete    Action = "template.delete"
 	TurnBegin         Action = "turn.begin"
 	TurnRead          Action = "turn.read"
 	TurnEnd           Action = "turn.end"
@@ -135,13 +152,29 @@ const (
 type AccessInput struct {
 	Time      string    `json:"time" doc:"RFC 3339, in UTC, to the minute."`
 	Principal Principal `json:"principal"`
-	Action    Action    `json:"action" enum:"status.read,metrics.read,console.signIn,policy.reload,policy.explain,resource.read,resource.write,resource.delete,token.create,token.list,token.revoke,device.invite,device.reassociate,device.enable,device.disable,device.revoke,session.open,session.read,session.setTimeout,session.end,turn.begin,turn.read,turn.end,exec.start,exec.read,exec.write,file.read,file.write,port.connect,command.check,approval.read,approval.approve,approval.deny,reviewers.test,audit.read"`
+	Action    Action    `json:"action" enum:"status.read,metrics.read,console.signIn,policy.reload,policy.explain,resource.read,resource.write,resource.delete,token.create,token.list,token.revoke,device.invite,device.reassociate,device.enable,device.disable,device.revoke,session.open,session.read,session.setTimeout,session.pause,session.resume,session.fork,session.end,template.save,template.read,template.delete,turn.begin,turn.read,turn.end,exec.start,exec.read,exec.write,file.read,file.write,port.connect,command.check,approval.read,approval.approve,approval.deny,reviewers.test,audit.read"`
 	Scope     Scope     `json:"scope"`
 	Side      string    `json:"side,omitempty" enum:"exec,agent" doc:"For exec, file and port actions."`
 	Device    string    `json:"device,omitempty" doc:"For exec and file actions that name a device to operate."`
 	Resource  *Resource `json:"resource,omitempty" doc:"For resource and device actions."`
 	Approval  *Approval `json:"approval,omitempty" doc:"For approval.approve and approval.deny."`
 	Port      *Port     `json:"port,omitempty" doc:"For port.connect."`
+	Template  *Template `json:"template,omitempty" doc:"For template.save and template.delete."`
+}
+
+// Template is a template that is being saved or deleted.
+type Template struct {
+	Name string `json:"name"`
+	From *From  `json:"from,omitempty" doc:"The session that it is being saved from."`
+}
+
+// From is where the files of a new session or a template come from.
+type From struct {
+	Kind         string  `json:"kind" enum:"session,template"`
+	Name         string  `json:"name" doc:"The session's id, or the template's name."`
+	Scope        Scope   `json:"scope"`
+	Conversation string  `json:"conversation" doc:"Empty for a template."`
+	Profile      Profile `json:"profile" doc:"What the files were last written under."`
 }
 
 // Port is a TCP port on the loopback of a session's side.
@@ -178,7 +211,7 @@ type Phase string
 
 // The phases.
 const (
-	// PhaseOpen is for a new session.
+	// PhaseOpen is for a new session, and for one that wakes.
 	PhaseOpen Phase = "open"
 	// PhaseTurn is for a turn in a session that is open already.
 	PhaseTurn Phase = "turn"
@@ -207,6 +240,8 @@ type PlacementInput struct {
 	Device     *Device   `json:"device,omitempty" doc:"The one that the session runs on, or with a capability the one to operate."`
 	Capability string    `json:"capability,omitempty" enum:"connectors.use,mcp.use,artifacts.publish,devices.list,devices.read,devices.terminal,devices.files,devices.screenshot,devices.desktop" doc:"What the session asks to use."`
 	Skills     []Skill   `json:"skills,omitempty" nullable:"false" doc:"When its capabilities are reported."`
+	From       *From     `json:"from,omitempty" doc:"At open, if the session is not to start empty."`
+	Waking     bool      `json:"waking,omitempty" doc:"At open, if the session has been paused, and is placed anew."`
 }
 
 // Org is what the service administrator has set for an org.

@@ -12,6 +12,9 @@
 // A sandbox outlives the process that created it, and a new driver with the same [Options] finds it again. A sandbox
 // that has had no broker for its lease stops by itself.
 //
+// What a sandbox writes goes with it, unless its driver is a [VolumeDriver]. The broker keeps the files of any other by
+// streaming them through the runner, which is slower and loses what was written since.
+//
 // # What every driver guarantees
 //
 // A sandbox has no network interface but loopback, a user other than root, no capabilities, no new privileges, and a
@@ -86,6 +89,9 @@ type Options struct {
 	Address string
 	// Relay reaches runners through the engine even where a socket would do.
 	Relay bool
+	// NoPool keeps a driver that runs as root from making a file system of its own in StateDir. It makes one so that
+	// it can clone volumes where StateDir's has no reflinks.
+	NoPool bool
 }
 
 // Info describes a runtime.
@@ -132,6 +138,11 @@ type Spec struct {
 	BrokerKey string
 	// Lease is how long the sandbox lives without a broker.
 	Lease time.Duration
+	// Volume, if it is set, names the volume that takes what the sandbox writes. It is only ever set for a
+	// [VolumeDriver], and is made of the same characters as ID. NewVolume says that it is to be made. Otherwise it must
+	// exist, and Create fails with [ErrVolumeDamaged] if it does not.
+	Volume    string
+	NewVolume bool
 	// Progress, if set, is told what a slow start is doing.
 	Progress func(string)
 }

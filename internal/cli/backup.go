@@ -61,12 +61,13 @@ func backupCommand() *cobra.Command {
 	return onDataDir(&cobra.Command{
 		Use:     "backup FILE",
 		Short:   "Back up a broker's data folder, while it runs",
-		Long:    "Back up a broker's data folder, while it runs. Run it on the broker's host, as its user. The file, or with - stdout, holds every stored secret with its key.",
+		Long:    "Back up a broker's data folder, while it runs. Run it on the broker's host, as its user. The file, or with - stdout, holds every stored secret with its key. It leaves out the sessions' files and the templates.",
 		Example: "  remit backup --config /etc/remit/remit.yaml remit.backup\n  remit backup - | age -r \"$recipient\" >remit.backup.age",
 	}, func(cmd *cobra.Command, dir, file string) (report *client.AuditReport, err error) {
 		if file == "-" && term.IsTerminal(int(os.Stdout.Fd())) {
 			return nil, errors.New("stdout is a terminal; name a file, or use a pipe")
 		}
+		say("a backup leaves out the sessions' files and the templates; the manual's guide to lasting work says how to keep those")
 		if file == "-" {
 			return broker.Backup(cmd.Context(), dir, os.Stdout)
 		}
@@ -110,5 +111,8 @@ func restoreCommand() *cobra.Command {
 func sayRestored(what string, done *broker.Restored) {
 	say("restored %s as of %s; ended %s, %s and %s", what, timeText(&done.TakenAt),
 		plain.Count(done.Sessions, "session"), plain.Count(done.Execs, "command"), plain.Count(done.Approvals, "approval"))
+	if done.Disks > 0 {
+		say("lost %s of sessions and templates, as a backup holds none", plain.Count(done.Disks, "disk"))
+	}
 	say("tokens, devices and members that were revoked or deleted since then are back: revoke them again")
 }

@@ -39,7 +39,7 @@ audit reads what those recorded.`,
 		SilenceUsage:  true,
 	}
 	root.SetFlagErrorFunc(usage)
-	addGroup(root, "Run commands:", runCommand(), sessionCommand(), execCommand(), logsCommand(), killCommand(),
+	addGroup(root, "Run commands:", runCommand(), sessionCommand(), templateCommand(), execCommand(), logsCommand(), killCommand(),
 		cpCommand(), portForwardCommand(), mcpCommand())
 	addGroup(root, "Review and undo:", checkCommand(), approvalCommand(), diffCommand(), undoCommand(), hookCommand())
 	addGroup(root, "Configure:", applyCommand(), getCommand(), describeCommand(), deleteCommand(), deviceCommand(),

@@ -117,7 +117,13 @@ func showProfile(t table, p client.Profile) {
 	}
 	t.field("Limits", limitsText(p.Limits))
 	t.field("Time-outs",
-		fmt.Sprintf("idle %s, maxLife %s, turnIdle %s", p.Timeouts.Idle, p.Timeouts.MaxLife, p.Timeouts.TurnIdle))
+		fmt.Sprintf("idle %s, maxLife %s, turnIdle %s, paused %s, keepFiles %s", p.Timeouts.Idle, p.Timeouts.MaxLife,
+			p.Timeouts.TurnIdle, p.Timeouts.Paused, p.Timeouts.KeepFiles))
+	t.field("Persistent", wordIf(p.Persistent, "yes"))
+	t.field("Template", p.Template)
+	for _, command := range p.OnStart {
+		t.field("On start", command)
+	}
 }
 
 func portsText(ports []int) string {

@@ -29,7 +29,7 @@ func eventsCommand() *cobra.Command {
 					return json.NewEncoder(os.Stdout).Encode(e)
 				}
 				_, err := fmt.Println(plain.Line(fmt.Sprintf("%s  %-18s  %s  %s  %s", timeText(&e.Time), e.Type, e.Scope,
-					cmp.Or(e.ApprovalID, e.TurnID, e.SessionID), e.EndReason)))
+					cmp.Or(e.ApprovalID, e.TurnID, e.SessionID), cmp.Or(e.EndReason, e.PauseReason))))
 				return err
 			})
 		}),

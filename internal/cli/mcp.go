@@ -28,6 +28,7 @@ import (
 type mcpFlags struct {
 	runFlags
 	profile, conversation, session, listen string
+	persistent                             bool
 	// last holds the session that each scope and conversation had at its last call.
 	last *lru.Cache[[2]string, string]
 }
@@ -53,8 +54,9 @@ at /mcp for the broker at REMIT_URL, and each client brings its own token.`,
 	set.StringVar(&f.profile, "profile", "", "use this profile, and not the one in force")
 	set.StringVar(&f.conversation, "conversation", "", "use this conversation's session, and leave it open")
 	set.StringVar(&f.session, "session", "", "use the session with this `ID`, and leave it open")
+	set.BoolVar(&f.persistent, "persistent", false, "have a conversation's session pause, and not end, when it is idle")
 	set.StringVar(&f.listen, "listen", "", "serve HTTP on `ADDR`")
-	for _, name := range []string{"conversation", "scope", "profile", "mode", "egress", "allow-host", "image"} {
+	for _, name := range []string{"conversation", "scope", "profile", "mode", "egress", "allow-host", "image", "from", "persistent"} {
 		cmd.MarkFlagsMutuallyExclusive("session", name)
 	}
 	return cmd
@@ -100,6 +102,9 @@ func (f *mcpFlags) place(
 	}
 	req.Profile = f.profile
 	req.Conversation = conversation
+	if f.persistent {
+		req.Persistent = &f.persistent
+	}
 	session, err := c.OpenSession(ctx, req)
 	if err != nil {
 		return mcp.Place{}, err

@@ -16,6 +16,7 @@ import (
 
 	"github.com/remit-exec/remit/client"
 	"github.com/remit-exec/remit/internal/cli/foreground"
+	"github.com/remit-exec/remit/internal/domain/ids"
 	"github.com/remit-exec/remit/internal/domain/scope"
 	"github.com/remit-exec/remit/internal/service/catalog"
 )
@@ -30,6 +31,7 @@ type placementFlags struct {
 	egress client.EgressLevel
 	hosts  []string
 	image  string
+	from   string
 }
 
 func (f *placementFlags) register(set *pflag.FlagSet) {
@@ -38,6 +40,7 @@ func (f *placementFlags) register(set *pflag.FlagSet) {
 	set.Var(oneOf(&f.egress, "none", "allowlist", "public"), "egress", "egress level")
 	set.StringSliceVar(&f.hosts, "allow-host", nil, "allow `HOST`[:PORT], at egress level allowlist")
 	set.StringVar(&f.image, "image", "", "an OCI image, or host for this machine's /usr")
+	set.StringVar(&f.from, "from", "", "start with a copy of the files of this `SESSION` or template")
 }
 
 // narrowing returns the flags as a request to a broker whose profile has the given egress.
@@ -56,7 +59,7 @@ func (f *placementFlags) narrowing(profile client.Egress) *client.Narrowing {
 
 // request returns the request for a session on a named broker.
 func (f *placementFlags) request(ctx context.Context, c *client.Client) (client.SessionRequest, error) {
-	in, err := scopeOr(ctx, c, f.scope)
+	in, err := f.scopeOn(ctx, c)
 	detail := &client.ScopeDetail{}
 	if err == nil && f.egress == client.EgressAllowlist && len(f.hosts) == 0 {
 		detail, err = c.DescribeScope(ctx, in)
@@ -64,7 +67,19 @@ func (f *placementFlags) request(ctx context.Context, c *client.Client) (client.
 	if err != nil {
 		return client.SessionRequest{}, err
 	}
-	return client.SessionRequest{Scope: in, Narrow: f.narrowing(detail.Profile.Egress)}, nil
+	return client.SessionRequest{Scope: in, Narrow: f.narrowing(detail.Profile.Egress), From: f.from}, nil
+}
+
+// scopeOn returns the scope that the flags name, or else that of the session to start from, or else the caller's own.
+func (f *placementFlags) scopeOn(ctx context.Context, c *client.Client) (string, error) {
+	if f.scope != "" || ids.PrefixOf(f.from) != ids.Session {
+		return scopeOr(ctx, c, f.scope)
+	}
+	source, err := c.Session(ctx, f.from, 0)
+	if err != nil {
+		return "", err
+	}
+	return source.Scope, nil
 }
 
 type runFlags struct {
@@ -172,6 +187,7 @@ func (f *runFlags) runRemote(
 		return err
 	}
 	open.Narrow.Idle = runIdle
+	open.Persistent = new(false) // nobody will come back to it
 	session, err := openSession(ctx, c, open)
 	if session != nil {
 		defer endSession(ctx, c, session.ID)
@@ -184,6 +200,9 @@ func (f *runFlags) runRemote(
 
 // configure applies the files and the flags to an in-process broker, and returns the scope to run in.
 func (f *runFlags) configure(ctx context.Context, c *client.Client) (string, error) {
+	if f.from != "" {
+		return "", fmt.Errorf("--from needs a broker that stays; set %s and %s", envURL, envToken)
+	}
 	var orgs []string
 	for _, name := range f.files {
 		changes, err := applyFile(ctx, c, name, false)

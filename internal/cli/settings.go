@@ -72,6 +72,12 @@ type serveSettings struct {
 		PublicAddress string          `json:"publicAddress"`
 		Grace         client.Duration `json:"grace"`
 	} `json:"devices"`
+	Disks struct {
+		Bucket  string `json:"bucket"`
+		Region  string `json:"region"`
+		UseRole bool   `json:"useRole"`
+		NoPool  bool   `json:"noPool"`
+	} `json:"disks"`
 	Log struct {
 		Format string `json:"format" enum:"text,json"`
 		Level  string `json:"level" enum:"debug,info,warn,error"`
@@ -161,6 +167,7 @@ func (flags serveSettings) over(file serveSettings) (cfg broker.Config, err erro
 			PublicAddress: file.Devices.PublicAddress,
 			Grace:         time.Duration(file.Devices.Grace),
 		},
+		Disks:           broker.DisksConfig(file.Disks),
 		Gate:            broker.GateConfig(file.Gate),
 		MaxSessions:     file.MaxSessions,
 		OutputRetention: time.Duration(file.OutputRetention),

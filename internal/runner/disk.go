@@ -2,65 +2,67 @@
 
 package runner
 
-import "io"
+import (
+	"errors"
+	"path"
+	"strings"
+	"time"
 
-// diskSlots bounds the calls that work on files at once, since each holds a thread while it waits for the disk.
-// A call gives up its slot while it waits for the broker, so one that stalls holds up no other. Nil is no bound.
-type diskSlots chan struct{}
+	"github.com/remit-exec/remit/devicelink"
+	"github.com/remit-exec/remit/internal/domain/layout"
+	"github.com/remit-exec/remit/internal/lib/exacttar"
+	"github.com/remit-exec/remit/internal/lib/tree"
+)
 
-func (d diskSlots) take() { d.await(nil) }
+// clockTick is the coarsest step of a file's times. A change that comes later than this after a fingerprint shows in
+// the next one.
+const clockTick = 20 * time.Millisecond
 
-// await takes a slot, unless the broker gives the call up first. It may have done so
-// because a grant was withdrawn, so nothing of the call must then be done.
-func (d diskSlots) await(givenUp <-chan struct{}) bool {
-	if d == nil {
-		return true
+// disk returns the parts of the sandbox that outlive it, without the given paths.
+func (s *Sandbox) disk(skip []string) exacttar.Tree {
+	kept := layout.Kept(s.host.Root.Locate)
+	for _, skipped := range skip {
+		kept.Skip = append(kept.Skip, strings.TrimPrefix(path.Clean(skipped), "/"))
 	}
-	select {
-	case d <- struct{}{}:
-		return true
-	case <-givenUp:
-		return false
+	return kept
+}
+
+// holdStill keeps the processes still until the broker closes the call, or the link ends.
+func (s *Sandbox) holdStill(c *devicelink.Channel) {
+	release := s.session.hold()
+	defer release()
+	Answer(c, devicelink.End{})
+	<-c.Done()
+}
+
+// saveDisk sends the disk's archive. The processes are kept still meanwhile, so that it shows one moment.
+func (s *Sandbox) saveDisk(call *devicelink.SaveDisk, c *devicelink.Channel) devicelink.End {
+	disk := s.disk(call.Skip)
+	if call.Unless != "" {
+		if now, err := disk.Fingerprint(); err == nil && now == call.Unless {
+			return devicelink.End{Fingerprint: now}
+		}
 	}
-}
-
-func (d diskSlots) give() {
-	if d != nil {
-		<-d
+	release := s.session.hold()
+	defer release()
+	tick := time.After(clockTick)
+	fingerprint, err := disk.Fingerprint()
+	if err == nil {
+		err = disk.Pack(c)
 	}
+	<-tick
+	return devicelink.End{Fingerprint: fingerprint, Error: describe(err)}
 }
 
-// reader returns r for the holder of a slot to read from.
-func (d diskSlots) reader(r io.Reader) io.Reader {
-	if d == nil {
-		return r
+// restoreDisk unpacks a disk's archive, and answers once that would survive a power cut.
+func (s *Sandbox) restoreDisk(call *devicelink.RestoreDisk, c *devicelink.Channel) devicelink.End {
+	disk := s.disk(call.Skip)
+	skipped, err := disk.Unpack(c.Body())
+	if errors.Is(err, exacttar.ErrMalformed) {
+		return devicelink.End{Error: &devicelink.Error{Kind: devicelink.KindDamaged, Message: err.Error()}}
 	}
-	return offDisk{slots: d, r: r}
-}
-
-// writer returns w for the holder of a slot to write to.
-func (d diskSlots) writer(w io.Writer) io.Writer {
-	if d == nil {
-		return w
+	if err == nil && call.Sync {
+		err = tree.SyncFileSystem(s.host.Root.Locate(layout.Run))
 	}
-	return offDisk{slots: d, w: w}
-}
-
-// offDisk reads or writes without its caller's slot.
-type offDisk struct {
-	slots diskSlots
-	r     io.Reader
-	w     io.Writer
-}
-
-func (o offDisk) Read(p []byte) (int, error) {
-	o.slots.give()
-	defer o.slots.take()
-	return o.r.Read(p)
-}
-
-func (o offDisk) Write(p []byte) (int, error) {
-	o.slots.give()
-	defer o.slots.take()
-	return o.w.Write(p)
+	return devicelink.End{Skipped: skipped, Error: describe(err)}
 }

@@ -22,7 +22,7 @@ const (
 	AccessCommand
 	// AccessHistory reads or undoes what a session has changed. It needs consent, and works after the session's end.
 	AccessHistory
-	// AccessStop only ends processes, which no owner refuses.
+	// AccessStop only ends processes, or pauses and continues them, which no owner refuses.
 	AccessStop
 )
 
@@ -44,7 +44,8 @@ type Route struct {
 var ErrUnknownCall = &devicelink.Error{Kind: devicelink.KindFailed, Message: devicelink.ErrUnknownCall.Error()}
 
 // RouteOf is the one table of the calls that a session serves, in a sandbox and on a device. It knows no other call. The
-// calls about the runner itself never get here: a sandbox takes its Setup first, and a device its Welcome and Update.
+// calls about the runner itself never get here: a sandbox takes its Setup and those about its disk first, and a device
+// its Welcome and Update.
 func RouteOf(call devicelink.Call) (_ Route, known bool) {
 	switch call := call.(type) {
 	case *devicelink.Attach:
@@ -113,6 +114,16 @@ func RouteOf(call devicelink.Call) (_ Route, known bool) {
 			Access: AccessStop,
 			serve: func(s *Session, _ devicelink.Caller, c *devicelink.Channel) {
 				s.Processes.KillAll()
+				s.SetPaused(false)
+				Answer(c, devicelink.End{})
+			},
+		}, true
+
+	case devicelink.Suspend, devicelink.Continue:
+		return Route{
+			Access: AccessStop,
+			serve: func(s *Session, _ devicelink.Caller, c *devicelink.Channel) {
+				s.SetPaused(call == devicelink.Suspend{})
 				Answer(c, devicelink.End{})
 			},
 		}, true

@@ -88,6 +88,7 @@ func (s *Session) start(e *execution, caller devicelink.Caller, command *devicel
 	}
 	s.mu.Lock() // with it, so that a stop comes wholly before or after
 	defer s.mu.Unlock()
+	s.awaitUnsuspended(e)
 	if e.stopped != nil {
 		failure = &devicelink.Exit{Code: 125, Error: e.stopped}
 	}

@@ -19,6 +19,8 @@ type Launcher interface {
 	DialPort(port uint16) (net.Conn, error)
 	// KillAll ends every process of the session. More can be started afterwards.
 	KillAll()
+	// Suspend stops every process of the session where it is, until proceed is called.
+	Suspend() (proceed func())
 }
 
 // Wiring says which streams a program gets.

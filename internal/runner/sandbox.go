@@ -112,11 +112,18 @@ func (s *Sandbox) Close() {
 func (s *Sandbox) handle(caller devicelink.Caller, call devicelink.Call, c *devicelink.Channel) {
 	done := s.host.Cores.Use()
 	defer done()
-	if setup, isSetup := call.(*devicelink.Setup); isSetup {
-		Answer(c, devicelink.End{Error: describe(s.setUp(setup))})
-		return
+	switch call := call.(type) {
+	case *devicelink.Setup:
+		Answer(c, devicelink.End{Error: describe(s.setUp(call))})
+	case devicelink.Hold:
+		s.holdStill(c)
+	case *devicelink.SaveDisk:
+		Answer(c, s.saveDisk(call, c))
+	case *devicelink.RestoreDisk:
+		Answer(c, s.restoreDisk(call, c))
+	default:
+		s.session.Handle(caller, call, c)
 	}
-	s.session.Handle(caller, call, c)
 }
 
 // Serve runs one link to its end, in place of any earlier one.

@@ -48,7 +48,10 @@ type Session struct {
 	javaOptions string
 	execs       map[string]*execution
 	// provided lists what the platform has added to a mounted project.
-	provided []string
+	provided   []string
+	suspension suspension
+	// mayStart wakes the commands that wait for the suspension's end.
+	mayStart *sync.Cond
 }
 
 // NewSession returns a session with no commands.
@@ -61,6 +64,7 @@ func NewSession(cfg Config) *Session {
 		shell:  shell,
 		execs:  map[string]*execution{},
 	}
+	s.mayStart = sync.NewCond(&s.mu)
 	if cfg.DiskCalls > 0 {
 		s.disk = make(diskSlots, cfg.DiskCalls)
 	}
@@ -92,6 +96,7 @@ func (s *Session) Stop(why devicelink.Error) {
 	for _, e := range s.execs {
 		e.update(func() { e.stopped = cmp.Or(e.stopped, &why) })
 	}
+	s.mayStart.Broadcast()
 	s.Processes.KillAll()
 }
 
@@ -109,6 +114,7 @@ func (s *Session) EndDeserted(since time.Time, why devicelink.Error) {
 			}
 		})
 		if deserted {
+			s.mayStart.Broadcast()
 			e.signal("KILL")
 		}
 	}
@@ -184,6 +190,7 @@ func (s *Session) signal(e *execution, name string) {
 	defer s.mu.Unlock()
 	if e.child.Signal == nil {
 		e.update(func() { e.stopped = cmp.Or(e.stopped, errCancelled) })
+		s.mayStart.Broadcast()
 	}
 	e.signal(name)
 }

@@ -10,7 +10,8 @@
 //	Admit, BeginWork ... End    around each command, file call or connection to a port
 //	Tend                        twice a second
 //	Halt                        whenever policy comes to deny the session, which may later go on
-//	Remove                      once, when the session has ended
+//	Suspend ... Continue        around a pause that a caller asked for
+//	Remove or Leave             once, when the session has ended, or is to go on later with new targets
 package target
 
 import (
@@ -58,6 +59,12 @@ type Target interface {
 	Describe(ctx context.Context) (Description, error)
 	// Halt ends all the session's processes there, and leaves its files.
 	Halt(ctx context.Context, stopped Stopped)
+	// Suspend stops the session's processes there where they are, and lets no command start.
+	Suspend(ctx context.Context) error
+	// Continue undoes Suspend. If it fails, the target is of no further use.
+	Continue(ctx context.Context) error
+	// Leave is Remove for a session that pauses. A later target finds the files as they are.
+	Leave(ctx context.Context, why *client.Problem, stopped Stopped)
 	// Remove ends all the session's processes there, and clears up after it. why is what any waiting work is told.
 	Remove(ctx context.Context, why *client.Problem, stopped Stopped)
 }
@@ -95,6 +102,8 @@ type Status struct {
 
 	// HasSandbox says that a sandbox has been started. Starting says that its runner has not answered yet.
 	HasSandbox, Starting bool
+	// Unlinked says that a sandbox that has started has no link now, so that it may have died.
+	Unlinked bool
 	// Progress says what a slow start is doing.
 	Progress string
 	// Warnings name the protections that the sandbox lacks.

@@ -116,6 +116,9 @@ func (d *driver) Connect(ctx context.Context, id string) (net.Conn, error) {
 	return d.dirs.Accept(ctx, id, func() error { return d.running(id) })
 }
 
+// Volumes implements [runtime.VolumeDriver].
+func (d *driver) Volumes() runtime.Volumes { return d.dirs.Volumes() }
+
 // DiskUsage implements [runtime.DiskMeter].
 func (d *driver) DiskUsage(ctx context.Context, id string) (int64, error) {
 	return d.dirs.DiskUsage(ctx, id)

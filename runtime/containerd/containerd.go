@@ -124,6 +124,9 @@ func (d *driver) Connect(ctx context.Context, id string) (net.Conn, error) {
 	return nil, err
 }
 
+// Volumes implements [runtime.VolumeDriver].
+func (d *driver) Volumes() runtime.Volumes { return d.dirs.Volumes() }
+
 // DiskUsage implements [runtime.DiskMeter].
 func (d *driver) DiskUsage(ctx context.Context, id string) (int64, error) {
 	return d.dirs.DiskUsage(ctx, id)

@@ -128,6 +128,14 @@ func (d *driver) whyNoController() string {
 	return "the engine lacks that cgroup controller"
 }
 
+// Volumes implements [runtime.VolumeDriver].
+func (d *driver) Volumes() runtime.Volumes {
+	if !d.sharesFiles() {
+		return nil
+	}
+	return d.dirs.Volumes()
+}
+
 // DiskUsage implements [runtime.DiskMeter].
 func (d *driver) DiskUsage(ctx context.Context, id string) (int64, error) {
 	if !d.sharesFiles() {

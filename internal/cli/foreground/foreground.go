@@ -96,6 +96,9 @@ func (p *Process) Run(ctx context.Context, c *client.Client, sessionID string, r
 	}
 	started := make(chan string, 1)
 	streams.Started = func(e *client.Exec) {
+		if e.Woken {
+			fmt.Fprint(os.Stderr, "remit: woke the session; its files are there, and its earlier processes are gone\r\n")
+		}
 		if e.ApprovalID != "" {
 			fmt.Fprintf(os.Stderr, "remit: waiting for a person to run `remit approval approve %s`\r\n",
 				plain.Line(e.ApprovalID))

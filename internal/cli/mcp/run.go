@@ -47,6 +47,9 @@ func run(ctx context.Context, at Place, in runInput) (string, error) {
 		return "", err
 	}
 	text, err := await(ctx, at, e.ID, in.Wait)
+	if e.Woken {
+		text = "The session had been paused. Its files are there, but its earlier processes and /tmp are gone.\n" + text
+	}
 	if ctx.Err() != nil { // the model never learns its id
 		last, cancel := context.WithTimeout(context.WithoutCancel(ctx), 5*time.Second)
 		defer cancel()

@@ -56,6 +56,10 @@ func ProfileFacts(p *client.Profile) *policies.Profile {
 			MaxLife:  seconds(p.Timeouts.MaxLife),
 			TurnIdle: seconds(p.Timeouts.TurnIdle),
 		},
+		Persistent: p.Persistent,
+		Retention:  policies.Retention{Paused: seconds(p.Timeouts.Paused), KeepFiles: seconds(p.Timeouts.KeepFiles)},
+		Template:   p.Template,
+		OnStart:    append([]string{}, p.OnStart...),
 	}
 	for _, rule := range p.Egress.Rules {
 		facts.Egress.Rules = append(facts.Egress.Rules, policies.EgressRule(rule))

@@ -60,6 +60,7 @@ type Request struct {
 	Resource  *policies.Resource
 	Approval  *policies.Approval
 	Port      *policies.Port
+	Template  *policies.Template
 	// Target names what it acts on, for the audit log only.
 	Target string
 }
@@ -84,6 +85,7 @@ func (g *Guard) Check(ctx context.Context, b *audit.Batch, p Principal, r Reques
 		Resource:  r.Resource,
 		Approval:  r.Approval,
 		Port:      r.Port,
+		Template:  r.Template,
 	})
 	entry := audit.Entry{
 		Kind: "decision.access", Principal: p.String(), Scope: r.Scope, SessionID: r.SessionID,

@@ -44,6 +44,12 @@ func (d PlacementDecision) Record(b *audit.Batch, by, sessionID string) *client.
 func (d PlacementDecision) summary() string {
 	what := cmp.Or(d.input.Capability, string(d.input.Phase))
 	summary := strings.TrimSpace(fmt.Sprintf("%s with profile %s", what, d.input.Profile.Name))
+	if d.input.Waking {
+		summary = "wake with profile " + d.input.Profile.Name
+	}
+	if from := d.input.From; from != nil {
+		summary += fmt.Sprintf(", from %s %s", from.Kind, from.Name)
+	}
 	if d.input.Device != nil {
 		summary += ", on device " + d.input.Device.Name
 	}

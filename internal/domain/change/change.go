@@ -46,6 +46,9 @@ type (
 		// Sessions are those that its runner says have worked there.
 		Sessions []string
 	}
+	// SessionStarted says that a session has started or woken. Its exec side takes no other work until the change's
+	// reconciling has finished.
+	SessionStarted struct{ SessionID string }
 	// LeaseLapsed says that this replica's lease may have run out, so that it would not hear of a revocation.
 	LeaseLapsed struct{}
 	// DatabaseRecovered says that the database answers again. What it failed meanwhile must be decided again.
@@ -62,5 +65,6 @@ func (PeerPolicy) isChange()        {}
 func (DeviceLease) isChange()       {}
 func (Policy) isChange()            {}
 func (DeviceConnected) isChange()   {}
+func (SessionStarted) isChange()    {}
 func (LeaseLapsed) isChange()       {}
 func (DatabaseRecovered) isChange() {}

@@ -97,8 +97,25 @@ var classes = map[client.Code]class{
 		"Check the profile's image and mounts; `remit doctor` on the broker's host tests the runtime.",
 	},
 	client.CodeSandboxInterrupted: {
-		http.StatusConflict, false, "The session has ended and its work directory is gone. The next turn opens a new one.",
+		http.StatusConflict, false,
+		"The session has ended, and the next turn opens a new one. While its files are kept, `from` opens a session on them.",
 	},
+	client.CodeSessionPaused: {
+		http.StatusConflict, false, "The session keeps its files, and the next turn, command or file call wakes it.",
+	},
+	client.CodeDiskNotKept: {
+		http.StatusGone, false,
+		"An end that was asked for deletes a session's files, and any other keeps them for the profile's timeouts.keepFiles.",
+	},
+	client.CodeDiskDamaged: {
+		http.StatusInternalServerError, false,
+		"Nothing was changed. Bring the broker's disks back from a backup, or restart the session to go on without its files.",
+	},
+	client.CodeDiskUnavailable: {
+		http.StatusServiceUnavailable, true,
+		"Nothing is lost. The service administrator can check the bucket, and that every replica's data folder is in use.",
+	},
+	client.CodeTemplateExists: {http.StatusConflict, false, "Choose another name, or ask to replace the template."},
 	client.CodeStorageFull: {
 		http.StatusInsufficientStorage, true, "Free space on the broker's disk. Ending, killing and revoking still work.",
 	},

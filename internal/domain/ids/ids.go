@@ -18,6 +18,9 @@ const (
 	Turn     Prefix = "trn"
 	Exec     Prefix = "exe"
 	Sandbox  Prefix = "sbx"
+	Disk     Prefix = "dsk"
+	Volume   Prefix = "vol"
+	Archive  Prefix = "arc"
 	Device   Prefix = "dev"
 	Token    Prefix = "tok"
 	Decision Prefix = "dec"
@@ -40,4 +43,15 @@ func New(prefix Prefix) string {
 func PrefixOf(id string) Prefix {
 	prefix, _, _ := strings.Cut(id, "_")
 	return Prefix(prefix)
+}
+
+// TimeOf returns when an id was made.
+func TimeOf(id string) (_ time.Time, valid bool) {
+	_, text, _ := strings.Cut(id, "_")
+	raw, err := encoding.DecodeString(text)
+	if err != nil || len(raw) != 15 {
+		return time.Time{}, false
+	}
+	micros := binary.BigEndian.Uint64(append([]byte{0}, raw[:7]...))
+	return time.UnixMicro(int64(micros)), true
 }

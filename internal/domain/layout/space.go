@@ -9,3 +9,6 @@ const (
 	// FreeForNewWork is the free space below which new work is refused.
 	FreeForNewWork = 64 << 20
 )
+
+// FreeBesideKept returns the free space, of a disk with a size, below which the files of ended sessions are deleted.
+func FreeBesideKept(size int64) int64 { return max(FreeBesideDisk, min(1<<30, size/10)) }

@@ -100,6 +100,9 @@ func (d *daemon) welcomed(link context.Context, uplink *devicelink.Uplink, welco
 		d.refused <- Refused(welcome.Refusal)
 	}
 	d.mu.Unlock()
+	if fresh {
+		d.continueSessions()
+	}
 	if welcome.Refusal == "" {
 		d.updater.settle()
 	}

@@ -239,6 +239,17 @@ func (d *daemon) stopSessions(why func(*session) *devicelink.Error) {
 	}
 }
 
+// continueSessions is for a new link. A session may have been resumed while there was none, and the broker suspends
+// again those that are still paused.
+func (d *daemon) continueSessions() {
+	d.mu.Lock()
+	sessions := slices.Collect(maps.Values(d.sessions))
+	d.mu.Unlock()
+	for _, s := range sessions {
+		s.SetPaused(false)
+	}
+}
+
 // endDeserted ends the commands that have outlived their grace, or that the broker has given up.
 func (d *daemon) endDeserted() {
 	d.mu.Lock()

@@ -19,7 +19,7 @@ type id struct {
 type info struct {
 	id
 	parent, session int
-	zombie          bool
+	zombie, stopped bool
 }
 
 func (p id) alive() bool {

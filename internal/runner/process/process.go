@@ -35,4 +35,6 @@ type Starter interface {
 	Start(Launch, []*os.File) (Child, error)
 	// KillAll ends every process of the session. More can be started afterwards.
 	KillAll()
+	// Suspend stops every process of the session where it is, until proceed is called.
+	Suspend() (proceed func())
 }

@@ -43,12 +43,13 @@ func read(pid int) (info, bool) {
 }
 
 func infoOf(p *unix.KinfoProc) info {
-	const zombie = 5
+	const stopped, zombie = 4, 5
 	session, _ := unix.Getsid(int(p.Proc.P_pid))
 	return info{
 		id:      id{int(p.Proc.P_pid), p.Proc.P_starttime.Nano()},
 		parent:  int(p.Eproc.Ppid),
 		session: session,
 		zombie:  p.Proc.P_stat == zombie,
+		stopped: p.Proc.P_stat == stopped,
 	}
 }

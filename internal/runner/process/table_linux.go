@@ -45,6 +45,7 @@ func read(pid int) (info, bool) {
 	}
 	// A process whose first thread has exited shows as a zombie while its others run.
 	p := info{id: id{PID: pid}, zombie: fields[0][0] == 'Z' && string(fields[17]) == "1"}
+	p.stopped = fields[0][0] == 'T' || fields[0][0] == 't'
 	p.parent, _ = strconv.Atoi(string(fields[1]))
 	p.session, _ = strconv.Atoi(string(fields[3]))
 	p.Start, _ = strconv.ParseInt(string(fields[19]), 10, 64)

@@ -99,6 +99,7 @@ type API struct{ router *router }
 func New(services Services, publicURL string) API {
 	d := newRouter(services, publicURL)
 	d.sessionRoutes()
+	d.templateRoutes()
 	d.execRoutes()
 	d.fileRoutes()
 	d.provideRoutes()

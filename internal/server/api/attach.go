@@ -158,7 +158,8 @@ func (a *attachment) receive(ctx, socketCtx context.Context) error {
 // message will explain.
 func tooLate(err error) bool {
 	return slices.Contains([]client.Code{
-		client.CodeExecEnded, client.CodeStdinClosed, client.CodeSessionEnded, client.CodeSandboxInterrupted,
+		client.CodeExecEnded, client.CodeStdinClosed, client.CodeSessionEnded, client.CodeSessionPaused,
+		client.CodeSandboxInterrupted,
 	}, client.CodeOf(err))
 }
 

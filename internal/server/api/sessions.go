@@ -14,6 +14,13 @@ type listInput struct {
 	Cursor string `query:"cursor" maxLength:"64"`
 }
 
+type sessionsInput struct {
+	Scope        string `query:"scope" maxLength:"256" doc:"This scope and those beneath it."`
+	All          bool   `query:"all" doc:"Those that have ended too."`
+	Cursor       string `query:"cursor" maxLength:"64"`
+	Conversation string `query:"conversation" maxLength:"256" doc:"Only those of the conversations with this name."`
+}
+
 type pageInput struct {
 	ID     string `path:"id" maxLength:"64"`
 	Cursor string `query:"cursor" maxLength:"64"`
@@ -25,7 +32,7 @@ func (d *router) sessionRoutes() {
 			return d.Sessions.Open(ctx, c.principal, in.Body)
 		})
 	route(d, d.operation("listSessions", "GET /v1/sessions", "List sessions, newest first"),
-		func(ctx context.Context, c call, in *listInput) (*client.SessionPage, error) {
+		func(ctx context.Context, c call, in *sessionsInput) (*client.SessionPage, error) {
 			return d.Sessions.List(ctx, c.principal, client.SessionQuery(*in))
 		})
 	route(d, d.operation("listExecs", "GET /v1/sessions/{id}/execs",
@@ -33,13 +40,21 @@ func (d *router) sessionRoutes() {
 		func(ctx context.Context, c call, in *pageInput) (*client.ExecPage, error) {
 			return d.Execs.List(ctx, c.principal, in.ID, in.Cursor)
 		})
-	route(d, d.operation("endSession", "DELETE /v1/sessions/{id}", "End a session and remove its sandboxes"),
+	route(d, d.operation("endSession", "DELETE /v1/sessions/{id}", "End a session, and remove its sandboxes and its disks"),
 		func(ctx context.Context, c call, in *idPath) (*client.Session, error) {
 			return d.Sessions.End(ctx, c.principal, in.ID, client.EndRequested)
 		})
 	route(d, d.operation("setSessionTimeout", "POST /v1/sessions/{id}/timeout", "Set when a session ends"),
 		func(ctx context.Context, c call, in *idBody[client.TimeoutRequest]) (*client.Session, error) {
 			return d.Sessions.SetTimeout(ctx, c.principal, in.ID, in.Body.Timeout)
+		})
+	route(d, d.operation("pauseSession", "POST /v1/sessions/{id}/pause", "End a session's turn, and stop its processes where they are"),
+		func(ctx context.Context, c call, in *idPath) (*client.Session, error) {
+			return d.Sessions.Pause(ctx, c.principal, in.ID)
+		})
+	route(d, d.operation("resumeSession", "POST /v1/sessions/{id}/resume", "Have a paused session run again"),
+		func(ctx context.Context, c call, in *idPath) (*client.Session, error) {
+			return d.Sessions.Resume(ctx, c.principal, in.ID)
 		})
 	route(d, d.operation("restartSession", "POST /v1/sessions/{id}/restart",
 		"End a session, so that the next turn opens a new one"),

@@ -80,6 +80,8 @@ func (c *Console) Handler() http.Handler {
 		"GET sessions":               c.sessions,
 		"GET sessions/{id}":          c.session,
 		"GET execs/{id}":             c.exec,
+		"POST sessions/{id}/pause":   c.pauseSession,
+		"POST sessions/{id}/resume":  c.resumeSession,
 		"GET sessions/{id}/end":      c.confirmEnd,
 		"POST sessions/{id}/end":     c.endSession,
 		"GET sessions/{id}/changes":  c.changes,

@@ -93,6 +93,14 @@ func text[T ~string](f *form, name string, value *T) {
 	f.bind(name, string(*value), func(text string) error { *value = T(text); return nil })
 }
 
+func checkbox(f *form, name string, value *bool) {
+	stored := ""
+	if *value {
+		stored = "1"
+	}
+	f.bind(name, stored, func(text string) error { *value = text != ""; return nil })
+}
+
 func words(f *form, name string, value *[]string) {
 	f.bind(name, strings.Join(*value, "\n"), func(text string) error {
 		*value = strings.Fields(strings.ReplaceAll(text, ",", " "))

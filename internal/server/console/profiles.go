@@ -65,6 +65,10 @@ func (c *Console) editProfile(v *visit) error {
 	number(f, "pids", &p.Limits.Pids)
 	number(f, "idle", &p.Timeouts.Idle)
 	number(f, "maxLife", &p.Timeouts.MaxLife)
+	number(f, "paused", &p.Timeouts.Paused)
+	number(f, "keepFiles", &p.Timeouts.KeepFiles)
+	text(f, "template", &p.Template)
+	checkbox(f, "persistent", &p.Persistent)
 	if saved(f, p) {
 		return v.redirect(link("profile", "scope", p.Scope, "name", p.Name, "done", "saved"))
 	}

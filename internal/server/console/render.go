@@ -101,6 +101,8 @@ var doneMessages = map[string]string{
 	"allow":      "Approved.",
 	"deny":       "Denied.",
 	"ended":      "The session has ended.",
+	"paused":     "The session is paused.",
+	"resumed":    "The session runs again.",
 	"changed":    "The device has been changed.",
 	"signed-out": "You are signed out.",
 }

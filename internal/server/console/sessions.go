@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/remit-exec/remit/client"
+	"github.com/remit-exec/remit/internal/domain/fault"
 	"github.com/remit-exec/remit/internal/service/exec"
 )
 
@@ -64,7 +65,7 @@ func (c *Console) confirmEnd(v *visit) error {
 	if err != nil {
 		return err
 	}
-	loses := "Its sandbox is removed, with its files and snapshots."
+	loses := "Its sandbox is removed, and its files and snapshots are deleted."
 	if s.RunMode == client.ModeDevice {
 		loses = "Its files stay on the device."
 	}
@@ -82,6 +83,22 @@ func (c *Console) endSession(v *visit) error {
 		return err
 	}
 	return v.redirect(link("sessions/"+s.ID, "done", "ended"))
+}
+
+func (c *Console) pauseSession(v *visit) error {
+	s, err := c.Sessions.Pause(v.ctx(), v.Who, v.r.PathValue("id"))
+	if err != nil {
+		return err
+	}
+	return v.redirect(link("sessions/"+s.ID, "done", "paused"))
+}
+
+func (c *Console) resumeSession(v *visit) error {
+	s, err := c.Sessions.Resume(v.ctx(), v.Who, v.r.PathValue("id"))
+	if err != nil {
+		return err
+	}
+	return v.redirect(link("sessions/"+s.ID, "done", "resumed"))
 }
 
 // shownOutput is how much of each stream's end a page holds.
@@ -164,6 +181,10 @@ func (c *Console) changes(v *visit) error {
 	s, err := c.Sessions.Get(v.ctx(), v.Who, v.r.PathValue("id"), 0)
 	if err != nil {
 		return err
+	}
+	if s.State == client.SessionPaused && s.Device == "" && v.Query("device") == "" { // a look at a page must not wake it
+		problem := fault.New(client.CodeSessionPaused, "the session is paused, and its changes are read in its sandbox")
+		return fault.WithHint(problem, "Resume it first.")
 	}
 	data := changesData{
 		SessionID: s.ID,

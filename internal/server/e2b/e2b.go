@@ -79,9 +79,9 @@ func New(cfg Config) *Door {
 
 // missingFeatures says what Remit does in place of a part of E2B, by a word in its path.
 var missingFeatures = []struct{ pathWord, feature, hint string }{
-	{"pause", "pause a sandbox", "Keep it with a longer time-out, or copy its files out."},
-	{"resume", "pause or resume a sandbox", "Connect to one that is running."},
-	{"fork", "fork a sandbox", "Create another, and copy the files."},
+	{"pause", "pause a sandbox through this API", "`remit session pause` does, with the sandbox's id."},
+	{"resume", "resume a sandbox through this API", "Any command or file call wakes one that is paused."},
+	{"fork", "fork a sandbox through this API", "`remit session fork` does, with the sandbox's id."},
 	{"snapshots", "keep snapshots of sandboxes", "`remit undo` takes back a turn's changes to files."},
 	{"templates", "build templates", "A template is a profile, whose image is any OCI image."},
 	{"default-templates", "list templates", "`remit get profiles` lists them."},

@@ -88,7 +88,7 @@ func (c checker) org(o *client.Org) client.Ref {
 		c.require(fmt.Sprintf("images[%d]", i), imagePattern.MatchString(image),
 			"%.200q is not an image or a pattern such as python:*", image)
 	}
-	c.require("quotas", min(o.Quotas.Sessions, o.Quotas.Execs, o.Quotas.RequestsPerMinute) >= 0,
+	c.require("quotas", min(o.Quotas.Sessions, o.Quotas.Execs, o.Quotas.RequestsPerMinute, int64(o.Quotas.Storage)) >= 0,
 		"none of them can be negative")
 	return c.ref(o.Ref)
 }
@@ -117,6 +117,7 @@ func (c checker) profile(p *client.Profile) client.Ref {
 	if p.RunMode == client.ModeDevice {
 		c.warnOfUnusedOnDevice(p)
 	}
+	c.start(p)
 	c.bounds("", &p.Egress, p.Routes, p.Limits, p.Timeouts)
 	targets := map[string]bool{}
 	for i := range p.Mounts {
@@ -132,6 +133,20 @@ func (c checker) profile(p *client.Profile) client.Ref {
 		targets[m.Target] = true
 	}
 	return c.ref(p.Ref)
+}
+
+// start checks what a profile's sessions start from, and with.
+func (c checker) start(p *client.Profile) {
+	const maxCommands, maxCommand = 16, 16 << 10
+	if p.Template != "" {
+		c.note("template", scope.CheckName(p.Template))
+		c.require("template", p.RunMode != client.ModeDevice, "a device has its own files, so it cannot start from a template")
+	}
+	c.require("onStart", len(p.OnStart) <= maxCommands, "it has at most %d commands", maxCommands)
+	for i, command := range p.OnStart {
+		valid := strings.TrimSpace(command) != "" && len(command) <= maxCommand && !strings.ContainsRune(command, 0)
+		c.require(fmt.Sprintf("onStart[%d]", i), valid, "a command is not empty, has no NUL byte, and is up to 16 KiB long")
+	}
 }
 
 // resolveMount makes a mount's paths absolute where it can. A ~ is the broker's home in the source, and the sandbox's in
@@ -184,6 +199,8 @@ func (c checker) bounds(
 	between(c, prefix+"timeouts.idle", timeouts.Idle, second, year)
 	between(c, prefix+"timeouts.maxLife", timeouts.MaxLife, second, year)
 	between(c, prefix+"timeouts.turnIdle", timeouts.TurnIdle, second, year)
+	between(c, prefix+"timeouts.paused", timeouts.Paused, second, year)
+	between(c, prefix+"timeouts.keepFiles", timeouts.KeepFiles, second, year)
 }
 
 func between[T ~int64 | ~float64](c checker, field string, value, low, high T) {

@@ -122,7 +122,8 @@ func writeResource(ctx context.Context, tx store.Tx, ref client.Ref, row *store.
 		return tx.DeleteDevice(ctx, ref)
 	}
 	if owned := ownedBy(ref); owned != "" {
-		return errors.Join(tx.DeleteTokens(ctx, owned), tx.DeleteApprovals(ctx, owned), tx.ExpireSessions(ctx, owned))
+		return errors.Join(tx.DeleteTokens(ctx, owned), tx.DeleteApprovals(ctx, owned), tx.ExpireSessions(ctx, owned),
+			tx.DeleteDisksWithin(ctx, owned))
 	}
 	return nil
 }

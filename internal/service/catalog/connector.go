@@ -170,7 +170,7 @@ func exposed(v *view) string {
 			mounts = append(mounts, ownedPath{m.Source, who}, ownedPath{resolved(m.Source), who})
 		}
 	}
-	live, err := v.store.LiveSessions(v.ctx)
+	live, err := v.store.HeldSessions(v.ctx)
 	v.err = cmp.Or(v.err, err)
 	for _, session := range live {
 		mount(session.Placement.Profile, "the live session "+session.ID)

@@ -33,6 +33,9 @@ func withDefaults(p client.Profile, defaultImage string) *client.Profile {
 		Idle:     cmp.Or(p.Timeouts.Idle, client.Duration(30*time.Minute)),
 		MaxLife:  cmp.Or(p.Timeouts.MaxLife, client.Duration(24*time.Hour)),
 		TurnIdle: cmp.Or(p.Timeouts.TurnIdle, client.Duration(10*time.Minute)),
+
+		Paused:    cmp.Or(p.Timeouts.Paused, client.Duration(30*24*time.Hour)),
+		KeepFiles: cmp.Or(p.Timeouts.KeepFiles, client.Duration(24*time.Hour)),
 	}
 	return &p
 }

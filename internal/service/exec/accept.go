@@ -80,6 +80,15 @@ func (s *Service) accept(
 	if err := s.guard.Check(ctx, b, p, accessRequest(ref, policies.ExecStart, req)); err != nil {
 		return nil, err
 	}
+	return s.admit(ctx, b, p, row, func() (*session.Work, error) {
+		return ref.Join(ctx, b, p, req.TurnID, session.Where{Side: req.Side, Device: req.Device})
+	})
+}
+
+// admit is accept for an exec that has been authorized. join makes it work of its session.
+func (s *Service) admit(
+	ctx context.Context, b *audit.Batch, p guard.Principal, row store.Exec, join func() (*session.Work, error),
+) (execution, error) {
 	if earlier, err := s.findRetried(ctx, b, row); !errors.Is(err, errNotARetry) {
 		return earlier, err
 	}
@@ -96,7 +105,11 @@ func (s *Service) accept(
 	}
 	defer release()
 
-	r, err := s.joinAndReview(ctx, b, p, ref, row)
+	work, err := join()
+	if err != nil {
+		return nil, err
+	}
+	r, err := s.newReviewed(ctx, b, p, row, work)
 	if err != nil {
 		return nil, err
 	}
@@ -104,6 +117,7 @@ func (s *Service) accept(
 	release()  // it is counted as a run now
 	err = s.storeAndLaunch(ctx, b, r, quotas.Execs)
 	if err == nil {
+		work.Accepted()
 		return r, nil
 	}
 	s.untrack(r)
@@ -154,15 +168,11 @@ func (s *Service) findRetried(ctx context.Context, b *audit.Batch, row store.Exe
 	return s.find(ctx, earlier.ID)
 }
 
-// joinAndReview makes an exec work of its session, and reviews it. The decisions are added to b.
-func (s *Service) joinAndReview(
-	ctx context.Context, b *audit.Batch, p guard.Principal, ref session.Ref, row store.Exec,
+// newReviewed makes a run of an exec, and reviews it. The decisions are added to b. If it is refused, its work is over.
+func (s *Service) newReviewed(
+	ctx context.Context, b *audit.Batch, p guard.Principal, row store.Exec, work *session.Work,
 ) (*run, error) {
-	req := row.Request
-	work, err := ref.Join(ctx, b, p, req.TurnID, session.Where{Side: req.Side, Device: req.Device})
-	if err != nil {
-		return nil, err
-	}
+	row.Woken = work.Woken
 	row.TurnID = work.TurnID
 	row.CreatedAt = store.Now()
 	r := s.newRun(row, work, p, callerWaitFor(p))

@@ -56,7 +56,7 @@ func (s *Service) reload(ctx context.Context, row store.Exec) (*run, error) {
 		if err != nil {
 			return err
 		}
-		work, err = s.sessions.Resume(ctx, row)
+		work, err = s.sessions.TakeUp(ctx, row)
 		return err
 	})
 	if err != nil {

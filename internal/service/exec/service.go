@@ -50,7 +50,8 @@ type Guard interface {
 // Sessions has the sessions that commands run in.
 type Sessions interface {
 	Find(ctx context.Context, p guard.Principal, id string) (session.Ref, error)
-	Resume(ctx context.Context, exec store.Exec) (*session.Work, error)
+	TakeUp(ctx context.Context, exec store.Exec) (*session.Work, error)
+	StartOf(id string) (_ session.Start, found bool)
 	RecheckSession(ctx context.Context, id string) (wait func())
 }
 

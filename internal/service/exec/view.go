@@ -36,6 +36,7 @@ func storedView(row store.Exec) *client.Exec {
 		StdoutBytes: row.Outcome.Bytes[devicelink.Stdout],
 		StderrBytes: row.Outcome.Bytes[devicelink.Stderr],
 		Connections: row.Outcome.Connections,
+		Woken:       row.Woken,
 	}
 	switch {
 	case row.EndedAt.IsZero() && row.BootID == "":

@@ -123,10 +123,6 @@ func (s *Service) call(
 	request.Target = strings.TrimSuffix(string(req.Op)+" "+at.Path+" "+req.To, " ")
 	req.Path = at.Path
 	request.Device = at.Device
-	req.Mounted = req.Provided && slices.ContainsFunc(ref.Profile.Mounts, func(m client.Mount) bool {
-		target := path.Join(layout.WorkDir, at.Path)
-		return tree.Within(m.Target, target) || tree.Within(target, m.Target)
-	})
 	ctx, stop, err := s.guard.Hold(ctx, p, request)
 	if err != nil {
 		return err
@@ -137,6 +133,10 @@ func (s *Service) call(
 		return err
 	}
 	defer work.Done()
+	req.Mounted = req.Provided && slices.ContainsFunc(work.Profile.Mounts, func(m client.Mount) bool {
+		target := path.Join(layout.WorkDir, at.Path)
+		return tree.Within(m.Target, target) || tree.Within(target, m.Target)
+	})
 	ctx, cancel := session.Bind(ctx, work.Stopped)
 	defer cancel()
 	if body != nil { // before the review, whose facts would go stale

@@ -24,103 +24,123 @@ type destination struct {
 
 func (to destination) operatesDevice() bool { return to.capability != "" }
 
-// prepare does what must precede the session's lock: it finds the session, and where the work is to be done. If that is
-// a device that the caller names, the work operates it by capability.
-func (r Ref) prepare(ctx context.Context, where Where, capability client.Capability) (*session, destination, error) {
-	to := destination{side: where.Side}
-	if err := where.check(); err != nil {
-		return nil, to, err
-	}
-	ses, err := r.service.findLive(ctx, r.ID)
-	if err != nil {
-		return nil, to, err
-	}
+// prepare does what must precede the session's lock: it finds where the work is to be done. If that is a device that the
+// caller names, the work operates it by capability.
+func (ses *session) prepare(ctx context.Context, where Where, capability client.Capability) (to destination, err error) {
+	to.side = where.Side
 	ses.execSide.Locate()
 	if where.Device != "" {
 		to.capability = capability
-		to.device, err = r.locateDevice(ctx, where.Device)
+		to.device, err = ses.locateDevice(ctx, where.Device)
 	}
-	return ses, to, err
+	return to, err
+}
+
+// begin wakes the session if it is paused, and has admit begin work in it with its lock held.
+func (r Ref) begin(
+	ctx context.Context, b *audit.Batch, p guard.Principal, where Where, capability client.Capability,
+	admit func(*session, destination) (*Work, error),
+) (w *Work, _ error) {
+	if err := where.check(); err != nil {
+		return nil, err
+	}
+	err := r.service.whileAwake(ctx, b, waker{principal: p}, r.ID, func(ses *session) error {
+		to, err := ses.prepare(ctx, where, capability)
+		if err != nil {
+			return err
+		}
+		ses.mu.Lock()
+		defer ses.mu.Unlock()
+		if err := ses.checkRoom(); err != nil {
+			return err
+		}
+		w, err = admit(ses, to)
+		return err
+	})
+	return w, err
 }
 
 // Join begins a command's work in a turn. With no turn named it joins the open one, or opens one. The decisions are
 // added to b, which the caller commits together with the command.
 func (r Ref) Join(ctx context.Context, b *audit.Batch, p guard.Principal, turnID string, where Where) (*Work, error) {
-	ses, to, err := r.prepare(ctx, where, client.CanUseTerminal)
-	if err != nil {
-		return nil, err
+	return r.begin(ctx, b, p, where, client.CanUseTerminal, func(ses *session, to destination) (*Work, error) {
+		if err := ses.enterTurn(ctx, b, p, turnID, where); err != nil {
+			return nil, err
+		}
+		w, err := ses.admitWork(ctx, b, p, to)
+		if err != nil {
+			return nil, err
+		}
+		w.TurnID = w.turn.ID
+		w.Woken = ses.wakingUntold
+		return w, nil
+	})
+}
+
+// Accepted says that a command that [Ref.Join] began has been stored, so that its caller hears of it.
+func (w *Work) Accepted() {
+	if w.Woken {
+		w.session.mu.Lock()
+		defer w.session.mu.Unlock()
+		w.session.wakingUntold = false
 	}
-	ses.mu.Lock()
-	defer ses.mu.Unlock()
-	if err := ses.checkRoom(); err != nil {
-		return nil, err
-	}
-	if err := ses.enterTurn(ctx, b, p, turnID, where); err != nil {
-		return nil, err
-	}
-	w, err := ses.admitWork(ctx, b, p, to)
-	if err != nil {
-		return nil, err
-	}
-	w.TurnID = w.turn.ID
-	return w, nil
 }
 
 // Use begins work that belongs to no turn, such as a file call. It decides the placement, and does not authorize p.
 // writes says that the work may change something. Work on a named device is judged as a transfer of files.
 func (r Ref) Use(ctx context.Context, p guard.Principal, where Where, writes bool) (*Work, error) {
-	ses, to, err := r.prepare(ctx, where, client.CanTransferFiles)
-	if err != nil {
-		return nil, err
-	}
 	b := r.service.audit.Begin()
 	defer b.Close(ctx)
-	ses.mu.Lock()
-	defer ses.mu.Unlock()
-	if err := ses.checkRoom(); err != nil {
-		return nil, err
-	}
-	// A session that policy has come to deny can still be read from, in a sandbox that it has. It is not written to,
-	// starts no sandbox and reaches no device.
-	readsOwnSandbox := !writes && ses.targetOf(to.side).Status().HasSandbox
-	if !to.operatesDevice() && !readsOwnSandbox {
-		q := ses.question(p.String())
-		q.takeSlot = to.side == client.SideExec
-		if err := ses.checkPlacement(ctx, b, q); err != nil {
+	return r.begin(ctx, b, p, where, client.CanTransferFiles, func(ses *session, to destination) (*Work, error) {
+		// A session that policy has come to deny can still be read from, in a sandbox that it has. It is not written to,
+		// starts no sandbox and reaches no device.
+		readsOwnSandbox := !writes && ses.targetOf(to.side).Status().HasSandbox
+		if !to.operatesDevice() && !readsOwnSandbox {
+			q := ses.question(p.String())
+			q.takeSlot = to.side == client.SideExec
+			if err := ses.checkPlacement(ctx, b, q); err != nil {
+				return nil, err
+			}
+		}
+		w, err := ses.admitWork(ctx, b, p, to)
+		if err != nil {
 			return nil, err
 		}
-	}
-	w, err := ses.admitWork(ctx, b, p, to)
-	if err != nil {
-		return nil, err
-	}
-	if err := b.Commit(ctx, nil); err != nil {
-		ses.endWork(w)
-		return nil, err
-	}
-	return w, nil
+		if err := b.Commit(ctx, nil); err != nil {
+			ses.endWork(w)
+			return nil, err
+		}
+		return w, nil
+	})
 }
 
-// Resume takes up a command that an earlier broker accepted. If its session has ended since, the error is a problem
+// TakeUp takes up a command that an earlier broker accepted. If its session has ended or stopped since, the error is a problem
 // that says so.
-func (s *Service) Resume(ctx context.Context, exec store.Exec) (*Work, error) {
+func (s *Service) TakeUp(ctx context.Context, exec store.Exec) (*Work, error) {
 	ses, err := s.findLive(ctx, exec.SessionID)
 	if err != nil {
 		return nil, err
 	}
 	where := Where{Side: exec.Request.Side, Device: exec.Request.Device}
-	_, to, err := ses.prepare(ctx, where, client.CanUseTerminal)
+	to, err := ses.prepare(ctx, where, client.CanUseTerminal)
 	if err != nil {
 		return nil, err
 	}
-	turn, err := s.store.Turn(ctx, exec.TurnID)
-	if err != nil {
-		return nil, err
+	isOnStart := exec.TurnID == ""
+	turn := store.Turn{Asker: ses.placement.OpenedBy}
+	if !isOnStart {
+		turn, err = s.store.Turn(ctx, exec.TurnID)
+		if err != nil {
+			return nil, err
+		}
 	}
 	ses.mu.Lock()
 	defer ses.mu.Unlock()
 	if err := ses.checkLive(); err != nil {
 		return nil, err
+	}
+	if ses.state == stateStopping {
+		return nil, pausedProblem(ses.row)
 	}
 	t := ses.targetOf(to.side)
 	if to.operatesDevice() {
@@ -130,6 +150,9 @@ func (s *Service) Resume(ctx context.Context, exec store.Exec) (*Work, error) {
 	w.TurnID = turn.ID
 	w.turn = turn
 	w.asker = turn.Asker
+	if isOnStart {
+		w.asOnStart()
+	}
 	if turn.End.Problem != nil {
 		w.Stop(turn.End.Problem)
 	}
@@ -138,7 +161,7 @@ func (s *Service) Resume(ctx context.Context, exec store.Exec) (*Work, error) {
 
 // checkRoom returns why the session can take no more work, or nil. The lock is held.
 func (ses *session) checkRoom() error {
-	if err := ses.checkLive(); err != nil {
+	if err := ses.checkActive(); err != nil {
 		return err
 	}
 	if len(ses.works) >= maxWorks {
@@ -197,6 +220,9 @@ func (ses *session) addWork(t target.Target, to destination, alreadySent bool) *
 		done:    make(chan struct{}),
 	}
 	w.turn, _ = ses.openTurn()
+	if t == ses.execSide && !alreadySent {
+		w.ready = ses.ready
+	}
 	w.Stopped, w.stop = context.WithCancelCause(context.Background())
 	w.Abandoned, w.abandon = context.WithCancelCause(context.Background())
 	w.onTarget = t.BeginWork(target.WorkOptions{

@@ -20,10 +20,28 @@ import (
 func (w *Work) Kind() target.Kind { return w.target.Kind() }
 
 // Status returns how the work's target stands now.
-func (w *Work) Status() target.Status { return w.target.Status() }
+func (w *Work) Status() target.Status {
+	status := w.target.Status()
+	if status.BootID != "" && !w.isReady() {
+		status.BootID = ""
+		status.WaitingFor = client.CodeSandboxStarting
+	}
+	return status
+}
 
 // Link waits until the work may be sent. Its errors are final, unless they are ctx's.
-func (w *Work) Link(ctx context.Context) (*devicelink.Link, error) { return w.onTarget.Link(ctx) }
+func (w *Work) Link(ctx context.Context) (*devicelink.Link, error) {
+	if !w.isReady() {
+		select {
+		case <-w.ready:
+		case <-w.Stopped.Done():
+			return nil, context.Cause(w.Stopped)
+		case <-ctx.Done():
+			return nil, context.Cause(ctx)
+		}
+	}
+	return w.onTarget.Link(ctx)
+}
 
 // Relink waits for a link to the boot of the runner that a command was sent to. confirmed says that the runner is
 // known to have got the command.

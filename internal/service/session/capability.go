@@ -91,14 +91,15 @@ func (r Ref) checkCapability(ctx context.Context, p guard.Principal, req client.
 }
 
 // askLive asks a live session's usual question, as adjust leaves it, and returns once the decision is in the audit log.
+// It wakes a paused session, whose placement may then be another.
 func (r Ref) askLive(ctx context.Context, p guard.Principal, adjust func(*question)) (policies.Placement, error) {
-	ses, err := r.service.findLive(ctx, r.ID)
+	b := r.service.audit.Begin()
+	defer b.Close(ctx)
+	ses, err := r.service.awake(ctx, b, waker{principal: p}, r.ID)
 	if err != nil {
 		return policies.Placement{}, err
 	}
 	ses.execSide.Locate()
-	b := r.service.audit.Begin()
-	defer b.Close(ctx)
 	ses.mu.Lock()
 	defer ses.mu.Unlock()
 	if err := ses.checkLive(); err != nil {

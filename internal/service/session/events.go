@@ -2,6 +2,7 @@ package session
 
 import (
 	"context"
+	"time"
 
 	"github.com/remit-exec/remit/client"
 	"github.com/remit-exec/remit/internal/decide/guard"
@@ -20,6 +21,17 @@ type endDetails struct {
 	TurnID    string          `json:"turnId,omitempty"`
 	EndReason client.Code     `json:"endReason"`
 	Problem   *client.Problem `json:"problem,omitempty"`
+}
+
+// pauseDetails and expiringDetails are what it holds of a pause, and of the warning before an end.
+type pauseDetails struct {
+	PauseReason client.Code     `json:"pauseReason"`
+	Problem     *client.Problem `json:"problem,omitempty"`
+}
+
+type expiringDetails struct {
+	EndReason client.Code `json:"endReason"`
+	ExpiresAt time.Time   `json:"expiresAt"`
 }
 
 func (ses *session) auditTurnEnd(b *audit.Batch, by, turnID string, end store.Ending) {

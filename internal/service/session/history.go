@@ -23,7 +23,7 @@ type History struct {
 // History asks a runner what the session has changed, or to undo that. The runner is that of the device with a name,
 // or with "" that of the exec side.
 //
-// A sandbox's snapshots end with its session, so asking for them is work like any other. A device keeps its snapshots,
+// A sandbox's snapshots are on its disk, so asking for them is work like any other. A device keeps its snapshots,
 // so there the question takes no slot, and can be asked after the session's end.
 func (r Ref) History(ctx context.Context, p guard.Principal, device string, call devicelink.History) (History, error) {
 	switch {

@@ -78,6 +78,9 @@ func (s *Service) RecheckConnected(ctx context.Context, c change.DeviceConnected
 	for _, ses := range s.placedWithin(c.Org) {
 		if ses.usesDevice(c) {
 			users = append(users, ses)
+			if ses.currentState() == stateSuspended { // a runner lets all its processes go on when it has a new link
+				ses.suspendAgain()
+			}
 		}
 	}
 	return recheckEach(ctx, users)
@@ -106,6 +109,10 @@ func recheckEach(ctx context.Context, sessions []*session) (wait func()) {
 
 // recheck stops what policy now denies, and ends its processes in goroutines of halting. The lock is held.
 func (ses *session) recheck(ctx context.Context, b *audit.Batch, halting *sync.WaitGroup) error {
+	if ses.state == stateStopping { // it is losing its processes anyway
+		halting.Go(func() { _ = ses.awaitStop(ctx) })
+		return nil
+	}
 	err := ses.checkPlacement(ctx, b, ses.question(audit.Broker))
 	refusal, refused := errors.AsType[*client.Problem](err)
 	switch {

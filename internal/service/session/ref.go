@@ -1,6 +1,7 @@
 package session
 
 import (
+	"cmp"
 	"context"
 	"errors"
 
@@ -15,17 +16,19 @@ import (
 	"github.com/remit-exec/remit/policies"
 )
 
-// Ref names a session, live or ended, and holds what never changes about it.
+// Ref names a session, live or ended, and holds what does not change during one run of it.
 type Ref struct {
 	ID    string
 	Scope scope.Scope
-	// Profile is the one that the session pinned.
+	// Profile is the one that the session pinned. It may have another once it has been woken.
 	Profile client.Profile
 
 	service   *Service
 	chat      conversation
 	placement store.Placement
 	env       map[string]string
+	// stopped says that the session was paused, and in no broker's memory, when it was found.
+	stopped bool
 }
 
 func (s *Service) refOf(row store.Session) Ref {
@@ -37,6 +40,7 @@ func (s *Service) refOf(row store.Session) Ref {
 		chat:      conversation{row.Scope, row.Conversation},
 		placement: row.Placement,
 		env:       row.Env,
+		stopped:   row.RunState == store.Stopped && !row.End.Ended(),
 	}
 }
 
@@ -49,7 +53,7 @@ func (s *Service) Find(ctx context.Context, p guard.Principal, id string) (Ref, 
 	if ses, found := s.held(id); found {
 		ref = ses.Ref
 	} else {
-		row, err := s.endedRow(ctx, id)
+		row, err := s.storedRow(ctx, id)
 		if err != nil {
 			return Ref{}, err
 		}
@@ -70,41 +74,61 @@ func (s *Service) findAuthorized(ctx context.Context, p guard.Principal, id stri
 	return ref, s.guard.Authorize(ctx, p, ref.Request(action))
 }
 
-// endedRow returns the row of a session that is not in memory.
-func (s *Service) endedRow(ctx context.Context, id string) (store.Session, error) {
+// storedRow returns a session's row.
+func (s *Service) storedRow(ctx context.Context, id string) (store.Session, error) {
 	row, err := s.store.Session(ctx, id)
-	switch {
-	case errors.Is(err, store.ErrNotFound):
+	if errors.Is(err, store.ErrNotFound) {
 		return row, fault.NotFound("session", id)
-	case err == nil && !row.End.Ended():
-		// A request is forwarded to its session's holder before it comes here, so the holder has just changed.
-		return row, replica.ErrMoving
 	}
 	return row, err
 }
 
-// findLive returns a session from memory, or else the problem that says why it takes no requests. It may still end
-// before the caller has its lock, so the caller must then ask [session.checkLive].
-func (s *Service) findLive(ctx context.Context, id string) (*session, error) {
-	if ses, found := s.held(id); found {
-		return ses, nil
+// locate returns a session from memory, or else nil and the row of one that has stopped or ended.
+func (s *Service) locate(ctx context.Context, id string) (*session, store.Session, error) {
+	// The session may wake between the look in memory and that in the store, so they are made twice.
+	for range 2 {
+		if ses, found := s.held(id); found {
+			return ses, store.Session{}, nil
+		}
+		row, err := s.storedRow(ctx, id)
+		if err != nil || row.End.Ended() || row.RunState == store.Stopped {
+			return nil, row, err
+		}
 	}
-	row, err := s.endedRow(ctx, id)
-	if err != nil {
-		return nil, err
-	}
-	return nil, endedProblem(row)
+	// A request is forwarded to its session's holder before it comes here, so the holder has just changed.
+	return nil, store.Session{}, replica.ErrMoving
 }
 
-// endedProblem returns what a request to a session that has ended is told.
-func endedProblem(row store.Session) *client.Problem {
+// findLive returns a session from memory, or else the problem that says why it is not there. It wakes none. The session
+// may still end before the caller has its lock, so the caller must then ask [session.checkLive].
+func (s *Service) findLive(ctx context.Context, id string) (*session, error) {
+	ses, row, err := s.locate(ctx, id)
+	if ses != nil || err != nil {
+		return ses, err
+	}
+	return nil, goneProblem(row)
+}
+
+// goneProblem returns what a request is told by a session that has ended or is paused.
+func goneProblem(row store.Session) *client.Problem {
+	if !row.End.Ended() {
+		return pausedProblem(row)
+	}
 	switch row.End.Reason {
-	case client.CodeSandboxInterrupted, client.CodeSandboxStartFailed, client.CodeDeviceNoLongerSelected:
+	case client.CodeSandboxInterrupted, client.CodeSandboxStartFailed, client.CodeDeviceNoLongerSelected,
+		client.CodeDiskDamaged, client.CodeDiskUnavailable, client.CodeDiskFull:
 		if row.End.Problem != nil {
 			return row.End.Problem
 		}
 	}
 	return fault.New(client.CodeSessionEnded, "session %s has ended (%s)", row.ID, row.End.Reason)
+}
+
+func pausedProblem(row store.Session) *client.Problem {
+	if row.Pause.Problem != nil {
+		return row.Pause.Problem
+	}
+	return fault.New(client.CodeSessionPaused, "session %s is paused (%s)", row.ID, cmp.Or(row.Pause.Reason, client.EndIdle))
 }
 
 // Request returns a request about the session.
@@ -122,7 +146,7 @@ func (r Ref) Env() map[string]string { return r.env }
 // Live reports whether the session has not ended.
 func (r Ref) Live() bool {
 	_, found := r.service.held(r.ID)
-	return found
+	return found || r.stopped
 }
 
 // Dirs returns the home and the work directory of the exec side. They are empty for a device that has no link.

@@ -13,9 +13,10 @@ import (
 // A request that names a session has been forwarded to that session's holder before it comes to the service. These
 // calls are for the requests that find a session by its conversation, or in a list.
 const (
-	openCall replica.Call[forwarded[client.SessionRequest], *client.Session] = "open-session"
-	turnCall replica.Call[forwarded[client.TurnRequest], *client.Turn]       = "begin-turn"
-	viewCall replica.Call[[]string, map[string]*client.Session]              = "view-sessions"
+	openCall     replica.Call[forwarded[client.SessionRequest], *client.Session]   = "open-session"
+	turnCall     replica.Call[forwarded[client.TurnRequest], *client.Turn]         = "begin-turn"
+	templateCall replica.Call[forwarded[client.TemplateRequest], *client.Template] = "save-template"
+	viewCall     replica.Call[[]string, map[string]*client.Session]                = "view-sessions"
 )
 
 // forwarded is a request with the principal that the first replica has authenticated.
@@ -31,6 +32,9 @@ func (s *Service) servePeers() {
 	turnCall.Serve(s.cluster, func(ctx context.Context, in forwarded[client.TurnRequest]) (*client.Turn, error) {
 		return s.BeginTurn(ctx, in.By, in.Request)
 	})
+	templateCall.Serve(s.cluster, func(ctx context.Context, in forwarded[client.TemplateRequest]) (*client.Template, error) {
+		return s.SaveTemplate(ctx, in.By, in.Request)
+	})
 	viewCall.Serve(s.cluster, func(ctx context.Context, ids []string) (map[string]*client.Session, error) {
 		views := map[string]*client.Session{}
 		for _, id := range ids {
@@ -42,8 +46,8 @@ func (s *Service) servePeers() {
 	})
 }
 
-// atHolder has a conversation's request served by the replica that holds its live session, or else here. If another
-// request has just taken the conversation or the idempotency key, it looks again.
+// atHolder has a conversation's request served by the replica that holds its live session, or else by the one that
+// has the files that it starts from, or else here. If another request has just taken the conversation or the idempotency key, it looks again.
 func atHolder[In, Out any](
 	ctx context.Context, s *Service, chat conversation, call replica.Call[In, Out], in In, here func() (Out, error),
 ) (out Out, err error) {
@@ -58,6 +62,13 @@ func atHolder[In, Out any](
 		if isHere {
 			out, err = here()
 		}
+		if elsewhere, moves := errors.AsType[elsewhereError](err); moves {
+			isHere, err = s.cluster.Route(ctx, elsewhere.sourceID, there)
+			if isHere {
+				err = replica.ErrMoving
+				continue
+			}
+		}
 		if !errors.Is(err, store.ErrDuplicate) {
 			break
 		}
@@ -65,11 +76,15 @@ func atHolder[In, Out any](
 	return out, err
 }
 
+func isStopped(view client.Session) bool {
+	return view.State == client.SessionPaused && view.ProcessesKeptUntil == nil
+}
+
 // completeViews replaces the views of other replicas' sessions with what those replicas know, if they answer.
 func (s *Service) completeViews(ctx context.Context, views []client.Session) {
 	var elsewhere []string
 	for _, view := range views {
-		if _, isHere := s.held(view.ID); !isHere && view.State != client.SessionEnded {
+		if _, isHere := s.held(view.ID); !isHere && view.State != client.SessionEnded && !isStopped(view) {
 			elsewhere = append(elsewhere, view.ID)
 		}
 	}

@@ -78,11 +78,16 @@ func narrowed(p client.Profile, n *client.Narrowing) client.Profile {
 	return p
 }
 
-// suits reports whether the session has all that a request to open one names.
+// suits reports whether the session has all that a request to open one names. The lock is held.
 func (ses *session) suits(req client.SessionRequest) bool {
 	sameProfile := req.Profile == "" || req.Profile == ses.Profile.Name
 	asNarrow := reflect.DeepEqual(narrowed(ses.Profile, req.Narrow), ses.Profile)
 	sameEnv := req.Env == nil || maps.Equal(req.Env, ses.env)
 	sameLabels := req.Labels == nil || maps.Equal(req.Labels, ses.row.Labels)
-	return sameProfile && asNarrow && sameEnv && sameLabels
+	return sameProfile && asNarrow && sameEnv && sameLabels && ses.startedFrom(req.From)
+}
+
+// startedFrom reports whether the session has the files that a request names, if that names any.
+func (r Ref) startedFrom(from string) bool {
+	return from == "" || from == r.ID || (r.placement.Asked != nil && from == r.placement.Asked.From)
 }

@@ -7,19 +7,21 @@ import (
 	"maps"
 	"slices"
 	"sync"
-
-	"github.com/moby/locker"
+	"time"
 
 	"github.com/remit-exec/remit/client"
 	"github.com/remit-exec/remit/internal/decide/guard"
+	"github.com/remit-exec/remit/internal/domain/change"
 	"github.com/remit-exec/remit/internal/domain/fault"
 	"github.com/remit-exec/remit/internal/domain/scope"
 	"github.com/remit-exec/remit/internal/gate"
+	"github.com/remit-exec/remit/internal/lib/keylock"
 	"github.com/remit-exec/remit/internal/service/catalog"
 	"github.com/remit-exec/remit/internal/state/audit"
 	"github.com/remit-exec/remit/internal/state/replica"
 	"github.com/remit-exec/remit/internal/state/store"
 	"github.com/remit-exec/remit/internal/target/device"
+	"github.com/remit-exec/remit/internal/target/disk"
 	"github.com/remit-exec/remit/internal/target/sandbox"
 	"github.com/remit-exec/remit/policies"
 	"github.com/remit-exec/remit/runtime"
@@ -29,7 +31,13 @@ import (
 // are one commit.
 type Store interface {
 	Session(ctx context.Context, id string) (store.Session, error)
-	Sessions(ctx context.Context, in scope.Scope, ended bool, before string, limit int) ([]store.Session, error)
+	SessionOf(ctx context.Context, in scope.Scope, conversation string) (store.Session, error)
+	Sessions(ctx context.Context, f store.SessionFilter, limit int) ([]store.Session, error)
+	DueSessions(ctx context.Context, by time.Time, limit int) ([]store.Session, error)
+	EarlierSession(ctx context.Context, in scope.Scope, conversation string) (string, error)
+	Disks(ctx context.Context, sessionID string) ([]store.Disk, error)
+	Template(ctx context.Context, in scope.Scope, name string) (store.Disk, error)
+	Templates(ctx context.Context, f store.TemplateFilter, limit int) ([]store.Disk, error)
 	Sandboxes(ctx context.Context, sessionID string) ([]store.Sandbox, error)
 	Operated(ctx context.Context, sessionID string) ([]store.DevicePin, error)
 	NoteOperated(ctx context.Context, sessionID string, pin store.DevicePin) error
@@ -90,6 +98,9 @@ type Config struct {
 	Devices   Devices
 	Gate      Gate
 	Cluster   replica.Router
+	Changes   change.Publisher
+	// Disks is nil if nothing is to outlive a sandbox.
+	Disks *disk.Keeper
 	// CheckSpace returns a problem if the broker's disk is too full for new work.
 	CheckSpace func() error
 	// ServeAgent serves a connection from an agent side, on behalf of its principal.
@@ -110,16 +121,21 @@ type Service struct {
 	devices     Devices
 	gate        Gate
 	cluster     replica.Router
+	changes     change.Publisher
+	disks       *disk.Keeper
 	checkSpace  func() error
 	serveAgent  func(guard.Principal, io.ReadWriteCloser)
 	maxSessions int
 	snapshots   bool
 	logger      *slog.Logger
 
-	// conversationLocks keeps two requests from each opening a session for one conversation.
-	conversationLocks *locker.Locker
-	// clearingUp counts the sessions in stateEnding.
-	clearingUp sync.WaitGroup
+	// conversationLocks keeps two requests from each opening a session for one conversation. runLocks are by session.
+	conversationLocks, runLocks keylock.Locks
+	// background counts what sessions do apart from any request, such as clearing up. life ends what can be left to the
+	// next broker.
+	background sync.WaitGroup
+	life       context.Context //nolint:containedctx // It is the service's.
+	endLife    context.CancelCauseFunc
 
 	mu            sync.Mutex
 	sessions      map[string]*session
@@ -139,24 +155,26 @@ type conversation struct {
 // New returns a service with no sessions. Those of an earlier broker come through [Service.Adopt].
 func New(cfg Config) *Service {
 	s := &Service{
-		store:             cfg.Store,
-		audit:             cfg.Audit,
-		guard:             cfg.Guard,
-		catalog:           cfg.Catalog,
-		sandboxes:         cfg.Sandboxes,
-		devices:           cfg.Devices,
-		gate:              cfg.Gate,
-		cluster:           cfg.Cluster,
-		checkSpace:        cfg.CheckSpace,
-		serveAgent:        cfg.ServeAgent,
-		maxSessions:       cfg.MaxSessions,
-		snapshots:         cfg.Snapshots,
-		logger:            cfg.Logger,
-		conversationLocks: locker.New(),
-		sessions:          map[string]*session{},
-		conversations:     map[conversation]*session{},
-		placing:           map[chan struct{}]scope.Scope{},
+		store:         cfg.Store,
+		audit:         cfg.Audit,
+		guard:         cfg.Guard,
+		catalog:       cfg.Catalog,
+		sandboxes:     cfg.Sandboxes,
+		devices:       cfg.Devices,
+		gate:          cfg.Gate,
+		cluster:       cfg.Cluster,
+		checkSpace:    cfg.CheckSpace,
+		serveAgent:    cfg.ServeAgent,
+		maxSessions:   cfg.MaxSessions,
+		snapshots:     cfg.Snapshots,
+		logger:        cfg.Logger,
+		changes:       cfg.Changes,
+		disks:         cfg.Disks,
+		sessions:      map[string]*session{},
+		conversations: map[conversation]*session{},
+		placing:       map[chan struct{}]scope.Scope{},
 	}
+	s.life, s.endLife = context.WithCancelCause(context.Background())
 	s.servePeers()
 	return s
 }
@@ -225,7 +243,9 @@ func (s *Service) forget(ses *session) {
 	ses.gate.Close()
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	delete(s.sessions, ses.ID)
+	if s.sessions[ses.ID] == ses {
+		delete(s.sessions, ses.ID)
+	}
 	if s.conversations[ses.chat] == ses {
 		delete(s.conversations, ses.chat)
 	}
@@ -246,11 +266,31 @@ func (s *Service) Census() map[Group]int {
 	return counts
 }
 
-// Close waits for the sessions that are being cleared up. Live sessions go on under the next broker.
+// inBackground runs something that Close waits for, unless Close has been called.
+func (s *Service) inBackground(do func()) (begun bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if !s.closed {
+		s.background.Go(do)
+	}
+	return !s.closed
+}
+
+// closeWithin is how long a broker that stops gives its sessions to save their disks and to clear up.
+const closeWithin = 20 * time.Second
+
+// Close saves the disks that need it, and waits for the sessions that are being cleared up. Live sessions go on under the
+// next broker.
 func (s *Service) Close() {
 	s.storeActivity(context.Background(), store.Now(), 0)
+	late := time.AfterFunc(closeWithin, func() { s.endLife(fault.Stopping) })
+	defer late.Stop()
+	for _, ses := range s.all() {
+		s.inBackground(func() { _ = ses.saveDisks(s.life, disk.Meanwhile) }) // a failure is logged
+	}
 	s.mu.Lock()
 	s.closed = true
 	s.mu.Unlock()
-	s.clearingUp.Wait()
+	s.background.Wait()
+	s.endLife(fault.Stopping)
 }

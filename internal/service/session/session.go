@@ -12,6 +12,8 @@ import (
 	"github.com/remit-exec/remit/internal/state/audit"
 	"github.com/remit-exec/remit/internal/state/store"
 	"github.com/remit-exec/remit/internal/target"
+	"github.com/remit-exec/remit/internal/target/disk"
+	"github.com/remit-exec/remit/internal/target/sandbox"
 )
 
 // session is a session in this broker's memory.
@@ -20,16 +22,31 @@ type session struct {
 	gate *gate.Session
 	// execSide and agentSide are the same target in sandbox mode.
 	execSide, agentSide target.Target
-	// gone is closed in stateEnded and stateDiscarded.
+	// sandboxes has those of them that run in a sandbox, by the side that their disk belongs to.
+	sandboxes map[client.Side]*sandbox.Target
+	// gone is closed when this run has left memory.
 	gone chan struct{}
+	// ready is closed when the exec side has run its profile's onStart.
+	ready chan struct{}
 
 	mu    sync.Mutex
 	state state
-	row   store.Session
+	// changed is closed and replaced at each change of state.
+	changed chan struct{}
+	row     store.Session
 	// storedActiveAt is row.ActiveAt as the store has it, or earlier.
 	storedActiveAt time.Time
-	// failure is what a session in stateFailed is to end with.
+	// failure is why one of its sandboxes is of no further use, or nil. Until the session has stopped or ended for that,
+	// each sweep tries again.
 	failure *client.Problem
+	// stopping is the session's attempts to stop.
+	stopping stopping
+	// warnedOf is the end that its callers were last warned of.
+	warnedOf time.Time
+	// wakingUntold says that the session has been woken, and has had no command since.
+	wakingUntold bool
+	// startWarnings name the commands of onStart that have failed.
+	startWarnings []client.Warning
 	// turn is the latest turn, open or not. It is nil until there has been one.
 	turn    *store.Turn
 	works   map[*Work]struct{}
@@ -46,6 +63,9 @@ type seed struct {
 	fence     int64
 	devices   usedDevices
 	sandboxes []store.Sandbox
+	disks     []store.Disk
+	// copies are the disks of a new session that are yet to be stored.
+	copies []*disk.Copy
 }
 
 // newSession returns a session in stateOpening, with its lock held. The lock comes first because an adopted sandbox
@@ -54,6 +74,9 @@ func (s *Service) newSession(from seed) *session {
 	ses := &session{
 		Ref:            s.refOf(from.row),
 		gone:           make(chan struct{}),
+		ready:          make(chan struct{}),
+		changed:        make(chan struct{}),
+		sandboxes:      map[client.Side]*sandbox.Target{},
 		state:          stateOpening,
 		row:            from.row,
 		storedActiveAt: from.row.ActiveAt,
@@ -63,7 +86,7 @@ func (s *Service) newSession(from seed) *session {
 	}
 	ses.mu.Lock()
 	ses.gate = s.gate.Open(ses.ID, ses.Scope, ses.Profile, gateAsker(ses.lastAsker()))
-	ses.makeTargets(from.fence, from.sandboxes)
+	ses.makeTargets(from)
 	return ses
 }
 
@@ -75,27 +98,46 @@ func (ses *session) activate() {
 	if turn, open := ses.openTurn(); open && !turn.Implicit {
 		ses.execSide.BeginTurn()
 	}
+	ses.runOnStart()
+}
+
+// load returns what the store has of a session, apart from its row.
+func (s *Service) load(ctx context.Context, row store.Session) (from seed, err error) {
+	from = seed{row: row, devices: usedDevices{}}
+	from.sandboxes, err = s.store.Sandboxes(ctx, row.ID)
+	if err != nil {
+		return from, err
+	}
+	from.disks, err = s.store.Disks(ctx, row.ID)
+	if err != nil {
+		return from, err
+	}
+	turn, err := s.store.LastTurn(ctx, row.ID)
+	if errors.Is(err, store.ErrNotFound) {
+		return from, nil
+	}
+	from.turn = &turn
+	return from, err
 }
 
 // Adopt takes over the session of a lease that this broker has claimed. Its execs must then be resumed.
 func (s *Service) Adopt(ctx context.Context, lease store.SessionLease) error {
-	row, err := s.store.Session(ctx, lease.SessionID)
-	if err != nil || row.End.Ended() {
-		return err
-	}
-	from := seed{row: row, fence: lease.Token, devices: usedDevices{}}
-	from.sandboxes, err = s.store.Sandboxes(ctx, row.ID)
+	unlock, err := s.runLocks.Lock(ctx, lease.SessionID)
 	if err != nil {
 		return err
 	}
+	defer unlock()
+	row, err := s.store.Session(ctx, lease.SessionID)
+	if _, woken := s.held(lease.SessionID); err != nil || woken || row.End.Ended() || row.RunState == store.Stopped {
+		return err
+	}
+	from, err := s.load(ctx, row)
+	if err != nil {
+		return err
+	}
+	from.fence = lease.Token
 	operated, err := s.store.Operated(ctx, row.ID)
 	if err != nil {
-		return err
-	}
-	switch turn, err := s.store.LastTurn(ctx, row.ID); {
-	case err == nil:
-		from.turn = &turn
-	case !errors.Is(err, store.ErrNotFound):
 		return err
 	}
 
@@ -106,21 +148,33 @@ func (s *Service) Adopt(ctx context.Context, lease store.SessionLease) error {
 	for _, pin := range operated {
 		ses.recallOperated(pin)
 	}
+	if row.RunState != store.Running {
+		ses.adoptPaused()
+		return nil
+	}
 	ses.giveGrace(store.Now())
 	// An exec side that was still starting is started afresh, since nothing has run in it.
 	ses.activate()
 	return nil
 }
 
-// checkLive returns why the session takes no more requests, or nil. The lock is held.
+// checkLive returns why the session has no targets any more, or nil. The lock is held.
 func (ses *session) checkLive() error {
 	switch {
 	case ses.state.live():
 		return nil
-	case ses.state == stateDiscarded:
+	case ses.state == stateDiscarded && ses.row.WokenAt.IsZero():
 		return fault.NotFound("session", ses.ID)
 	}
-	return endedProblem(ses.row)
+	return goneProblem(ses.row)
+}
+
+// checkActive returns why the session takes no new work, or nil. The lock is held.
+func (ses *session) checkActive() error {
+	if ses.state == stateSuspended || ses.state == stateStopping {
+		return goneProblem(ses.row)
+	}
+	return ses.checkLive()
 }
 
 // act makes one of the broker's own changes to the session under its lock, unless the session is over. Nobody waits

@@ -5,24 +5,32 @@ import (
 	"io"
 	"slices"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/remit-exec/remit/client"
 	"github.com/remit-exec/remit/internal/decide/guard"
 	"github.com/remit-exec/remit/internal/domain/fault"
+	"github.com/remit-exec/remit/internal/domain/ids"
 	"github.com/remit-exec/remit/internal/domain/scope"
 	"github.com/remit-exec/remit/internal/gate"
 	"github.com/remit-exec/remit/internal/state/store"
 	"github.com/remit-exec/remit/internal/target"
 	"github.com/remit-exec/remit/internal/target/device"
+	"github.com/remit-exec/remit/internal/target/disk"
 	"github.com/remit-exec/remit/internal/target/sandbox"
 	"github.com/remit-exec/remit/runtime"
 )
 
-// makeTargets gives each side its target, as the session's placement says, with the sandboxes that it has already.
-func (ses *session) makeTargets(fence int64, adopted []store.Sandbox) {
+// makeTargets gives each side its target, as the session's placement says, with the sandboxes and disks that it has.
+func (ses *session) makeTargets(from seed) {
 	uploads := sandbox.NewUploadSlots(ses.Profile.Limits.Memory)
 	newSandbox := func(side client.Side) target.Target {
-		t := ses.service.sandboxes.Target(ses.sandboxOwner(side, fence), specOf(ses.Profile, side), uploads)
-		for _, row := range adopted {
+		spec := specOf(ses.Profile, side)
+		owner := ses.sandboxOwner(side, from.fence)
+		owner.Disk = ses.openDisk(side, spec, from.disks)
+		t := ses.service.sandboxes.Target(owner, spec, uploads)
+		ses.sandboxes[side] = t
+		for _, row := range from.sandboxes {
 			if row.Side == side {
 				t.Adopt(row)
 			}
@@ -42,6 +50,34 @@ func (ses *session) makeTargets(fence int64, adopted []store.Sandbox) {
 		ses.execSide = newSandbox(client.SideExec)
 		ses.agentSide = newSandbox(client.SideAgent)
 	}
+}
+
+// hasDisks reports whether the session's files outlive its sandboxes.
+func (r Ref) hasDisks() bool { return r.placement.Asked != nil && r.service.disks != nil }
+
+// openDisk returns a side's disk, which is a new one unless it is among the stored, or nil if the session has none.
+func (ses *session) openDisk(side client.Side, spec runtime.Spec, stored []store.Disk) *disk.Disk {
+	if !ses.hasDisks() {
+		return nil
+	}
+	row := store.Disk{ID: ids.New(ids.Disk), Scope: ses.Scope, SessionID: ses.ID, Side: side, CreatedAt: store.Now()}
+	if i := slices.IndexFunc(stored, func(d store.Disk) bool { return d.Side == side }); i >= 0 {
+		row = stored[i]
+	}
+	terms := disk.Terms{Limit: spec.Limits.DiskBytes, Own: !ses.row.WokenAt.IsZero()}
+	for _, mount := range spec.Mounts {
+		terms.Mounts = append(terms.Mounts, mount.Target)
+	}
+	return ses.service.disks.Open(row, terms)
+}
+
+// saveDisks saves the disks that need it, side by side. No lock is held.
+func (ses *session) saveDisks(ctx context.Context, moment disk.Moment) error {
+	var saving errgroup.Group
+	for _, t := range ses.sandboxes {
+		saving.Go(func() error { return t.Save(ctx, moment) })
+	}
+	return saving.Wait()
 }
 
 // effectiveSide returns the side that the gate and policy see. In sandbox mode there is only the exec side.
@@ -70,12 +106,16 @@ func (ses *session) targets() []target.Target {
 	return all
 }
 
+// allTargets is targets for a caller that does not hold the lock.
+func (ses *session) allTargets() []target.Target {
+	ses.mu.Lock()
+	defer ses.mu.Unlock()
+	return ses.targets()
+}
+
 // locateTargets is [target.Target.Locate] for all the session's targets. The lock is not held.
 func (ses *session) locateTargets() {
-	ses.mu.Lock()
-	targets := ses.targets()
-	ses.mu.Unlock()
-	for _, t := range targets {
+	for _, t := range ses.allTargets() {
 		t.Locate()
 	}
 }

@@ -19,7 +19,7 @@ import (
 
 var triggers = []client.Trigger{client.TriggerMessage, client.TriggerWebhook, client.TriggerEvent, client.TriggerSchedule}
 
-// BeginTurn begins a turn, in a new session if the conversation has no live one.
+// BeginTurn begins a turn, in a new session if the conversation has no live one. It wakes one that is paused.
 func (s *Service) BeginTurn(ctx context.Context, p guard.Principal, req client.TurnRequest) (*client.Turn, error) {
 	chat, err := s.resolveConversation(ctx, p, req.Scope, req.Conversation)
 	if err != nil {
@@ -37,14 +37,17 @@ func (s *Service) BeginTurn(ctx context.Context, p guard.Principal, req client.T
 	if err != nil {
 		return nil, err
 	}
-	here := func() (*client.Turn, error) { return s.beginTurnHere(ctx, p, chat, turn) }
+	here := func() (*client.Turn, error) { return s.beginTurnHere(ctx, p, chat, req, turn) }
 	return atHolder(ctx, s, chat, turnCall, forwarded[client.TurnRequest]{p, req}, here)
 }
 
 func (s *Service) beginTurnHere(
-	ctx context.Context, p guard.Principal, chat conversation, turn store.Turn,
+	ctx context.Context, p guard.Principal, chat conversation, req client.TurnRequest, turn store.Turn,
 ) (*client.Turn, error) {
-	unlock := s.lockConversation(chat, turn.Idempotency.Key)
+	unlock, err := s.lockConversation(ctx, chat, turn.Idempotency.Key)
+	if err != nil {
+		return nil, err
+	}
 	defer unlock()
 	b := s.audit.Begin()
 	defer b.Close(ctx)
@@ -61,33 +64,35 @@ func (s *Service) beginTurnHere(
 		return nil, err
 	}
 
-	if ses, found := s.sessionOf(chat); found {
-		view, err := ses.continueWith(ctx, b, p, turn)
-		if !errors.Is(err, errNeedsNewSession) {
-			return view, err
-		}
+	var view *client.Turn
+	err = s.inConversation(ctx, b, waker{p, &turn.Asker}, chat, func(ses *session) (err error) {
+		view, err = ses.continueWith(ctx, b, p, req, turn)
+		return err
+	})
+	if errors.Is(err, errNeedsNewSession) {
+		return s.openWith(ctx, b, p, chat, req, turn)
 	}
-	return s.openWith(ctx, b, p, chat, turn)
+	return view, err
 }
 
-var errNeedsNewSession = errors.New("the conversation's session has ended")
-
-// continueWith begins a turn in a conversation's session, or returns errNeedsNewSession.
+// continueWith begins a turn in a conversation's session.
 func (ses *session) continueWith(
-	ctx context.Context, b *audit.Batch, p guard.Principal, turn store.Turn,
+	ctx context.Context, b *audit.Batch, p guard.Principal, req client.TurnRequest, turn store.Turn,
 ) (*client.Turn, error) {
 	ses.execSide.Locate()
 	ses.mu.Lock()
 	defer ses.mu.Unlock()
-	if !ses.state.live() {
-		return nil, errNeedsNewSession
+	if err := ses.checkActive(); err != nil {
+		return nil, err
 	}
-	err := ses.nextTurn(ctx, b, p, turn)
-	switch {
-	case !ses.state.live() && client.CodeOf(err) == client.CodeDeviceNoLongerSelected:
-		// The profile has moved to another device, so this turn opens a new session, and does not fail.
-		return nil, errNeedsNewSession
-	case err != nil:
+	if !ses.startedFrom(req.From) {
+		return nil, fault.New(client.CodeSessionDiffers, "the conversation's session %s is open already, and is not from %s",
+			ses.ID, req.From)
+	}
+	if err := ses.makePersistent(ctx, b, p, req.Persistent, turn.Asker); err != nil {
+		return nil, err
+	}
+	if err := ses.nextTurn(ctx, b, p, turn); err != nil {
 		return nil, err
 	}
 	return ses.turnView(*ses.turn), nil
@@ -95,23 +100,22 @@ func (ses *session) continueWith(
 
 // openWith opens a session whose first turn is turn.
 func (s *Service) openWith(
-	ctx context.Context, b *audit.Batch, p guard.Principal, chat conversation, turn store.Turn,
-) (*client.Turn, error) {
-	placed := s.beginPlacing(chat)
-	defer placed()
-	from, err := s.place(ctx, b, p, chat, turn.Asker, client.SessionRequest{})
-	if err != nil {
-		return nil, err
-	}
+	ctx context.Context, b *audit.Batch, p guard.Principal, chat conversation, req client.TurnRequest, turn store.Turn,
+) (_ *client.Turn, err error) {
 	turn.NewSession = true
-	from.turn = s.refOf(from.row).newTurn(b, p, turn)
-	ses, err := s.start(ctx, b, from)
+	if chat.name != "" {
+		turn.EarlierSessionID, err = s.store.EarlierSession(ctx, chat.scope, chat.name)
+		if err != nil {
+			return nil, err
+		}
+	}
+	ses, err := s.open(ctx, b, p, chat, client.SessionRequest{Persistent: req.Persistent, From: req.From}, &turn)
 	if err != nil {
 		return nil, err
 	}
 	ses.mu.Lock()
 	defer ses.mu.Unlock()
-	return ses.turnView(*from.turn), nil
+	return ses.turnView(turn), nil
 }
 
 // newTurn gives a turn its id and its session, and adds its beginning to b.
@@ -154,6 +158,7 @@ func (ses *session) nextTurn(ctx context.Context, b *audit.Batch, p guard.Princi
 		}
 	}
 
+	turn.Woken = ses.isFirstSinceWaking()
 	next := ses.newTurn(b, p, turn)
 	err := b.Commit(ctx, func(tx store.Tx) error {
 		return errors.Join(tx.InsertTurn(ctx, *next), tx.TouchSession(ctx, ses.ID, next.CreatedAt))
@@ -170,6 +175,16 @@ func (ses *session) nextTurn(ctx context.Context, b *audit.Batch, p guard.Princi
 	return nil
 }
 
+// isFirstSinceWaking reports whether a new turn's caller is yet to be told that the session was woken. Nobody sees an
+// implicit turn begin, so the next one that a caller begins is told too. The lock is held.
+func (ses *session) isFirstSinceWaking() bool {
+	last := ses.turn
+	if ses.row.WokenAt.IsZero() {
+		return false
+	}
+	return last == nil || last.CreatedAt.Before(ses.row.WokenAt) || (last.Implicit && last.Woken)
+}
+
 // takeSlotForTurn tries at once for the slot of a turn that has just begun. The lock is held.
 func (ses *session) takeSlotForTurn(ctx context.Context) {
 	if ses.execSide.Status().TurnWaitsFor != "" {
@@ -177,14 +192,17 @@ func (ses *session) takeSlotForTurn(ctx context.Context) {
 	}
 }
 
-// implicitAsker returns the asker of an implicit turn. It keeps the last turn's trigger and actor, so that work cannot
-// shed what policy judged, unless the platform itself has closed that turn. The lock is held.
-func (ses *session) implicitAsker(p guard.Principal) store.Asker {
-	asker := ses.lastAsker()
+// implicitAsker returns the asker of work that comes with no turn open, after the last one, which may be nil. It keeps that
+// turn's trigger and actor, so that work cannot shed what policy judged, unless the platform itself has closed the turn.
+func implicitAsker(p guard.Principal, last *store.Turn, placement store.Placement) store.Asker {
+	asker := placement.OpenedBy
+	if last != nil {
+		asker = last.Asker
+	}
 	if p.Kind == client.PrincipalAgent {
 		return asker
 	}
-	if ses.turn != nil && (ses.turn.End.Reason == client.EndRequested || ses.turn.End.Reason == client.EndCancelled) {
+	if last != nil && (last.End.Reason == client.EndRequested || last.End.Reason == client.EndCancelled) {
 		asker = store.Asker{Trigger: client.TriggerMessage}
 	}
 	asker.Principal = p.Facts()
@@ -199,12 +217,12 @@ func (ses *session) enterTurn(ctx context.Context, b *audit.Batch, p guard.Princ
 	case turnID != "" && turnID != current.ID:
 		return ses.whyNotOpen(ctx, turnID)
 	case !open:
-		return ses.nextTurn(ctx, b, p, store.Turn{Implicit: true, Asker: ses.implicitAsker(p)})
+		return ses.nextTurn(ctx, b, p, store.Turn{Implicit: true, Asker: implicitAsker(p, ses.turn, ses.placement)})
 	case current.Implicit:
 		// Nobody marks where one message ends here, so each command is checked as a turn would be.
 		q := ses.question(p.String())
 		q.phase = policies.PhaseTurn
-		q.asker = ses.implicitAsker(p)
+		q.asker = implicitAsker(p, ses.turn, ses.placement)
 		q.takeSlot = where == Where{Side: client.SideExec}
 		return ses.checkPlacement(ctx, b, q)
 	}

@@ -9,10 +9,12 @@ import (
 	"github.com/remit-exec/remit/internal/domain/fault"
 	"github.com/remit-exec/remit/internal/state/audit"
 	"github.com/remit-exec/remit/internal/state/store"
+	"github.com/remit-exec/remit/internal/target/disk"
 	"github.com/remit-exec/remit/policies"
 )
 
-// EndTurn ends a turn. With cancel it also kills the turn's commands, even if the turn had ended before.
+// EndTurn ends a turn. With cancel it also kills the turn's commands, even if the turn had ended before. In a
+// persistent session it returns once the turn's files would outlive the sandbox.
 func (s *Service) EndTurn(ctx context.Context, p guard.Principal, id string, cancel bool) (*client.Turn, error) {
 	ref, err := s.findTurn(ctx, p, id)
 	if err != nil {
@@ -24,7 +26,8 @@ func (s *Service) EndTurn(ctx context.Context, p guard.Principal, id string, can
 		return nil, err
 	}
 	var stopped workList
-	if ses, found := s.held(ref.ID); found {
+	ses, found := s.held(ref.ID)
+	if found {
 		stopped, err = ses.endTurnOnRequest(ctx, b, p.String(), id, cancel)
 	} else {
 		err = b.Commit(ctx, nil) // the turn ended with its session
@@ -33,8 +36,23 @@ func (s *Service) EndTurn(ctx context.Context, p guard.Principal, id string, can
 		return nil, err
 	}
 	stopped.Await()
+	if found {
+		if err := ses.saveAfterTurn(ctx); err != nil {
+			return nil, err
+		}
+	}
 	turn, err := s.store.Turn(ctx, id)
 	return storedTurnView(turn), err
+}
+
+func (ses *session) saveAfterTurn(ctx context.Context) error {
+	ses.mu.Lock()
+	wanted := ses.state == stateActive && ses.isPersistent()
+	ses.mu.Unlock()
+	if !wanted {
+		return nil
+	}
+	return ses.saveDisks(ctx, disk.Meanwhile)
 }
 
 func (ses *session) endTurnOnRequest(
@@ -74,6 +92,16 @@ func (ses *session) endTurn(ctx context.Context, b *audit.Batch, by, id string, 
 		ses.execSide.EndTurn()
 	}
 	return nil
+}
+
+// endOpenTurn adds the end of the open turn, if there is one, to b, and returns what stores it. The lock is held.
+func (ses *session) endOpenTurn(ctx context.Context, b *audit.Batch, by string, end store.Ending) func(store.Tx) error {
+	turn, open := ses.openTurn()
+	if !open {
+		return func(store.Tx) error { return nil }
+	}
+	ses.auditTurnEnd(b, by, turn.ID, end)
+	return func(tx store.Tx) error { return tx.EndTurn(ctx, turn.ID, end) }
 }
 
 // findTurn returns the session of a turn that p may know of.

@@ -24,7 +24,7 @@ func (s *Service) Get(ctx context.Context, p guard.Principal, id string, wait ti
 	}
 	ses, found := s.held(ref.ID)
 	if !found {
-		return s.endedView(ctx, ref.ID)
+		return s.viewOf(ctx, ref.ID)
 	}
 	ses.awaitStart(ctx, wait)
 	return ses.view(ctx), nil
@@ -39,7 +39,7 @@ func (s *Service) List(ctx context.Context, p guard.Principal, q client.SessionQ
 	if err := s.guard.Authorize(ctx, p, guard.Request{Action: policies.SessionRead, Scope: in}); err != nil {
 		return nil, err
 	}
-	rows, err := s.store.Sessions(ctx, in, q.All, q.Cursor, pageSize)
+	rows, err := s.store.Sessions(ctx, store.SessionFilter{In: in, Conversation: q.Conversation, Ended: q.All, Before: q.Cursor}, pageSize)
 	if err != nil {
 		return nil, err
 	}
@@ -58,10 +58,13 @@ func (s *Service) List(ctx context.Context, p guard.Principal, q client.SessionQ
 	return page, nil
 }
 
-func (s *Service) endedView(ctx context.Context, id string) (*client.Session, error) {
-	row, err := s.endedRow(ctx, id)
-	if err != nil {
+func (s *Service) viewOf(ctx context.Context, id string) (*client.Session, error) {
+	ses, row, err := s.locate(ctx, id)
+	switch {
+	case err != nil:
 		return nil, err
+	case ses != nil:
+		return ses.view(ctx), nil
 	}
 	return storedView(row), nil
 }
@@ -83,17 +86,44 @@ func storedView(row store.Session) *client.Session {
 		Warnings:     slices.Clone(row.Placement.Warnings),
 		Labels:       row.Labels,
 		CreatedAt:    row.CreatedAt,
+		Persistent:   profile.Persistent,
+		WokenAt:      unlessZero(row.WokenAt),
+	}
+	if asked := row.Placement.Asked; asked != nil {
+		view.From = asked.From
 	}
 	if row.End.Ended() {
 		view.State = client.SessionEnded
 		view.EndedAt = &row.End.At
 		view.EndReason = row.End.Reason
 		view.Error = row.End.Problem
+		view.FilesKeptUntil = unlessZero(row.FilesKeptUntil)
 		return view
 	}
 	expiresAt, _ := expiry(row)
 	view.ExpiresAt = &expiresAt
+	dueAt, _, pauses := pausesAt(row)
+	if row.RunState == store.Running {
+		if pauses {
+			view.PausesAt = &dueAt
+		}
+		return view
+	}
+	view.State = client.SessionPaused
+	view.PausedAt = &row.Pause.At
+	view.PauseReason = row.Pause.Reason
+	view.Error = row.Pause.Problem
+	if row.RunState == store.Suspended {
+		view.ProcessesKeptUntil = &dueAt
+	}
 	return view
+}
+
+func unlessZero(at time.Time) *time.Time {
+	if at.IsZero() {
+		return nil
+	}
+	return &at
 }
 
 // view returns the session as the API shows it.
@@ -109,12 +139,13 @@ func (ses *session) view(ctx context.Context) *client.Session {
 	}
 	connectors, warnings := ses.gate.Connectors(ctx)
 	view.Connectors = connectors
-	view.Warnings = append(view.Warnings, warnings...)
+	view.Warnings = slices.Concat(view.Warnings, warnings, ses.startWarnings)
 
 	execSide := ses.execSide.Status()
 	view.WaitingFor = execSide.TurnWaitsFor
-	if execSide.Starting {
+	if ses.state == stateActive && (execSide.Starting || !isClosed(ses.ready)) {
 		view.State = client.SessionStarting
+		view.Progress = "running the profile's onStart"
 	}
 	ses.showSandbox(view, execSide)
 	ses.showSandbox(view, ses.agentSide.Status())
@@ -143,7 +174,8 @@ func (ses *session) showSandbox(view *client.Session, status target.Status) {
 	}
 }
 
-// awaitStart waits up to wait until the exec side has started. If it fails, this also waits until it is gone.
+// awaitStart waits up to wait until the exec side has started and has run its onStart. If the start fails, this also
+// waits until the sandbox is gone.
 func (ses *session) awaitStart(ctx context.Context, wait time.Duration) {
 	if wait <= 0 {
 		return
@@ -153,6 +185,12 @@ func (ses *session) awaitStart(ctx context.Context, wait time.Duration) {
 	err := ses.execSide.AwaitStart(ctx)
 	if err != nil && !errors.Is(err, fault.Stopping) {
 		ses.awaitGone(ctx)
+	}
+	if err == nil {
+		select {
+		case <-ses.ready:
+		case <-ctx.Done():
+		}
 	}
 }
 
@@ -205,6 +243,9 @@ func storedTurnView(turn store.Turn) *client.Turn {
 		Trigger:    turn.Asker.Trigger,
 		Intent:     turn.Intent,
 		CreatedAt:  turn.CreatedAt,
+
+		Woken:            turn.Woken,
+		EarlierSessionID: turn.EarlierSessionID,
 	}
 	if turn.End.Ended() {
 		view.State = client.TurnEnded

@@ -2,6 +2,8 @@ package session
 
 import (
 	"context"
+	"maps"
+	"slices"
 	"time"
 
 	"github.com/remit-exec/remit/client"
@@ -14,6 +16,8 @@ type Work struct {
 	Ref
 	// TurnID is the turn of a command. It is empty for other work.
 	TurnID string
+	// Woken says that this is the first command since the session was woken.
+	Woken bool
 	// Stopped ends when the work must stop. Its cause is a problem that says why.
 	Stopped context.Context //nolint:containedctx // It is the work's life, not a request's.
 	// Abandoned ends, with the same cause, when the runner has not reported the stop in time.
@@ -26,6 +30,9 @@ type Work struct {
 	// turn is the one that was open when the work began, or zero. asker is on whose behalf it runs.
 	turn  store.Turn
 	asker store.Asker
+
+	// ready is closed once the work may be sent, as far as the session's onStart goes. It is nil if that is no matter.
+	ready <-chan struct{}
 
 	stop, abandon context.CancelCauseFunc
 	done          chan struct{}
@@ -115,6 +122,11 @@ func (ses *session) stopAllWork(why *client.Problem) map[target.Target]workList 
 		stopped[t].stop(why)
 	}
 	return stopped
+}
+
+// awaitAll waits until the work on each target is over, for at most [target.ReportWithin] in all.
+func awaitAll(stopped map[target.Target]workList) {
+	workList(slices.Concat(slices.Collect(maps.Values(stopped))...)).Await()
 }
 
 func (works workList) stop(why *client.Problem) {

@@ -92,8 +92,9 @@ func (l *Log) eventsAfter(
 func eventOf(r client.AuditRecord) client.Event {
 	var payload struct {
 		Details struct {
-			ID, TurnID string
-			EndReason  client.Code
+			ID, TurnID             string
+			EndReason, PauseReason client.Code
+			ExpiresAt              *time.Time
 		}
 	}
 	_ = json.Unmarshal(r.Payload, &payload) // an erased one leaves these out
@@ -108,6 +109,9 @@ func eventOf(r client.AuditRecord) client.Event {
 	}
 	if strings.HasPrefix(r.Kind, "approval.") {
 		event.ApprovalID = payload.Details.ID
+	} else {
+		event.PauseReason = payload.Details.PauseReason
+		event.ExpiresAt = payload.Details.ExpiresAt
 	}
 	return event
 }

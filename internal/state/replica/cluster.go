@@ -46,6 +46,8 @@ type Router interface {
 	// RouteConversation returns true if a request for the conversation is to be served here. Otherwise it has
 	// called there with the holder's address, and returns that call's error.
 	RouteConversation(ctx context.Context, in scope.Scope, name string, there Remote) (here bool, _ error)
+	// Route is RouteConversation for a session's id, or for that of a disk, which is served at its site.
+	Route(ctx context.Context, id string, there Remote) (here bool, _ error)
 }
 
 // Remote does something at another replica's address.

@@ -30,6 +30,11 @@ func (n *Node) RouteConversation(ctx context.Context, in scope.Scope, name strin
 	return n.route(ctx, find, there)
 }
 
+// Route implements [Router].
+func (n *Node) Route(ctx context.Context, id string, there Remote) (bool, error) {
+	return n.route(ctx, func() (store.SessionLease, error) { return n.store.LeaseOf(ctx, id) }, there)
+}
+
 // route has something done where a session is held. It returns true if that is here, or if find says that no lease
 // is needed. Otherwise it calls there, and waits out a change of holder for as long as nothing was sent.
 func (n *Node) route(ctx context.Context, find func() (store.SessionLease, error), there Remote) (here bool, _ error) {
@@ -89,8 +94,7 @@ func (n *Node) Forward(door http.Handler, how Forwarding) http.Handler {
 			door.ServeHTTP(w, r)
 			return
 		}
-		find := func() (store.SessionLease, error) { return n.store.LeaseOf(r.Context(), id) }
-		here, err := n.route(r.Context(), find, func(ctx context.Context, address string) error {
+		here, err := n.Route(r.Context(), id, func(ctx context.Context, address string) error {
 			if how.Purpose == AlreadyForwarded {
 				return ErrMoving
 			}

@@ -32,6 +32,9 @@ func (Lone) RouteConversation(context.Context, scope.Scope, string, Remote) (boo
 	return true, nil
 }
 
+// Route implements [Router].
+func (Lone) Route(context.Context, string, Remote) (bool, error) { return true, nil }
+
 func (Lone) handle(string, func(context.Context, io.Reader) (json.RawMessage, error)) {}
 
 func (Lone) call(context.Context, string, string, []byte) (json.RawMessage, error) {

@@ -34,9 +34,15 @@ func New(dir string, reserve bool) *Monitor {
 
 // Free returns how many bytes of the disk are free.
 func (m *Monitor) Free() (int64, error) {
+	free, _, err := m.Sizes()
+	return free, err
+}
+
+// Sizes returns how many bytes of the disk are free, and how many it has.
+func (m *Monitor) Sizes() (free, total int64, _ error) {
 	var disk unix.Statfs_t
 	err := unix.Statfs(m.dir, &disk)
-	return int64(disk.Bavail * uint64(disk.Bsize)), err
+	return int64(disk.Bavail * uint64(disk.Bsize)), int64(disk.Blocks * uint64(disk.Bsize)), err
 }
 
 // Check returns a problem if the disk is too full for new work.

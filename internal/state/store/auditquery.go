@@ -166,5 +166,6 @@ func (q Queries) AuditEvents(
 	return many[AuditRecord](ctx, q,
 		`SELECT position, `+auditColumns+` FROM audit WHERE position > $3 AND position <= $4 AND `+within+
 			` AND $2 IN ('', session_id)
-		AND (kind IN ('session.opened', 'session.ended', 'turn.begun', 'turn.ended') OR kind LIKE 'approval.%') ORDER BY position`, in, sessionID, after, upTo)
+		AND (kind IN ('session.opened', 'session.paused', 'session.resumed', 'session.woken', 'session.expiring', 'session.ended',
+		'turn.begun', 'turn.ended') OR kind LIKE 'approval.%') ORDER BY position`, in, sessionID, after, upTo)
 }

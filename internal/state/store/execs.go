@@ -22,6 +22,8 @@ type Exec struct {
 	BootID  string
 	EndedAt time.Time
 	Outcome Outcome
+	// Woken says that this is the session's first command since it was woken.
+	Woken bool
 }
 
 // Outcome is how an exec ended.
@@ -36,7 +38,7 @@ type Outcome struct {
 	client.Connections
 }
 
-const execColumns = `id, org, scope, session_id, turn_id, principal, request, idempotency_key, request_digest, created_at, boot_id, ended_at, outcome`
+const execColumns = `id, org, scope, session_id, turn_id, principal, request, idempotency_key, request_digest, created_at, boot_id, ended_at, outcome, woken`
 
 func (e *Exec) fields() []any {
 	return []any{
@@ -46,6 +48,7 @@ func (e *Exec) fields() []any {
 		&e.BootID,
 		micros{&e.EndedAt},
 		asJSON(&e.Outcome),
+		&e.Woken,
 	}
 }
 
@@ -76,7 +79,7 @@ func (q Queries) UnfinishedExecs(ctx context.Context, sessionID string) ([]Exec,
 // InsertExec adds an exec.
 func (tx Tx) InsertExec(ctx context.Context, e Exec) error {
 	return tx.exec(ctx, `INSERT INTO execs (`+execColumns+
-		`) VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13)`, e.fields()...)
+		`) VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14)`, e.fields()...)
 }
 
 // DispatchExec records which runner an exec is about to be sent to.

@@ -53,7 +53,8 @@ func (s *Store) Import(
 	}
 	err = errors.Join(
 		tx.exec(ctx, `SELECT setval(pg_get_serial_sequence('audit', 'position'), max(position)) FROM audit`),
-		tx.exec(ctx, `INSERT INTO session_leases (session_id, site) SELECT id, $1 FROM sessions WHERE ended_at = 0 OR id IN (SELECT session_id FROM execs WHERE ended_at = 0)`, site))
+		tx.exec(ctx, `INSERT INTO session_leases (session_id, site) SELECT id, $1 FROM sessions WHERE `+held+` OR id IN (SELECT session_id FROM execs WHERE ended_at = 0)`, site),
+		tx.exec(ctx, `UPDATE disks SET site = $1 WHERE volume <> '' OR (archive <> '' AND NOT in_bucket)`, site))
 	for name, value := range settings {
 		err = errors.Join(err, tx.PutSetting(ctx, name, value))
 	}

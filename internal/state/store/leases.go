@@ -34,13 +34,25 @@ type SessionLease struct {
 
 func (l *SessionLease) fields() []any { return append([]any{&l.SessionID}, l.Holder.fields()...) }
 
+// sessionLease returns the lease of the session whose id a query yields. A stopped session has none, so its requests go
+// to the replica that [preferredReplica] picks.
 func (q Queries) sessionLease(ctx context.Context, which string, args ...any) (SessionLease, error) {
 	return one[SessionLease](ctx, q,
-		`SELECT l.session_id, `+holderColumns+` FROM session_leases l LEFT JOIN replicas r ON r.id = l.replica 
-		WHERE l.session_id = (`+which+`) AND (r.id IS NOT NULL OR (SELECT ended_at FROM sessions WHERE id = l.session_id) = 0)`, args...)
+		`SELECT s.id, coalesce(r.id, 0), coalesce(r.address, ''), coalesce(l.token, 0) FROM sessions s
+		LEFT JOIN session_leases l ON l.session_id = s.id
+		LEFT JOIN replicas r ON r.id = CASE WHEN s.ended_at = 0 AND s.run_state = 'stopped'
+			THEN (`+preferredReplica(`SELECT site FROM disks WHERE session_id = s.id`, `s.id`)+`) ELSE l.replica END
+		WHERE s.id = (`+which+`) AND (r.id IS NOT NULL OR s.ended_at = 0)`, args...)
 }
 
-// LeaseOf returns the lease that is needed to serve a session, a turn or an exec. What has ended needs none.
+// preferredReplica returns a query for a replica at one of some sites, or else for any. Every replica gets the same
+// answer for one key, so the requests that would wake a session all go to one place.
+func preferredReplica(sites, key string) string {
+	return `SELECT id FROM replicas WHERE address <> '' ORDER BY site IN (` + sites + `) DESC, md5(id || ` + key + `) LIMIT 1`
+}
+
+// LeaseOf returns the lease that is needed to serve a session, a turn or an exec. What has ended needs none. For a disk
+// it returns a replica at the disk's site, if the disk has one.
 func (q Queries) LeaseOf(ctx context.Context, id string) (SessionLease, error) {
 	switch ids.PrefixOf(id) {
 	case ids.Session:
@@ -49,6 +61,9 @@ func (q Queries) LeaseOf(ctx context.Context, id string) (SessionLease, error) {
 		return q.sessionLease(ctx, `SELECT session_id FROM turns WHERE id = $1`, id)
 	case ids.Exec:
 		return q.sessionLease(ctx, `SELECT session_id FROM execs WHERE id = $1 AND ended_at = 0`, id)
+	case ids.Disk:
+		return one[SessionLease](ctx, q, `SELECT '', r.id, r.address, 0 FROM disks d JOIN replicas r ON r.site = d.site
+			WHERE d.id = $1 AND r.address <> '' ORDER BY r.id DESC LIMIT 1`, id)
 	}
 	return SessionLease{}, ErrNotFound
 }
@@ -64,12 +79,14 @@ func (tx Tx) leaseSession(ctx context.Context, id string) error {
 	if tx.pg == nil {
 		return nil
 	}
-	return tx.exec(ctx, `INSERT INTO session_leases (session_id, replica, site) VALUES ($1, $2, $3)`, id, tx.pg.me.ID,
-		tx.pg.me.Site)
+	return tx.exec(ctx, `INSERT INTO session_leases (session_id, replica, site) VALUES ($1, $2, $3)
+		ON CONFLICT (session_id) DO UPDATE SET replica = $2, site = $3`, id, tx.pg.me.ID, tx.pg.me.Site)
 }
 
-// claimable leaves sandboxes at another site to the replicas there, for $2 milliseconds.
-const claimable = `replica IS NULL AND (site = $1 OR free_since < now() - $2 * interval '1ms' OR NOT EXISTS (SELECT 1 FROM sandboxes s WHERE s.session_id = l.session_id))`
+// claimable leaves sandboxes and disks at another site to the replicas there, for $2 milliseconds.
+const claimable = `replica IS NULL AND (site = $1 OR free_since < now() - $2 * interval '1ms' OR NOT EXISTS (
+	SELECT 1 FROM sandboxes s WHERE s.session_id = l.session_id
+	UNION ALL SELECT 1 FROM disks d WHERE d.session_id = l.session_id AND d.site <> ''))`
 
 // AnyClaimable reports whether [Tx.ClaimSessions] would find one.
 func (q Queries) AnyClaimable(ctx context.Context, siteWait time.Duration) (bool, error) {
@@ -86,9 +103,10 @@ func (tx Tx) ClaimSessions(ctx context.Context, siteWait time.Duration, limit in
 		RETURNING session_id, replica, '', token`, tx.pg.me.Site, siteWait.Milliseconds(), tx.pg.me.ID, limit)
 }
 
-// DropLeases deletes those of the sessions that ended before a time, and that have no exec left to finish.
+// DropLeases deletes those of the sessions that ended or stopped before a time, and that have no exec left to finish.
 func (tx Tx) DropLeases(ctx context.Context, before time.Time) error {
-	return tx.exec(ctx, `DELETE FROM session_leases l USING sessions s WHERE s.id = l.session_id AND s.ended_at BETWEEN 1 AND $1
+	return tx.exec(ctx, `DELETE FROM session_leases l USING sessions s WHERE s.id = l.session_id 
+		AND (s.ended_at BETWEEN 1 AND $1 OR (s.run_state = 'stopped' AND s.paused_at < $1))
 		AND NOT EXISTS (SELECT 1 FROM execs e WHERE e.session_id = s.id AND e.ended_at = 0)`, micros{&before})
 }
 

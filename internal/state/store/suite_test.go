@@ -218,8 +218,8 @@ func testSessions(f fixture) {
 	ses.Env = nil
 	is(f.s.Session(ctx, ses.ID))(f, ses)
 	sessions := listed(func(s Session) string { return s.ID })
-	is(sessions(f.s.Sessions(ctx, "acme", false, "", 9)))(f, "ses_3 ses_2")
-	is(sessions(f.s.Sessions(ctx, "", true, "ses_3", 1)))(f, "ses_2")
+	is(sessions(f.s.Sessions(ctx, SessionFilter{In: "acme"}, 9)))(f, "ses_3 ses_2")
+	is(sessions(f.s.Sessions(ctx, SessionFilter{Ended: true, Before: "ses_3"}, 1)))(f, "ses_2")
 	f.write(func(tx Tx) error { is(tx.PruneSessions(ctx, now.Add(time.Second), 9))(f, 1); return nil })
 	is(f.s.Sandboxes(ctx, ses.ID))(f, nil)
 }

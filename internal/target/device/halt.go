@@ -2,6 +2,7 @@ package device
 
 import (
 	"context"
+	"errors"
 	"maps"
 	"slices"
 	"time"
@@ -25,6 +26,27 @@ func request(
 // halt ends a session's processes, now or when the runner is back.
 func (d *Device) halt(ctx context.Context, sessionID string) {
 	d.update(func() { d.owedHalts[sessionID] = devicelink.KillAll{} })
+	d.locate()
+	d.sendHalt(ctx, sessionID)
+}
+
+// suspend stops a session's processes where they are.
+func (d *Device) suspend(ctx context.Context, link *devicelink.Link, sessionID string) error {
+	d.update(func() {
+		if d.owedHalts[sessionID] == (devicelink.Continue{}) {
+			delete(d.owedHalts, sessionID)
+		}
+	})
+	return request(ctx, answerWithin, link, sessionID, devicelink.Suspend{})
+}
+
+// proceed undoes suspend, now or when the runner is back.
+func (d *Device) proceed(ctx context.Context, sessionID string) {
+	d.update(func() {
+		if _, owed := d.owedHalts[sessionID]; !owed { // any other call ends the suspension too
+			d.owedHalts[sessionID] = devicelink.Continue{}
+		}
+	})
 	d.locate()
 	d.sendHalt(ctx, sessionID)
 }
@@ -54,7 +76,12 @@ func (d *Device) sendHalt(ctx context.Context, sessionID string) (settled bool) 
 	if !owed {
 		return true
 	}
-	if link == nil || request(ctx, answerWithin, link, sessionID, call) != nil {
+	if link == nil {
+		return false
+	}
+	err := request(ctx, answerWithin, link, sessionID, call)
+	// A runner that does not know Continue has suspended nothing.
+	if _, answered := errors.AsType[*devicelink.Error](err); err != nil && (!answered || call != devicelink.Continue{}) {
 		return false
 	}
 	d.update(func() {

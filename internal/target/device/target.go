@@ -133,6 +133,32 @@ func (t *Target) Halt(ctx context.Context, stopped target.Stopped) {
 	t.awaitReports(stopped, late)
 }
 
+// Suspend implements [target.Target].
+func (t *Target) Suspend(ctx context.Context) error {
+	link, online := t.LinkNow()
+	if !online {
+		return fault.New(client.CodeDeviceOffline, "device %s is offline, so the processes there cannot be paused", t.pin.Name)
+	}
+	err := t.device().suspend(ctx, link, t.sessionID)
+	if _, answered := errors.AsType[*devicelink.Error](err); answered {
+		problem := fault.New(client.CodeNotSupported, "the runner on device %s is too old to pause processes", t.pin.Name)
+		return fault.WithHint(problem, "Its owner can update it. An idle session that is persistent pauses all the same.")
+	}
+	return err
+}
+
+// Continue implements [target.Target]. A runner that is away goes on by itself when it is back.
+func (t *Target) Continue(ctx context.Context) error {
+	t.device().proceed(ctx, t.sessionID)
+	return nil
+}
+
+// Leave implements [target.Target]. The runner is not told that the session is over, since it would then refuse it.
+func (t *Target) Leave(ctx context.Context, _ *client.Problem, stopped target.Stopped) {
+	t.Halt(ctx, stopped)
+	t.device().releaseSlot(t.sessionID)
+}
+
 // Remove implements [target.Target].
 func (t *Target) Remove(ctx context.Context, _ *client.Problem, stopped target.Stopped) {
 	late := time.AfterFunc(target.ReportWithin, stopped.Abandon)

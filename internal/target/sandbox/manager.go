@@ -16,10 +16,10 @@ import (
 	"github.com/remit-exec/remit/client"
 	"github.com/remit-exec/remit/devicelink"
 	"github.com/remit-exec/remit/internal/domain/fault"
-	"github.com/remit-exec/remit/internal/domain/ids"
 	"github.com/remit-exec/remit/internal/domain/layout"
 	"github.com/remit-exec/remit/internal/state/replica"
 	"github.com/remit-exec/remit/internal/state/store"
+	"github.com/remit-exec/remit/internal/target/disk"
 	"github.com/remit-exec/remit/runtime"
 )
 
@@ -31,9 +31,11 @@ type Store interface {
 
 // Config is what a [Manager] works with.
 type Config struct {
-	Driver  runtime.Driver
-	Store   Store
-	Peers   replica.Peers
+	Driver runtime.Driver
+	Store  Store
+	Peers  replica.Peers
+	// Disks is nil if nothing is to outlive a sandbox.
+	Disks   *disk.Keeper
 	HostKey ssh.Signer
 	// Lease is how long a runner and its broker wait for each other.
 	Lease time.Duration
@@ -47,6 +49,7 @@ type Manager struct {
 	driver     runtime.Driver
 	store      Store
 	peers      replica.Peers
+	disks      *disk.Keeper
 	hostKey    ssh.Signer
 	lease      time.Duration
 	blankSetup func(devicelink.Traits) *devicelink.Setup
@@ -77,6 +80,7 @@ func NewManager(cfg Config) *Manager {
 		driver:       cfg.Driver,
 		store:        cfg.Store,
 		peers:        cfg.Peers,
+		disks:        cfg.Disks,
 		hostKey:      cfg.HostKey,
 		lease:        cfg.Lease,
 		blankSetup:   cfg.BlankSetup,
@@ -99,6 +103,8 @@ type Owner struct {
 	Fence int64
 	// ServeAgent serves a connection from the agent side. It is nil for any other sandbox.
 	ServeAgent func(io.ReadWriteCloser)
+	// Disk is nil if the files go with the sandbox.
+	Disk *disk.Disk
 	// Gate is the sandbox's way out.
 	Gate Gate
 	// Failed is called if the sandbox does not start or is interrupted. It must not wait for the sandbox's removal.
@@ -109,38 +115,20 @@ type Owner struct {
 	CheckPlacement func(context.Context) error
 }
 
-// start gives an owner a warm sandbox, or else starts one in the background.
-func (m *Manager) start(owner Owner, spec runtime.Spec) *Sandbox {
-	if ready, found := m.pool.take(spec); found {
-		ready.sandbox.keep(owner, func(ctx context.Context) error {
-			m.Expect(spec)
-			return ready.sandbox.record(ctx, ready.created)
-		})
-		return ready.sandbox
-	}
-	s := m.hold(ids.New(ids.Sandbox))
-	s.keep(owner, func(ctx context.Context) error {
-		blank, err := s.create(ctx, spec)
-		if err != nil {
-			return err
-		}
-		m.Expect(spec)
-		return s.record(ctx, blank)
-	})
-	return s
-}
-
 // adopt takes over a sandbox that an earlier broker started.
 func (m *Manager) adopt(owner Owner, row store.Sandbox) *Sandbox {
 	s := m.hold(row.ID)
 	s.row = row
+	if owner.Disk != nil {
+		owner.Disk.Adopt()
+	}
 	s.keep(owner, func(context.Context) error { return nil })
 	return s
 }
 
 // hold returns a sandbox with no owner and no link, and keeps the reaper from its id.
 func (m *Manager) hold(id string) *Sandbox {
-	s := &Sandbox{manager: m, id: id, changed: make(chan struct{})}
+	s := &Sandbox{manager: m, id: id, changed: make(chan struct{}), letVolume: func(context.Context) {}}
 	s.life, s.stop = context.WithCancelCause(context.Background())
 	s.owner.Store(&Owner{})
 	m.mu.Lock()

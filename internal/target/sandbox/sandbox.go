@@ -10,14 +10,13 @@ import (
 	"sync/atomic"
 	"time"
 
-	"golang.org/x/crypto/ssh"
-
 	"github.com/remit-exec/remit/client"
 	"github.com/remit-exec/remit/devicelink"
 	"github.com/remit-exec/remit/internal/domain/fault"
 	"github.com/remit-exec/remit/internal/lib/backoff"
 	"github.com/remit-exec/remit/internal/state/store"
 	"github.com/remit-exec/remit/internal/target"
+	"github.com/remit-exec/remit/internal/target/disk"
 	"github.com/remit-exec/remit/runtime"
 )
 
@@ -39,6 +38,10 @@ type Sandbox struct {
 	life    context.Context //nolint:containedctx // It is the sandbox's.
 	stop    context.CancelCauseFunc
 	keeping sync.WaitGroup
+	// letVolume lets go of a volume that was made for the sandbox. It is set as the sandbox is created.
+	letVolume func(context.Context)
+	// destroyed is nil until destroy is called, and is closed when that is done. mu guards it.
+	destroyed chan struct{}
 
 	mu      sync.Mutex
 	changed chan struct{} // closed and replaced at each change
@@ -61,6 +64,7 @@ func (s *Sandbox) status() target.Status {
 	status := target.Status{
 		BootID:     s.row.BootID,
 		HasSandbox: true,
+		Unlinked:   s.row.BootID != "" && (s.link == nil || s.link.Ended()),
 		Progress:   s.progress,
 		Warnings:   s.row.Warnings,
 		Proxied:    s.link != nil && !s.link.Hello.Captures,
@@ -162,17 +166,33 @@ func (s *Sandbox) sendSetup(link *devicelink.Link, setup *devicelink.Setup) {
 	}
 }
 
-// destroy removes the sandbox with all its processes. Whoever waits for its link gets cause. If the engine fails, the
-// reaper tries again.
+// destroy removes the sandbox with all its processes, and releases its disk. Whoever waits for its link gets cause. If
+// the engine fails, the reaper tries again. A second call waits for the first.
 func (s *Sandbox) destroy(ctx context.Context, cause error) {
+	s.mu.Lock()
+	underWay := s.destroyed
+	if underWay == nil {
+		s.destroyed = make(chan struct{})
+		defer close(s.destroyed)
+	}
+	s.mu.Unlock()
+	if underWay != nil {
+		<-underWay
+		return
+	}
+
 	s.stop(cause)
 	s.keeping.Wait()
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), destroyWithin)
+	destroying, cancel := context.WithTimeout(context.WithoutCancel(ctx), destroyWithin)
 	defer cancel()
 	m := s.manager
-	if err := m.driver.Destroy(ctx, s.id); err != nil {
+	if err := m.driver.Destroy(destroying, s.id); err != nil {
 		m.logger.WarnContext(ctx, "cannot remove a sandbox yet", "sandbox", s.id, "error", err)
 	}
+	if d := s.owner.Load().Disk; d != nil {
+		d.Release(ctx)
+	}
+	s.letVolume(ctx)
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	delete(m.held, s.id)
@@ -199,84 +219,13 @@ func (s *Sandbox) keep(owner Owner, start func(context.Context) error) {
 // run returns why the sandbox is of no further use.
 func (s *Sandbox) run(side client.Side, start func(context.Context) error) *client.Problem {
 	if err := start(s.life); err != nil {
+		if problem := disk.ProblemOf(err); problem != nil {
+			return problem
+		}
 		return fault.New(client.CodeSandboxStartFailed, "the %s side's sandbox did not start: %v", side, err)
 	}
 	err := s.stayLinked(s.life)
 	return fault.New(client.CodeSandboxInterrupted, "the %s side's sandbox was interrupted: %v", side, err)
-}
-
-// created is what is known of a sandbox that is running and has not been recorded.
-type created struct {
-	link     *devicelink.Link
-	warnings []runtime.Warning
-	// missingLimits are those that it lacks, although its driver takes them for enforced.
-	missingLimits []runtime.Limit
-}
-
-// create fills in the spec's id, key, lease and progress, and starts a blank sandbox from it.
-func (s *Sandbox) create(ctx context.Context, spec runtime.Spec) (created, error) {
-	m := s.manager
-	spec.ID = s.id
-	spec.BrokerKey = ssh.FingerprintSHA256(m.hostKey.PublicKey())
-	spec.Lease = m.lease
-	spec.Progress = func(text string) { s.update(func() { s.progress = text }) }
-
-	creating, cancel := context.WithTimeout(ctx, createWithin)
-	defer cancel()
-	warnings, err := m.driver.Create(creating, spec)
-	if err != nil {
-		return created{}, err
-	}
-	// No command has run yet, so whoever answers first is the runner. Its key is then pinned.
-	link, err := s.connect(ctx, firstLinkWithin)
-	if err != nil {
-		return created{}, err
-	}
-	blank := created{link: link, warnings: warnings}
-	if err := m.inspect(spec, &blank); err != nil {
-		return created{}, errors.Join(err, link.Close())
-	}
-	// The lock is taken here and not in the goroutine, so that the blank setup comes before a session's.
-	s.settingUp.Lock()
-	go func() {
-		defer s.settingUp.Unlock()
-		s.sendSetup(link, m.blankSetup(link.Hello.Traits))
-	}()
-	return blank, nil
-}
-
-// record stores the sandbox as its owner's. Only then can it be sent anything.
-func (s *Sandbox) record(ctx context.Context, blank created) error {
-	ctx, cancel := context.WithTimeout(ctx, createWithin)
-	defer cancel()
-	owner := s.owner.Load()
-	if len(blank.missingLimits) > 0 { // policy may have allowed the session in the belief that they hold
-		if err := owner.CheckPlacement(ctx); err != nil {
-			return errors.Join(err, blank.link.Close())
-		}
-	}
-	row := store.Sandbox{
-		ID:        s.id,
-		SessionID: owner.SessionID,
-		Side:      owner.Side,
-		RunnerKey: blank.link.RunnerKey,
-		BootID:    blank.link.Hello.BootID,
-	}
-	for _, w := range blank.warnings {
-		row.Warnings = append(row.Warnings, client.Warning{Code: client.Code(w.Code), Message: w.Message})
-	}
-	err := store.Persist(ctx, func() error {
-		return s.manager.store.Write(ctx, func(tx store.Tx) error { return tx.InsertSandbox(ctx, row) })
-	})
-	if err != nil {
-		return errors.Join(err, blank.link.Close())
-	}
-	s.update(func() {
-		s.row = row
-		s.link = blank.link
-		s.progress = ""
-	})
-	return nil
 }
 
 func (s *Sandbox) serveAgent(conn io.ReadWriteCloser) {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"slices"
 	"sync"
 	"time"
 
@@ -48,6 +49,7 @@ type Target struct {
 	mu sync.Mutex
 	// sandbox is nil until the target has been started.
 	sandbox *Sandbox
+	saving  saving
 }
 
 // Target returns a target whose sandbox has not been started.
@@ -60,6 +62,7 @@ func (t *Target) Adopt(row store.Sandbox) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.sandbox = t.manager.adopt(t.owner, row)
+	t.saving.noteChange()
 }
 
 // Start implements [target.Target].
@@ -88,7 +91,9 @@ func (*Target) Kind() target.Kind {
 // Status implements [target.Target].
 func (t *Target) Status() target.Status {
 	if s, started := t.current(); started {
-		return s.status()
+		status := s.status()
+		status.Warnings = slices.Concat(status.Warnings, t.saveWarnings())
+		return status
 	}
 	return target.Status{WaitingFor: client.CodeSandboxStarting}
 }
@@ -103,7 +108,10 @@ func (*Target) BeginTurn() {}
 func (*Target) EndTurn() {}
 
 // Tend implements [target.Target].
-func (*Target) Tend(context.Context, time.Time, target.AskAgain) error { return nil }
+func (t *Target) Tend(_ context.Context, now time.Time, _ target.AskAgain) error {
+	t.saveIfDue(now)
+	return nil
+}
 
 // AwaitStart implements [target.Target].
 func (t *Target) AwaitStart(ctx context.Context) error {
@@ -127,6 +135,7 @@ func (t *Target) Describe(ctx context.Context) (target.Description, error) {
 
 // BeginWork implements [target.Target].
 func (t *Target) BeginWork(target.WorkOptions) target.Work {
+	t.countWork(1)
 	return &work{target: t, sandbox: t.startOnce(), report: t.owner.Gate.Report(t.owner.Side)}
 }
 
@@ -146,6 +155,35 @@ func (t *Target) Halt(ctx context.Context, stopped target.Stopped) {
 		t.owner.Failed(fault.New(client.CodeSandboxInterrupted,
 			"the session's processes had to be ended, and its runner did not answer: %v", err))
 	}
+}
+
+// Suspend implements [target.Target]. It waits a while for a sandbox that is starting.
+func (t *Target) Suspend(ctx context.Context) error {
+	s, started := t.current()
+	if !started {
+		return nil
+	}
+	late := fault.New(client.CodeSandboxStarting, "the session's sandbox is not ready, so it cannot be paused yet")
+	starting, cancel := context.WithTimeoutCause(ctx, answerWithin, late)
+	defer cancel()
+	if _, err := s.awaitLink(starting); err != nil {
+		return err
+	}
+	return s.tell(ctx, devicelink.Suspend{})
+}
+
+// Continue implements [target.Target].
+func (t *Target) Continue(ctx context.Context) error {
+	s, started := t.current()
+	if !started {
+		return nil
+	}
+	return s.tell(ctx, devicelink.Continue{})
+}
+
+// Leave implements [target.Target]. The disk outlives the sandbox either way.
+func (t *Target) Leave(ctx context.Context, why *client.Problem, stopped target.Stopped) {
+	t.Remove(ctx, why, stopped)
 }
 
 // Remove implements [target.Target].
@@ -198,4 +236,7 @@ func (w *work) Silent(ctx context.Context, within time.Duration) bool {
 // Distrust ends the session, since a sandbox has only the one runner.
 func (w *work) Distrust(why *client.Problem) { w.target.owner.Failed(why) }
 
-func (w *work) End() { w.report.Close() }
+func (w *work) End() {
+	w.report.Close()
+	w.target.countWork(-1)
+}

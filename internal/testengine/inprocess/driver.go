@@ -28,6 +28,8 @@ type Engine struct {
 	Programs map[string]Program
 	// Pull, if it is set, is called before a sandbox starts. It can make the start slow, or fail it.
 	Pull func(context.Context, runtime.Spec) error
+	// Keeping takes effect when a broker starts.
+	Keeping Keeping
 	// NoCapture has new sandboxes say that their programs need proxy variables.
 	NoCapture bool
 	// Neglect, if it is set, changes what the runner of a new sandbox finds from inside. That is otherwise all that the
@@ -74,11 +76,12 @@ func (e *Engine) create(ctx context.Context, spec runtime.Spec) error {
 	if len(spec.Mounts) > 0 {
 		return errors.New("this runtime has no mounts")
 	}
-	dir := filepath.Join(e.dir, spec.ID)
-	for folder := range layout.Writable() {
-		if err := os.MkdirAll(filepath.Join(dir, folder), 0o755); err != nil {
-			return err
-		}
+	dir, err := e.openVolume(spec)
+	if err == nil {
+		err = makeWritable(dir)
+	}
+	if err != nil {
+		return err
 	}
 	machine, err := newMachine(dir, layout.Hostname, e.Programs)
 	if err != nil {
@@ -92,6 +95,13 @@ func (e *Engine) create(ctx context.Context, spec runtime.Spec) error {
 	defer e.mu.Unlock()
 	e.sandboxes[spec.ID] = s
 	return nil
+}
+
+func makeWritable(root string) (err error) {
+	for folder := range layout.Writable() {
+		err = errors.Join(err, os.MkdirAll(filepath.Join(root, folder), 0o755))
+	}
+	return err
 }
 
 // findings are what a runner is to report of its isolation.
@@ -123,8 +133,10 @@ func (e *Engine) destroy(id string) error {
 	}
 	s.Stop()
 	s.close()
-	// The runner may still be writing a snapshot. What that leaves goes with the test's folder.
-	_ = tree.Remove(string(s.Root))
+	if s.Spec.Volume == "" {
+		// The runner may still be writing a snapshot. What that leaves goes with the test's folder.
+		_ = tree.Remove(string(s.Root))
+	}
 	return nil
 }
 

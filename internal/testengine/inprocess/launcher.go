@@ -23,6 +23,35 @@ type launcher struct {
 
 	mu    sync.Mutex
 	kills []context.CancelCauseFunc
+	// suspended is nil while the processes run, and is closed when they go on.
+	suspended chan struct{}
+}
+
+// Suspend stops each process before its next command.
+func (l *launcher) Suspend() (proceed func()) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.suspended = make(chan struct{})
+	return func() {
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		close(l.suspended)
+		l.suspended = nil
+	}
+}
+
+// awaitTurn waits while the processes are suspended, or until this one is killed.
+func (l *launcher) awaitTurn(ctx context.Context) error {
+	l.mu.Lock()
+	suspended := l.suspended
+	l.mu.Unlock()
+	if suspended != nil {
+		select {
+		case <-suspended:
+		case <-ctx.Done():
+		}
+	}
+	return ctx.Err()
 }
 
 // killedBy is why a command's context has ended.
@@ -86,6 +115,7 @@ func (c *command) Start() (process.Child, error) {
 		Stderr:   c.stderr,
 		Machine:  c.launcher.machine,
 		terminal: &c.terminal,
+		launcher: c.launcher,
 		jobs:     &sync.WaitGroup{},
 	}
 	for _, entry := range c.launch.Env {

@@ -35,6 +35,7 @@ type Process struct {
 
 	ctx      context.Context //nolint:containedctx // It is the process's life.
 	terminal *terminal
+	launcher *launcher
 	// jobs counts the shells in this process's tree that still have background jobs.
 	jobs *sync.WaitGroup
 }

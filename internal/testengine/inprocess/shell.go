@@ -56,7 +56,7 @@ func interpret(p *Process, text io.Reader, args []string) error {
 		interp.Params(append([]string{"--"}, args...)...),
 		// The interpreter would put a real pipe in front of stdin, so exec hands that to programs itself.
 		interp.StdIO(nil, p.Stdout, p.Stderr),
-		interp.CallHandler(refuseHostLookups),
+		interp.CallHandler(s.call),
 		interp.ExecHandlers(func(interp.ExecHandlerFunc) interp.ExecHandlerFunc { return s.exec }),
 		interp.OpenHandler(s.open),
 		interp.StatHandler(s.stat),
@@ -75,12 +75,12 @@ func interpret(p *Process, text io.Reader, args []string) error {
 	return err
 }
 
-// refuseHostLookups refuses the builtins that search the host's own folders for a program.
-func refuseHostLookups(_ context.Context, args []string) ([]string, error) {
+// call comes before each command. It refuses the builtins that search the host's own folders for a program.
+func (s shell) call(ctx context.Context, args []string) ([]string, error) {
 	if slices.Contains([]string{".", "source", "type", "command", "hash", "builtin"}, args[0]) {
 		return nil, fmt.Errorf("this shell has no %s", args[0])
 	}
-	return args, nil
+	return args, s.process.launcher.awaitTurn(ctx)
 }
 
 // shell serves the interpreter of one process.

@@ -53,6 +53,17 @@ deny contains {
 	input.approval.deviceOwner != input.principal.member
 }
 
+# A template can carry what one chat has seen into all the chats beneath its scope.
+deny contains {
+	"code": "owner_only",
+	"message": $"only an Owner saves a session of {input.template.from.scope.name} as a template for {input.scope.name}",
+	"hint": "Name no scope, and the template is for the session's own.",
+} if {
+	input.principal.kind != "administrator"
+	input.principal.role != "owner"
+	input.template.from.scope.name != input.scope.name
+}
+
 # The other denials concern a profile that is being written or chosen.
 deny contains {
 	"code": "administrator_only",
@@ -90,6 +101,8 @@ deny contains {
 # The work of a chat.
 _work := {
 	"session.open", "session.read", "session.setTimeout", "session.end",
+	"session.pause", "session.resume", "session.fork",
+	"template.save", "template.read", "template.delete",
 	"turn.begin", "turn.read", "turn.end",
 	"exec.start", "exec.read", "exec.write",
 	"file.read", "file.write",
@@ -160,7 +173,7 @@ permitted if {
 permitted if {
 	input.principal.role in {"owner", "admin"}
 	_in_org
-	input.action in {"resource.read", "session.read", "turn.read", "audit.read", "approval.read"}
+	input.action in {"resource.read", "session.read", "turn.read", "template.read", "audit.read", "approval.read"}
 }
 
 # An Owner edits the org and works in its group chats.
@@ -189,7 +202,7 @@ permitted if {
 permitted if {
 	input.principal.role == "owner"
 	_in_org
-	input.action in (_tokens | {"session.end", "turn.end", "device.disable", "device.revoke"})
+	input.action in (_tokens | {"session.end", "turn.end", "template.delete", "device.disable", "device.revoke"})
 }
 
 permitted if {

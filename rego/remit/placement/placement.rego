@@ -1,8 +1,8 @@
 # METADATA
 # title: Where a session runs, and with what reach
 # description: |
-#   Asked when a session opens, and again at each turn and whenever the policy changes. A session
-#   keeps the placement that it opened with; later, only the denials count.
+#   Asked when a session opens or wakes, and again at each turn and whenever the policy changes. A
+#   session keeps the placement that it opened or woke with; later, only the denials count.
 # schemas:
 #   - input: schema.placement
 package remit.placement
@@ -113,6 +113,23 @@ deny contains {
 	count(input.org.images) > 0
 	some image in ({input.profile.agentImage} | {input.profile.image | not _on_device})
 	not reach.image_listed(image, input.org.images)
+}
+
+# Files can carry what one chat has seen into another.
+deny contains {
+	"code": "from_other_scope",
+	"message": $"{input.from.kind} {input.from.name} belongs to {input.from.scope.name}, and not to {input.scope.name}",
+	"hint": "A session's files are for its own scope, and a template is for its scope and those beneath it.",
+} if {
+	input.from
+	not _from_own_scope
+}
+
+_from_own_scope if input.from.scope.name == input.scope.name
+
+_from_own_scope if {
+	input.from.kind == "template"
+	reach.scope_within(input.scope, input.from.scope)
 }
 
 _understood(narrowing) if {

@@ -19,7 +19,12 @@ excess(profile, bound) := union({
 	{$"an OCI runtime other than {bound.ociRuntime}" | not bound.ociRuntime in {"", profile.ociRuntime}},
 	{$"a higher {name} limit" | some name, value in profile.limits; value > bound.limits[name]},
 	{$"a longer {name} timeout" | some name, value in profile.timeouts; value > bound.timeouts[name]},
+	{$"a longer {name} timeout" | some name, value in profile.retention; value > bound.retention[name]},
 })
+
+# METADATA
+# description: Whether a scope is another, or lies beneath it.
+scope_within(inner, outer) if startswith($"{inner.name}/", $"{outer.name}/")
 
 # METADATA
 # description: Whether an image matches one of the patterns, in which * stands for any text.

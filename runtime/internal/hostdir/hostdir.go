@@ -1,5 +1,6 @@
 // Package hostdir keeps, for each sandbox on this machine, a folder with everything that an engine
-// mounts into it: the runner, the link's socket, the user's entry and the writable folders.
+// mounts into it: the runner, the link's socket, the user's entry and the writable folders. It also keeps the
+// volumes, in which those folders outlive a sandbox.
 package hostdir
 
 import (
@@ -29,6 +30,7 @@ type Dirs struct {
 	runner   string
 	canMount bool
 	private  []string
+	volumes  volumes
 
 	mu        sync.Mutex
 	listeners map[string]*net.UnixListener
@@ -60,12 +62,16 @@ func Open(opts runtime.Options, engineSeesMounts bool) (*Dirs, error) {
 		canMount:  engineSeesMounts && Privileged(),
 		listeners: map[string]*net.UnixListener{},
 	}
+	d.volumes.dirs = d
+	d.volumes.root = filepath.Join(filepath.Dir(root), "volumes")
+	d.volumes.pool.path = filepath.Join(d.volumes.root, "pool.xfs")
+	d.volumes.pool.wanted = !opts.NoPool
 	return d, os.MkdirAll(root, 0o700)
 }
 
 // Unenforced says so if the disk limit cannot be enforced.
 func (d *Dirs) Unenforced() []runtime.Unenforced {
-	if reason := d.whyNoDisk(); reason != "" {
+	if reason := d.whyNoImages(); reason != "" {
 		return []runtime.Unenforced{{Limit: runtime.LimitDisk, Reason: reason}}
 	}
 	return nil
@@ -139,29 +145,6 @@ func (d *Dirs) Prepare(ctx context.Context, spec runtime.Spec, relay bool) (*Pla
 	return plan, err
 }
 
-// addWritable adds the folders that commands can write to. They share one disk, if this process can make one.
-func (d *Dirs) addWritable(ctx context.Context, spec runtime.Spec, plan *Plan) error {
-	base := d.Path(spec.ID, filesDir)
-	if d.whyNoDisk() == "" {
-		var err error
-		base, err = d.mountDisk(ctx, spec.ID, d.diskSize(spec.Limits.DiskBytes, plan))
-		if err != nil {
-			return fmt.Errorf("making the sandbox's disk: %w", err)
-		}
-	}
-	for target, mode := range layout.Writable() {
-		source := filepath.Join(base, filepath.Base(target))
-		if err := makeDir(source, mode); err != nil {
-			return err
-		}
-		if err := os.Chown(source, plan.UID, plan.GID); err != nil {
-			return err
-		}
-		plan.Mounts = append(plan.Mounts, runtime.Mount{Source: source, Target: target})
-	}
-	return nil
-}
-
 // addRemit adds the runner, its shell shim, and the system files that Remit replaces.
 func (d *Dirs) addRemit(id string, plan *Plan) error {
 	inside := func(target string) string { return d.Path(id, target) }
@@ -233,8 +216,15 @@ func (d *Dirs) Remove(id string) error {
 	return tree.Remove(d.Path(id, ""))
 }
 
-// Close stops listening for runners.
+// stage is the folder, in a sandbox's, under which the host has its mounts while the engine starts it.
+const (
+	stage      = "stage"
+	stagedDisk = stage + "/disk"
+)
+
+// Close stops listening for runners, and lets go of the pool.
 func (d *Dirs) Close() {
+	d.volumes.pool.close()
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	for _, listener := range d.listeners {

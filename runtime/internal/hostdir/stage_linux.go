@@ -1,12 +1,10 @@
 package hostdir
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"io/fs"
 	"os"
-	"os/exec"
 	"path/filepath"
 	goruntime "runtime"
 	"strconv"
@@ -17,7 +15,6 @@ import (
 
 // A sandbox's disk and its mapped mounts are mounted on the host only under stage, and only until
 // the engine has made the sandbox's own copies. They then vanish with the sandbox, even if the broker has died.
-const stage = "stage"
 
 // Privileged reports whether this process may mount.
 func Privileged() bool {
@@ -43,93 +40,6 @@ func (d *Dirs) Settle(id string) error {
 		return err
 	}
 	return os.Remove(dir)
-}
-
-func findMkfs() string {
-	for _, name := range []string{"mkfs.ext4", "/usr/sbin/mkfs.ext4", "/sbin/mkfs.ext4"} {
-		if path, err := exec.LookPath(name); err == nil {
-			return path
-		}
-	}
-	return ""
-}
-
-// whyNoDisk returns why sandboxes cannot have a disk of their own, or "" if they can.
-func (d *Dirs) whyNoDisk() string {
-	switch {
-	case !Privileged():
-		return "a sandbox gets a disk of its own only from a broker that runs as root"
-	case !d.canMount:
-		return "the engine does not share the broker's mount namespace"
-	case unix.Access("/dev/loop-control", unix.W_OK) != nil:
-		return "this machine has no loop devices"
-	case findMkfs() == "":
-		return "mkfs.ext4 (e2fsprogs) is not installed"
-	}
-	return ""
-}
-
-// mountDisk mounts a new file system of the given size. It is backed by a sparse file in the sandbox's folder.
-func (d *Dirs) mountDisk(ctx context.Context, id string, size int64) (string, error) {
-	point := d.Path(id, stage+"/disk")
-	if err := os.MkdirAll(point, 0o700); err != nil {
-		return "", err
-	}
-	image, err := os.OpenFile(d.Path(id, diskFile), os.O_RDWR|os.O_CREATE|os.O_EXCL, 0o600)
-	if err != nil {
-		return "", err
-	}
-	defer image.Close()
-	if err := image.Truncate(size); err != nil {
-		return "", err
-	}
-	// No journal and no backups: the disk never outlives a crash.
-	mkfs := exec.CommandContext(ctx, findMkfs(), "-q", "-F", "-b", "4096", "-m", "0",
-		"-O", "^has_journal,^resize_inode,sparse_super2", "-E", "lazy_itable_init=1,nodiscard,num_backup_sb=0",
-		image.Name())
-	if out, err := mkfs.CombinedOutput(); err != nil {
-		return "", fmt.Errorf("mkfs.ext4: %w: %s", err, out)
-	}
-	loop, err := attachLoop(image)
-	if err != nil {
-		return "", fmt.Errorf("attaching a loop device: %w", err)
-	}
-	defer loop.Close()
-	// For the same reason, nothing is flushed sooner than memory requires.
-	return point, unix.Mount(loop.Name(), point, "ext4", unix.MS_NOSUID|unix.MS_NODEV|unix.MS_NOATIME,
-		"nobarrier,noauto_da_alloc,noinit_itable,discard")
-}
-
-// attachLoop returns a loop device that frees itself once nothing uses it.
-func attachLoop(image *os.File) (*os.File, error) {
-	control, err := os.OpenFile("/dev/loop-control", os.O_RDWR, 0)
-	if err != nil {
-		return nil, err
-	}
-	defer control.Close()
-	config := unix.LoopConfig{
-		Fd:   uint32(image.Fd()),
-		Size: 4096,
-		Info: unix.LoopInfo64{Flags: unix.LO_FLAGS_AUTOCLEAR | unix.LO_FLAGS_DIRECT_IO},
-	}
-	for range 1000 { // another process may take the free device first
-		number, err := unix.IoctlRetInt(int(control.Fd()), unix.LOOP_CTL_GET_FREE)
-		if err != nil {
-			return nil, err
-		}
-		loop, err := os.OpenFile("/dev/loop"+strconv.Itoa(number), os.O_RDWR, 0)
-		if err == nil {
-			err = unix.IoctlLoopConfigure(int(loop.Fd()), &config)
-			if err == nil {
-				return loop, nil
-			}
-			_ = loop.Close()
-		}
-		if !errors.Is(err, unix.EBUSY) && !errors.Is(err, unix.ENXIO) {
-			return nil, err
-		}
-	}
-	return nil, unix.EBUSY
 }
 
 // mapOwner returns a view of a mount's source in which the ids of [Nobody] and of its owner are swapped.

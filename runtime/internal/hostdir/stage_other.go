@@ -16,11 +16,22 @@ func SeesMounts(context.Context, string) bool { return false }
 // Settle has nothing to do where nothing is mounted.
 func (*Dirs) Settle(string) error { return nil }
 
-func (*Dirs) whyNoDisk() string { return "a sandbox gets a disk of its own only on Linux" }
+func (*Dirs) whyNoImages() string { return "a sandbox gets a disk of its own only on Linux" }
 
-func (*Dirs) mountDisk(context.Context, string, int64) (string, error) {
-	return "", errors.ErrUnsupported
+func makeImage(context.Context, string, int64, bool) error { return errors.ErrUnsupported }
+func attachImage(_, _, _ string, _ bool) error             { return errors.ErrUnsupported }
+func inImage(_, _ string, _ func(string) error) error      { return errors.ErrUnsupported }
+func flushImage(string) error                              { return errors.ErrUnsupported }
+func reflink(_, _ string) error                            { return errors.ErrUnsupported }
+
+type pool struct {
+	path   string
+	wanted bool
 }
+
+func (*pool) find() (string, error)                      { return "", nil }
+func (*pool) findOrMake(context.Context) (string, error) { return "", nil }
+func (*pool) close()                                     {}
 
 func (*Dirs) mapOwner(string, int, hostMount) (string, error) {
 	return "", errors.ErrUnsupported

@@ -14,44 +14,55 @@ import (
 	"github.com/remit-exec/remit/runtime"
 )
 
-// What a sandbox writes is in one of these, in its folder.
-const (
-	diskFile = "disk"
-	filesDir = "files"
-)
-
 // smallestDisk is what a sandbox gets however little is free.
 const smallestDisk = 16 << 20
 
 // diskSize returns the size of a new sandbox's disk: its limit, or less if this machine could not hold that much. A
 // write beyond the disk fails cleanly, whereas one that the machine has no room for is lost after it seemed to succeed.
-func (d *Dirs) diskSize(limit int64, plan *Plan) int64 {
+func (d *Dirs) diskSize(limit int64) int64 {
 	var machine unix.Statfs_t
 	if unix.Statfs(d.root, &machine) != nil {
 		return limit
 	}
 	free := int64(machine.Bavail) * int64(machine.Bsize) //nolint:unconvert // The types differ between platforms.
-	size := max(free-layout.FreeBesideDisk, smallestDisk)
-	if size >= limit {
-		return limit
+	return min(max(free-layout.FreeBesideDisk, smallestDisk), limit)
+}
+
+func warnIfSmall(plan *Plan, size, limit int64) {
+	if size < limit {
+		plan.Warnings = append(plan.Warnings, runtime.Warning{
+			Code: "small_disk",
+			Message: fmt.Sprintf("this sandbox can hold %d MiB, which is less than its limit, as the broker's disk had no more free",
+				size>>20),
+		})
 	}
-	plan.Warnings = append(plan.Warnings, runtime.Warning{
-		Code: "small_disk",
-		Message: fmt.Sprintf("this sandbox can hold %d MiB, which is less than its limit, as the broker's disk has %d MiB free",
-			size>>20, free>>20),
-	})
-	return size
 }
 
 // DiskUsage is [runtime.DiskMeter.DiskUsage].
 func (d *Dirs) DiskUsage(ctx context.Context, id string) (bytes int64, err error) {
-	if disk, err := os.Stat(d.Path(id, diskFile)); err == nil {
-		return tree.Allocated(disk), nil
+	switch volume, _ := os.ReadFile(d.Path(id, volumeNote)); {
+	case len(volume) > 0:
+		bytes, err = d.volumes.Usage(ctx, string(volume))
+	case exists(d.Path(id, imageFile)):
+		bytes, err = content{image: d.Path(id, imageFile)}.usage(ctx)
+	default:
+		bytes, err = content{files: d.Path(id, filesDir)}.usage(ctx)
 	}
-	files, err := os.OpenRoot(d.Path(id, filesDir)) // which no symlink leads out of
-	if errors.Is(err, fs.ErrNotExist) {             // it is starting, or has gone
+	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, errMissing) { // it is starting, or has gone
 		return 0, nil
 	}
+	return bytes, err
+}
+
+func (c content) usage(ctx context.Context) (bytes int64, _ error) {
+	if c.image != "" {
+		info, err := os.Stat(c.image)
+		if err != nil {
+			return 0, err
+		}
+		return tree.Allocated(info), nil
+	}
+	files, err := os.OpenRoot(c.files) // which no symlink leads out of
 	if err != nil {
 		return 0, err
 	}

@@ -1,0 +1,5 @@
+package exacttar
+
+import "syscall"
+
+func changeTime(raw *syscall.Stat_t) int64 { return raw.Ctim.Nano() }
