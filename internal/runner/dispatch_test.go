@@ -36,8 +36,13 @@ func allCalls(t *testing.T) map[string]devicelink.Call {
 
 // A call that is added to this list gets past a device's owner, so think twice.
 func TestOnlyTheseCallsAreServedWithoutAskingTheOwnerFirst(t *testing.T) {
-	want := map[string]Access{"attach": AccessCommand, "killAll": AccessStop, "finish": AccessStop}
-	aboutTheRunner := map[string]bool{"setup": true, "welcome": true, "update": true}
+	want := map[string]Access{
+		"attach": AccessCommand, "killAll": AccessStop,
+		"finish": AccessStop, "suspend": AccessStop, "continue": AccessStop,
+	}
+	aboutTheRunner := map[string]bool{
+		"setup": true, "welcome": true, "update": true, "hold": true, "saveDisk": true, "restoreDisk": true,
+	}
 	unasked := map[string]Access{}
 	for name, call := range allCalls(t) {
 		route, known := RouteOf(call)

@@ -181,6 +181,7 @@ func testSessions(f fixture) {
 		CreatedAt:    now,
 		ActiveAt:     now,
 		Env:          map[string]string{"A": "b"},
+		RunState:     Running,
 	}
 	turn := Turn{
 		ID:          "trn_1",

@@ -35,7 +35,7 @@ func (f *Folder) put(ctx context.Context, name string, r io.Reader) (int64, erro
 	case errors.Is(err, syscall.ENOSPC):
 		return 0, errFolderFull
 	case err != nil && !errors.Is(err, errFolderFull):
-		return 0, unavailable("%v", err)
+		return 0, fault.New(client.CodeDiskUnavailable, "the files cannot be saved: %v", err)
 	}
 	return size, err
 }

@@ -161,7 +161,7 @@ func (k *Keeper) collect(ctx context.Context, content store.Content) {
 	defer cancel()
 	err := errors.Join(k.collectVolume(ctx, content.Volume), k.collectArchive(ctx, content))
 	if err != nil {
-		k.logger.WarnContext(ctx, "cannot remove a deleted disk's files yet", "error", err)
+		k.logger.WarnContext(ctx, "cannot remove files that no disk has yet", "error", err)
 	}
 }
 

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/remit-exec/remit/client"
+	"github.com/remit-exec/remit/internal/lib/backoff"
 	"github.com/remit-exec/remit/internal/testengine/expect"
 )
 
@@ -55,6 +56,36 @@ func InTurn(t *testing.T, c *client.Client, scope string) (*client.Turn, Session
 func (s Session) Now() *client.Session {
 	s.Helper()
 	return expect.Got(s.Client.Session(s.Context(), s.ID, 0))(s.T)
+}
+
+// Pause pauses the session, and returns it.
+func (s Session) Pause() *client.Session {
+	s.Helper()
+	return expect.Got(s.Client.PauseSession(s.Context(), s.ID))(s.T)
+}
+
+// Resume resumes the session, and returns it.
+func (s Session) Resume() *client.Session {
+	s.Helper()
+	return expect.Got(s.Client.ResumeSession(s.Context(), s.ID))(s.T)
+}
+
+// Await waits until the session has a state, and if that is paused until its processes are gone. It returns the session.
+func (s Session) Await(state client.SessionState) (now *client.Session) {
+	s.Helper()
+	retry := backoff.New(time.Millisecond, time.Second) // on a fake clock, the wait may be for minutes
+	expect.Eventually(s, "the session is "+string(state), func() bool {
+		retry.Wait(s.Context())
+		now = s.Now()
+		return now.State == state && now.ProcessesKeptUntil == nil
+	})
+	return now
+}
+
+// Fork opens a session in the same scope, from this one.
+func (s Session) Fork() Session {
+	s.Helper()
+	return OpenWith(s.T, s.Client, client.SessionRequest{Scope: s.View.Scope, From: s.ID, Wait: new(client.Duration(time.Minute))})
 }
 
 // End ends the session.

@@ -11,7 +11,9 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"testing"
 
+	"github.com/remit-exec/remit/broker"
 	"github.com/remit-exec/remit/internal/domain/layout"
 	"github.com/remit-exec/remit/internal/lib/exacttar"
 	"github.com/remit-exec/remit/internal/lib/tree"
@@ -153,4 +155,32 @@ func (v volumes) Remove(_ context.Context, id string) error {
 		return err
 	}
 	return tree.Remove(v.engine.VolumePath(id))
+}
+
+// ServeKeeping is [Serve] with an engine that keeps files in a certain way.
+func ServeKeeping(t *testing.T, keeping Keeping, changes ...func(*broker.Config)) *Broker {
+	t.Helper()
+	b := Serve(t, changes...)
+	b.Stop()
+	b.Engine.Keeping = keeping
+	b.Start()
+	return b
+}
+
+// EachKeeping runs a test in a [Bubble] for each way of keeping files, with a broker that keeps them so.
+func EachKeeping(t *testing.T, test func(*testing.T, *Broker)) {
+	t.Helper()
+	t.Parallel()
+	for _, keeping := range []Keeping{Cloned, Plain, Streamed} {
+		t.Run(string(keeping), func(t *testing.T) {
+			Bubble(t, func(t *testing.T) { test(t, ServeKeeping(t, keeping)) })
+		})
+	}
+}
+
+// DiskContents returns the paths of all the volumes and archives.
+func (b *Broker) DiskContents() []string {
+	volumes, _ := filepath.Glob(b.Engine.VolumePath("*"))
+	archives, _ := filepath.Glob(filepath.Join(b.Config.DataDir, "archives", "*"))
+	return append(volumes, archives...)
 }
