@@ -6,6 +6,7 @@ KUBERNETES    := .tools/kubernetes
 NODE          := .tools/node/installed
 OPENCODE      := .tools/opencode@1.19.5/opencode
 OPENCODE2     := .tools/opencode2@2.2.5/opencode2
+SEAWEEDFS     := .tools/seaweedfs/weed
 GUEST         := .tools/guest
 PLATFORMS     := linux-amd64 linux-arm64 darwin-amd64 darwin-arm64
 
@@ -41,7 +42,7 @@ demo: build ## Show a command, refusals, a connector and the audit trail
 
 test: $(OPA) $(REGAL) $(KUBERNETES) ## Run every test, on real engines, with the race detector
 	@scripts/setup test
-	@$(MAKE) --silent $(OPENCODE) $(OPENCODE2) $(NODE)
+	@$(MAKE) --silent $(OPENCODE) $(OPENCODE2) $(NODE) $(SEAWEEDFS)
 	@scripts/release build
 	$(OPA) test rego/remit examples/policy
 	$(OPA) test examples/cookbook
@@ -70,6 +71,7 @@ bench: ## Measure all that docs/reference/performance.md shows, or those that ma
 
 chaos: ## Kill things at random beneath a workload, and check what it did: FAULTS times, by SEED
 	@scripts/setup test
+	@$(MAKE) --silent $(SEAWEEDFS)
 	CI=true go test $(AS_ROOT) -timeout 3h -count 1 -v -run '^TestChaos' ./integration -args -faults $(or $(FAULTS),1000) -seed $(or $(SEED),1)
 
 fuzz: ## Fuzz each parser, for FUZZTIME
@@ -80,6 +82,9 @@ clean: ## Remove the programs and the tools
 
 $(KUBERNETES): scripts/kubernetes
 	@scripts/kubernetes $@
+
+$(SEAWEEDFS): scripts/seaweedfs
+	@scripts/seaweedfs $@
 
 $(GUEST): scripts/guest
 	@scripts/guest $@

@@ -6,6 +6,7 @@ import (
 	"bytes"
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"hash/crc32"
 	"io"
@@ -41,6 +42,8 @@ type engine struct {
 	list []string
 	// config is a line for a broker's settings.
 	config string
+	// user, unless it is 0, runs the broker.
+	user uint32
 }
 
 var runtimes = []string{"docker", "containerd", "bubblewrap"}
@@ -102,7 +105,8 @@ func (e engine) leftovers(tb testing.TB, dir string) []string {
 		found = append(found, got(filepath.Glob(filepath.Join(dir, pattern)))(tb)...)
 	}
 	for _, path := range append(got(filepath.Glob("/sys/block/loop*/loop/backing_file"))(tb), "/proc/self/mountinfo") {
-		if text, _ := os.ReadFile(path); bytes.Contains(text, []byte(dir)) {
+		// A broker keeps its pool for as long as it runs.
+		if text, _ := os.ReadFile(path); bytes.Contains(text, []byte(dir)) && !bytes.Contains(text, []byte("pool.xfs")) {
 			found = append(found, path)
 		}
 	}
@@ -206,6 +210,9 @@ func serveWith(tb testing.TB, program string, e engine, config ...string) *serve
 	}
 	write(tb, s.path("config.yaml"),
 		strings.Join(append(config, e.config, "dataDir: data", "runtime: "+e.name, "listen: "+address), "\n"))
+	if e.user != 0 {
+		ok(tb, errors.Join(os.Chmod(filepath.Dir(s.dir), 0o755), os.Chown(s.dir, int(e.user), int(e.user))))
+	}
 	tb.Cleanup(s.cleanUp)
 	s.start()
 	s.token = strings.TrimSpace(string(got(os.ReadFile(cmp.Or(s.setting("keysDir"), s.path("data")) +
@@ -244,6 +251,9 @@ func (s *server) start() {
 	s.process.Env = append(os.Environ(), s.engine.env...)
 	s.process.Stderr = log
 	s.process.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
+	if user := s.engine.user; user != 0 {
+		s.process.SysProcAttr.Credential = &syscall.Credential{Uid: user, Gid: user}
+	}
 	ok(s.tb, s.process.Start())
 	testengine.Eventually(s.tb, "the broker speaks", func() bool { return speaks.MatchString(s.log()[before:]) })
 	if !strings.Contains(s.log()[before:], "listening on") {
@@ -260,7 +270,7 @@ func (s *server) stop(signal syscall.Signal) {
 }
 
 // cleanUp ends every session, and checks what every test is owed: an audit log that verifies, no
-// sandbox left, and no race.
+// sandbox or disk left, and no race.
 func (s *server) cleanUp() {
 	defer func() {
 		if s.process.ProcessState == nil {
@@ -281,6 +291,14 @@ func (s *server) cleanUp() {
 		s.stop(syscall.SIGTERM) // which removes the warm ones
 	}
 	s.engine.awaitClean(s.tb, s.path("data"))
+	testengine.Eventually(s.tb, "no volume or archive is left", func() bool { return len(s.diskContents()) == 0 })
+}
+
+// diskContents returns the paths of the volumes and the archives in its data folder.
+func (s *server) diskContents() []string {
+	volumes, _ := filepath.Glob(s.path("data/volumes/vol_*"))
+	archives, _ := filepath.Glob(s.path("data/archives/*"))
+	return append(volumes, archives...)
 }
 
 func (s *server) as(token string) *client.Client {

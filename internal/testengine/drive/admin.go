@@ -85,7 +85,7 @@ func (a Admin) Export() string {
 	return Text(a.TB, export)
 }
 
-// Finish ends every session, and checks that the audit log verifies. It works in a test's clean-up too.
+// Finish ends every session, deletes every kept disk and template, and checks that the audit log verifies. It works in a test's clean-up too.
 func (a Admin) Finish() {
 	a.TB.Helper()
 	ctx := context.Background()
@@ -95,6 +95,18 @@ func (a Admin) Finish() {
 			expect.Got(a.EndSession(ctx, session.ID))(a.TB)
 		}
 		more = page.Next != ""
+	}
+	for query, more := (client.SessionQuery{All: true}), true; more; more = query.Cursor != "" {
+		page := expect.Got(a.Sessions(ctx, query))(a.TB)
+		for _, session := range page.Sessions {
+			if session.FilesKeptUntil != nil {
+				expect.Got(a.EndSession(ctx, session.ID))(a.TB)
+			}
+		}
+		query.Cursor = page.Next
+	}
+	for _, template := range expect.Got(a.Templates(ctx, "", ""))(a.TB).Templates {
+		expect.Got(a.DeleteTemplate(ctx, template.Scope, template.Name))(a.TB)
 	}
 	if report := expect.Got(a.VerifyAudit(ctx, ""))(a.TB); !report.OK {
 		a.TB.Errorf("the audit log does not verify: %v", report.Faults)

@@ -78,7 +78,7 @@ type Broker struct {
 }
 
 // Serve starts a broker with an empty policy folder, after making the changes to its configuration. When the test ends
-// it checks what every test is owed: an audit log that verifies, and no sandbox left once the sessions have ended.
+// it checks what every test is owed: an audit log that verifies, and no sandbox or disk left once the sessions have ended.
 //
 // Serve also works outside a [Bubble], on the real clock, for a test that needs a real socket.
 func Serve(t *testing.T, changes ...func(*broker.Config)) *Broker {
@@ -157,6 +157,7 @@ func (b *Broker) finish() {
 		b.Stop() // which removes the warm ones
 	}
 	expect.Eventually(b.TB, "no sandbox is left", func() bool { return len(b.Engine.Sandboxes()) == 0 })
+	expect.Eventually(b.TB, "no volume or archive is left", func() bool { return len(b.DiskContents()) == 0 })
 }
 
 func (b *Broker) tearDown() {
