@@ -18,6 +18,10 @@ import (
 // the next one.
 const clockTick = 20 * time.Millisecond
 
+// settleWithin is how long undo's snapshots get to catch up before the disk is left. It is well within the time in which
+// a broker expects its answer.
+const settleWithin = 5 * time.Second
+
 // disk returns the parts of the sandbox that outlive it, without the given paths.
 func (s *Sandbox) disk(skip []string) exacttar.Tree {
 	kept := layout.Kept(s.host.Root.Locate)
@@ -37,6 +41,7 @@ func (s *Sandbox) holdStill(c *devicelink.Channel) {
 
 // saveDisk sends the disk's archive. The processes are kept still meanwhile, so that it shows one moment.
 func (s *Sandbox) saveDisk(call *devicelink.SaveDisk, c *devicelink.Channel) devicelink.End {
+	s.session.Snapshots.Settle(settleWithin)
 	disk := s.disk(call.Skip)
 	if call.Unless != "" {
 		if now, err := disk.Fingerprint(); err == nil && now == call.Unless {

@@ -115,6 +115,10 @@ func (s *Sandbox) handle(caller devicelink.Caller, call devicelink.Call, c *devi
 	switch call := call.(type) {
 	case *devicelink.Setup:
 		Answer(c, devicelink.End{Error: describe(s.setUp(call))})
+	case devicelink.Suspend:
+		s.session.SetPaused(true)
+		s.session.Snapshots.Settle(settleWithin) // the sandbox may be destroyed next
+		Answer(c, devicelink.End{})
 	case devicelink.Hold:
 		s.holdStill(c)
 	case *devicelink.SaveDisk:

@@ -126,7 +126,7 @@ func encode[T any](path string, value *T) bool {
 		os.Rename(temp, path) == nil
 }
 
-// load reads the root if it is not in memory. All its other methods but watch and covers need the lock too.
+// load reads the root if it is not in memory. All its other methods but watch, covers and settle need the lock too.
 func (r *root) load() {
 	if r.records == nil {
 		r.records = map[Key]*record{}
@@ -168,6 +168,15 @@ func (r *root) saveAndClose() {
 		}
 	}
 	r.save()
+}
+
+func (r *root) settle() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if slices.ContainsFunc(slices.Collect(maps.Values(r.records)), func(rec *record) bool { return rec.due }) {
+		r.sync()
+	}
+	r.saveAndClose()
 }
 
 func (r *root) busy() bool {

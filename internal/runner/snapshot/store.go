@@ -233,6 +233,25 @@ func (s *Store) makeRoom(held *root) bool {
 	return due
 }
 
+// Settle is Flush after the scans that are under way or due, for which it waits up to a time. The store can then be
+// taken up elsewhere with nothing left to guess.
+func (s *Store) Settle(within time.Duration) {
+	s.mu.Lock()
+	roots := slices.Collect(maps.Values(s.roots))
+	s.mu.Unlock()
+	settled := make(chan struct{})
+	go func() {
+		defer close(settled)
+		for _, r := range roots {
+			r.settle()
+		}
+	}()
+	select {
+	case <-settled:
+	case <-time.After(within):
+	}
+}
+
 // Flush writes what is only in memory, as before the runner exits.
 func (s *Store) Flush() {
 	s.mu.Lock()

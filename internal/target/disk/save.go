@@ -19,19 +19,16 @@ type Moment int
 const (
 	// Meanwhile is while the sandbox goes on. Nothing is stored if no file has changed.
 	Meanwhile Moment = iota
-	// Last is just before the sandbox is destroyed, when nothing in it runs any more.
+	// Last is just before the sandbox is destroyed, when nothing in it runs any more. A volume needs no save
+	// then, since it outlives the sandbox, and goes to the bucket when it is settled.
 	Last
 )
 
 // NeedsSaving reports whether losing the sandbox, or this machine, would lose what has been written since the last save.
 func (d *Disk) NeedsSaving() bool { return d.current().Volume == "" || d.keeper.bucket != nil }
 
-// Save brings the disk's archive up to date from its sandbox, if the disk needs one.
+// Save brings the disk's archive up to date from its sandbox.
 func (d *Disk) Save(ctx context.Context, from Runner, moment Moment) error {
-	// A volume outlives its sandbox, and goes to the bucket when it is settled.
-	if !d.NeedsSaving() || (moment == Last && d.HasVolume()) {
-		return nil
-	}
 	return explain(ctx, d.save(ctx, from, moment))
 }
 

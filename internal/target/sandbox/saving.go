@@ -96,7 +96,17 @@ func (t *Target) saveIfDue(now time.Time) {
 // Save saves the disk, if it needs that. A sandbox that has not started, or has died, has nothing left to save.
 func (t *Target) Save(ctx context.Context, moment disk.Moment) error {
 	s, started := t.current()
-	if !started || t.owner.Disk == nil || !t.owner.Disk.NeedsSaving() || s.status().Starting {
+	if !started || t.owner.Disk == nil || s.status().Starting {
+		return nil
+	}
+	if moment == disk.Last {
+		// This has the runner write out undo's snapshots too. A volume is whole even if the runner does not answer.
+		_ = s.tell(ctx, devicelink.Suspend{})
+		if t.owner.Disk.HasVolume() {
+			return nil
+		}
+	}
+	if !t.owner.Disk.NeedsSaving() {
 		return nil
 	}
 	began := time.Now()
@@ -124,9 +134,6 @@ func (t *Target) Save(ctx context.Context, moment disk.Moment) error {
 
 func (t *Target) saveFrom(ctx context.Context, s *Sandbox, moment disk.Moment) error {
 	runner, err := s.runner(ctx)
-	if err == nil && moment == disk.Last {
-		err = s.tell(ctx, devicelink.Suspend{})
-	}
 	if err == nil {
 		err = t.owner.Disk.Save(ctx, runner, moment)
 	}
