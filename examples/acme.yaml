@@ -11,6 +11,7 @@ kind: Profile
 name: deploys
 scope: acme
 runMode: paired
+persistent: true # a thread keeps its files when it goes quiet
 limits: {cpus: 1, memory: 1Gi}
 ---
 kind: Scope

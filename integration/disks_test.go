@@ -335,6 +335,7 @@ func TestWithoutABucketASessionWakesWhereItsDiskIs(t *testing.T) {
 	a.profile("timeouts: {idle: 1s}")
 	ses, listing := openLasting(t, a, "c")
 	ses.Client = b.Client
+	contains(t, fmt.Sprint(ses.Resume().Warnings), "disk_on_one_replica")
 	ses.Await(client.SessionPaused)
 	fork := ses.Fork()
 	equal(t, "a fork through the other replica", fork.Sh(listFiles), listing)

@@ -171,6 +171,8 @@ func TestGuideForASecurityTeam(t *testing.T) {
 	readGuide(t, "docs/guides/workbench.md").follow(tool(t, "opa"))
 }
 
+func TestGuideToWorkThatLasts(t *testing.T) { readGuide(t, "docs/guides/lasting-work.md").follow() }
+
 func TestGuideForAnOperator(t *testing.T) {
 	testengine.Require(t, "curl")
 	readGuide(t, "docs/guides/operator.md").follow()

@@ -78,6 +78,7 @@ def handle(scope, message):
     turn = call("POST", "/v1/turns", {
         "scope": scope,
         "conversation": message["thread"],
+        "persistent": True,
         "actor": message["user"],
         "intent": message["text"],
         "idempotencyKey": f"{message['id']}/turn",

@@ -70,6 +70,7 @@ async function handle(message: Message) {
   const turn = await call<Turn>("POST", "/v1/turns", {
     scope,
     conversation: message.thread,
+    persistent: true,
     actor: message.user,
     intent: message.text,
     idempotencyKey: `${message.id}/turn`,

@@ -3,3 +3,4 @@ name: default
 scope: acme
 runMode: device
 device: laptop
+persistent: true

@@ -2,3 +2,4 @@ kind: Profile
 name: default
 scope: acme
 runMode: paired
+persistent: true

@@ -94,6 +94,7 @@ func (s setUp) test(t *testing.T, m *guest.Machine) {
 	m.Must(t, s.user, s.start)
 	t.Run("doctor", func(t *testing.T) { s.testDoctor(t, m) })
 	t.Run("run", func(t *testing.T) { s.testRun(t, m) })
+	t.Run("disks", func(t *testing.T) { s.testDisks(t, m) })
 	if s.runtime == "podman" {
 		t.Run("oci-runtime", func(t *testing.T) { s.testIgnoredOCIRuntime(t, m) })
 	}
@@ -135,6 +136,26 @@ func (s setUp) testRun(t *testing.T, m *guest.Machine) {
 		"killed as memory ran out",
 		"status 137, and the new file is "+s.user+"'s",
 	)
+}
+
+// A session's files must pass from one sandbox to the next, whichever users the engine maps.
+func (s setUp) testDisks(t *testing.T, m *guest.Machine) {
+	output := m.Must(t, s.user, `data=$(mktemp -d ~/broker.XXXX)
+		remit serve --data-dir "$data" --runtime `+s.runtime+` --warm 0 2>"$data.log" &
+		trap 'kill $!; wait' EXIT
+		until grep -qs listening "$data.log"; do kill -0 $!; sleep 1; done
+		export REMIT_URL=http://127.0.0.1:7400 REMIT_TOKEN=$(cat "$data/admin.token")
+		profile() { echo "{kind: Profile, name: default, scope: default, limits: {disk: 1Gi, connections: $1}}" | remit apply -f -; }
+		profile 1
+		session=$(remit session open)
+		remit exec "$session" -- sh -c 'echo kept >file; mkdir -p ~/locked/deep; chmod 0 ~/locked'
+		remit session pause "$session"
+		profile 2
+		remit exec "$session" -- sh -c 'echo "woken: $(cat file)"; echo more >>file'
+		remit run --from "$session" -- sh -c 'echo forked: $(cat file; stat -c "%a %U" ~/locked)'
+		remit session end "$session"
+		echo "left: $(ls "$data/volumes" | grep -c vol_)"`)
+	expect.Contains(t, output, "remit: woke the session", "woken: kept\n", "forked: kept more 0 agent\n", "left: 0")
 }
 
 // Podman's Docker API takes the name of any OCI runtime, and uses its own.

@@ -43,8 +43,21 @@ func testPackagedService(t *testing.T, m *guest.Machine) {
 	expect.Equal(t, "a new session's limit on pids", call("remit run -- cat /sys/fs/cgroup/pids.max"), "512")
 
 	running := call(inSession + " -d -- sleep 3000")
+	lasting := call("remit session open --scope default --persistent")
+	inLasting := "remit exec " + lasting + " -- sh -c "
+	sum := call(inLasting + "'head -c 3M /dev/urandom >noise; ln -s noise ~/link; cksum noise'")
 	m.Reboot(t)
 	expect.Contains(t, call("remit logs -f "+running+" || true"), "sandbox_interrupted")
 	expect.Equal(t, "a command after a reboot", call("remit run -- echo ran"), "ran")
-	expect.Equal(t, "sandboxes left", call("remit audit verify >/dev/null; ls /var/lib/remit/sandboxes"), "")
+	expect.Equal(t, "a persistent session's files after it", call(inLasting+"'test -L ~/link && cksum noise' 2>/dev/null"), sum)
+	expect.Equal(t, "another's", call("remit run --from "+session+" -- cat file"), "kept")
+	expect.Equal(t, "the pool", m.Root(t, "cd /var/lib/remit; ls volumes/pool.xfs; ls archives 2>/dev/null || true"), "volumes/pool.xfs")
+
+	call("remit template save ready " + lasting)
+	m.CutPower(t, withBroker+inLasting+"'cp noise synced; sync synced .; cp noise unsynced'")
+	expect.Equal(t, "what was synced before a power cut", call(inLasting+"'cmp noise synced && cksum noise' 2>/dev/null"), sum)
+	expect.Equal(t, "a template after it", call("remit run --from ready -- cksum noise"), sum)
+	call("remit session end " + lasting + " " + session + "; remit template delete ready")
+	expect.Equal(t, "sandboxes and volumes left",
+		call("remit audit verify >/dev/null 2>&1; cd /var/lib/remit; ls sandboxes; ls volumes | grep vol_ || true"), "")
 }

@@ -21,6 +21,7 @@ policy: {}
 
 # More of the broker's settings, as in its configuration file. If the nodes or the API server have public
 # addresses, list them as gate: {private: [203.0.113.0/24]}.
+# Paused sessions and templates outlive a replica's pod only with disks: {bucket: https://s3.example.com/BUCKET}.
 config: {}
 
 sandboxes:
@@ -50,7 +51,7 @@ terminationGracePeriodSeconds: 30
 podAnnotations: {}
 nodeSelector: {}
 tolerations: []
-# For the broker's container: TLS files, connectors' secret files, OTEL_ variables.
+# For the broker's container: TLS files, connectors' secret files, OTEL_ variables, the bucket's AWS_ variables.
 env: []
 volumes: []
 volumeMounts: []

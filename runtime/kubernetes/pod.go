@@ -79,7 +79,7 @@ func (d *driver) describe(spec runtime.Spec) (*corev1.Pod, error) {
 				hostdir.InstallationLabel:      d.installation,
 				hostdir.SandboxLabel:           spec.ID,
 			},
-			// An eviction would lose the work directory.
+			// An eviction would lose the processes, and what was written since the last save.
 			Annotations: map[string]string{
 				"cluster-autoscaler.kubernetes.io/safe-to-evict": "false",
 				"karpenter.sh/do-not-disrupt":                    "true",

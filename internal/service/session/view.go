@@ -140,6 +140,12 @@ func (ses *session) view(ctx context.Context) *client.Session {
 	connectors, warnings := ses.gate.Connectors(ctx)
 	view.Connectors = connectors
 	view.Warnings = slices.Concat(view.Warnings, warnings, ses.startWarnings)
+	if ses.isPersistent() && ses.service.disks.StaysAtSite() {
+		view.Warnings = append(view.Warnings, client.Warning{
+			Code:    "disk_on_one_replica",
+			Message: "the session's files last only as long as one replica's data folder, since the broker has no bucket",
+		})
+	}
 
 	execSide := ses.execSide.Status()
 	view.WaitingFor = execSide.TurnWaitsFor

@@ -105,6 +105,9 @@ func VolumesOf(driver runtime.Driver) runtime.Volumes {
 	return nil
 }
 
+// StaysAtSite reports whether the broker has replicas that cannot reach its disks.
+func (k *Keeper) StaysAtSite() bool { return k.site != "" && k.bucket == nil }
+
 // NewVolume returns the name for a new volume, or "" if the runtime has none. Call let once the volume has no sandbox.
 // That removes the volume, unless it has become a disk's.
 func (k *Keeper) NewVolume() (name string, let func(context.Context)) {

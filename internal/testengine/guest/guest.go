@@ -67,6 +67,15 @@ func (m *Machine) Reboot(t *testing.T) {
 	m.awaitBoot(t, before)
 }
 
+// CutPower resets the machine at once, so that all that it has not written to its disk is lost, and waits until it is up
+// again. lastWords is a script that runs just before.
+func (m *Machine) CutPower(t *testing.T, lastWords string) {
+	t.Helper()
+	before := m.Root(t, "cat /proc/sys/kernel/random/boot_id")
+	m.Root(t, lastWords+"\nsetsid -f sh -c 'sleep 1; echo b >/proc/sysrq-trigger' >/dev/null 2>&1")
+	m.awaitBoot(t, before)
+}
+
 // awaitBoot waits until the machine answers with a boot id other than the earlier one.
 func (m *Machine) awaitBoot(t *testing.T, earlier string) {
 	t.Helper()
