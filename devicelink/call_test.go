@@ -32,6 +32,11 @@ func TestEachCallKeepsItsWireForm(t *testing.T) {
 		`{"finish":true}`:                        Finish{},
 		`{"skills":true}`:                        ListSkills{},
 		`{"find":["git"]}`:                       FindPrograms{Names: []string{"git"}},
+		`{"suspend":true}`:                       Suspend{},
+		`{"continue":true}`:                      Continue{},
+		`{"hold":true}`:                          Hold{},
+		`{"saveDisk":{"unless":"f"}}`:            &SaveDisk{Unless: "f"},
+		`{"restoreDisk":{"sync":true}}`:          &RestoreDisk{Sync: true},
 	} {
 		if sent, err := json.Marshal(call.message()); err != nil || string(sent) != wire {
 			t.Errorf("%T is sent as %s (%v), want %s", call, sent, err, wire)

@@ -47,7 +47,8 @@ func testPackagedService(t *testing.T, m *guest.Machine) {
 	inLasting := "remit exec " + lasting + " -- sh -c "
 	sum := call(inLasting + "'head -c 3M /dev/urandom >noise; ln -s noise ~/link; cksum noise'")
 	m.Reboot(t)
-	expect.Contains(t, call("remit logs -f "+running+" || true"), "sandbox_interrupted")
+	call("remit logs -f " + running)
+	expect.Contains(t, call(`curl -s -H "Authorization: Bearer $REMIT_TOKEN" $REMIT_URL/v1/execs/`+running), "sandbox_interrupted")
 	expect.Equal(t, "a command after a reboot", call("remit run -- echo ran"), "ran")
 	expect.Equal(t, "a persistent session's files after it", call(inLasting+"'test -L ~/link && cksum noise' 2>/dev/null"), sum)
 	expect.Equal(t, "another's", call("remit run --from "+session+" -- cat file"), "kept")

@@ -157,9 +157,18 @@ func showSession(t table, s *client.Session) {
 	showGrants(t, s.Connectors)
 	t.field("Image", s.Image)
 	t.field("Limits", limitsText(s.Limits))
+	if s.Persistent {
+		t.field("Persistent", "yes")
+	}
+	t.field("From", s.From)
 	t.field("Opened", timeText(&s.CreatedAt))
+	t.field("Woken", timeText(s.WokenAt))
+	t.field("Pauses", timeText(s.PausesAt))
+	t.field("Paused", timeText(s.PausedAt))
+	t.field("Processes kept until", timeText(s.ProcessesKeptUntil))
 	t.field("Expires", timeText(s.ExpiresAt))
 	t.field("Ended", timeText(s.EndedAt))
+	t.field("Files kept until", timeText(s.FilesKeptUntil))
 	for _, warning := range s.Warnings {
 		t.field("Warning", warning.Message)
 	}

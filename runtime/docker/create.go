@@ -112,13 +112,8 @@ func (d *driver) plan(ctx context.Context, spec runtime.Spec, relay bool) (*host
 		plan.UID = os.Geteuid()
 		plan.GID = os.Getegid()
 	}
-	if d.sharesFiles() && d.facts.rootless {
-		plan.UID = 0
-		plan.GID = 0
-		plan.Warnings = append(plan.Warnings, runtime.Warning{
-			Code:    "runs_as_root",
-			Message: "commands see themselves as root, without capabilities, because a rootless engine maps only root to your own user",
-		})
+	if d.sharesFiles() && d.facts.isPodman {
+		coverVarTmp(plan)
 	}
 	if d.dropsLabel(plan) {
 		plan.Warnings = append(plan.Warnings, runtime.Warning{
@@ -127,6 +122,18 @@ func (d *driver) plan(ctx context.Context, spec runtime.Spec, relay bool) (*host
 		})
 	}
 	return plan, nil
+}
+
+// coverVarTmp mounts the sandbox's /tmp at /var/tmp too. Podman would otherwise put a tmpfs there. That is outside the
+// limit on disk, and it hides /tmp in an image where /var/tmp is a link to it.
+func coverVarTmp(plan *hostdir.Plan) {
+	const varTmp = "/var/tmp"
+	temp := slices.IndexFunc(plan.Mounts, func(m runtime.Mount) bool { return m.Target == layout.Temp })
+	if temp >= 0 && !plan.Has(varTmp) {
+		mount := plan.Mounts[temp]
+		mount.Target = varTmp
+		plan.Mounts = slices.Insert(plan.Mounts, temp+1, mount)
+	}
 }
 
 // dropsLabel reports whether a sandbox goes without SELinux's label for containers. The alternative would be to change

@@ -55,13 +55,15 @@ func OpenPodman(ctx context.Context, opts runtime.Options) (runtime.Driver, erro
 		socket, enable = filepath.Join(layout.UserRuntimeDir(), "podman/podman.sock"), "systemctl --user enable --now podman.socket"
 	}
 	opts.Address = cmp.Or(opts.Address, os.Getenv("CONTAINER_HOST"))
-	if opts.Address == "" {
-		if _, err := os.Stat(socket); err != nil {
-			return nil, fmt.Errorf("no engine answers at %s; if Podman is installed, run `%s`", socket, enable)
-		}
-		opts.Address = "unix://" + socket
+	if opts.Address != "" {
+		return open(ctx, "podman", opts)
 	}
-	return open(ctx, "podman", opts)
+	opts.Address = "unix://" + socket
+	d, err := open(ctx, "podman", opts)
+	if errors.Is(err, errNoEngine) {
+		return nil, fmt.Errorf("%w at %s; if Podman is installed, run `%s`", errNoEngine, socket, enable)
+	}
+	return d, err
 }
 
 func open(ctx context.Context, name string, opts runtime.Options) (runtime.Driver, error) {
@@ -89,7 +91,7 @@ func (d *driver) inspectEngine(ctx context.Context) (err error) {
 	hostname, _ := os.Hostname()
 	mayShare := isSocket && d.facts.hostname == hostname && !d.facts.remapsUsers
 	if mayShare && hostdir.SeesFiles(ctx, socket, "/usr", d.opts.StateDir) {
-		d.dirs, err = hostdir.Open(d.opts, hostdir.SeesMounts(ctx, socket))
+		d.dirs, err = hostdir.Open(d.opts, hostdir.Engine{SeesMounts: hostdir.SeesMounts(ctx, socket), Rootless: d.facts.rootless})
 		return err
 	}
 	if d.opts.Installation == "" || d.opts.Runner == nil {

@@ -24,6 +24,8 @@ const (
 	describeWithin = 2 * time.Minute
 )
 
+var errNoEngine = errors.New("no engine answers")
+
 // engineFacts are what an engine says of itself. What a sandbox really gets is checked from inside it.
 type engineFacts struct {
 	isPodman                    bool
@@ -52,7 +54,7 @@ func describeEngine(ctx context.Context, engine *client.Client) (engineFacts, er
 		return engineFacts{}, fmt.Errorf("permission denied: this user may not use the engine at %s", engine.DaemonHost())
 	}
 	if err != nil {
-		return engineFacts{}, fmt.Errorf("no engine answers at %s (%w)", engine.DaemonHost(), errors.Unwrap(err))
+		return engineFacts{}, fmt.Errorf("%w at %s (%w)", errNoEngine, engine.DaemonHost(), errors.Unwrap(err))
 	}
 
 	ctx, cancel = context.WithTimeout(ctx, describeWithin)

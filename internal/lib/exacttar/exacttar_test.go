@@ -89,6 +89,22 @@ func TestATreeComesBackAsItWas(t *testing.T) {
 	}
 }
 
+// The sample is an archive of the awkward tree, with what describe then said. Stored disks are in its format.
+func TestTheSampleCanBeRead(t *testing.T) {
+	archive, err := os.ReadFile("testdata/format-1.tar")
+	check(t, err)
+	want, err := os.ReadFile("testdata/format-1.txt")
+	check(t, err)
+	to := newTree(t, "")
+	_, err = to.Unpack(bytes.NewReader(archive))
+	check(t, err)
+	check(t, os.Chmod(filepath.Join(to.Folders[0].Base, "locked"), 0o700)) // so that not only root can look inside
+	check(t, os.Chmod(filepath.Join(to.Folders[0].Base, "closed"), 0o400))
+	if got := describe(t, to); got != string(want) {
+		t.Errorf("it is read as\n%s\nand not\n%s", got, want)
+	}
+}
+
 func TestAnArchiveThatIsCutShortIsRefused(t *testing.T) {
 	archive := packed(t, newTree(t, "echo a >a; echo b | dd of=b bs=1 seek=9000 2>/dev/null"))
 	const endMarker = 2 * 512 // tar's own, which comes after the last entry

@@ -91,6 +91,8 @@ var suite = map[string]func(fixture){
 	"sessions and turns":   testSessions,
 	"execs and output":     testExecs,
 	"surplus output":       testSurplus,
+	"disks":                testDisks,
+	"stopped sessions":     testStoppedSessions,
 	"devices":              testDevices,
 	"approvals":            testApprovals,
 	"audit":                testAudit,

@@ -42,11 +42,27 @@ test_who_may[name] if {
 		"run in a direct chat": ["exec.start", direct, "", {"member", "platform", "agent"}],
 		"read a direct chat's files": ["file.read", direct, "", {"member", "platform", "agent"}],
 		"end a member's session": ["session.end", direct, "", {"member", "owner", "platform"}],
+		"pause a member's session": ["session.pause", direct, "", {"member", "platform"}],
+		"fork a member's session": ["session.fork", direct, "", {"member", "platform"}],
+		"delete a member's template": ["template.delete", direct, "", {"member", "owner", "platform"}],
 		"make a platform token": ["token.create", org, "", {"owner"}],
 		"read the org's audit": ["audit.read", org, "", {"owner", "admin"}],
 		"read every audit": ["audit.read", service, "", set()],
 	}
 	allowed(action, scope, kind) == expected | {"administrator"}
+}
+
+test_who_saves_a_template_for_the_org[name] if {
+	some name, [from, expected] in {
+		"from its own session": [org, {"administrator", "owner", "platform"}],
+		"from a channel's": [{"name": "acme/eng"}, {"administrator", "owner"}],
+	}
+	request := {"action": "template.save", "scope": org, "template": {"from": {"scope": from}}}
+	expected == {who |
+		some who, principal in principals
+		asked := object.union(request, {"principal": principal})
+		access.decision.allow with input as asked
+	}
 }
 
 test_no_input_is_refused if {

@@ -89,3 +89,16 @@ test_a_misspelt_narrowing_denies[narrowing] if {
 	some narrowing in {{"egress": "nothing"}, {"mode": "paired"}, "paired"}
 	codes({}) == {"policy_error"} with placement.narrow as {narrowing}
 }
+
+test_where_files_may_come_from[name] if {
+	some name, [kind, scope, expected] in {
+		"a session of the scope": ["session", "acme/eng", set()],
+		"a session of the scope above": ["session", "acme", {"from_other_scope"}],
+		"a session beneath": ["session", "acme/eng/deploys", {"from_other_scope"}],
+		"a template of the scope": ["template", "acme/eng", set()],
+		"a template of the scope above": ["template", "acme", set()],
+		"a template beneath": ["template", "acme/eng/deploys", {"from_other_scope"}],
+		"a template of a scope whose name begins alike": ["template", "acme/en", {"from_other_scope"}],
+	}
+	codes({"from": {"kind": kind, "name": "ready", "scope": {"name": scope}}}) == expected
+}

@@ -29,6 +29,7 @@ type Dirs struct {
 	cache    string
 	runner   string
 	canMount bool
+	rootless bool
 	private  []string
 	volumes  volumes
 
@@ -36,9 +37,16 @@ type Dirs struct {
 	listeners map[string]*net.UnixListener
 }
 
-// Open returns the folders under the options' state folder. engineSeesMounts says whether what this
-// process mounts is visible to the engine.
-func Open(opts runtime.Options, engineSeesMounts bool) (*Dirs, error) {
+// Engine is what the folders must allow for in the engine that mounts them.
+type Engine struct {
+	// SeesMounts says that what this process mounts is visible to the engine.
+	SeesMounts bool
+	// Rootless says that this process's user is root inside the engine's containers.
+	Rootless bool
+}
+
+// Open returns the folders under the options' state folder.
+func Open(opts runtime.Options, engine Engine) (*Dirs, error) {
 	if opts.Installation == "" || opts.StateDir == "" || opts.Runner == nil {
 		return nil, errors.New("runtime: Installation, StateDir and Runner are required")
 	}
@@ -59,7 +67,8 @@ func Open(opts runtime.Options, engineSeesMounts bool) (*Dirs, error) {
 		cache:     cache,
 		runner:    runner,
 		private:   opts.Private,
-		canMount:  engineSeesMounts && Privileged(),
+		canMount:  engine.SeesMounts && Privileged(),
+		rootless:  engine.Rootless,
 		listeners: map[string]*net.UnixListener{},
 	}
 	d.volumes.dirs = d
@@ -87,6 +96,7 @@ func (d *Dirs) Path(id, name string) string { return filepath.Join(d.root, id, n
 
 // Plan is what an engine needs to start a sandbox.
 type Plan struct {
+	// UID and GID are those of the sandbox's user, as seen from inside.
 	UID, GID int
 	// Mounts are in the order to apply them in.
 	Mounts   []runtime.Mount
@@ -119,6 +129,14 @@ func (d *Dirs) Prepare(ctx context.Context, spec runtime.Spec, relay bool) (*Pla
 	}
 	if err := d.addWritable(ctx, spec, plan); err != nil {
 		return nil, err
+	}
+	if d.rootless { // the files now belong to this process's user, who has other ids inside
+		plan.UID = 0
+		plan.GID = 0
+		plan.Warnings = append(plan.Warnings, runtime.Warning{
+			Code:    "runs_as_root",
+			Message: "commands have root's id, without capabilities, because a rootless engine maps only root to your own user",
+		})
 	}
 	if err := d.addRemit(spec.ID, plan); err != nil {
 		return nil, err
