@@ -16,6 +16,9 @@ import (
 	"github.com/remit-exec/remit/broker"
 	"github.com/remit-exec/remit/client"
 	"github.com/remit-exec/remit/internal/testengine"
+	"github.com/remit-exec/remit/internal/testengine/drive"
+	"github.com/remit-exec/remit/internal/testengine/expect"
+	"github.com/remit-exec/remit/internal/testengine/inprocess"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(testengine.Tests{M: m}) }
@@ -55,17 +58,30 @@ func TestEveryDatabaseFormatOpens(t *testing.T) {
 	}
 }
 
-// These are dumps of format-5 after its import, less the fingerprint of its keys.
+// These are dumps of format-5 and those after it, each after its import, less the fingerprint of its keys.
 func TestEveryPostgreSQLFormatOpens(t *testing.T) {
-	for _, dump := range samples(t, "postgres-*.sql", "postgres") {
+	for i, dump := range samples(t, "postgres-*.sql", "postgres") {
 		cfg := sampleConfig(t)
 		cfg.Database = testengine.Postgres(t).NewDatabase(t)
 		if out, err := exec.CommandContext(t.Context(), "psql", "-v", "ON_ERROR_STOP=1", "-f", dump,
 			cfg.Database).CombinedOutput(); err != nil {
 			t.Fatalf("%v: %s", err, out)
 		}
-		checkSample(t, cfg, 5)
+		checkSample(t, cfg, 5+i)
 	}
+}
+
+// The clock in a bubble is before the sample's time, so its paused session has not expired.
+func TestTheSampleDisksOpen(t *testing.T) {
+	inprocess.Bubble(t, func(t *testing.T) {
+		data := t.TempDir()
+		check(t, os.CopyFS(data, os.DirFS("testdata/format-6")))
+		s := inprocess.Serve(t, func(cfg *broker.Config) { cfg.DataDir = data })
+		paused := drive.OpenWith(t, s.Client, client.SessionRequest{Scope: "lasting", Conversation: "kept"})
+		expect.Equal(t, "the paused session's file", paused.Sh("cat file"), "in the session")
+		copied := drive.OpenWith(t, s.Client, client.SessionRequest{Scope: "lasting", From: "ready"})
+		expect.Equal(t, "the template's", copied.Sh("cat file"), "in the template")
+	})
 }
 
 // checkSample checks what a sample of one of SQLite's formats holds.
@@ -108,6 +124,12 @@ func checkSample(t *testing.T, cfg broker.Config, level int) {
 	if list, err := c.Sessions(t.Context(), client.SessionQuery{All: true}); level >= 5 &&
 		(err != nil || list.Sessions[0].Labels["kept"] != "yes") {
 		t.Errorf("%+v, %v", list, err)
+	}
+	if level >= 6 { // and saved a template
+		page, err := c.Templates(t.Context(), "lasting", "")
+		if err != nil || len(page.Templates) != 1 || page.Templates[0].Name != "ready" {
+			t.Errorf("%+v, %v", page, err)
+		}
 	}
 	if level >= 4 { // and refused a call by a team's rule
 		page, err := c.Audit(t.Context(), client.AuditQuery{Kind: "decision.access", Verdict: client.VerdictDeny})
