@@ -90,7 +90,8 @@ type Exec struct {
 	StderrBytes int64     `json:"stderrBytes"`
 	Truncated   bool      `json:"truncated" doc:"The command wrote more than stdout and stderr hold."`
 	Replaced    bool      `json:"replaced,omitempty" doc:"Bytes that are not UTF-8 were replaced; the output route has the exact ones."`
-	Woken       bool      `json:"woken,omitempty" doc:"It is the first command since its session was woken. The files are there, and the earlier processes are gone."`
+	Woken       bool      `json:"woken,omitempty" doc:"It is the first command since its session was woken. Its earlier processes are gone."`
+	RolledBack  bool      `json:"rolledBack,omitempty" doc:"With woken: its sandbox was lost, and so is what it wrote after its last save."`
 	Connections
 	CreatedAt time.Time  `json:"createdAt"`
 	EndedAt   *time.Time `json:"endedAt,omitempty"`

@@ -133,7 +133,8 @@ type Turn struct {
 	EndReason  Code       `json:"endReason,omitempty"`
 	Error      *Problem   `json:"error,omitempty" doc:"The failure or refusal that ended it."`
 
-	Woken            bool   `json:"woken,omitempty" doc:"It is the first turn since its session was woken. The files are there, and the processes are gone."`
+	Woken            bool   `json:"woken,omitempty" doc:"It is the first turn since its session was woken. Its earlier processes are gone."`
+	RolledBack       bool   `json:"rolledBack,omitempty" doc:"With woken: its sandbox was lost, and so is what it wrote after its last save."`
 	EarlierSessionID string `json:"earlierSessionId,omitempty" doc:"With newSession: the conversation's earlier session, whose files are still kept."`
 }
 

@@ -37,7 +37,8 @@ func (c *Client) SaveTemplate(ctx context.Context, req TemplateRequest) (*Templa
 	return send[Template](ctx, c, "/v1/templates", req)
 }
 
-// Templates returns one page of the templates in a scope and beneath it. cursor is the Next of the previous page.
+// Templates returns one page of the templates in a scope, beneath it and above it. cursor is the
+// Next of the previous page.
 func (c *Client) Templates(ctx context.Context, scope, cursor string) (*TemplatePage, error) {
 	query := url.Values{"scope": {scope}, "cursor": {cursor}}
 	return call[TemplatePage](ctx, c, request{method: http.MethodGet, path: "/v1/templates", query: query})

@@ -217,7 +217,14 @@ func TestAMountIsNoPartOfADisk(t *testing.T) {
 	ready := client.SessionRequest{Scope: "default", From: "ready"}
 	equal(t, "with the mount", drive.OpenWith(t, s.Client, ready).Sh("cat own project/file"), "own\nsecond")
 	s.profile("")
-	equal(t, "without it", drive.OpenWith(t, s.Client, ready).Sh("ls"), "own")
+	bare := drive.OpenWith(t, s.Client, ready)
+	equal(t, "without it", bare.Sh("ls"), "own")
+
+	bare.Sh("ln -s /tmp project")
+	s.profile(fmt.Sprintf("mounts: [{source: %s, target: /workspace/project/inner}]", project))
+	fork := bare.Fork()
+	equal(t, "where a symlink was", fork.Sh("cat project/inner/file; ls /tmp"), "second")
+	contains(t, fmt.Sprint(fork.Now().Warnings), "moved_for_mount")
 }
 
 func TestADamagedImageIsRefusedAndLeftAsItIs(t *testing.T) {

@@ -40,6 +40,9 @@ type Volumes interface {
 	// Rest drops what no later sandbox would see, and returns once the volume would survive a power cut.
 	Rest(ctx context.Context, id string) error
 
+	// DropSnapshots removes undo's snapshots from a volume, which are in /run/remit/snapshots.
+	DropSnapshots(ctx context.Context, id string) error
+
 	// Export writes a volume's archive, as its runner would.
 	Export(ctx context.Context, id string, w io.Writer) error
 

@@ -96,7 +96,10 @@ func (p *Process) Run(ctx context.Context, c *client.Client, sessionID string, r
 	}
 	started := make(chan string, 1)
 	streams.Started = func(e *client.Exec) {
-		if e.Woken {
+		switch {
+		case e.RolledBack:
+			fmt.Fprint(os.Stderr, "remit: woke the session; its sandbox was lost, so its files are as they were last saved\r\n")
+		case e.Woken:
 			fmt.Fprint(os.Stderr, "remit: woke the session; its files are there, and its earlier processes are gone\r\n")
 		}
 		if e.ApprovalID != "" {

@@ -47,7 +47,10 @@ func run(ctx context.Context, at Place, in runInput) (string, error) {
 		return "", err
 	}
 	text, err := await(ctx, at, e.ID, in.Wait)
-	if e.Woken {
+	switch {
+	case e.RolledBack:
+		text = "The session's sandbox was lost. Its processes are gone, and its latest changes to files may be too.\n" + text
+	case e.Woken:
 		text = "The session had been paused. Its files are there, but its earlier processes and /tmp are gone.\n" + text
 	}
 	if ctx.Err() != nil { // the model never learns its id

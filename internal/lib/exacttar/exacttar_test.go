@@ -105,6 +105,21 @@ func TestTheSampleCanBeRead(t *testing.T) {
 	}
 }
 
+func TestACopyLacksOneFolderAndNothingElse(t *testing.T) {
+	from := newTree(t, awkward)
+	private := newTree(t, "echo deleted >old").Folders[0]
+	private.Name = "private"
+	from.Folders = append(from.Folders, private)
+	var rest bytes.Buffer
+	check(t, CopyWithout(&rest, bytes.NewReader(packed(t, from)), private.Name))
+	to := newTree(t, "") // which would refuse an entry of the other folder
+	_, err := to.Unpack(&rest)
+	check(t, err)
+	if got, want := describe(t, to), describe(t, from); got != want {
+		t.Errorf("the copy is\n%s\nand not\n%s", got, want)
+	}
+}
+
 func TestAnArchiveThatIsCutShortIsRefused(t *testing.T) {
 	archive := packed(t, newTree(t, "echo a >a; echo b | dd of=b bs=1 seek=9000 2>/dev/null"))
 	const endMarker = 2 * 512 // tar's own, which comes after the last entry

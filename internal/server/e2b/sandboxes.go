@@ -57,13 +57,17 @@ type sandbox struct {
 func describe(s *client.Session) sandbox {
 	metadata := maps.Clone(s.Labels)
 	delete(metadata, templateLabel)
+	state := "running"
+	if s.State == client.SessionPaused {
+		state = "paused"
+	}
 	return sandbox{
 		ID:        s.ID,
 		Template:  cmp.Or(s.Labels[templateLabel], s.Profile),
 		Alias:     s.Profile,
 		ClientID:  "remit",
 		Version:   envdVersion,
-		State:     "running",
+		State:     state,
 		Domain:    "remit.invalid", // or the SDK would build addresses at E2B's
 		StartedAt: s.CreatedAt,
 		EndAt:     s.ExpiresAt,

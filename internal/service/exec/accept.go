@@ -172,7 +172,7 @@ func (s *Service) findRetried(ctx context.Context, b *audit.Batch, row store.Exe
 func (s *Service) newReviewed(
 	ctx context.Context, b *audit.Batch, p guard.Principal, row store.Exec, work *session.Work,
 ) (*run, error) {
-	row.Woken = work.Woken
+	row.Waking = work.Waking
 	row.TurnID = work.TurnID
 	row.CreatedAt = store.Now()
 	r := s.newRun(row, work, p, callerWaitFor(p))

@@ -36,7 +36,8 @@ func storedView(row store.Exec) *client.Exec {
 		StdoutBytes: row.Outcome.Bytes[devicelink.Stdout],
 		StderrBytes: row.Outcome.Bytes[devicelink.Stderr],
 		Connections: row.Outcome.Connections,
-		Woken:       row.Woken,
+		Woken:       row.Waking != store.NotWoken,
+		RolledBack:  row.Waking == store.WokenRolledBack,
 	}
 	switch {
 	case row.EndedAt.IsZero() && row.BootID == "":

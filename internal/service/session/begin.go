@@ -72,17 +72,17 @@ func (r Ref) Join(ctx context.Context, b *audit.Batch, p guard.Principal, turnID
 			return nil, err
 		}
 		w.TurnID = w.turn.ID
-		w.Woken = ses.wakingUntold
+		w.Waking = ses.untoldWaking
 		return w, nil
 	})
 }
 
 // Accepted says that a command that [Ref.Join] began has been stored, so that its caller hears of it.
 func (w *Work) Accepted() {
-	if w.Woken {
+	if w.Waking != store.NotWoken {
 		w.session.mu.Lock()
 		defer w.session.mu.Unlock()
-		w.session.wakingUntold = false
+		w.session.untoldWaking = store.NotWoken
 	}
 }
 

@@ -11,6 +11,7 @@ import (
 	"github.com/remit-exec/remit/internal/decide/guard"
 	"github.com/remit-exec/remit/internal/domain/fault"
 	"github.com/remit-exec/remit/internal/domain/ids"
+	"github.com/remit-exec/remit/internal/domain/scope"
 	"github.com/remit-exec/remit/internal/lib/backoff"
 	"github.com/remit-exec/remit/internal/state/audit"
 	"github.com/remit-exec/remit/internal/state/replica"
@@ -92,11 +93,28 @@ func (s *Service) copyIfAllowed(ctx context.Context, wanted placing, blank seed)
 		sides = append(sides, client.SideAgent)
 	}
 	copies, err := s.copyDisks(ctx, wanted.source, sides)
+	if err != nil {
+		return nil, err
+	}
 	for _, c := range copies {
 		c.Row.Scope = blank.row.Scope
 		c.Row.SessionID = blank.row.ID
+		if wanted.source.sharesSnapshotsWith(blank.row.Scope) {
+			continue
+		}
+		if err := c.DropSnapshots(ctx); err != nil {
+			closeAll(ctx, copies)
+			return nil, err
+		}
 	}
-	return copies, err
+	return copies, nil
+}
+
+// sharesSnapshotsWith reports whether a new session in a scope may keep the snapshots in its copy, which spares it
+// reading every file before its first command. They hold deleted files, and those of mounts. A template has none.
+func (from *source) sharesSnapshotsWith(in scope.Scope) bool {
+	isTemplate := ids.PrefixOf(from.id) == ids.Disk
+	return isTemplate || (from.facts.Scope.Name == string(in) && len(from.profile.Mounts) == 0)
 }
 
 // copyDisks copies those of the sides' disks that a source has, which must include the exec side's.

@@ -5,9 +5,11 @@ package session_test
 import (
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strings"
 	"testing"
 	"time"
 
@@ -200,8 +202,96 @@ func TestASandboxIsKeptWhileItsFilesCannotBeSaved(t *testing.T) {
 
 		s.OnlySandbox().Stop()
 		ses.Await(client.SessionPaused)
-		expect.Equal(t, "the file after its sandbox was lost", ses.Sh("cat file"), "kept")
+		turn, _ = drive.InTurn(t, s.Client, "default")
+		first := ses.Exec(client.ExecRequest{Command: "cat file"})
+		expect.Equal(t, "the file after its sandbox was lost", first.Stdout, "kept\n")
+		expect.Equal(t, "the turn and the command say so", turn.RolledBack && first.RolledBack, true)
 		expect.Contains(t, fmt.Sprint(ses.Now().Warnings), "files_rolled_back")
+	})
+}
+
+func TestASessionThatCannotBeSavedCanBeMendedAndHasNoOutdatedReach(t *testing.T) {
+	inprocess.Bubble(t, func(t *testing.T) {
+		s := inprocess.ServeKeeping(t, inprocess.Streamed)
+		s.Profile("persistent: true, timeouts: {idle: 1m}, egress: {level: allowlist, hosts: [old.example]}")
+		obstacle := drive.Write(t, s.Path("data/archives"), "a file in the folder's place")
+		ses := drive.Open(t, s.Client, "default")
+		ses.Sh("echo kept >file; echo large >other")
+		for range 2 { // a retry is not told that all is well
+			expect.Refused(t, expect.Failure(s.PauseSession(t.Context(), ses.ID)), client.CodeDiskUnavailable)
+		}
+		time.Sleep(90 * time.Second)
+		s.Profile("persistent: true, timeouts: {idle: 1m}")
+		ses.Sh("rm other")
+		expect.Contains(t, ses.Sh("curl http://old.example"), "no network until its files have been saved")
+
+		expect.OK(t, os.Remove(obstacle))
+		ses.Pause()
+		expect.Equal(t, "its files", ses.Sh("ls"), "file")
+		expect.Equal(t, "its egress", ses.Now().Egress.Level, client.EgressNone)
+	})
+}
+
+func TestASessionWhoseFilesWereNeverSavedDoesNotWakeEmpty(t *testing.T) {
+	inprocess.Bubble(t, func(t *testing.T) {
+		s := inprocess.ServeKeeping(t, inprocess.Streamed)
+		s.Profile("persistent: true")
+		_, ses := drive.InTurn(t, s.Client, "default")
+		ses.Start("echo up; sleep 900") // so that there is no quiet moment
+		ses.Sh("echo work >file")
+		s.OnlySandbox().Stop()
+		ses.Await(client.SessionPaused)
+		expect.Refused(t, ses.Try("ls"), client.CodeDiskNotKept)
+		turn, _ := drive.InTurn(t, s.Client, "default")
+		expect.Equal(t, "the next turn has a new session", turn.NewSession, true)
+	})
+}
+
+func TestATemplateHasNothingThatWasDeleted(t *testing.T) {
+	inprocess.EachKeeping(t, func(t *testing.T, s *inprocess.Broker) {
+		s.Declare(drive.Acme)
+		source := drive.Open(t, s.Client, "acme/eng")
+		source.Sh("echo private-text >notes; echo shared >file")
+		time.Sleep(time.Second)
+		source.Sh("rm notes")
+		saveTemplate(t, s.Client, client.TemplateRequest{Name: "ready", SessionID: source.ID, Scope: "acme"})
+		source.End()
+		copied := drive.OpenWith(t, s.Client, client.SessionRequest{Scope: "acme/ops", From: "ready"})
+		expect.Equal(t, "its file", copied.Sh("cat file"), "shared")
+		for _, sandbox := range s.Engine.Sandboxes() {
+			expect.OK(t, filepath.WalkDir(string(sandbox.Root), func(path string, _ fs.DirEntry, _ error) error {
+				if content, _ := os.ReadFile(path); strings.Contains(string(content), "private-text") {
+					t.Errorf("%s has the deleted file", path)
+				}
+				return nil
+			}))
+		}
+	})
+}
+
+func TestOnlyWhatIsKeptInTheEndCountsTowardsTheQuota(t *testing.T) {
+	inprocess.Bubble(t, func(t *testing.T) {
+		s := inprocess.Serve(t)
+		s.Declare("{kind: Org, name: default, quotas: {storage: 5Mi, sessions: 1}}")
+		s.Profile("runMode: paired, timeouts: {idle: 1m}")
+		openFilled := func() drive.Session {
+			ses := drive.Open(t, s.Client, "default")
+			expect.Got(ses.Files().Write(t.Context(), "/home/agent/big", 0o644, drive.Noise(2<<20)))(t)
+			ses.ShOn(client.SideAgent, "echo small >file")
+			return ses
+		}
+		ended := openFilled()
+		ended.Await(client.SessionEnded)
+		time.Sleep(time.Second)
+		live := openFilled()
+		evicted := func() int { return len(s.Records(client.AuditQuery{Kind: "disk.evicted"})) }
+		expect.Refused(t, openFrom(t, s.Client, "default", live.ID), client.CodeQuotaExceeded)
+		expect.Equal(t, "disks evicted for a session that was refused", evicted(), 0)
+
+		saveTemplate(t, s.Client, client.TemplateRequest{Name: "ready", SessionID: live.ID})
+		expect.Equal(t, "disks evicted for a template", evicted(), 2)
+		expect.Equal(t, "what their session promises", ended.Now().FilesKeptUntil, nil)
+		saveTemplate(t, s.Client, client.TemplateRequest{Name: "ready", SessionID: live.ID, Replace: true})
 	})
 }
 

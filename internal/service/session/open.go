@@ -194,12 +194,13 @@ func (s *Service) open(
 		}
 		defer closeAll(ctx, blank.copies)
 	}
-	return s.startPlaced(ctx, b, chat, func() (seed, error) {
+	demand := disk.Demand{Org: chat.scope.Org(), Copies: blank.copies}
+	ses, err := s.startPlaced(ctx, b, chat, func() (seed, error) {
 		from, err := s.place(ctx, b, wanted, blank)
 		if err != nil {
 			return seed{}, err
 		}
-		if err := s.admitDisks(ctx, chat.scope.Org(), from.copies); err != nil {
+		if err := s.admitDisks(ctx, &demand); err != nil {
 			return seed{}, err
 		}
 		for _, c := range from.copies {
@@ -214,6 +215,10 @@ func (s *Service) open(
 		}
 		return from, nil
 	})
+	if err == nil && s.disks != nil {
+		s.disks.EvictFor(ctx, demand)
+	}
+	return ses, err
 }
 
 func newRow(chat conversation, req client.SessionRequest) store.Session {
@@ -234,13 +239,14 @@ func newRow(chat conversation, req client.SessionRequest) store.Session {
 	return row
 }
 
-// admitDisks returns why an org has no room for a new session or template, or nil.
-func (s *Service) admitDisks(ctx context.Context, org string, copies []*disk.Copy) error {
-	quotas, err := s.guard.Quotas(ctx, org)
+// admitDisks fills in a demand's quota, and returns why that has no room for it, or nil.
+func (s *Service) admitDisks(ctx context.Context, demand *disk.Demand) error {
+	quotas, err := s.guard.Quotas(ctx, demand.Org)
 	if err != nil || s.disks == nil {
 		return err
 	}
-	return s.disks.Admit(ctx, disk.Demand{Org: org, Quota: int64(quotas.Storage), Copies: copies})
+	demand.Quota = int64(quotas.Storage)
+	return s.disks.Admit(ctx, *demand)
 }
 
 // startPlaced starts the session that place returns, so that no recheck can miss it. If there is no room for it, a
@@ -279,7 +285,7 @@ func (s *Service) start(ctx context.Context, b *audit.Batch, from seed) (*sessio
 		s.forget(ses)
 		return nil, err
 	}
-	ses.wakingUntold = !ses.row.WokenAt.IsZero()
+	ses.untoldWaking = wakingOf(ses.row)
 	ses.activate()
 	ses.takeSlotForTurn(ctx)
 	return ses, nil

@@ -57,15 +57,26 @@ func (s *Service) pause(ctx context.Context, b *audit.Batch, p guard.Principal, 
 	case !ses.hasDisks():
 		return errNoDisks(ses.ID)
 	}
-	suspended, err := ses.storeSuspension(ctx, b, p.String())
-	if !suspended || err != nil {
+	wasActive, err := ses.storeSuspension(ctx, b, p.String())
+	if err != nil {
 		return err
+	}
+	if !wasActive { // this may be the retry of a pause whose save failed
+		return ses.awaitSaved(ctx)
 	}
 	if err := ses.eachTarget(ctx, target.Target.Suspend); err != nil {
 		_ = ses.proceed(context.WithoutCancel(ctx), b, audit.Broker) // if this fails too, the session stays paused
 		return CallError(ctx, err)
 	}
 	return ses.saveDisks(ctx, disk.Meanwhile)
+}
+
+// awaitSaved returns once a paused session's files are saved, or else why they cannot be.
+func (ses *session) awaitSaved(ctx context.Context) error {
+	if ses.currentState() == stateSuspended {
+		return ses.saveDisks(ctx, disk.Meanwhile)
+	}
+	return ses.awaitStop(ctx)
 }
 
 func errNoDisks(id string) error {
@@ -168,8 +179,8 @@ func (ses *session) currentState() state {
 	return ses.state
 }
 
-// resumeSuspended lets a suspended session's processes go on, if it would be placed today as it is. Otherwise it begins
-// to stop the session, which can then be woken. The run lock is held.
+// resumeSuspended lets a suspended session's processes go on, if it would be placed today as it is, or if it cannot
+// stop. Otherwise it begins to stop the session, which can then be woken. The run lock is held.
 func (ses *session) resumeSuspended(ctx context.Context, b *audit.Batch, w waker) error {
 	ses.mu.Lock()
 	row := ses.row
@@ -187,9 +198,12 @@ func (ses *session) resumeSuspended(ctx context.Context, b *audit.Batch, w waker
 
 	ses.mu.Lock()
 	at, _ := nextDue(ses.row)
-	mayProceed := ses.failure == nil && (store.Now().Before(at) || ses.stopping.unsaved != nil)
+	isAlike := areAlike(today.row.Placement.Profile, row.Placement.Profile)
+	cannotStop := ses.stopping.unsaved != nil
+	mayProceed := ses.failure == nil && (cannotStop || (isAlike && store.Now().Before(at)))
+	ses.stopping.isOutdated = mayProceed && !isAlike
 	ses.mu.Unlock()
-	if mayProceed && areAlike(today.row.Placement.Profile, row.Placement.Profile) {
+	if mayProceed {
 		err := ses.proceed(ctx, b, w.principal.String())
 		if !errors.Is(err, errCannotProceed) {
 			return err

@@ -108,7 +108,9 @@ func (r Ref) unenforcedLimits() []string {
 func (ses *session) checkPlacement(ctx context.Context, b *audit.Batch, q question) error {
 	_, err := ses.ask(ctx, b, q)
 	if err == nil {
-		ses.gate.Resume(ctx, gateAsker(q.asker))
+		if ses.stopping.unsaved == nil && !ses.stopping.isOutdated {
+			ses.gate.Resume(ctx, gateAsker(q.asker))
+		}
 		return nil
 	}
 	if refusal, refused := errors.AsType[*client.Problem](err); refused && fault.EndsSession(refusal.Code) {

@@ -43,8 +43,8 @@ type session struct {
 	stopping stopping
 	// warnedOf is the end that its callers were last warned of.
 	warnedOf time.Time
-	// wakingUntold says that the session has been woken, and has had no command since.
-	wakingUntold bool
+	// untoldWaking is set from a waking until the first command after it.
+	untoldWaking store.Waking
 	// startWarnings name the commands of onStart that have failed.
 	startWarnings []client.Warning
 	// turn is the latest turn, open or not. It is nil until there has been one.

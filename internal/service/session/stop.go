@@ -33,6 +33,9 @@ type stopping struct {
 	// unsaved is why the last attempt failed, or nil. The sweep makes no other until retryAt.
 	unsaved *client.Problem
 	retryAt time.Time
+	// isOutdated says that the session runs on under a profile that has since changed, so that its user can mend what
+	// keeps it from being saved. Its gate stays shut meanwhile.
+	isOutdated bool
 }
 
 func (s *stopping) giveUp() {
@@ -82,6 +85,10 @@ func leave(ctx context.Context, why *client.Problem, stopped map[target.Target]w
 	leaving.Wait()
 }
 
+var errUnsaved = fault.WithHint(
+	fault.New(client.CodeSessionPaused, "the session has no network until its files have been saved"),
+	"Mend what its warning names, and then pause and resume it.")
+
 // keepSandboxes is for a session whose sandboxes have the only copy of some files.
 func (ses *session) keepSandboxes(ctx context.Context, unsaved *client.Problem) {
 	ses.mu.Lock()
@@ -89,6 +96,7 @@ func (ses *session) keepSandboxes(ctx context.Context, unsaved *client.Problem) 
 	if ses.state == stateStopping && ctx.Err() == nil {
 		ses.stopping = stopping{unsaved: unsaved, retryAt: store.Now().Add(retryStopAfter)}
 		ses.apply(eventNotSaved)
+		ses.gate.Shut(errUnsaved) // its processes are stopped only if its runner is honest
 		ses.suspendAgain()
 	}
 }

@@ -57,6 +57,9 @@ func (s *Service) saveTemplateHere(ctx context.Context, p guard.Principal, req c
 		return nil, err
 	}
 	defer closeAll(ctx, copies)
+	if err := copies[0].DropSnapshots(ctx); err != nil { // they hold what was deleted so as not to be shared
+		return nil, err
+	}
 	row := &copies[0].Row
 	row.Scope = in
 	row.Side = ""
@@ -100,16 +103,16 @@ func errTemplateExists(in scope.Scope, name string) error {
 
 func (s *Service) storeTemplate(ctx context.Context, b *audit.Batch, p guard.Principal, c *disk.Copy, replace bool) error {
 	row := c.Row
-	quotas, err := s.guard.Quotas(ctx, row.Scope.Org())
-	if err == nil {
-		err = s.admitDisks(ctx, row.Scope.Org(), []*disk.Copy{c})
+	demand := disk.Demand{Org: row.Scope.Org(), Copies: []*disk.Copy{c}}
+	if old, err := s.store.Template(ctx, row.Scope, row.Template); err == nil && replace {
+		demand.Freed = old.Bytes
 	}
-	if err != nil {
+	if err := s.admitDisks(ctx, &demand); err != nil {
 		return err
 	}
 	auditTemplate(b, "template.saved", p, row)
 	var replaced []store.Disk
-	err = b.Commit(ctx, func(tx store.Tx) error {
+	err := b.Commit(ctx, func(tx store.Tx) error {
 		old, err := tx.Template(ctx, row.Scope, row.Template)
 		if err == nil && replace {
 			replaced, err = tx.DeleteDisk(ctx, old)
@@ -117,13 +120,14 @@ func (s *Service) storeTemplate(ctx context.Context, b *audit.Batch, p guard.Pri
 		if err != nil && !errors.Is(err, store.ErrNotFound) {
 			return err
 		}
-		return c.Insert(ctx, tx, int64(quotas.Storage))
+		return c.Insert(ctx, tx, demand.Quota)
 	})
 	if errors.Is(err, store.ErrDuplicate) {
 		return errTemplateExists(row.Scope, row.Template)
 	}
 	if err == nil {
 		s.collect(ctx, replaced)
+		s.disks.EvictFor(ctx, demand)
 	}
 	return err
 }

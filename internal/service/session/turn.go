@@ -158,7 +158,9 @@ func (ses *session) nextTurn(ctx context.Context, b *audit.Batch, p guard.Princi
 		}
 	}
 
-	turn.Woken = ses.isFirstSinceWaking()
+	if ses.isFirstSinceWaking() {
+		turn.Waking = wakingOf(ses.row)
+	}
 	next := ses.newTurn(b, p, turn)
 	err := b.Commit(ctx, func(tx store.Tx) error {
 		return errors.Join(tx.InsertTurn(ctx, *next), tx.TouchSession(ctx, ses.ID, next.CreatedAt))
@@ -179,10 +181,7 @@ func (ses *session) nextTurn(ctx context.Context, b *audit.Batch, p guard.Princi
 // implicit turn begin, so the next one that a caller begins is told too. The lock is held.
 func (ses *session) isFirstSinceWaking() bool {
 	last := ses.turn
-	if ses.row.WokenAt.IsZero() {
-		return false
-	}
-	return last == nil || last.CreatedAt.Before(ses.row.WokenAt) || (last.Implicit && last.Woken)
+	return last == nil || last.CreatedAt.Before(ses.row.WokenAt) || (last.Implicit && last.Waking != store.NotWoken)
 }
 
 // takeSlotForTurn tries at once for the slot of a turn that has just begun. The lock is held.

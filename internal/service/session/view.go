@@ -250,7 +250,8 @@ func storedTurnView(turn store.Turn) *client.Turn {
 		Intent:     turn.Intent,
 		CreatedAt:  turn.CreatedAt,
 
-		Woken:            turn.Woken,
+		Woken:            turn.Waking != store.NotWoken,
+		RolledBack:       turn.Waking == store.WokenRolledBack,
 		EarlierSessionID: turn.EarlierSessionID,
 	}
 	if turn.End.Ended() {

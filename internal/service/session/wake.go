@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/remit-exec/remit/client"
@@ -148,6 +149,9 @@ func (s *Service) wake(ctx context.Context, b *audit.Batch, w waker, row store.S
 	if err != nil {
 		return nil, err
 	}
+	if slices.ContainsFunc(stored.disks, isLostWorkDirectory) {
+		return nil, cmp.Or(s.endStopped(ctx, b, audit.Broker, row, client.CodeDiskNotKept), errNeverSaved(row.ID))
+	}
 	return s.startPlaced(ctx, b, s.refOf(row).chat, func() (seed, error) {
 		from, err := s.placeAgain(ctx, b, w, stored)
 		if client.CodeOf(err) == client.CodeDeviceNoLongerSelected {
@@ -167,6 +171,29 @@ func (s *Service) wake(ctx context.Context, b *audit.Batch, w waker, row store.S
 	})
 }
 
+// isLostWorkDirectory reports whether a disk is the exec side's, and had its only copy in a sandbox that is gone.
+func isLostWorkDirectory(d store.Disk) bool {
+	return d.Side == client.SideExec && d.Volume == "" && d.Archive == ""
+}
+
+func errNeverSaved(id string) error {
+	problem := fault.New(client.CodeDiskNotKept, "the sandbox of session %s was lost before its files were first saved", id)
+	return fault.WithHint(problem, "The session has ended. The conversation's next turn opens a new one.")
+}
+
+const warningRolledBack = "files_rolled_back"
+
+// wakingOf says how a session's present run began.
+func wakingOf(row store.Session) store.Waking {
+	switch {
+	case row.WokenAt.IsZero():
+		return store.NotWoken
+	case slices.ContainsFunc(row.Placement.Warnings, func(w client.Warning) bool { return w.Code == warningRolledBack }):
+		return store.WokenRolledBack
+	}
+	return store.WokenIntact
+}
+
 // rollBackWarnings names the disks whose sandboxes were lost with changes that may not have been saved.
 func rollBackWarnings(disks []store.Disk) (warnings []client.Warning) {
 	for _, d := range disks {
@@ -178,7 +205,7 @@ func rollBackWarnings(disks []store.Disk) (warnings []client.Warning) {
 			message = fmt.Sprintf("the %s side's sandbox was lost, so its files are as they were saved at %s",
 				d.Side, d.SavedAt.Format(time.RFC3339))
 		}
-		warnings = append(warnings, client.Warning{Code: "files_rolled_back", Message: message})
+		warnings = append(warnings, client.Warning{Code: warningRolledBack, Message: message})
 	}
 	return warnings
 }
@@ -204,7 +231,7 @@ func (s *Service) placeAgain(ctx context.Context, b *audit.Batch, w waker, pause
 	return from, checkSameMachine(was, from.row.Placement)
 }
 
-// codeWiderThanProfile is how the built-in policy refuses a narrowing that is none.
+// codeWiderThanProfile is how the built-in policy refuses a narrowing that asks for more than the profile has.
 const codeWiderThanProfile client.Code = "wider_than_profile"
 
 // narrowest replaces a narrowing that today's profile no longer contains with one that is within both.

@@ -16,8 +16,8 @@ type Work struct {
 	Ref
 	// TurnID is the turn of a command. It is empty for other work.
 	TurnID string
-	// Woken says that this is the first command since the session was woken.
-	Woken bool
+	// Waking is set in the first command since the session was woken.
+	Waking store.Waking
 	// Stopped ends when the work must stop. Its cause is a problem that says why.
 	Stopped context.Context //nolint:containedctx // It is the work's life, not a request's.
 	// Abandoned ends, with the same cause, when the runner has not reported the stop in time.

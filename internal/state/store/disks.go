@@ -126,7 +126,7 @@ type KeptFilter struct {
 func (q Queries) KeptDisks(ctx context.Context, f KeptFilter, limit int) ([]Disk, error) {
 	return many[Disk](ctx, q, selectDisks+` WHERE delete_at > 0 AND $1 IN ('', org)
 		AND (NOT $2 OR (site = $3 AND (volume <> '' OR NOT in_bucket)))
-		ORDER BY (SELECT ended_at FROM sessions WHERE id = session_id), id LIMIT $4`, f.Org, f.Local, f.Site, limit)
+		ORDER BY (SELECT ended_at FROM sessions WHERE id = session_id), session_id, id LIMIT $4`, f.Org, f.Local, f.Site, limit)
 }
 
 // ExpiredDisks returns up to limit disks that are to be deleted by a time.

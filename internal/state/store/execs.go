@@ -22,8 +22,7 @@ type Exec struct {
 	BootID  string
 	EndedAt time.Time
 	Outcome Outcome
-	// Woken says that this is the session's first command since it was woken.
-	Woken bool
+	Waking  Waking
 }
 
 // Outcome is how an exec ended.
@@ -38,7 +37,7 @@ type Outcome struct {
 	client.Connections
 }
 
-const execColumns = `id, org, scope, session_id, turn_id, principal, request, idempotency_key, request_digest, created_at, boot_id, ended_at, outcome, woken`
+const execColumns = `id, org, scope, session_id, turn_id, principal, request, idempotency_key, request_digest, created_at, boot_id, ended_at, outcome, waking`
 
 func (e *Exec) fields() []any {
 	return []any{
@@ -48,7 +47,7 @@ func (e *Exec) fields() []any {
 		&e.BootID,
 		micros{&e.EndedAt},
 		asJSON(&e.Outcome),
-		&e.Woken,
+		&e.Waking,
 	}
 }
 

@@ -14,20 +14,30 @@ type Turn struct {
 	Idempotency          Idempotency
 	CreatedAt            time.Time
 	End                  Ending
-	// Woken says that this is the session's first turn since it was woken.
-	Woken bool
+	Waking               Waking
 	// EarlierSessionID, in a new session, is the conversation's last one whose disk was still kept.
 	EarlierSessionID string
 }
 
-const turnColumns = `id, org, session_id, new_session, implicit, asker, intent, idempotency_key, request_digest, created_at, woken, earlier_session_id, ended_at, end_reason, problem`
+// Waking is what the first turn and the first command after a waking tell their callers.
+type Waking string
+
+// The kinds of waking. Any other turn or command has NotWoken.
+const (
+	NotWoken    Waking = ""
+	WokenIntact Waking = "intact"
+	// WokenRolledBack has the files of the last save, since the sandbox was lost with what came later.
+	WokenRolledBack Waking = "rolledBack"
+)
+
+const turnColumns = `id, org, session_id, new_session, implicit, asker, intent, idempotency_key, request_digest, created_at, waking, earlier_session_id, ended_at, end_reason, problem`
 
 func (t *Turn) fields() []any {
 	return append([]any{
 		&t.ID, &t.Org, &t.SessionID, &t.NewSession, &t.Implicit, asJSON(&t.Asker), &t.Intent,
 		&t.Idempotency.Key, &t.Idempotency.Digest,
 		micros{&t.CreatedAt},
-		&t.Woken, &t.EarlierSessionID,
+		&t.Waking, &t.EarlierSessionID,
 	}, t.End.fields()...)
 }
 

@@ -45,10 +45,10 @@ func (k *Keeper) archivesOf(content store.Content) (archives, error) {
 	return k.bucket, nil
 }
 
-// held is content that no record has yet. Call let once one has, or never will.
+// held is content that no record has yet. Call release once one has, or never will.
 type held struct {
 	store.Content
-	let func(context.Context)
+	release func(context.Context)
 }
 
 // writeArchive compresses files into a new archive.
@@ -75,13 +75,13 @@ func (k *Keeper) putArchive(ctx context.Context, into archives, compressed io.Re
 	}
 	archive.SavedAt = store.Now()
 	archive.Settled = true
-	archive.let = k.hold(archive.Content)
+	archive.release = k.hold(archive.Content)
 	source := &watchedReader{r: compressed}
 	archive.Bytes, err = into.put(ctx, archive.Archive, source)
 	if err == nil {
 		return archive, nil
 	}
-	archive.let(ctx)
+	archive.release(ctx)
 	if source.err != nil {
 		return held{}, source.err
 	}

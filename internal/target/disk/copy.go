@@ -3,11 +3,14 @@ package disk
 import (
 	"context"
 	"errors"
+	"io"
 
 	"github.com/remit-exec/remit/client"
 	"github.com/remit-exec/remit/devicelink"
 	"github.com/remit-exec/remit/internal/domain/fault"
 	"github.com/remit-exec/remit/internal/domain/ids"
+	"github.com/remit-exec/remit/internal/domain/layout"
+	"github.com/remit-exec/remit/internal/lib/exacttar"
 	"github.com/remit-exec/remit/internal/state/store"
 )
 
@@ -16,19 +19,60 @@ type Copy struct {
 	// Row has its id and its content. The caller says whose it is.
 	Row store.Disk
 
+	keeper *Keeper
 	source store.Disk
 	// sharesArchive says that its archive is the source's own.
 	sharesArchive bool
-	let           func(context.Context)
+	release       func(context.Context)
 }
 
-func newCopy(source store.Disk, content held) *Copy {
+func (k *Keeper) newCopy(source store.Disk, content held) *Copy {
 	row := store.Disk{ID: ids.New(ids.Disk), CreatedAt: store.Now(), Version: 1, Content: content.Content}
-	return &Copy{Row: row, source: source, let: content.let}
+	return &Copy{Row: row, keeper: k, source: source, release: content.release}
 }
 
 // Close must be called once the copy has been recorded, or never will be. Then its content is removed.
-func (c *Copy) Close(ctx context.Context) { c.let(ctx) }
+func (c *Copy) Close(ctx context.Context) { c.release(ctx) }
+
+// DropSnapshots takes undo's snapshots out of the copy.
+func (c *Copy) DropSnapshots(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, transferWithin)
+	defer cancel()
+	if c.Row.Volume == "" {
+		return explain(ctx, c.rewriteWithoutSnapshots(ctx))
+	}
+	err := c.keeper.volumes.DropSnapshots(ctx, c.Row.Volume)
+	if err == nil {
+		c.Row.Bytes, err = c.keeper.volumes.Usage(ctx, c.Row.Volume)
+	}
+	return explain(ctx, err)
+}
+
+func (c *Copy) rewriteWithoutSnapshots(ctx context.Context) error {
+	k := c.keeper
+	if err := k.transfers.Acquire(ctx, 1); err != nil {
+		return err
+	}
+	defer k.transfers.Release(1)
+	whole, err := k.openArchive(ctx, c.Row.Content)
+	if err != nil {
+		return err
+	}
+	defer whole.Close()
+	rest := piped(func(w io.Writer) error { return exacttar.CopyWithout(w, whole, layout.Snapshots[1:]) })
+	defer rest.Close()
+	archive, err := k.writeArchive(ctx, k.archivesForNew(), rest)
+	if err != nil {
+		return err
+	}
+	archive.SavedAt = c.Row.SavedAt
+	archive.Settled = c.Row.Settled
+	c.release(ctx)
+	c.Row.Content = archive.Content
+	c.release = archive.release
+	c.sharesArchive = false
+	return nil
+}
 
 var errSourceGone = fault.New(client.CodeDiskNotKept, "the files were deleted while they were being copied")
 
@@ -72,7 +116,7 @@ func (d *Disk) CopyLive(ctx context.Context, from Runner) (*Copy, error) {
 	if err != nil {
 		return nil, explain(ctx, err)
 	}
-	return newCopy(d.current(), content), nil
+	return d.keeper.newCopy(d.current(), content), nil
 }
 
 func (d *Disk) cloneLive(ctx context.Context, from Runner) (held, error) {
@@ -84,8 +128,8 @@ func (d *Disk) cloneLive(ctx context.Context, from Runner) (held, error) {
 		return held{}, err
 	}
 	defer unlock()
-	holding, release := context.WithCancel(ctx)
-	defer release()
+	holding, endHold := context.WithCancel(ctx)
+	defer endHold()
 	c, err := from.start(holding, devicelink.Hold{})
 	if err == nil {
 		_, err = c.Answer()
@@ -99,7 +143,7 @@ func (d *Disk) cloneLive(ctx context.Context, from Runner) (held, error) {
 	}
 	select {
 	case <-c.Done(): // the processes may have gone on
-		clone.let(ctx)
+		clone.release(ctx)
 		return held{}, devicelink.ErrBroken
 	default:
 		return clone, nil
@@ -108,14 +152,14 @@ func (d *Disk) cloneLive(ctx context.Context, from Runner) (held, error) {
 
 // clone returns [errors.ErrUnsupported] if the runtime has no fast way.
 func (k *Keeper) clone(ctx context.Context, source store.Content) (held, error) {
-	name, let := k.NewVolume()
-	clone := held{Content: store.Content{Site: k.site, Volume: name, Limit: source.Limit}, let: let}
+	name, release := k.NewVolume()
+	clone := held{Content: store.Content{Site: k.site, Volume: name, Limit: source.Limit}, release: release}
 	err := k.volumes.Clone(ctx, source.Volume, name)
 	if err == nil {
 		clone.Bytes, err = k.volumes.Usage(ctx, name)
 	}
 	if err != nil {
-		let(ctx)
+		release(ctx)
 		return held{}, err
 	}
 	return clone, nil
@@ -142,7 +186,7 @@ func (k *Keeper) CopyAtRest(ctx context.Context, id string) (*Copy, error) {
 	case source.Volume == "" && source.Archive == "":
 		return nil, fault.New(client.CodeDiskNotKept, "the session's sandbox was lost before its files were first saved")
 	case source.Volume == "":
-		shared := newCopy(source, held{source.Content, k.hold(source.Content)})
+		shared := k.newCopy(source, held{source.Content, k.hold(source.Content)})
 		shared.sharesArchive = true
 		return shared, nil
 	case !k.hasVolume(ctx, source.Content):
@@ -151,8 +195,8 @@ func (k *Keeper) CopyAtRest(ctx context.Context, id string) (*Copy, error) {
 	if err := k.vacate(ctx, source.Volume); err != nil {
 		return nil, err
 	}
-	let := k.hold(source.Content)
-	defer let(ctx)
+	release := k.hold(source.Content)
+	defer release(ctx)
 	content, err := k.clone(ctx, source.Content)
 	if errors.Is(err, errors.ErrUnsupported) {
 		content, err = k.archiveVolume(ctx, source.Volume)
@@ -160,7 +204,7 @@ func (k *Keeper) CopyAtRest(ctx context.Context, id string) (*Copy, error) {
 	if err != nil {
 		return nil, explain(ctx, err)
 	}
-	return newCopy(source, content), nil
+	return k.newCopy(source, content), nil
 }
 
 // archiveVolume makes an archive of a volume that has no writer.

@@ -22,8 +22,8 @@ type Disk struct {
 	mu sync.Mutex
 	// row is the record as it was last read or written.
 	row store.Disk
-	// let is set from Begin or Adopt until Release.
-	let func(context.Context)
+	// release is set from Begin or Adopt until Release.
+	release func(context.Context)
 	// adopted says that an earlier broker started the sandbox.
 	adopted bool
 	// fingerprint is the runner's, of the archive that it last sent.
@@ -36,7 +36,8 @@ type Terms struct {
 	Limit int64
 	// Mounts holds the paths at which the sandbox has something else than its disk.
 	Mounts []string
-	// Own says that the files are the session's own work, and not a copy that can be made again.
+	// Own says that the session is waking, so that a file that is not restored would be lost. A new session's files are
+	// a copy, whose source still has them.
 	Own bool
 }
 
@@ -87,9 +88,9 @@ func (d *Disk) Adopt() {
 }
 
 func (d *Disk) use() {
-	let := d.keeper.hold(store.Content{Volume: d.current().Volume})
+	release := d.keeper.hold(store.Content{Volume: d.current().Volume})
 	d.mu.Lock()
-	d.let = let
+	d.release = release
 	d.mu.Unlock()
 	d.keeper.mu.Lock()
 	defer d.keeper.mu.Unlock()
@@ -227,14 +228,14 @@ func (d *Disk) Attach(ctx context.Context, volume string, alongside func(store.T
 func (d *Disk) Release(ctx context.Context) {
 	k := d.keeper
 	d.mu.Lock()
-	let := d.let
-	d.let = nil
+	release := d.release
+	d.release = nil
 	adopted := d.adopted
 	d.mu.Unlock()
-	if let == nil {
+	if release == nil {
 		return
 	}
-	defer let(ctx)
+	defer release(ctx)
 	k.mu.Lock()
 	delete(k.inUse, d.id)
 	k.mu.Unlock()

@@ -108,9 +108,9 @@ func VolumesOf(driver runtime.Driver) runtime.Volumes {
 // StaysAtSite reports whether the broker has replicas that cannot reach its disks.
 func (k *Keeper) StaysAtSite() bool { return k.site != "" && k.bucket == nil }
 
-// NewVolume returns the name for a new volume, or "" if the runtime has none. Call let once the volume has no sandbox.
+// NewVolume returns the name for a new volume, or "" if the runtime has none. Call release once the volume has no sandbox.
 // That removes the volume, unless it has become a disk's.
-func (k *Keeper) NewVolume() (name string, let func(context.Context)) {
+func (k *Keeper) NewVolume() (name string, release func(context.Context)) {
 	if k.volumes == nil {
 		return "", func(context.Context) {}
 	}
@@ -118,8 +118,8 @@ func (k *Keeper) NewVolume() (name string, let func(context.Context)) {
 	return name, k.hold(store.Content{Site: k.site, Volume: name})
 }
 
-// hold keeps content from being removed. let removes what is then neither held nor recorded.
-func (k *Keeper) hold(content store.Content) (let func(context.Context)) {
+// hold keeps content from being removed. release removes what is then neither held nor recorded.
+func (k *Keeper) hold(content store.Content) (release func(context.Context)) {
 	k.countHolds(content, 1)
 	return func(ctx context.Context) {
 		k.countHolds(content, -1)

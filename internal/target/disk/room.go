@@ -37,16 +37,18 @@ func (k *Keeper) MakeRoom(ctx context.Context, bytes int64) error {
 	return k.evict(ctx, store.KeptFilter{Local: true, Site: k.site}, bytes, "", "the broker's disk is nearly full")
 }
 
-// evict spares the disks of one session.
+// evict deletes a session's disks together, so that none is half kept. It spares those of one session.
 func (k *Keeper) evict(ctx context.Context, which store.KeptFilter, bytes int64, spared, why string) error {
 	kept, err := k.store.KeptDisks(ctx, which, deleteAtOnce)
+	begun := ""
 	for _, row := range kept {
-		if bytes <= 0 || err != nil {
+		if (bytes <= 0 && row.SessionID != begun) || err != nil {
 			break
 		}
 		if row.SessionID != spared && !k.isInUse(row.ID) {
 			err = k.delete(ctx, row, "disk.evicted", why)
 			bytes -= row.Bytes
+			begun = row.SessionID
 		}
 	}
 	return err
@@ -91,9 +93,11 @@ type Demand struct {
 	Quota int64
 	// Copies are about to be recorded. With none, the demand is for an empty disk.
 	Copies []*Copy
+	// Freed is the size of what they replace.
+	Freed int64
 }
 
-// Admit returns why an org's quota has no room for a demand, or nil. It deletes the org's kept disks if that makes room.
+// Admit returns why an org's quota has no room for a demand, or nil. Kept disks do not count: see [Keeper.EvictFor].
 func (k *Keeper) Admit(ctx context.Context, demand Demand) error {
 	if demand.Quota == 0 {
 		return nil
@@ -105,16 +109,35 @@ func (k *Keeper) Admit(ctx context.Context, demand Demand) error {
 	if err != nil {
 		return err
 	}
-	needed, kept := sumOf(storage)
-	source := ""
+	needed, _ := sumOf(storage)
+	needed -= demand.Freed
 	for _, c := range demand.Copies {
 		needed += c.Row.Bytes
-		source = c.source.SessionID
 	}
 	if needed >= demand.Quota {
 		return overQuota(demand.Org, needed, demand.Quota)
 	}
-	return k.evict(ctx, store.KeptFilter{Org: demand.Org}, needed+kept-demand.Quota, source, "its org is at its quota")
+	return nil
+}
+
+// EvictFor deletes the kept disks whose room a demand has taken. Call it once the demand is recorded, so that a request
+// that fails deletes nothing. If it fails itself, the org's next demand tries again.
+func (k *Keeper) EvictFor(ctx context.Context, demand Demand) {
+	if demand.Quota == 0 {
+		return
+	}
+	source := ""
+	for _, c := range demand.Copies {
+		source = c.source.SessionID
+	}
+	storage, err := k.store.Storage(ctx, demand.Org)
+	if err == nil {
+		needed, kept := sumOf(storage)
+		err = k.evict(ctx, store.KeptFilter{Org: demand.Org}, needed+kept-demand.Quota, source, "its org is at its quota")
+	}
+	if err != nil {
+		k.logger.WarnContext(ctx, "cannot bring an org's disks within its quota yet", "org", demand.Org, "error", err)
+	}
 }
 
 // sumOf returns the bytes that must stay, and those of kept disks.

@@ -17,7 +17,7 @@ import (
 type Moment int
 
 const (
-	// Meanwhile is while the sandbox goes on. Nothing is stored if no file has changed.
+	// Meanwhile is any save after which the sandbox goes on. Nothing is stored if no file has changed.
 	Meanwhile Moment = iota
 	// Last is just before the sandbox is destroyed, when nothing in it runs any more. A volume needs no save
 	// then, since it outlives the sandbox, and goes to the bucket when it is settled.
@@ -60,7 +60,7 @@ func (d *Disk) save(ctx context.Context, from Runner, moment Moment) error {
 	if err != nil {
 		return err
 	}
-	defer saved.let(ctx)
+	defer saved.release(ctx)
 
 	content := saved.Content
 	content.Settled = moment == Last

@@ -28,8 +28,8 @@ func (k *Keeper) settle(ctx context.Context, id string) error {
 	if err != nil || k.isInUse(id) {
 		return err
 	}
-	let := k.hold(row.Content)
-	defer let(ctx)
+	release := k.hold(row.Content)
+	defer release(ctx)
 	hasVolume := k.hasVolume(ctx, row.Content)
 	if hasVolume && !row.Settled {
 		row, err = k.restVolume(ctx, row)
@@ -52,7 +52,7 @@ func (k *Keeper) settle(ctx context.Context, id string) error {
 	if err != nil {
 		return err
 	}
-	defer moved.let(ctx)
+	defer moved.release(ctx)
 	_, err = k.setContent(ctx, row, moved.Content)
 	return err
 }

@@ -128,7 +128,7 @@ func (m *Manager) adopt(owner Owner, row store.Sandbox) *Sandbox {
 
 // hold returns a sandbox with no owner and no link, and keeps the reaper from its id.
 func (m *Manager) hold(id string) *Sandbox {
-	s := &Sandbox{manager: m, id: id, changed: make(chan struct{}), letVolume: func(context.Context) {}}
+	s := &Sandbox{manager: m, id: id, changed: make(chan struct{}), releaseVolume: func(context.Context) {}}
 	s.life, s.stop = context.WithCancelCause(context.Background())
 	s.owner.Store(&Owner{})
 	m.mu.Lock()

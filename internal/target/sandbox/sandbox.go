@@ -38,8 +38,8 @@ type Sandbox struct {
 	life    context.Context //nolint:containedctx // It is the sandbox's.
 	stop    context.CancelCauseFunc
 	keeping sync.WaitGroup
-	// letVolume lets go of a volume that was made for the sandbox. It is set as the sandbox is created.
-	letVolume func(context.Context)
+	// releaseVolume lets go of a volume that was made for the sandbox. It is set as the sandbox is created.
+	releaseVolume func(context.Context)
 	// destroyed is nil until destroy is called, and is closed when that is done. mu guards it.
 	destroyed chan struct{}
 
@@ -192,7 +192,7 @@ func (s *Sandbox) destroy(ctx context.Context, cause error) {
 	if d := s.owner.Load().Disk; d != nil {
 		d.Release(ctx)
 	}
-	s.letVolume(ctx)
+	s.releaseVolume(ctx)
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	delete(m.held, s.id)

@@ -91,7 +91,7 @@ func (s *Sandbox) create(ctx context.Context, spec runtime.Spec) (created, error
 	spec.Lease = m.lease
 	spec.Progress = func(text string) { s.update(func() { s.progress = text }) }
 	if spec.Volume == "" && m.disks != nil {
-		spec.Volume, s.letVolume = m.disks.NewVolume()
+		spec.Volume, s.releaseVolume = m.disks.NewVolume()
 		spec.NewVolume = spec.Volume != ""
 	}
 

@@ -143,6 +143,10 @@ func (v volumes) Rest(_ context.Context, id string) error {
 	return errors.Join(v.checkAtRest(id), checkVolume(v.engine.VolumePath(id)))
 }
 
+func (v volumes) DropSnapshots(ctx context.Context, id string) error {
+	return errors.Join(v.Rest(ctx, id), tree.Remove(filepath.Join(v.engine.VolumePath(id), layout.Snapshots)))
+}
+
 func (v volumes) Export(ctx context.Context, id string, w io.Writer) error {
 	if err := v.Rest(ctx, id); err != nil {
 		return err

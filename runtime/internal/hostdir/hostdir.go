@@ -130,6 +130,7 @@ func (d *Dirs) Prepare(ctx context.Context, spec runtime.Spec, relay bool) (*Pla
 	if err := d.addWritable(ctx, spec, plan); err != nil {
 		return nil, err
 	}
+	writable := slices.Clone(plan.Mounts)
 	if d.rootless { // the files now belong to this process's user, who has other ids inside
 		plan.UID = 0
 		plan.GID = 0
@@ -155,6 +156,9 @@ func (d *Dirs) Prepare(ctx context.Context, spec runtime.Spec, relay bool) (*Pla
 	slices.SortStableFunc(plan.Mounts, func(a, b runtime.Mount) int {
 		return strings.Count(a.Target, "/") - strings.Count(b.Target, "/")
 	})
+	if err := clearMountPoints(spec.ID, plan, writable); err != nil {
+		return nil, err
+	}
 	if relay {
 		return plan, nil
 	}

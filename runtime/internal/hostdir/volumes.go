@@ -208,6 +208,17 @@ func (v *volumes) Rest(ctx context.Context, id string) error {
 	})
 }
 
+// DropSnapshots implements [runtime.Volumes].
+func (v *volumes) DropSnapshots(ctx context.Context, id string) error {
+	if err := v.checkNoWriter(ctx, id); err != nil {
+		return err
+	}
+	return v.inside(id, func(top string) error {
+		snapshots := filepath.Join(writableIn(top, layout.Run), filepath.Base(layout.Snapshots))
+		return errors.Join(clearScratch(top), tree.Remove(snapshots), tree.SyncFileSystem(top))
+	})
+}
+
 // Export implements [runtime.Volumes].
 func (v *volumes) Export(ctx context.Context, id string, w io.Writer) error {
 	if err := v.checkNoWriter(ctx, id); err != nil {

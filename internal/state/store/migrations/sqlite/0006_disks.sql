@@ -10,9 +10,9 @@ ALTER TABLE sessions ADD COLUMN pause_problem TEXT NOT NULL DEFAULT 'null';
 CREATE INDEX sessions_held ON sessions (id) WHERE ended_at = 0 AND run_state <> 'stopped';
 CREATE INDEX sessions_due ON sessions (due_at) WHERE due_at > 0;
 
-ALTER TABLE turns ADD COLUMN woken BOOLEAN NOT NULL DEFAULT FALSE;
+ALTER TABLE turns ADD COLUMN waking TEXT NOT NULL DEFAULT '';
 ALTER TABLE turns ADD COLUMN earlier_session_id TEXT NOT NULL DEFAULT '';
-ALTER TABLE execs ADD COLUMN woken BOOLEAN NOT NULL DEFAULT FALSE;
+ALTER TABLE execs ADD COLUMN waking TEXT NOT NULL DEFAULT '';
 
 -- A disk is that of one side of a session, or else a template.
 CREATE TABLE disks (
