@@ -69,9 +69,10 @@ func warningAt(row store.Session) time.Time {
 	timeouts := row.Placement.Profile.Timeouts
 	at, reason := expiry(row)
 	span := at.Sub(runBegan(row))
-	if reason == client.EndIdle {
+	switch reason {
+	case client.EndIdle:
 		span = time.Duration(timeouts.Idle)
-	} else if reason == client.EndPausedTooLong {
+	case client.EndPausedTooLong:
 		span = time.Duration(timeouts.Paused)
 	}
 	return at.Add(-min(max(span, 0)/10, 24*time.Hour))

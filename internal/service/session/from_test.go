@@ -24,9 +24,9 @@ func openFrom(t *testing.T, c *client.Client, scope, from string) error {
 	return expect.Failure(c.OpenSession(t.Context(), client.SessionRequest{Scope: scope, From: from}))
 }
 
-func saveTemplate(t *testing.T, c *client.Client, req client.TemplateRequest) *client.Template {
+func saveTemplate(t *testing.T, c *client.Client, req client.TemplateRequest) {
 	t.Helper()
-	return expect.Got(c.SaveTemplate(t.Context(), req))(t)
+	expect.Got(c.SaveTemplate(t.Context(), req))(t)
 }
 
 func TestASessionThatEndsUnaskedKeepsItsFilesForAWhile(t *testing.T) {

@@ -126,7 +126,7 @@ func (ses *session) stopAllWork(why *client.Problem) map[target.Target]workList 
 
 // awaitAll waits until the work on each target is over, for at most [target.ReportWithin] in all.
 func awaitAll(stopped map[target.Target]workList) {
-	workList(slices.Concat(slices.Collect(maps.Values(stopped))...)).Await()
+	slices.Concat(slices.Collect(maps.Values(stopped))...).Await()
 }
 
 func (works workList) stop(why *client.Problem) {
