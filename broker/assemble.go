@@ -14,6 +14,7 @@ import (
 	"github.com/remit-exec/remit/internal/service/catalog"
 	"github.com/remit-exec/remit/internal/service/exec"
 	"github.com/remit-exec/remit/internal/service/files"
+	"github.com/remit-exec/remit/internal/service/links"
 	"github.com/remit-exec/remit/internal/service/session"
 	"github.com/remit-exec/remit/internal/service/workbench"
 	"github.com/remit-exec/remit/internal/state/audit"
@@ -43,6 +44,7 @@ type parts struct {
 	sessions     *session.Service
 	execs        *exec.Service
 	files        *files.Service
+	links        *links.Service
 	workbench    *workbench.Service
 	admin        *admin.Service
 }
@@ -205,6 +207,17 @@ func (b *Broker) assembleSessions() {
 		Reviews:    b.review,
 		Audit:      b.audit,
 		CheckSpace: b.space.Check,
+	})
+	b.links = links.New(links.Config{
+		Store:    b.state,
+		Audit:    b.audit,
+		Guard:    b.guard,
+		Vault:    b.vault(),
+		Sessions: b.sessions,
+		Files:    b.files,
+		Changes:  b.changes,
+		Resolve:  b.catalog.Resolve,
+		Site:     b.linkSite(),
 	})
 }
 

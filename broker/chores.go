@@ -140,6 +140,7 @@ func (b *Broker) tendRecords(c *chores) {
 		return errors.Join(
 			b.prune(ctx, store.Tx.PruneOutput, keepOutput),
 			b.prune(ctx, store.Tx.PruneSessions, max(historyRetention, keepOutput)),
+			b.prune(ctx, store.Tx.PruneLinks, historyRetention),
 			b.prune(ctx, store.Tx.PruneApprovals, historyRetention),
 		)
 	}))

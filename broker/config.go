@@ -45,6 +45,7 @@ type Config struct {
 	Gate       GateConfig
 	Devices    DevicesConfig
 	Disks      DisksConfig
+	Links      LinksConfig
 	// Network replaces the machine's own network for the broker's listeners and for the gate.
 	Network Network
 	// MaxSessions bounds the sessions that have a sandbox or a device. The default is 256.
@@ -169,7 +170,7 @@ func (c Config) complete() (Config, error) {
 		(public.Scheme != "http" && public.Scheme != "https")):
 		return c, fmt.Errorf("the public URL %q is not like https://remit.example.com", c.API.PublicURL)
 	}
-	if err := cmp.Or(c.checkDriver(), c.checkReplica(), c.checkPolicy(), c.API.OIDC.check()); err != nil {
+	if err := cmp.Or(c.checkDriver(), c.checkReplica(), c.checkPolicy(), c.API.OIDC.check(), c.Links.check(c.API)); err != nil {
 		return c, err
 	}
 	c.Replica.Listen = cmp.Or(c.Replica.Listen, "127.0.0.1:0")

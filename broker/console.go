@@ -37,7 +37,7 @@ func (c OIDCConfig) check() error {
 	return nil
 }
 
-// withOtherDoors serves the console and E2B's routes beside the API.
+// withOtherDoors serves links, the console and E2B's routes beside the API.
 func (b *Broker) withOtherDoors(draining context.Context, api http.Handler) http.Handler {
 	sdk := e2b.New(e2b.Config{
 		Guard:    b.guard,
@@ -54,6 +54,7 @@ func (b *Broker) withOtherDoors(draining context.Context, api http.Handler) http
 		Sessions:  b.sessions,
 		Execs:     b.execs,
 		Files:     b.files,
+		Links:     b.links,
 		Approvals: b.approvals,
 		Admin:     b.admin,
 		Workbench: b.workbench,
@@ -69,8 +70,11 @@ func (b *Broker) withOtherDoors(draining context.Context, api http.Handler) http
 		b.whenClosing(c.Provider.Close)
 	}
 	pages := c.Handler()
+	linked := b.linkDoor()
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		switch path := r.URL.Path; {
+		case b.links.LabelIn(r.Host) != "":
+			linked.ServeHTTP(w, r)
 		case strings.HasPrefix(path, console.Root):
 			pages.ServeHTTP(w, r)
 		case e2b.Claims(r):

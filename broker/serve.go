@@ -15,6 +15,7 @@ import (
 	"github.com/remit-exec/remit/internal/lib/duplex"
 	"github.com/remit-exec/remit/internal/server/api"
 	"github.com/remit-exec/remit/internal/server/e2b"
+	"github.com/remit-exec/remit/internal/service/links"
 	"github.com/remit-exec/remit/internal/state/replica"
 	"github.com/remit-exec/remit/internal/transport/telemetry"
 )
@@ -80,6 +81,7 @@ func (b *Broker) apiServices(draining context.Context) api.Services {
 		Sessions:  b.sessions,
 		Execs:     b.execs,
 		Files:     b.files,
+		Links:     b.links,
 		Review:    b.review,
 		Approvals: b.approvals,
 		Admin:     b.admin,
@@ -117,7 +119,7 @@ func (b *Broker) forwarding(door http.Handler, purpose replica.Purpose) http.Han
 	observer := b.observer()
 	return b.cluster.Forward(door, replica.Forwarding{
 		Purpose: purpose,
-		About:   subjectOf,
+		About:   b.subjectOf,
 		Fail: func(w http.ResponseWriter, r *http.Request, err error) {
 			fail := func(w http.ResponseWriter, r *http.Request) { api.Fail(w, r, b.cfg.Logger, err) }
 			observer.Wrap(http.HandlerFunc(fail)).ServeHTTP(w, r)
@@ -126,7 +128,10 @@ func (b *Broker) forwarding(door http.Handler, purpose replica.Purpose) http.Han
 }
 
 // subjectOf returns the session, turn or exec that a request to any door names, or "".
-func subjectOf(r *http.Request) string {
+func (b *Broker) subjectOf(r *http.Request) string {
+	if label := b.links.LabelIn(r.Host); label != "" {
+		return links.SessionOf(label)
+	}
 	if id := r.Header.Get(e2b.SandboxHeader); id != "" {
 		return id
 	}

@@ -78,6 +78,12 @@ const (
 	CodeTemplateExists  Code = "template_exists"
 )
 
+// Codes of a visit to a link.
+const (
+	CodeLinkNotValid   Code = "link_not_valid"
+	CodeSignInRequired Code = "sign_in_required"
+)
+
 // Codes of the gate's own refusals and outages.
 const (
 	CodeHostNotAllowed     Code = "host_not_allowed"

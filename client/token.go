@@ -20,6 +20,8 @@ const (
 	PrincipalMember PrincipalKind = "member"
 	// PrincipalAgent is a process on a session's agent side. It has no token.
 	PrincipalAgent PrincipalKind = "agent"
+	// PrincipalVisitor has a link, and has not signed in.
+	PrincipalVisitor PrincipalKind = "visitor"
 )
 
 // TokenRequest asks for a new token.

@@ -5,7 +5,7 @@ package policies
 
 // Principal is the caller that makes a request.
 type Principal struct {
-	Kind   string `json:"kind" enum:"administrator,platform,member,agent"`
+	Kind   string `json:"kind" enum:"administrator,platform,member,agent,visitor" doc:"A visitor has a link and has not signed in, and asks only for link.visit."`
 	Org    string `json:"org" doc:"Empty for the service administrator."`
 	Member string `json:"member" doc:"Empty unless kind is member."`
 	Role   string `json:"role" doc:"owner, admin or member; empty unless kind is member."`
@@ -131,6 +131,10 @@ const (
 	TemplateSave      Action = "template.save"
 	TemplateRead      Action = "template.read"
 	TemplateDelete    Action = "template.delete"
+	LinkCreate        Action = "link.create"
+	LinkRead          Action = "link.read"
+	LinkRevoke        Action = "link.revoke"
+	LinkVisit         Action = "link.visit"
 	TurnBegin         Action = "turn.begin"
 	TurnRead          Action = "turn.read"
 	TurnEnd           Action = "turn.end"
@@ -152,7 +156,7 @@ const (
 type AccessInput struct {
 	Time      string    `json:"time" doc:"RFC 3339, in UTC, to the minute."`
 	Principal Principal `json:"principal"`
-	Action    Action    `json:"action" enum:"status.read,metrics.read,console.signIn,policy.reload,policy.explain,resource.read,resource.write,resource.delete,token.create,token.list,token.revoke,device.invite,device.reassociate,device.enable,device.disable,device.revoke,session.open,session.read,session.setTimeout,session.pause,session.resume,session.fork,session.end,template.save,template.read,template.delete,turn.begin,turn.read,turn.end,exec.start,exec.read,exec.write,file.read,file.write,port.connect,command.check,approval.read,approval.approve,approval.deny,reviewers.test,audit.read"`
+	Action    Action    `json:"action" enum:"status.read,metrics.read,console.signIn,policy.reload,policy.explain,resource.read,resource.write,resource.delete,token.create,token.list,token.revoke,device.invite,device.reassociate,device.enable,device.disable,device.revoke,session.open,session.read,session.setTimeout,session.pause,session.resume,session.fork,session.end,template.save,template.read,template.delete,link.create,link.read,link.revoke,link.visit,turn.begin,turn.read,turn.end,exec.start,exec.read,exec.write,file.read,file.write,port.connect,command.check,approval.read,approval.approve,approval.deny,reviewers.test,audit.read"`
 	Scope     Scope     `json:"scope"`
 	Side      string    `json:"side,omitempty" enum:"exec,agent" doc:"For exec, file and port actions."`
 	Device    string    `json:"device,omitempty" doc:"For exec and file actions that name a device to operate."`
@@ -160,6 +164,17 @@ type AccessInput struct {
 	Approval  *Approval `json:"approval,omitempty" doc:"For approval.approve and approval.deny."`
 	Port      *Port     `json:"port,omitempty" doc:"For port.connect."`
 	Template  *Template `json:"template,omitempty" doc:"For template.save and template.delete."`
+	Link      *Link     `json:"link,omitempty" doc:"For link.create, link.revoke and link.visit."`
+}
+
+// Link is a URL to a session's port, or else to its file.
+type Link struct {
+	Port      int       `json:"port,omitempty"`
+	Path      string    `json:"path,omitempty" doc:"As its maker gave it."`
+	OnDevice  bool      `json:"onDevice" doc:"It leads to somebody's computer."`
+	SignIn    bool      `json:"signIn" doc:"Its maker asked for visitors to be signed in."`
+	Lasts     float64   `json:"lasts" doc:"Seconds, from its making."`
+	CreatedBy Principal `json:"createdBy"`
 }
 
 // Template is a template that is being saved or deleted.

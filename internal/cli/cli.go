@@ -40,7 +40,7 @@ audit reads what those recorded.`,
 	}
 	root.SetFlagErrorFunc(usage)
 	addGroup(root, "Run commands:", runCommand(), sessionCommand(), templateCommand(), execCommand(), logsCommand(), killCommand(),
-		cpCommand(), portForwardCommand(), mcpCommand())
+		cpCommand(), linkCommand(), portForwardCommand(), mcpCommand())
 	addGroup(root, "Review and undo:", checkCommand(), approvalCommand(), diffCommand(), undoCommand(), hookCommand())
 	addGroup(root, "Configure:", applyCommand(), getCommand(), describeCommand(), deleteCommand(), deviceCommand(),
 		tokenCommand(), policyCommand())

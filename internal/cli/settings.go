@@ -78,6 +78,9 @@ type serveSettings struct {
 		UseRole bool   `json:"useRole"`
 		NoPool  bool   `json:"noPool"`
 	} `json:"disks"`
+	Links struct {
+		Domain string `json:"domain"`
+	} `json:"links"`
 	Log struct {
 		Format string `json:"format" enum:"text,json"`
 		Level  string `json:"level" enum:"debug,info,warn,error"`
@@ -168,6 +171,7 @@ func (flags serveSettings) over(file serveSettings) (cfg broker.Config, err erro
 			Grace:         time.Duration(file.Devices.Grace),
 		},
 		Disks:           broker.DisksConfig(file.Disks),
+		Links:           broker.LinksConfig(file.Links),
 		Gate:            broker.GateConfig(file.Gate),
 		MaxSessions:     file.MaxSessions,
 		OutputRetention: time.Duration(file.OutputRetention),

@@ -62,6 +62,10 @@ func newServer(locate Locate) *sdk.Server {
 	}, e.edit)
 	add(s, locate, &sdk.Tool{Name: "list", Description: "List a folder.", Annotations: reads}, list)
 	add(s, locate, &sdk.Tool{
+		Name:        "link",
+		Description: "Make a URL by which the person sees a web server of the session in their browser, or fetches one file.",
+	}, link)
+	add(s, locate, &sdk.Tool{
 		Name:        "capabilities",
 		Description: "Say where commands run, what they can reach, which skills there are, and what is refused here.",
 		Annotations: reads,

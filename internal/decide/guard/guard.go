@@ -61,6 +61,7 @@ type Request struct {
 	Approval  *policies.Approval
 	Port      *policies.Port
 	Template  *policies.Template
+	Link      *policies.Link
 	// Target names what it acts on, for the audit log only.
 	Target string
 }
@@ -86,6 +87,7 @@ func (g *Guard) Check(ctx context.Context, b *audit.Batch, p Principal, r Reques
 		Approval:  r.Approval,
 		Port:      r.Port,
 		Template:  r.Template,
+		Link:      r.Link,
 	})
 	entry := audit.Entry{
 		Kind: "decision.access", Principal: p.String(), Scope: r.Scope, SessionID: r.SessionID,

@@ -28,6 +28,8 @@ type Principal struct {
 	ExpiresAt time.Time
 	// SessionID is an agent's own session.
 	SessionID string
+	// LinkID is set while it acts through a link, and ExpiresAt is then no later than the link's.
+	LinkID string
 }
 
 // Agent returns the principal of the processes on a session's agent side.
@@ -145,6 +147,11 @@ const knownFor = 500 * time.Millisecond
 
 // refresh returns p as it is now, which may be with another role or not at all.
 func (g *Guard) refresh(ctx context.Context, p Principal) (Principal, error) {
+	if p.LinkID != "" {
+		if _, err := g.store.Link(ctx, p.LinkID); err != nil {
+			return Principal{}, UnknownLink(err)
+		}
+	}
 	if p.TokenID == "" {
 		return p, nil
 	}

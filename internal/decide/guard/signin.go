@@ -54,7 +54,12 @@ func (g *Guard) SignIn(ctx context.Context, p Principal) (string, error) {
 
 // SignedIn returns who a browser's secret stands for now.
 func (g *Guard) SignedIn(ctx context.Context, secret string) (Principal, error) {
-	signIn, err := g.store.SignIn(ctx, Digest(secret), store.Now())
+	return g.SignedInAs(ctx, Digest(secret))
+}
+
+// SignedInAs is [Guard.SignedIn] for the secret's digest, once a front door has other proof that the browser has it.
+func (g *Guard) SignedInAs(ctx context.Context, digest string) (Principal, error) {
+	signIn, err := g.store.SignIn(ctx, digest, store.Now())
 	if err != nil {
 		return Principal{}, unknownToken(err)
 	}

@@ -16,7 +16,7 @@ type Change interface{ isChange() }
 
 // These changes are announced to every replica.
 type (
-	// Access says that tokens or roles have changed.
+	// Access says that tokens, roles or links have changed.
 	Access struct{}
 	// Quotas says that an org's quotas may have changed.
 	Quotas struct{ Org string }

@@ -115,6 +115,8 @@ var classes = map[client.Code]class{
 		http.StatusServiceUnavailable, true,
 		"Nothing is lost. The service administrator can check the bucket, and that every replica's data folder is in use.",
 	},
+	client.CodeLinkNotValid:   {http.StatusNotFound, false, "Ask whoever gave you the link for a new one."},
+	client.CodeSignInRequired: {http.StatusForbidden, false, "Open the link in a browser, and sign in."},
 	client.CodeTemplateExists: {http.StatusConflict, false, "Choose another name, or ask to replace the template."},
 	client.CodeStorageFull: {
 		http.StatusInsufficientStorage, true, "Free space on the broker's disk. Ending, killing and revoking still work.",

@@ -21,6 +21,7 @@ const (
 	Disk     Prefix = "dsk"
 	Volume   Prefix = "vol"
 	Archive  Prefix = "arc"
+	Link     Prefix = "lnk"
 	Device   Prefix = "dev"
 	Token    Prefix = "tok"
 	Decision Prefix = "dec"

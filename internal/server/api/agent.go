@@ -11,8 +11,8 @@ import (
 	"github.com/remit-exec/remit/internal/lib/duplex"
 )
 
-// AgentDoor is the front door for processes on an agent side. It has only the routes of execs, files and its own
-// session, and no tokens: who a caller is follows from the link that its connection came over.
+// AgentDoor is the front door for processes on an agent side. It has only the routes of execs, files, new links and
+// its own session, and no tokens: who a caller is follows from the link that its connection came over.
 type AgentDoor struct {
 	*duplex.Listener
 }
@@ -42,6 +42,7 @@ func (AgentDoor) Configure(server *http.Server, services Services) {
 		d.execRoutes()
 		d.fileRoutes()
 		d.sessionInfoRoutes()
+		d.createLinkRoute()
 		return d
 	})
 	server.ConnContext = func(ctx context.Context, conn net.Conn) context.Context {

@@ -25,6 +25,7 @@ import (
 	"github.com/remit-exec/remit/internal/service/catalog"
 	"github.com/remit-exec/remit/internal/service/exec"
 	"github.com/remit-exec/remit/internal/service/files"
+	"github.com/remit-exec/remit/internal/service/links"
 	"github.com/remit-exec/remit/internal/service/session"
 	"github.com/remit-exec/remit/internal/service/workbench"
 	"github.com/remit-exec/remit/internal/target/device"
@@ -43,6 +44,7 @@ type Services struct {
 	Sessions  *session.Service
 	Execs     *exec.Service
 	Files     *files.Service
+	Links     *links.Service
 	Review    *review.Service
 	Approvals *approval.Service
 	Admin     *admin.Service
@@ -100,6 +102,7 @@ func New(services Services, publicURL string) API {
 	d := newRouter(services, publicURL)
 	d.sessionRoutes()
 	d.templateRoutes()
+	d.linkRoutes()
 	d.execRoutes()
 	d.fileRoutes()
 	d.provideRoutes()

@@ -20,6 +20,7 @@ import (
 	"github.com/remit-exec/remit/internal/service/catalog"
 	"github.com/remit-exec/remit/internal/service/exec"
 	"github.com/remit-exec/remit/internal/service/files"
+	"github.com/remit-exec/remit/internal/service/links"
 	"github.com/remit-exec/remit/internal/service/session"
 	"github.com/remit-exec/remit/internal/service/workbench"
 	"github.com/remit-exec/remit/internal/transport/telemetry"
@@ -45,6 +46,7 @@ type Console struct {
 	Sessions  *session.Service
 	Execs     *exec.Service
 	Files     *files.Service
+	Links     *links.Service
 	Approvals *approval.Service
 	Admin     *admin.Service
 	Workbench *workbench.Service
@@ -86,6 +88,7 @@ func (c *Console) Handler() http.Handler {
 		"POST sessions/{id}/end":     c.endSession,
 		"GET sessions/{id}/changes":  c.changes,
 		"POST sessions/{id}/changes": c.undo,
+		"GET link":                   c.openLink,
 		"GET audit":                  c.audit,
 		"GET audit/{id}":             c.record,
 		"GET profiles":               c.profiles,

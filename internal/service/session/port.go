@@ -14,6 +14,18 @@ import (
 	"github.com/remit-exec/remit/policies"
 )
 
+// PortRequest returns what policy is asked about a connection to a port.
+func (r Ref) PortRequest(side client.Side, port uint16) guard.Request {
+	request := r.Request(policies.PortConnect)
+	request.Side = side
+	request.Target = fmt.Sprint(port)
+	request.Port = &policies.Port{
+		Number:   int(port),
+		OnDevice: side == client.SideExec && r.Profile.RunMode == client.ModeDevice,
+	}
+	return request
+}
+
 // Dial connects to a port on a side's loopback, and passes the connection to use, which has a CloseWrite
 // method. It is cut, and use's context ends, when the session ends or the caller may no longer have it.
 func (s *Service) Dial(
@@ -28,14 +40,7 @@ func (s *Service) Dial(
 	if err != nil {
 		return err
 	}
-	request := ref.Request(policies.PortConnect)
-	request.Side = side
-	request.Target = fmt.Sprint(port)
-	request.Port = &policies.Port{
-		Number:   int(port),
-		OnDevice: side == client.SideExec && ref.Profile.RunMode == client.ModeDevice,
-	}
-	ctx, stop, err := s.guard.Hold(ctx, p, request)
+	ctx, stop, err := s.guard.Hold(ctx, p, ref.PortRequest(side, port))
 	if err != nil {
 		return err
 	}

@@ -65,6 +65,15 @@ func (s *Service) Find(ctx context.Context, p guard.Principal, id string) (Ref, 
 	return ref, nil
 }
 
+// CheckNotEnded returns the problem of a session that has ended, or nil. It wakes nothing.
+func (r Ref) CheckNotEnded(ctx context.Context) error {
+	row, err := r.service.storedRow(ctx, r.ID)
+	if err == nil && row.End.Ended() {
+		return goneProblem(row)
+	}
+	return err
+}
+
 // findAuthorized is [Service.Find] for a request that only reads, and returns once its decision is in the audit log.
 func (s *Service) findAuthorized(ctx context.Context, p guard.Principal, id string, action policies.Action) (Ref, error) {
 	ref, err := s.Find(ctx, p, id)

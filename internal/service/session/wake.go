@@ -70,7 +70,8 @@ func (s *Service) awake(ctx context.Context, b *audit.Batch, w waker, id string)
 	if ses, found := s.held(id); found && ses.staysActive(ctx) {
 		return ses, nil
 	}
-	if w.principal.Kind == client.PrincipalAgent { // or a pause would last only until the agent's next call
+	// An agent's own call wakes nothing, or a pause would last only until its next one. A visitor to its link is no agent.
+	if w.principal.Kind == client.PrincipalAgent && w.principal.LinkID == "" {
 		ses, err := s.findLive(ctx, id)
 		if err != nil {
 			return nil, err

@@ -27,10 +27,10 @@ func Snapshot(ctx context.Context, path, to string) error {
 	return errors.Join(err, db.Close())
 }
 
-// ForgetCredentials ends what works only once or for a short time: sign-ins, and invitations of devices. It
-// also has each device end all its processes.
+// ForgetCredentials ends what works only once or for a short time: sign-ins, links, and invitations of devices.
+// It also has each device end all its processes.
 func (tx Tx) ForgetCredentials(ctx context.Context) error {
 	// The device may have seen any number of later epochs, and acts on one that differs.
-	return errors.Join(tx.exec(ctx, `DELETE FROM sign_ins`),
+	return errors.Join(tx.exec(ctx, `DELETE FROM sign_ins`), tx.exec(ctx, `DELETE FROM links`),
 		tx.exec(ctx, `UPDATE devices SET invitation = '', invited_until = 0, epoch = $1`, Now().Unix()))
 }

@@ -64,6 +64,30 @@ deny contains {
 	input.template.from.scope.name != input.scope.name
 }
 
+# A link is a way out of a sandbox that passes no gate, so one that an agent made by itself stays within the org.
+deny contains {
+	"code": "sign_in_required",
+	"message": "this link is only for those who are signed in",
+} if {
+	input.principal.kind == "visitor"
+	_members_only
+}
+
+deny contains {
+	"code": "forbidden",
+	"message": $"this link is only for {input.scope.member}",
+} if {
+	input.action == "link.visit"
+	input.principal.kind == "member"
+	input.scope.kind == "direct"
+	not _own_direct_chat
+	_members_only
+}
+
+_members_only if input.link.signIn
+
+_members_only if input.link.createdBy.kind == "agent"
+
 # The other denials concern a profile that is being written or chosen.
 deny contains {
 	"code": "administrator_only",
@@ -103,6 +127,7 @@ _work := {
 	"session.open", "session.read", "session.setTimeout", "session.end",
 	"session.pause", "session.resume", "session.fork",
 	"template.save", "template.read", "template.delete",
+	"link.create", "link.read", "link.revoke",
 	"turn.begin", "turn.read", "turn.end",
 	"exec.start", "exec.read", "exec.write",
 	"file.read", "file.write",
@@ -131,7 +156,7 @@ _in_org if input.scope.org == input.principal.org
 # scope: document
 permitted if input.principal.kind == "administrator"
 
-permitted if input.action in {"status.read", "console.signIn"}
+permitted if input.action in {"status.read", "console.signIn", "link.visit"}
 
 # A platform runs commands for one org, and changes no configuration.
 permitted if {
@@ -149,6 +174,12 @@ permitted if {
 permitted if {
 	input.principal.kind == "agent"
 	input.action in {"exec.start", "exec.read", "exec.write", "file.read", "file.write", "session.read"}
+}
+
+# It also makes links, for which it needs the right to what they lead to. It has no other route to a port.
+permitted if {
+	input.principal.kind == "agent"
+	input.action in {"link.create", "port.connect"}
 }
 
 # Every member manages their own direct chat.
@@ -202,7 +233,10 @@ permitted if {
 permitted if {
 	input.principal.role == "owner"
 	_in_org
-	input.action in (_tokens | {"session.end", "turn.end", "template.delete", "device.disable", "device.revoke"})
+	input.action in (_tokens | {
+		"session.end", "turn.end", "template.delete", "link.revoke",
+		"device.disable", "device.revoke",
+	})
 }
 
 permitted if {

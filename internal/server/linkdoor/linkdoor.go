@@ -1,0 +1,95 @@
+// Package linkdoor is the front door for browsers that follow a link. It serves every path of a link's origin, so no page
+// from a session ever shares one with the console, the API or another link.
+package linkdoor
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"net/http"
+	"net/url"
+	"strings"
+
+	"github.com/remit-exec/remit/client"
+	"github.com/remit-exec/remit/internal/domain/fault"
+	"github.com/remit-exec/remit/internal/service/links"
+	"github.com/remit-exec/remit/internal/transport/httplimit"
+	"github.com/remit-exec/remit/internal/transport/telemetry"
+)
+
+// Door serves the requests whose Host is a link's.
+type Door struct {
+	Links *links.Service
+	// SignInPage returns the address of the console's page that lets a browser into a link.
+	SignInPage func(label, next string) string
+	Logger     *slog.Logger
+}
+
+func (d Door) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	for name, value := range map[string]string{
+		"Referrer-Policy":      "same-origin", // the host name is the secret
+		"Origin-Agent-Cluster": "?1",          // or two links could meet by setting document.domain
+		"X-Robots-Tag":         "noindex",
+	} {
+		w.Header().Set(name, value)
+	}
+	label := d.Links.LabelIn(r.Host)
+	err := d.serve(w, r, label)
+	switch {
+	case err == nil:
+	case client.CodeOf(err) == client.CodeSignInRequired && isNavigation(r):
+		http.Redirect(w, r, d.SignInPage(label, r.URL.RequestURI()), http.StatusSeeOther)
+	default:
+		d.refuse(w, r, err)
+	}
+}
+
+func isNavigation(r *http.Request) bool {
+	return r.Method == http.MethodGet && strings.Contains(r.Header.Get("Accept"), "text/html")
+}
+
+// serve has written nothing if it fails.
+func (d Door) serve(w http.ResponseWriter, r *http.Request, label string) error {
+	link, err := d.Links.Find(r.Context(), label)
+	if err != nil {
+		return err
+	}
+	// Links are of one site, so a browser sends one's cookies with another's requests. Each request whose answer a page
+	// could read says which origin it is from.
+	if origin := r.Header.Get("Origin"); origin != "" && origin != originText(link.Origin) {
+		problem := fault.New(client.CodeForbidden, "a page of another origin cannot call this link")
+		return fault.WithHint(problem, "Serve the page and what it calls from one port, as a dev server's proxy does.")
+	}
+	if r.URL.Path == links.EntrancePath {
+		return enter(w, r, link)
+	}
+	ctx, visit, err := link.Admit(r.Context(), passIn(r, link))
+	if err != nil {
+		return err
+	}
+	defer visit.End()
+	answer := &httplimit.Response{ResponseWriter: w}
+	if link.Port() == 0 {
+		err = serveFile(answer, r.WithContext(ctx), link, visit)
+	} else {
+		err = d.servePort(answer, r.WithContext(ctx), link, visit)
+	}
+	if err != nil && ctx.Err() != nil {
+		return context.Cause(ctx)
+	}
+	return err
+}
+
+// originText returns an origin as a browser writes it, which is without its scheme's usual port.
+func originText(origin *url.URL) string {
+	usual := map[string]string{"http": ":80", "https": ":443"}[origin.Scheme]
+	return strings.TrimSuffix(origin.String(), usual)
+}
+
+func (d Door) refuse(w http.ResponseWriter, r *http.Request, err error) {
+	problem := telemetry.Problem(r.Context(), d.Logger, err)
+	w.Header().Set("Remit-Code", string(problem.Code))
+	w.Header().Set("Cache-Control", "no-store")
+	fault.SetRetryAfter(w.Header(), problem)
+	http.Error(w, fmt.Sprintf("Remit: %s [%s]\n%s", problem.Detail, problem.Code, problem.Hint), problem.Status)
+}

@@ -1,0 +1,107 @@
+package links
+
+import (
+	"context"
+	"io"
+	"net/url"
+	"path"
+	"time"
+
+	"github.com/remit-exec/remit/client"
+	"github.com/remit-exec/remit/internal/decide/guard"
+	"github.com/remit-exec/remit/internal/domain/fault"
+	"github.com/remit-exec/remit/internal/lib/backoff"
+	"github.com/remit-exec/remit/internal/state/store"
+	"github.com/remit-exec/remit/policies"
+)
+
+// listenWithin is how long a visit waits for a port to open. A session that has just woken is still starting its server.
+const listenWithin = 10 * time.Second
+
+// Link is one that a request has named, and that has not expired.
+type Link struct {
+	// Origin is the link's own.
+	Origin  *url.URL
+	service *Service
+	row     store.Link
+}
+
+// Find returns the link that has a label.
+func (s *Service) Find(ctx context.Context, label string) (*Link, error) {
+	row, err := s.store.LinkByDigest(ctx, guard.Digest(label))
+	if err != nil {
+		return nil, guard.UnknownLink(err)
+	}
+	if !store.Now().Before(row.ExpiresAt) {
+		return nil, fault.New(client.CodeLinkNotValid, "this link expired at %s", row.ExpiresAt.Format(time.RFC3339))
+	}
+	return &Link{Origin: s.originOf(row), service: s, row: row}, nil
+}
+
+// Port returns the port that it leads to, or 0 if it leads to a file.
+func (l *Link) Port() int { return l.row.Port }
+
+// FileName returns the last part of its file's path.
+func (l *Link) FileName() string { return path.Base(l.row.Path) }
+
+// Visit is one request through a link, which policy has allowed.
+type Visit struct {
+	link  *Link
+	maker guard.Principal
+	// End must be called when the request is over.
+	End func()
+}
+
+// Admit decides a request from a browser that has a pass, or "". The context ends when the visit may no longer go on.
+func (l *Link) Admit(ctx context.Context, pass string) (context.Context, *Visit, error) {
+	s := l.service
+	leave, err := s.crowds.enter(ctx, l.row.SessionID)
+	if err != nil {
+		return nil, nil, err
+	}
+	visit := &Visit{link: l}
+	ctx, stop, err := visit.hold(ctx, pass)
+	if err != nil {
+		leave()
+		return nil, nil, err
+	}
+	visit.End = func() {
+		stop()
+		leave()
+	}
+	return ctx, visit, nil
+}
+
+func (v *Visit) hold(ctx context.Context, pass string) (_ context.Context, stop func(), _ error) {
+	s, row := v.link.service, v.link.row
+	maker, err := s.guard.MakerOf(ctx, row)
+	if err != nil {
+		return nil, nil, err
+	}
+	v.maker = maker.Through(row)
+	request, err := s.requestAbout(ctx, policies.LinkVisit, row)
+	if err != nil {
+		return nil, nil, err
+	}
+	return s.guard.Hold(ctx, v.link.visitorWith(ctx, pass).Through(row), request)
+}
+
+// Dial connects to the link's port, and passes the connection to use.
+func (v *Visit) Dial(ctx context.Context, use func(context.Context, io.ReadWriteCloser)) error {
+	row := v.link.row
+	var giveUpAt time.Time
+	for retry := backoff.New(100*time.Millisecond, 2*time.Second); ; retry.Wait(ctx) {
+		err := v.link.service.sessions.Dial(ctx, v.maker, row.SessionID, client.SideExec, uint16(row.Port), use)
+		if giveUpAt.IsZero() { // only now, since waking the session may have taken long
+			giveUpAt = time.Now().Add(listenWithin)
+		}
+		if client.CodeOf(err) != client.CodePortClosed || ctx.Err() != nil || time.Now().After(giveUpAt) {
+			return err
+		}
+	}
+}
+
+// Read copies the link's file, as it is now, to w.
+func (v *Visit) Read(ctx context.Context, w io.Writer) error {
+	return v.link.service.files.Read(ctx, v.maker, fileOf(v.link.row), w)
+}
