@@ -19,7 +19,8 @@ import (
 )
 
 const (
-	pingWithin = 15 * time.Second
+	// pingWithin allows for an engine that its socket starts only now, on a busy machine.
+	pingWithin = 45 * time.Second
 	// describeWithin is long because Podman runs a dozen programs to describe itself.
 	describeWithin = 2 * time.Minute
 )
@@ -52,6 +53,9 @@ func describeEngine(ctx context.Context, engine *client.Client) (engineFacts, er
 	header, _, err := get(pinging, web, "/_ping")
 	if errors.Is(err, os.ErrPermission) {
 		return engineFacts{}, fmt.Errorf("permission denied: this user may not use the engine at %s", engine.DaemonHost())
+	}
+	if errors.Is(err, context.DeadlineExceeded) {
+		return engineFacts{}, fmt.Errorf("the engine at %s has not answered within %s", engine.DaemonHost(), pingWithin)
 	}
 	if err != nil {
 		return engineFacts{}, fmt.Errorf("%w at %s (%w)", errNoEngine, engine.DaemonHost(), errors.Unwrap(err))
