@@ -75,6 +75,7 @@ const (
 	CodeDiskNotKept     Code = "disk_not_kept"
 	CodeDiskDamaged     Code = "disk_damaged"
 	CodeDiskUnavailable Code = "disk_unavailable"
+	CodeSetupFailed     Code = "setup_failed"
 	CodeTemplateExists  Code = "template_exists"
 )
 
@@ -154,6 +155,7 @@ const (
 	EndRequested       Code = "requested"
 	EndCancelled       Code = "cancelled"
 	EndRestarted       Code = "restarted"
+	EndPrepared        Code = "prepared"
 	EndIdle            Code = "idle"
 	EndMaxLife         Code = "max_life"
 	EndPausedTooLong   Code = "paused_too_long"

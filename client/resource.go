@@ -156,19 +156,21 @@ type Mount struct {
 // Profile is a sandbox configuration, owned by an org or by a direct chat.
 type Profile struct {
 	Ref
-	RunMode    RunMode  `json:"runMode,omitempty" enum:"sandbox,paired,device"`
-	Device     string   `json:"device,omitempty" doc:"In device mode, where the commands run. Choosing it grants nothing."`
-	Image      string   `json:"image,omitempty"`
-	AgentImage string   `json:"agentImage,omitempty"`
-	Egress     Egress   `json:"egress,omitzero" required:"false"`
-	Routes     []Route  `json:"routes,omitempty"`
-	Limits     Limits   `json:"limits,omitzero" required:"false"`
-	Timeouts   Timeouts `json:"timeouts,omitzero" required:"false"`
-	Mounts     []Mount  `json:"mounts,omitempty"`
-	OCIRuntime string   `json:"ociRuntime,omitempty"`
-	Persistent bool     `json:"persistent,omitempty" doc:"Its sessions pause, and do not end, when they are idle or their sandbox dies."`
-	Template   string   `json:"template,omitempty" doc:"The template that its sessions start from, unless their request says from what."`
-	OnStart    []string `json:"onStart,omitempty" doc:"Shell commands that run on the exec side, in order, whenever a session starts or wakes."`
+	RunMode    RunMode           `json:"runMode,omitempty" enum:"sandbox,paired,device"`
+	Device     string            `json:"device,omitempty" doc:"In device mode, where the commands run. Choosing it grants nothing."`
+	Image      string            `json:"image,omitempty"`
+	AgentImage string            `json:"agentImage,omitempty"`
+	Egress     Egress            `json:"egress,omitzero" required:"false"`
+	Routes     []Route           `json:"routes,omitempty"`
+	Limits     Limits            `json:"limits,omitzero" required:"false"`
+	Timeouts   Timeouts          `json:"timeouts,omitzero" required:"false"`
+	Mounts     []Mount           `json:"mounts,omitempty"`
+	OCIRuntime string            `json:"ociRuntime,omitempty"`
+	Persistent bool              `json:"persistent,omitempty" doc:"Its sessions pause, and do not end, when they are idle or their sandbox dies."`
+	Template   string            `json:"template,omitempty" doc:"The template that its sessions start from, unless their request says from what."`
+	OnStart    []string          `json:"onStart,omitempty" doc:"Shell commands that run on the exec side, in order, whenever a session starts or wakes."`
+	Setup      []string          `json:"setup,omitempty" doc:"Shell commands that run once, in order. Its sessions start from the files that they leave."`
+	Env        map[string]string `json:"env,omitempty" doc:"Variables for every command on the exec side. They are no place for a secret."`
 }
 
 // Ceiling is the most that a member's own profile may allow. A field that is left out takes the default that it has in

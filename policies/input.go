@@ -23,22 +23,24 @@ type Scope struct {
 
 // Profile is a profile with every default filled in.
 type Profile struct {
-	Name       string    `json:"name"`
-	Scope      string    `json:"scope" doc:"Who owns it."`
-	RunMode    string    `json:"runMode" enum:"sandbox,paired,device"`
-	Device     string    `json:"device" doc:"Empty unless the run mode is device."`
-	Image      string    `json:"image"`
-	AgentImage string    `json:"agentImage"`
-	OCIRuntime string    `json:"ociRuntime"`
-	Egress     Egress    `json:"egress"`
-	Routes     []Route   `json:"routes" nullable:"false"`
-	Mounts     []Mount   `json:"mounts" nullable:"false"`
-	Limits     Limits    `json:"limits"`
-	Timeouts   Timeouts  `json:"timeouts"`
-	Persistent bool      `json:"persistent"`
-	Retention  Retention `json:"retention"`
-	Template   string    `json:"template"`
-	OnStart    []string  `json:"onStart" nullable:"false"`
+	Name       string            `json:"name"`
+	Scope      string            `json:"scope" doc:"Who owns it."`
+	RunMode    string            `json:"runMode" enum:"sandbox,paired,device"`
+	Device     string            `json:"device" doc:"Empty unless the run mode is device."`
+	Image      string            `json:"image"`
+	AgentImage string            `json:"agentImage"`
+	OCIRuntime string            `json:"ociRuntime"`
+	Egress     Egress            `json:"egress"`
+	Routes     []Route           `json:"routes" nullable:"false"`
+	Mounts     []Mount           `json:"mounts" nullable:"false"`
+	Limits     Limits            `json:"limits"`
+	Timeouts   Timeouts          `json:"timeouts"`
+	Persistent bool              `json:"persistent"`
+	Retention  Retention         `json:"retention"`
+	Template   string            `json:"template"`
+	OnStart    []string          `json:"onStart" nullable:"false"`
+	Setup      []string          `json:"setup" nullable:"false"`
+	Env        map[string]string `json:"env"`
 }
 
 // Retention says how long a session's files outlive its sandbox. A profile has these among its time-outs. They are apart
@@ -131,6 +133,8 @@ const (
 	TemplateSave      Action = "template.save"
 	TemplateRead      Action = "template.read"
 	TemplateDelete    Action = "template.delete"
+	SetupRead         Action = "setup.read"
+	SetupRun          Action = "setup.run"
 	LinkCreate        Action = "link.create"
 	LinkRead          Action = "link.read"
 	LinkRevoke        Action = "link.revoke"
@@ -156,7 +160,7 @@ const (
 type AccessInput struct {
 	Time      string    `json:"time" doc:"RFC 3339, in UTC, to the minute."`
 	Principal Principal `json:"principal"`
-	Action    Action    `json:"action" enum:"status.read,metrics.read,console.signIn,policy.reload,policy.explain,resource.read,resource.write,resource.delete,token.create,token.list,token.revoke,device.invite,device.reassociate,device.enable,device.disable,device.revoke,session.open,session.read,session.setTimeout,session.pause,session.resume,session.fork,session.end,template.save,template.read,template.delete,link.create,link.read,link.revoke,link.visit,turn.begin,turn.read,turn.end,exec.start,exec.read,exec.write,file.read,file.write,port.connect,command.check,approval.read,approval.approve,approval.deny,reviewers.test,audit.read"`
+	Action    Action    `json:"action" enum:"status.read,metrics.read,console.signIn,policy.reload,policy.explain,resource.read,resource.write,resource.delete,token.create,token.list,token.revoke,device.invite,device.reassociate,device.enable,device.disable,device.revoke,session.open,session.read,session.setTimeout,session.pause,session.resume,session.fork,session.end,template.save,template.read,template.delete,setup.read,setup.run,link.create,link.read,link.revoke,link.visit,turn.begin,turn.read,turn.end,exec.start,exec.read,exec.write,file.read,file.write,port.connect,command.check,approval.read,approval.approve,approval.deny,reviewers.test,audit.read"`
 	Scope     Scope     `json:"scope"`
 	Side      string    `json:"side,omitempty" enum:"exec,agent" doc:"For exec, file and port actions."`
 	Device    string    `json:"device,omitempty" doc:"For exec and file actions that name a device to operate."`
@@ -257,6 +261,7 @@ type PlacementInput struct {
 	Skills     []Skill   `json:"skills,omitempty" nullable:"false" doc:"When its capabilities are reported."`
 	From       *From     `json:"from,omitempty" doc:"At open, if the session is not to start empty."`
 	Waking     bool      `json:"waking,omitempty" doc:"At open, if the session has been paused, and is placed anew."`
+	IsSetup    bool      `json:"isSetup,omitempty" doc:"The session runs its profile's setup, and nothing else."`
 }
 
 // Org is what the service administrator has set for an org.

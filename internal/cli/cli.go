@@ -39,7 +39,8 @@ audit reads what those recorded.`,
 		SilenceUsage:  true,
 	}
 	root.SetFlagErrorFunc(usage)
-	addGroup(root, "Run commands:", runCommand(), sessionCommand(), templateCommand(), execCommand(), logsCommand(), killCommand(),
+	addGroup(root, "Run commands:", runCommand(), sessionCommand(), templateCommand(), setupCommand(),
+		execCommand(), logsCommand(), killCommand(),
 		cpCommand(), linkCommand(), portForwardCommand(), mcpCommand())
 	addGroup(root, "Review and undo:", checkCommand(), approvalCommand(), diffCommand(), undoCommand(), hookCommand())
 	addGroup(root, "Configure:", applyCommand(), getCommand(), describeCommand(), deleteCommand(), deviceCommand(),

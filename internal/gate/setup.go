@@ -96,6 +96,18 @@ func (s *Session) Variables(
 	return placeholders, urls, nil
 }
 
+// Placeholders returns the values of the session's placeholders.
+func (s *Session) Placeholders(ctx context.Context) (values []string, _ error) {
+	ent, err := s.entitlements(ctx)
+	if err != nil {
+		return nil, err
+	}
+	for _, g := range ent.grants {
+		values = append(values, s.placeholder(g))
+	}
+	return values, nil
+}
+
 // routeHost returns the one host of a route that could be on the broker's loopback, or "".
 func routeHost(route policies.Route) string {
 	prefix, _ := netip.ParsePrefix(route.CIDR)

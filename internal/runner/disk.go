@@ -62,6 +62,9 @@ func (s *Sandbox) saveDisk(call *devicelink.SaveDisk, c *devicelink.Channel) dev
 // restoreDisk unpacks a disk's archive, and answers once that would survive a power cut.
 func (s *Sandbox) restoreDisk(call *devicelink.RestoreDisk, c *devicelink.Channel) devicelink.End {
 	disk := s.disk(call.Skip)
+	if err := disk.Clear(); err != nil { // a blank sandbox has its image's files, which the session may have deleted
+		return devicelink.End{Error: describe(err)}
+	}
 	skipped, err := disk.Unpack(c.Body())
 	if errors.Is(err, exacttar.ErrMalformed) {
 		return devicelink.End{Error: &devicelink.Error{Kind: devicelink.KindDamaged, Message: err.Error()}}

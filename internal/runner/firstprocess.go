@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"net"
 	"os"
+	"path"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -80,10 +81,12 @@ func openSandbox(cfg SandboxConfig, reaper *process.Reaper) (*Sandbox, error) {
 		Forward:   ports.forward,
 		Env: [][]string{
 			{"LC_CTYPE=C.UTF-8"}, // LANG would do, but makes every program load a dozen files as it starts
+			homeInstalls(),
 			os.Environ(),
 			ports.variables(),
 			{
-				"PATH=" + cmp.Or(os.Getenv("PATH"), layout.SystemPath) + ":" + layout.Bin, "HOME=" + layout.Home,
+				"PATH=" + cmp.Or(os.Getenv("PATH"), layout.SystemPath) + ":" + layout.Bin + ":" + layout.HomeBin,
+				"HOME=" + layout.Home,
 				"USER=" + layout.User, "LOGNAME=" + layout.User,
 			},
 		},
@@ -93,6 +96,16 @@ func openSandbox(cfg SandboxConfig, reaper *process.Reaper) (*Sandbox, error) {
 	}
 	ports.dial = s.DialGate
 	return s, ports.start()
+}
+
+// homeInstalls returns the variables with which global installs go to the home, since the image is read-only. pip goes
+// there by itself, once Debian's refusal is lifted. npm gets its prefix from a file, as nvm refuses one in a variable.
+func homeInstalls() []string {
+	variables := []string{"PIP_BREAK_SYSTEM_PACKAGES=1"}
+	if os.WriteFile(layout.NPMConfig, []byte("prefix="+path.Dir(layout.HomeBin)+"\n"), 0o644) == nil {
+		variables = append(variables, "NPM_CONFIG_GLOBALCONFIG="+layout.NPMConfig)
+	}
+	return variables
 }
 
 // dialBroker keeps a sandbox linked over the broker's socket.

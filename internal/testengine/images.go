@@ -15,6 +15,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"runtime"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -37,6 +38,8 @@ type Images struct {
 	Bare string
 	// Blank is for tests that mount all they need. Others count on Bare not having been pulled.
 	Blank string
+	// Project is Busybox with /workspace/src/main.c, a symlink /workspace/main.c to that, and ~/.profile.
+	Project string
 	// Missing is not in the registry.
 	Missing string
 }
@@ -58,6 +61,7 @@ var registry = sync.OnceValues(func() (Images, error) {
 		Busybox: address + "/busybox:1",
 		Bare:    address + "/bare:1",
 		Blank:   address + "/blank:1",
+		Project: address + "/project:1",
 		Missing: address + "/missing:1",
 	}
 	busybox, err := busyboxFiles()
@@ -66,6 +70,11 @@ var registry = sync.OnceValues(func() (Images, error) {
 	}
 	return images, errors.Join(
 		push(images.Busybox, busybox),
+		push(images.Project, slices.Concat(busybox, []file{
+			{tar.Header{Name: "workspace/src/main.c", Mode: 0o600}, []byte("source\n")},
+			{header: tar.Header{Name: "workspace/main.c", Typeflag: tar.TypeSymlink, Linkname: "/workspace/src/main.c"}},
+			{tar.Header{Name: "home/agent/.profile", Mode: 0o644}, []byte("profile\n")},
+		})),
 		push(images.Bare, []file{{tar.Header{Name: "hello", Mode: 0o644}, []byte("hello\n")}}),
 		push(images.Blank, []file{{header: tar.Header{Name: "blank", Mode: 0o644}}}),
 	)

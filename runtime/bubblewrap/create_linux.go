@@ -33,7 +33,7 @@ func (d *driver) Create(ctx context.Context, spec runtime.Spec) (_ []runtime.War
 			return nil, err
 		}
 	}
-	plan, err := d.dirs.Prepare(ctx, spec, false)
+	plan, err := d.dirs.Prepare(ctx, spec, image.root, false)
 	if err != nil {
 		return nil, err
 	}

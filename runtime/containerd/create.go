@@ -32,15 +32,19 @@ func (d *driver) Create(ctx context.Context, spec runtime.Spec) (_ []runtime.War
 	defer func() { err = errors.Join(err, d.dirs.Settle(spec.ID)) }()
 	ctx = namespaces.WithNamespace(ctx, d.namespace)
 	var image client.Image
+	var imageRoot string
 	if spec.Image != runtime.HostImage {
 		image, err = d.image(ctx, spec)
+		if err == nil {
+			imageRoot, err = d.imageFiles(ctx, spec.ID, image)
+		}
 		if err != nil {
 			return nil, err
 		}
 	}
 	// Another OCI runtime may bring its own kernel, which the host's sockets do not reach.
 	relay := d.opts.Relay || spec.OCIRuntime != ""
-	plan, err := d.dirs.Prepare(ctx, spec, relay)
+	plan, err := d.dirs.Prepare(ctx, spec, imageRoot, relay)
 	if err != nil {
 		return nil, err
 	}

@@ -36,7 +36,7 @@ func (d *driver) Create(ctx context.Context, spec runtime.Spec) (_ []runtime.War
 	}
 	// Another OCI runtime may bring its own kernel, which the host's sockets do not reach.
 	relay := !d.sharesFiles() || d.opts.Relay || spec.OCIRuntime != ""
-	plan, err := d.plan(ctx, spec, relay)
+	plan, err := d.plan(ctx, spec, image.ID, relay)
 	if err != nil {
 		return nil, err
 	}
@@ -63,7 +63,7 @@ func (d *driver) Create(ctx context.Context, spec runtime.Spec) (_ []runtime.War
 		Hostname:    layout.Hostname,
 		StopSignal:  "SIGKILL", // the runner ignores others, which would delay the engine's shutdown
 		Healthcheck: &container.HealthConfig{Test: []string{"NONE"}},
-		Labels:      map[string]string{hostdir.InstallationLabel: d.opts.Installation, hostdir.SandboxLabel: spec.ID},
+		Labels:      d.labelsOf(spec.ID),
 	}, d.hostConfig(spec, plan), nil, nil, hostdir.Name(spec.ID))
 	if err != nil {
 		return nil, err
@@ -75,6 +75,10 @@ func (d *driver) Create(ctx context.Context, spec runtime.Spec) (_ []runtime.War
 		return nil, fmt.Errorf("copying the runner into the container: %w", err)
 	}
 	return plan.Warnings, d.start(ctx, created.ID)
+}
+
+func (d *driver) labelsOf(id string) map[string]string {
+	return map[string]string{hostdir.InstallationLabel: d.opts.Installation, hostdir.SandboxLabel: id}
 }
 
 // start starts a container, and waits until its runner is ready. It listens first, because the engine removes a
@@ -95,12 +99,14 @@ func (d *driver) start(ctx context.Context, id string) error {
 	return hostdir.AwaitReady(output)
 }
 
-func (d *driver) plan(ctx context.Context, spec runtime.Spec, relay bool) (*hostdir.Plan, error) {
+func (d *driver) plan(ctx context.Context, spec runtime.Spec, imageID string, relay bool) (*hostdir.Plan, error) {
 	plan := &hostdir.Plan{UID: hostdir.Nobody, GID: hostdir.Nobody, Mounts: spec.Mounts}
 	switch {
 	case d.sharesFiles():
-		var err error
-		plan, err = d.dirs.Prepare(ctx, spec, relay)
+		imageRoot, err := d.imageFiles(ctx, spec, imageID)
+		if err == nil {
+			plan, err = d.dirs.Prepare(ctx, spec, imageRoot, relay)
+		}
 		if err != nil {
 			return nil, err
 		}

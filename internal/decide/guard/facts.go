@@ -1,6 +1,7 @@
 package guard
 
 import (
+	"maps"
 	"time"
 
 	"github.com/remit-exec/remit/client"
@@ -60,7 +61,10 @@ func ProfileFacts(p *client.Profile) *policies.Profile {
 		Retention:  policies.Retention{Paused: seconds(p.Timeouts.Paused), KeepFiles: seconds(p.Timeouts.KeepFiles)},
 		Template:   p.Template,
 		OnStart:    append([]string{}, p.OnStart...),
+		Setup:      append([]string{}, p.Setup...),
+		Env:        map[string]string{},
 	}
+	maps.Copy(facts.Env, p.Env)
 	for _, rule := range p.Egress.Rules {
 		facts.Egress.Rules = append(facts.Egress.Rules, policies.EgressRule(rule))
 	}

@@ -117,6 +117,9 @@ var classes = map[client.Code]class{
 	},
 	client.CodeLinkNotValid:   {http.StatusNotFound, false, "Ask whoever gave you the link for a new one."},
 	client.CodeSignInRequired: {http.StatusForbidden, false, "Open the link in a browser, and sign in."},
+	client.CodeSetupFailed: {
+		http.StatusBadGateway, false, "Mend the profile's setup, or run it again with `remit setup run`. `remit setup logs` has its output.",
+	},
 	client.CodeTemplateExists: {http.StatusConflict, false, "Choose another name, or ask to replace the template."},
 	client.CodeStorageFull: {
 		http.StatusInsufficientStorage, true, "Free space on the broker's disk. Ending, killing and revoking still work.",

@@ -11,6 +11,8 @@ const (
 	User = "agent"
 	// Home is that user's home.
 	Home = "/home/" + User
+	// HomeBin is where global installs put their programs. It is last on the PATH, so that none can pose as the image's.
+	HomeBin = Home + "/.local/bin"
 	// Temp is for temporary files.
 	Temp = "/tmp"
 	// Run is the fourth and last place that the user can write to. The runner keeps there the
@@ -22,6 +24,8 @@ const (
 	NSSDatabase = ".pki/nssdb/cert9.db"
 	// Snapshots is the store for undo.
 	Snapshots = Run + "/snapshots"
+	// NPMConfig is npm's global configuration.
+	NPMConfig = Run + "/npmrc"
 	// SSHConfig is included by the system's.
 	SSHConfig = Run + "/ssh_config"
 

@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"os"
 	"path"
 	"slices"
@@ -198,4 +199,41 @@ func (u *unpacker) setModeAndTime(header *tar.Header) error {
 		return err
 	}
 	return base.Chmod(name, header.FileInfo().Mode())
+}
+
+// Clear removes all that is in the tree's folders, but for what it skips and the folders above that.
+func (t Tree) Clear() error {
+	for _, folder := range t.Folders {
+		base, err := os.OpenRoot(folder.Base)
+		if err != nil {
+			return err
+		}
+		err = errors.Join(t.clear(base, folder.Within, folder.Name), base.Close())
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// clear empties the folder at a path beneath base, whose name in an archive is name.
+func (t Tree) clear(base *os.Root, within, name string) error {
+	if t.skips(name) {
+		return nil
+	}
+	if info, err := base.Lstat(within); err != nil || !info.IsDir() {
+		return nil //nolint:nilerr // There is no folder to empty.
+	}
+	if err := base.Chmod(within, 0o700); err != nil { // an archive gives it its mode again
+		return err
+	}
+	entries, err := fs.ReadDir(base.FS(), within)
+	for _, entry := range entries {
+		entryPath, entryName := path.Join(within, entry.Name()), path.Join(name, entry.Name())
+		err = errors.Join(err, t.clear(base, entryPath, entryName))
+		if !slices.ContainsFunc(t.Skip, func(skipped string) bool { return tree.Within(entryName, skipped) }) {
+			err = errors.Join(err, base.Remove(entryPath))
+		}
+	}
+	return err
 }

@@ -102,6 +102,7 @@ func New(services Services, publicURL string) API {
 	d := newRouter(services, publicURL)
 	d.sessionRoutes()
 	d.templateRoutes()
+	d.setupRoutes()
 	d.linkRoutes()
 	d.execRoutes()
 	d.fileRoutes()

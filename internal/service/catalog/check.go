@@ -137,16 +137,33 @@ func (c checker) profile(p *client.Profile) client.Ref {
 
 // start checks what a profile's sessions start from, and with.
 func (c checker) start(p *client.Profile) {
-	const maxCommands, maxCommand = 16, 16 << 10
 	if p.Template != "" {
 		c.note("template", scope.CheckName(p.Template))
 		c.require("template", p.RunMode != client.ModeDevice, "a device has its own files, so it cannot start from a template")
 	}
-	c.require("onStart", len(p.OnStart) <= maxCommands, "it has at most %d commands", maxCommands)
-	for i, command := range p.OnStart {
+	c.require("setup", len(p.Setup) == 0 || p.RunMode != client.ModeDevice, "a device has its own files, so it has no setup; use onStart")
+	c.commands("setup", p.Setup)
+	c.commands("onStart", p.OnStart)
+	c.note("env", CheckEnv(p.Env))
+}
+
+func (c checker) commands(field string, commands []string) {
+	const maxCommands, maxCommand = 32, 16 << 10
+	c.require(field, len(commands) <= maxCommands, "it has at most %d commands", maxCommands)
+	for i, command := range commands {
 		valid := strings.TrimSpace(command) != "" && len(command) <= maxCommand && !strings.ContainsRune(command, 0)
-		c.require(fmt.Sprintf("onStart[%d]", i), valid, "a command is not empty, has no NUL byte, and is up to 16 KiB long")
+		c.require(fmt.Sprintf("%s[%d]", field, i), valid, "a command is not empty, has no NUL byte, and is up to 16 KiB long")
 	}
+}
+
+// CheckEnv checks the names and the values of variables.
+func CheckEnv(env map[string]string) error {
+	for name, value := range env {
+		if name == "" || strings.ContainsAny(name, "=\x00") || strings.ContainsRune(value, 0) {
+			return fmt.Errorf("%.80q is not the name of a variable, or its value holds a NUL byte", name)
+		}
+	}
+	return nil
 }
 
 // resolveMount makes a mount's paths absolute where it can. A ~ is the broker's home in the source, and the sandbox's in

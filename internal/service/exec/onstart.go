@@ -5,18 +5,22 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/remit-exec/remit/client"
-	"github.com/remit-exec/remit/internal/decide/guard"
 	"github.com/remit-exec/remit/internal/domain/fault"
 	"github.com/remit-exec/remit/internal/lib/backoff"
+	"github.com/remit-exec/remit/internal/lib/plain"
 	"github.com/remit-exec/remit/internal/service/session"
 	"github.com/remit-exec/remit/internal/state/replica"
 )
 
-// onStartWithin is the time-out of each command of onStart. The session's other work waits for them all.
-const onStartWithin = 5 * time.Minute
+// The time-outs of each command of onStart and of a setup. A session's other work waits for them all.
+const onStartWithin, setupWithin = 5 * time.Minute, time.Hour
+
+// How much of a failed command's output its problem has.
+const lastLines, lastBytes = 20, 2000
 
 // RunOnStart runs the onStart of a session's profile, one command after another, and returns when the last has ended.
 // They are reviewed and audited like any other. One that fails leaves a warning, and the rest still run.
@@ -26,28 +30,87 @@ func (s *Service) RunOnStart(sessionID string) {
 		return
 	}
 	ctx := s.life
-	opener := s.guard.Named(ctx, start.By, start.Scope.Org())
-	for i, command := range start.Profile.OnStart {
-		// No caller's key can hold a control character. With this one, a broker that takes over repeats no command.
-		key := fmt.Sprint("\x02", start.Run, " ", i)
-		req := client.ExecRequest{Command: command, Side: client.SideExec, Timeout: client.Duration(onStartWithin), IdempotencyKey: key}
-		e, err := s.runOnStart(ctx, opener, start, req)
-		switch {
-		case ctx.Err() != nil:
+	if start.IsSetup() {
+		start.FinishSetup(ctx, s.runSetup(ctx, start))
+		return
+	}
+	for i := range start.Profile.OnStart {
+		start.Running("running the profile's onStart")
+		e, err := s.runOnStart(ctx, start, i, onStartWithin)
+		if ctx.Err() != nil {
 			return
-		case err != nil:
-			start.Failed(fmt.Sprintf("onStart[%d] did not run: %s", i, fault.From(err).Detail))
-		case e.ExitCode == nil || e.EndReason != client.EndExited:
-			start.Failed(fmt.Sprintf("onStart[%d] was cut short (%s); its output is that of %s", i, e.EndReason, e.ID))
-		case *e.ExitCode != 0:
-			start.Failed(fmt.Sprintf("onStart[%d] exited with status %d; its output is that of %s", i, *e.ExitCode, e.ID))
+		}
+		if failure := failureOf(e, err); failure != "" {
+			start.Failed(fmt.Sprintf("onStart[%d] %s", i, failure))
 		}
 	}
 }
 
-func (s *Service) runOnStart(
-	ctx context.Context, p guard.Principal, start session.Start, req client.ExecRequest,
-) (*client.Exec, error) {
+// runSetup runs a setup's commands until one fails, and returns that failure.
+func (s *Service) runSetup(ctx context.Context, start session.Start) *client.Problem {
+	commands := start.Profile.OnStart
+	for i, command := range commands {
+		shown := plain.Line(plain.Cut(command, 200))
+		start.Running(fmt.Sprintf("command %d of %d, %s", i+1, len(commands), shown))
+		e, err := s.runOnStart(ctx, start, i, setupWithin)
+		if failure := failureOf(e, err); failure != "" {
+			return fault.New(client.CodeSetupFailed, "the setup of profile %s failed: `%s` %s%s",
+				start.Profile.Name, shown, failure, lastWordsOf(ctx, e))
+		}
+	}
+	start.Running("saving its files")
+	return nil
+}
+
+// failureOf says how a command that runOnStart returned has failed, or "".
+func failureOf(e execution, err error) string {
+	if err != nil {
+		return "did not run: " + fault.From(err).Detail
+	}
+	switch view := e.view(); {
+	case view.ExitCode == nil || view.EndReason != client.EndExited:
+		return fmt.Sprintf("was cut short (%s); its output is that of %s", view.EndReason, view.ID)
+	case *view.ExitCode != 0:
+		return fmt.Sprintf("exited with status %d; its output is that of %s", *view.ExitCode, view.ID)
+	}
+	return ""
+}
+
+// lastWordsOf returns the last lines of each of a command's streams, and what the gate refused it. e may be nil.
+func lastWordsOf(ctx context.Context, e execution) string {
+	if e == nil {
+		return ""
+	}
+	view := e.view()
+	var words []string
+	add := func(stream client.Stream, size int64) {
+		end, _ := part(ctx, e, stream, max(0, size-lastBytes), lastBytes) // the failure is told even without its output
+		if text := strings.TrimSpace(strings.ToValidUTF8(string(end), "")); text != "" {
+			lines := strings.Split(text, "\n")
+			words = append(words, lines[max(0, len(lines)-lastLines):]...)
+		}
+	}
+	add(client.Stdout, view.StdoutBytes)
+	add(client.Stderr, view.StderrBytes)
+	for _, refusal := range view.Refusals {
+		words = append(words, "the gate refused: "+refusal.Reason)
+	}
+	if len(words) == 0 {
+		return ""
+	}
+	return ", and ends:\n" + plain.Text(strings.Join(words, "\n"))
+}
+
+// runOnStart runs the command with an index, and returns it once it has ended.
+func (s *Service) runOnStart(ctx context.Context, start session.Start, index int, within time.Duration) (execution, error) {
+	p := s.guard.Named(ctx, start.By, start.Scope.Org())
+	req := client.ExecRequest{
+		Command: start.Profile.OnStart[index],
+		Side:    client.SideExec,
+		Timeout: client.Duration(within),
+		// No caller's key can hold a control character. With this one, a broker that takes over repeats no command.
+		IdempotencyKey: fmt.Sprint("\x02", start.Run, " ", index),
+	}
 	row, err := newRow(p, start.Ref, req)
 	if err != nil {
 		return nil, err
@@ -68,5 +131,5 @@ func (s *Service) runOnStart(
 	if err := e.awaitEnd(ctx); err != nil {
 		return nil, err
 	}
-	return e.view(), nil
+	return e, nil
 }

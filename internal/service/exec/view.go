@@ -102,7 +102,7 @@ func textOf(ctx context.Context, e execution, view *client.Exec, stream client.S
 	if size == 0 {
 		return "", nil
 	}
-	text, err := head(ctx, e, stream, int(min(size, maxText)))
+	text, err := part(ctx, e, stream, 0, int(min(size, maxText)))
 	if err != nil {
 		return "", err
 	}
@@ -119,9 +119,9 @@ func textOf(ctx context.Context, e execution, view *client.Exec, stream client.S
 	return strings.ToValidUTF8(string(text), "\uFFFD"), nil
 }
 
-// head returns up to n bytes from the start of a stream. It stops early at bytes that were not kept.
-func head(ctx context.Context, e execution, stream client.Stream, n int) ([]byte, error) {
-	reader, err := e.read(map[client.Stream]int64{stream: 0}, false)
+// part returns up to n bytes of a stream, from an offset. It stops early at bytes that were not kept.
+func part(ctx context.Context, e execution, stream client.Stream, offset int64, n int) ([]byte, error) {
+	reader, err := e.read(map[client.Stream]int64{stream: offset}, false)
 	if err != nil {
 		return nil, err
 	}

@@ -44,6 +44,9 @@ func (r Ref) begin(
 	if err := where.check(); err != nil {
 		return nil, err
 	}
+	if isSetup(r.chat) {
+		return nil, errOnlySetup(r.ID)
+	}
 	err := r.service.whileAwake(ctx, b, waker{principal: p}, r.ID, func(ses *session) error {
 		to, err := ses.prepare(ctx, where, capability)
 		if err != nil {

@@ -238,7 +238,7 @@ func (e *ended) dispose(ctx context.Context, tx store.Tx, end store.Ending, hasR
 	if e.row.Placement.Asked == nil {
 		return nil
 	}
-	askedFor := []client.Code{client.EndRequested, client.EndRestarted, client.EndScopeRemoved}
+	askedFor := []client.Code{client.EndRequested, client.EndRestarted, client.EndScopeRemoved, client.EndPrepared}
 	if slices.Contains(askedFor, end.Reason) || !hasRun {
 		e.deleted, err = tx.DeleteDisksOf(ctx, e.row)
 		return err

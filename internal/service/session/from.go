@@ -35,7 +35,8 @@ func (s *Service) sourceFor(
 	name := req.From
 	if name == "" {
 		terms, err := s.catalog.Terms(ctx, chat.scope, req.Profile)
-		if err != nil || terms.Profile.Template == "" {
+		leftToSetup := len(terms.Profile.Setup) > 0 && !isSetup(chat)
+		if err != nil || terms.Profile.Template == "" || leftToSetup {
 			return nil, err
 		}
 		name = terms.Profile.Template

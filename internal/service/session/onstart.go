@@ -87,6 +87,16 @@ func (w *Work) asOnStart() {
 	w.ready = nil
 }
 
+// IsSetup reports whether the commands are the profile's setup. The first that fails ends the session.
+func (st Start) IsSetup() bool { return isSetup(st.chat) }
+
+// Running has the session say which command is running.
+func (st Start) Running(progress string) {
+	st.session.mu.Lock()
+	defer st.session.mu.Unlock()
+	st.session.startProgress = progress
+}
+
 // Failed has the session's warnings say that a command of onStart has failed.
 func (st Start) Failed(message string) {
 	st.session.mu.Lock()

@@ -203,6 +203,10 @@ func (s *Service) open(
 		if err := s.admitDisks(ctx, &demand); err != nil {
 			return seed{}, err
 		}
+		if ref := s.refOf(from.row); ref.startsFromEnvironment() {
+			environment, _ := s.environmentOf(ctx, ref.Profile.Ref) // without one, the session waits
+			from.environment = environment.ID
+		}
 		for _, c := range from.copies {
 			from.disks = append(from.disks, c.Row)
 		}

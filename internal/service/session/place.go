@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"slices"
 
 	"github.com/remit-exec/remit/client"
 	"github.com/remit-exec/remit/internal/decide/guard"
@@ -43,6 +44,11 @@ func (s *Service) place(ctx context.Context, b *audit.Batch, req placing, from s
 	if err != nil {
 		return seed{}, err
 	}
+	if isSetup(s.refOf(from.row).chat) {
+		if err := s.placeSetup(ctx, &placement, terms.Profile); err != nil {
+			return seed{}, err
+		}
+	}
 	from.row.Placement = placement
 	from.devices = usedDevices{}
 	ref := s.refOf(from.row)
@@ -59,6 +65,7 @@ func (s *Service) place(ctx context.Context, b *audit.Batch, req placing, from s
 	input.Configured = *guard.EffectiveFacts(&terms.Profile)
 	input.InForce = terms.InForce
 	input.Waking = req.waking
+	input.IsSetup = isSetup(ref.chat)
 	if req.source != nil {
 		input.From = &req.source.facts
 	}
@@ -83,6 +90,8 @@ func (s *Service) propose(wanted client.Profile, terms catalog.Terms, req placin
 	}
 	if s.disks == nil {
 		placement.Profile.Persistent = false
+		// Its only session does the setup for itself.
+		placement.Profile.OnStart = slices.Concat(placement.Profile.Setup, placement.Profile.OnStart)
 	} else {
 		placement.Asked = &req.asked
 	}

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"maps"
 
 	"github.com/remit-exec/remit/client"
 	"github.com/remit-exec/remit/internal/decide/guard"
@@ -150,7 +151,14 @@ func (r Ref) entry(kind, by, summary string) audit.Entry {
 }
 
 // Env returns the variables that each command on the exec side gets. The caller must not change them.
-func (r Ref) Env() map[string]string { return r.env }
+func (r Ref) Env() map[string]string {
+	if len(r.Profile.Env) == 0 {
+		return r.env
+	}
+	env := maps.Clone(r.Profile.Env)
+	maps.Copy(env, r.env)
+	return env
+}
 
 // Live reports whether the session has not ended.
 func (r Ref) Live() bool {

@@ -23,6 +23,9 @@ func (s *Service) resolveConversation(ctx context.Context, p guard.Principal, in
 	if in == "" {
 		return conversation{}, fault.Invalid("the scope is empty")
 	}
+	if strings.HasPrefix(name, setupConversation) {
+		return conversation{}, fault.Invalid("the conversations whose names begin with %s are the broker's own", setupConversation)
+	}
 	resolved, err := s.catalog.Resolve(ctx, p, in)
 	if err != nil {
 		return conversation{}, err
@@ -34,10 +37,8 @@ func (s *Service) resolveConversation(ctx context.Context, p guard.Principal, in
 }
 
 func checkRequest(req client.SessionRequest) error {
-	for name, value := range req.Env {
-		if name == "" || strings.ContainsAny(name, "=\x00") || strings.ContainsRune(value, 0) {
-			return fault.Invalid("%.80q is not the name of a variable, or its value holds a NUL byte", name)
-		}
+	if err := catalog.CheckEnv(req.Env); err != nil {
+		return fault.Invalid("%v", err)
 	}
 	if sizeOf(req.Labels) > maxLabels || sizeOf(req.Env) > maxEnv {
 		problem := fault.New(client.CodeTooLarge, "a session's labels can be up to 16 KiB, and its variables up to 120 KiB")

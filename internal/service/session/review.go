@@ -50,7 +50,8 @@ func (r Ref) origin(
 // Watch returns what has the runner keep the work's changes for undo, or nil if they are not kept. Changes outside a
 // turn are kept under the session's id.
 func (w *Work) Watch(dirs ...string) *devicelink.Watch {
-	if !w.service.snapshots || w.side != client.SideExec {
+	// A setup's snapshots would carry what it has deleted into every session.
+	if !w.service.snapshots || w.side != client.SideExec || isSetup(w.chat) {
 		return nil
 	}
 	return &devicelink.Watch{ID: cmp.Or(w.turn.ID, w.ID), Dirs: dirs}

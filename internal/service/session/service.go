@@ -33,6 +33,9 @@ type Store interface {
 	Session(ctx context.Context, id string) (store.Session, error)
 	SessionOf(ctx context.Context, in scope.Scope, conversation string) (store.Session, error)
 	Sessions(ctx context.Context, f store.SessionFilter, limit int) ([]store.Session, error)
+	LastSessionOf(ctx context.Context, in scope.Scope, conversation string) (store.Session, error)
+	ProfilesThatMayHaveSetup(ctx context.Context) ([]store.Resource, error)
+	Environments(ctx context.Context) ([]store.Disk, error)
 	DueSessions(ctx context.Context, by time.Time, limit int) ([]store.Session, error)
 	EarlierSession(ctx context.Context, in scope.Scope, conversation string) (string, error)
 	Disks(ctx context.Context, sessionID string) ([]store.Disk, error)
@@ -74,7 +77,8 @@ type Catalog interface {
 // Sandboxes makes the targets of the sides that run in a sandbox.
 type Sandboxes interface {
 	Target(owner sandbox.Owner, spec runtime.Spec, uploads sandbox.UploadSlots) *sandbox.Target
-	Expect(spec runtime.Spec)
+	Expect(spec runtime.Spec, base string)
+	Forget(base string)
 	Runtime() runtime.Info
 }
 

@@ -43,6 +43,8 @@ type session struct {
 	stopping stopping
 	// warnedOf is the end that its callers were last warned of.
 	warnedOf time.Time
+	// startProgress says which command of onStart, or of the setup, is running.
+	startProgress string
 	// untoldWaking is set from a waking until the first command after it.
 	untoldWaking store.Waking
 	// startWarnings name the commands of onStart that have failed.
@@ -66,6 +68,8 @@ type seed struct {
 	disks     []store.Disk
 	// copies are the disks of a new session that are yet to be stored.
 	copies []*disk.Copy
+	// environment is the id of the prepared environment that a new session starts from, if that is there already.
+	environment string
 }
 
 // newSession returns a session in stateOpening, with its lock held. The lock comes first because an adopted sandbox

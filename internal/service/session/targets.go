@@ -28,6 +28,9 @@ func (ses *session) makeTargets(from seed) {
 		spec := specOf(ses.Profile, side)
 		owner := ses.sandboxOwner(side, from.fence)
 		owner.Disk = ses.openDisk(side, spec, from.disks)
+		if side == client.SideExec && ses.startsFromEnvironment() && !owner.Disk.Stored() {
+			owner.Base = &sandbox.Base{ID: from.environment, Await: ses.awaitEnvironment}
+		}
 		t := ses.service.sandboxes.Target(owner, spec, uploads)
 		ses.sandboxes[side] = t
 		for _, row := range from.sandboxes {
@@ -64,10 +67,8 @@ func (ses *session) openDisk(side client.Side, spec runtime.Spec, stored []store
 	if i := slices.IndexFunc(stored, func(d store.Disk) bool { return d.Side == side }); i >= 0 {
 		row = stored[i]
 	}
-	terms := disk.Terms{Limit: spec.Limits.DiskBytes, Own: !ses.row.WokenAt.IsZero()}
-	for _, mount := range spec.Mounts {
-		terms.Mounts = append(terms.Mounts, mount.Target)
-	}
+	terms := disk.TermsOf(spec)
+	terms.Own = !ses.row.WokenAt.IsZero()
 	return ses.service.disks.Open(row, terms)
 }
 
@@ -167,7 +168,7 @@ func (g sandboxGate) Report(side client.Side) sandbox.Report { return g.Session.
 func (s *Service) Expect(ctx context.Context, in scope.Scope) {
 	terms, err := s.catalog.Terms(ctx, in, "")
 	if err == nil && terms.Profile.RunMode != client.ModeDevice {
-		s.sandboxes.Expect(specOf(guard.Effective(terms.Profile), client.SideExec))
+		s.sandboxes.Expect(specOf(guard.Effective(terms.Profile), client.SideExec), "")
 	}
 }
 

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"strings"
 
 	"github.com/remit-exec/remit/client"
 	"github.com/remit-exec/remit/internal/decide/guard"
@@ -65,7 +66,8 @@ func (s *Service) saveTemplateHere(ctx context.Context, p guard.Principal, req c
 	row.Side = ""
 	row.Template = req.Name
 	row.Origin = &store.Origin{SessionID: ref.ID, Profile: from.profile, By: p.String()}
-	if err := s.storeTemplate(ctx, b, p, copies[0], req.Replace); err != nil {
+	auditTemplate(b, "template.saved", p, *row)
+	if err := s.storeTemplate(ctx, b, copies[0], req.Replace); err != nil {
 		return nil, err
 	}
 	s.disks.Settle(ctx, row.ID)
@@ -101,7 +103,7 @@ func errTemplateExists(in scope.Scope, name string) error {
 	return fault.New(client.CodeTemplateExists, "%s has a template %q already", in, name)
 }
 
-func (s *Service) storeTemplate(ctx context.Context, b *audit.Batch, p guard.Principal, c *disk.Copy, replace bool) error {
+func (s *Service) storeTemplate(ctx context.Context, b *audit.Batch, c *disk.Copy, replace bool) error {
 	row := c.Row
 	demand := disk.Demand{Org: row.Scope.Org(), Copies: []*disk.Copy{c}}
 	if old, err := s.store.Template(ctx, row.Scope, row.Template); err == nil && replace {
@@ -110,7 +112,6 @@ func (s *Service) storeTemplate(ctx context.Context, b *audit.Batch, p guard.Pri
 	if err := s.admitDisks(ctx, &demand); err != nil {
 		return err
 	}
-	auditTemplate(b, "template.saved", p, row)
 	var replaced []store.Disk
 	err := b.Commit(ctx, func(tx store.Tx) error {
 		old, err := tx.Template(ctx, row.Scope, row.Template)
@@ -204,6 +205,9 @@ func (s *Service) DeleteTemplate(ctx context.Context, p guard.Principal, within,
 
 // templateWithin returns the only template with a name within a scope. With exactly, it must be the scope's own.
 func (s *Service) templateWithin(ctx context.Context, in scope.Scope, name string, exactly bool) (store.Disk, error) {
+	if strings.HasPrefix(name, store.EnvironmentPrefix) {
+		return store.Disk{}, errNoTemplate(name)
+	}
 	if exactly {
 		row, err := s.store.Template(ctx, in, name)
 		if errors.Is(err, store.ErrNotFound) {
@@ -231,6 +235,9 @@ func (s *Service) templateAsSource(ctx context.Context, in scope.Scope, name str
 	if s.disks == nil {
 		problem := fault.New(client.CodeNotSupported, "there is no template %q, as this broker lives for one job", name)
 		return nil, fault.WithHint(problem, "Templates need a broker that stays: see `remit serve`.")
+	}
+	if strings.HasPrefix(name, store.EnvironmentPrefix) {
+		return nil, errNoTemplate(name)
 	}
 	var row store.Disk
 	err := store.ErrNotFound

@@ -29,6 +29,9 @@ func (s *Service) BeginTurn(ctx context.Context, p guard.Principal, req client.T
 	if !slices.Contains(triggers, req.Trigger) {
 		return nil, fault.Invalid("%.80q is not a trigger", req.Trigger)
 	}
+	if err := checkRequest(sessionFor(req)); err != nil {
+		return nil, err
+	}
 	turn := store.Turn{
 		Asker:  store.Asker{Principal: p.Facts(), Actor: req.Actor, Trigger: req.Trigger},
 		Intent: req.Intent,
@@ -85,9 +88,9 @@ func (ses *session) continueWith(
 	if err := ses.checkActive(); err != nil {
 		return nil, err
 	}
-	if !ses.startedFrom(req.From) {
-		return nil, fault.New(client.CodeSessionDiffers, "the conversation's session %s is open already, and is not from %s",
-			ses.ID, req.From)
+	if !ses.suits(sessionFor(req)) {
+		return nil, fault.New(client.CodeSessionDiffers,
+			"the conversation's session %s is open already, with another profile, other variables, or from other files", ses.ID)
 	}
 	if err := ses.makePersistent(ctx, b, p, req.Persistent, turn.Asker); err != nil {
 		return nil, err
@@ -96,6 +99,11 @@ func (ses *session) continueWith(
 		return nil, err
 	}
 	return ses.turnView(*ses.turn), nil
+}
+
+// sessionFor returns what a request for a turn asks of its session.
+func sessionFor(req client.TurnRequest) client.SessionRequest {
+	return client.SessionRequest{Persistent: req.Persistent, From: req.From, Profile: req.Profile, Env: req.Env}
 }
 
 // openWith opens a session whose first turn is turn.
@@ -109,7 +117,7 @@ func (s *Service) openWith(
 			return nil, err
 		}
 	}
-	ses, err := s.open(ctx, b, p, chat, client.SessionRequest{Persistent: req.Persistent, From: req.From}, &turn)
+	ses, err := s.open(ctx, b, p, chat, sessionFor(req), &turn)
 	if err != nil {
 		return nil, err
 	}

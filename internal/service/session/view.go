@@ -151,7 +151,7 @@ func (ses *session) view(ctx context.Context) *client.Session {
 	view.WaitingFor = execSide.TurnWaitsFor
 	if ses.state == stateActive && (execSide.Starting || !isClosed(ses.ready)) {
 		view.State = client.SessionStarting
-		view.Progress = "running the profile's onStart"
+		view.Progress = ses.startProgress
 	}
 	ses.showSandbox(view, execSide)
 	ses.showSandbox(view, ses.agentSide.Status())

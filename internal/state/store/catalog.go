@@ -55,6 +55,12 @@ func (q Queries) AllResourcesOf(ctx context.Context, kind client.Kind) ([]Resour
 		kind)
 }
 
+// ProfilesThatMayHaveSetup returns every profile that has a setup, and few others.
+func (q Queries) ProfilesThatMayHaveSetup(ctx context.Context) ([]Resource, error) {
+	return many[Resource](ctx, q, `SELECT `+resourceColumns+` FROM resources WHERE kind = $1 AND body LIKE '%"setup":%'`,
+		client.KindProfile)
+}
+
 // PutResource creates or replaces a resource.
 func (tx Tx) PutResource(ctx context.Context, r Resource) error {
 	return tx.exec(ctx, `INSERT INTO resources (`+resourceColumns+`) VALUES ($1, $2, $3, $4, $5, $6)

@@ -32,6 +32,19 @@ type Origin struct {
 	SessionID string         `json:"sessionId"`
 	Profile   client.Profile `json:"profile"`
 	By        string         `json:"by"`
+	// Recipe is that of the session, if it ran a setup.
+	Recipe string `json:"recipe,omitempty"`
+}
+
+// EnvironmentPrefix, with a profile's name after it, is the Template of the disk that the profile's setup has left. No
+// template that a caller names has a slash.
+const EnvironmentPrefix = "setup/"
+
+const isEnvironment = `template LIKE '` + EnvironmentPrefix + `%'`
+
+// Environments returns the prepared environments of every org.
+func (q Queries) Environments(ctx context.Context) ([]Disk, error) {
+	return many[Disk](ctx, q, selectDisks+` WHERE session_id = '' AND `+isEnvironment)
 }
 
 // Content says where a disk's files are. If it has both a volume and an archive, the volume is the newer.
@@ -96,7 +109,7 @@ type TemplateFilter struct {
 
 // Templates returns up to limit templates, newest first.
 func (q Queries) Templates(ctx context.Context, f TemplateFilter, limit int) ([]Disk, error) {
-	return many[Disk](ctx, q, selectDisks+` WHERE session_id = ''
+	return many[Disk](ctx, q, selectDisks+` WHERE session_id = '' AND NOT `+isEnvironment+`
 		AND (`+within+` OR ($2 AND substr($1, 1, length(scope) + 1) = scope || '/'))
 		AND $3 IN ('', template) AND ($4 = '' OR id < $4) ORDER BY id DESC LIMIT $5`, f.In, f.Above, f.Name, f.Before, limit)
 }

@@ -34,6 +34,8 @@ type Asked struct {
 	Persistent *bool             `json:"persistent,omitempty"`
 	// From is the session or the template that the session started from, also if its profile chose that.
 	From string `json:"from,omitempty"`
+	// Recipe is set only in a session that runs its profile's setup. It is a digest of all that the result depends on.
+	Recipe string `json:"recipe,omitempty"`
 }
 
 // DevicePin identifies a device by its id, so that a later device of the same name does not match.
@@ -136,6 +138,11 @@ func (q Queries) Session(ctx context.Context, id string) (Session, error) {
 func (q Queries) SessionOf(ctx context.Context, in scope.Scope, conversation string) (Session, error) {
 	return one[Session](ctx, q,
 		selectSessions+` WHERE scope = $1 AND conversation = $2 AND conversation <> '' AND ended_at = 0`, in, conversation)
+}
+
+// LastSessionOf returns a conversation's latest session, even if that has ended.
+func (q Queries) LastSessionOf(ctx context.Context, in scope.Scope, conversation string) (Session, error) {
+	return one[Session](ctx, q, selectSessions+` WHERE scope = $1 AND conversation = $2 ORDER BY id DESC LIMIT 1`, in, conversation)
 }
 
 // LiveSessions returns the sessions that have not ended, the paused ones too.

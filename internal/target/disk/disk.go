@@ -11,6 +11,7 @@ import (
 	"github.com/remit-exec/remit/internal/domain/fault"
 	"github.com/remit-exec/remit/internal/lib/plain"
 	"github.com/remit-exec/remit/internal/state/store"
+	"github.com/remit-exec/remit/runtime"
 )
 
 // Disk is the disk of one side of a session, for one run of that session.
@@ -39,6 +40,15 @@ type Terms struct {
 	// Own says that the session is waking, so that a file that is not restored would be lost. A new session's files are
 	// a copy, whose source still has them.
 	Own bool
+}
+
+// TermsOf returns the terms of a copy that is used in a sandbox.
+func TermsOf(spec runtime.Spec) Terms {
+	terms := Terms{Limit: spec.Limits.DiskBytes}
+	for _, mount := range spec.Mounts {
+		terms.Mounts = append(terms.Mounts, mount.Target)
+	}
+	return terms
 }
 
 // Runner is how a disk's sandbox is reached.

@@ -30,7 +30,7 @@ func ProblemOf(err error) *client.Problem {
 		return damaged(err)
 	}
 	switch client.CodeOf(err) {
-	case client.CodeDiskDamaged, client.CodeDiskUnavailable, client.CodeDiskNotKept, client.CodeDiskFull:
+	case client.CodeDiskDamaged, client.CodeDiskUnavailable, client.CodeDiskNotKept, client.CodeDiskFull, client.CodeSetupFailed:
 		return fault.From(err)
 	default:
 		return nil

@@ -105,6 +105,8 @@ type Owner struct {
 	ServeAgent func(io.ReadWriteCloser)
 	// Disk is nil if the files go with the sandbox.
 	Disk *disk.Disk
+	// Base is nil unless Disk is new, and is to start with the files of another.
+	Base *Base
 	// Gate is the sandbox's way out.
 	Gate Gate
 	// Failed is called if the sandbox does not start or is interrupted. It must not wait for the sandbox's removal.

@@ -7,6 +7,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/remit-exec/remit/client"
 	"github.com/remit-exec/remit/internal/domain/ids"
 	"github.com/remit-exec/remit/internal/lib/backoff"
 	"github.com/remit-exec/remit/runtime"
@@ -29,10 +30,12 @@ var errUnwanted = errors.New("the warm sandbox is no longer wanted")
 type kind struct {
 	image, ociRuntime string
 	limits            runtime.Limits
+	// base is the id of the disk whose files it has, or "".
+	base string
 }
 
-func kindOf(spec runtime.Spec) (_ kind, blank bool) {
-	return kind{spec.Image, spec.OCIRuntime, spec.Limits}, len(spec.Mounts) == 0
+func kindOf(spec runtime.Spec, base string) (_ kind, blank bool) {
+	return kind{spec.Image, spec.OCIRuntime, spec.Limits, base}, len(spec.Mounts) == 0
 }
 
 // pool holds sandboxes that have started and have no owner. None ever comes back to it.
@@ -68,9 +71,9 @@ type warm struct {
 // fit reports whether a warm sandbox may still be handed out.
 func (w warm) fit() bool { return !w.link.Ended() && time.Since(w.since) < warmFor }
 
-// Expect says that sandboxes like spec will be asked for.
-func (m *Manager) Expect(spec runtime.Spec) {
-	k, blank := kindOf(spec)
+// Expect says that sandboxes like spec will be asked for, with the files of the disk base unless that is "".
+func (m *Manager) Expect(spec runtime.Spec, base string) {
+	k, blank := kindOf(spec, base)
 	if !blank {
 		return
 	}
@@ -100,8 +103,8 @@ func (p *pool) wake() {
 	}
 }
 
-func (p *pool) take(spec runtime.Spec) (_ warm, found bool) {
-	k, blank := kindOf(spec)
+func (p *pool) take(spec runtime.Spec, base string) (_ warm, found bool) {
+	k, blank := kindOf(spec, base)
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	i := slices.IndexFunc(p.ready, func(w warm) bool { return w.kind == k && w.fit() })
@@ -166,16 +169,39 @@ func (m *Manager) KeepWarm(ctx context.Context, each int) {
 func (m *Manager) warmUp(ctx context.Context, k kind) {
 	defer m.pool.started(k)
 	s := m.hold(ids.New(ids.Sandbox))
-	blank, err := s.create(ctx, runtime.Spec{Image: k.image, OCIRuntime: k.ociRuntime, Limits: k.limits})
+	blank, err := s.createKind(ctx, k)
 	if err == nil {
 		m.pool.put(warm{k, blank, s, time.Now()})
 		return
 	}
 	s.destroy(ctx, err)
-	if ctx.Err() == nil {
+	if client.CodeOf(err) == client.CodeDiskNotKept {
+		m.Forget(k.base)
+	} else if ctx.Err() == nil {
 		m.logger.WarnContext(ctx, "cannot start a warm sandbox now", "image", k.image, "error", err)
 		m.pool.failed(k)
 	}
+}
+
+func (s *Sandbox) createKind(ctx context.Context, k kind) (created, error) {
+	spec := runtime.Spec{Image: k.image, OCIRuntime: k.ociRuntime, Limits: k.limits}
+	if k.base == "" {
+		return s.create(ctx, spec)
+	}
+	copied, err := s.manager.disks.CopyAtRest(ctx, k.base)
+	if err != nil {
+		return created{}, err
+	}
+	return s.createOn(ctx, spec, copied)
+}
+
+// Forget says that the disk base has been deleted, so that no sandbox is kept warm with its files.
+func (m *Manager) Forget(base string) {
+	p := &m.pool
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.wanted = slices.DeleteFunc(p.wanted, func(d demand) bool { return d.base == base })
+	p.wake()
 }
 
 func (p *pool) started(k kind) {

@@ -30,19 +30,19 @@ func TestWarmSandboxesAndTheirKindsGrowOld(t *testing.T) {
 				m.pool.started(k)
 			}
 		}
-		m.Expect(earlier)
-		m.Expect(latest)
+		m.Expect(earlier, "")
+		m.Expect(latest, "")
 		round(0, 2)
 		time.Sleep(warmFor - time.Second)
 		round(0, 0)
 		time.Sleep(time.Second)
-		if _, found := m.pool.take(latest); found {
+		if _, found := m.pool.take(latest, ""); found {
 			t.Error("an old one was handed out")
 		}
 		round(2, 2)
 		time.Sleep(wantedFor)
 		round(2, 1)
-		if _, found := m.pool.take(latest); !found {
+		if _, found := m.pool.take(latest, ""); !found {
 			t.Error("the latest kind is no longer kept warm")
 		}
 	})

@@ -1,6 +1,7 @@
 package sandbox
 
 import (
+	"cmp"
 	"context"
 	"errors"
 
@@ -14,12 +15,22 @@ import (
 	"github.com/remit-exec/remit/runtime"
 )
 
+// Base is a stored disk that never changes, and that a new disk starts as a copy of.
+type Base struct {
+	// ID is empty unless the disk is known to be there.
+	ID string
+	// Await returns the id that it has now, once there is one, and tells progress what it is waiting for.
+	Await func(ctx context.Context, progress func(string)) (id string, _ error)
+}
+
 // start gives an owner a warm sandbox, or else starts one in the background.
 func (m *Manager) start(owner Owner, spec runtime.Spec) *Sandbox {
-	if owner.Disk == nil || !owner.Disk.HasVolume() {
-		if ready, found := m.pool.take(spec); found {
+	base := cmp.Or(owner.Base, &Base{}).ID
+	awaitsBase := owner.Base != nil && base == ""
+	if !awaitsBase && (owner.Disk == nil || !owner.Disk.HasVolume()) {
+		if ready, found := m.pool.take(spec, base); found {
 			ready.sandbox.keep(owner, func(ctx context.Context) error {
-				m.Expect(spec)
+				m.Expect(spec, base)
 				return ready.sandbox.startWarm(ctx, ready.created)
 			})
 			return ready.sandbox
@@ -42,6 +53,9 @@ func (s *Sandbox) startCold(ctx context.Context, spec runtime.Spec) (err error) 
 	if err != nil {
 		return err
 	}
+	if base := s.owner.Load().Base; base != nil {
+		return s.startOnBase(ctx, spec, base)
+	}
 	started, err := s.create(ctx, spec)
 	if err != nil {
 		return err
@@ -49,9 +63,54 @@ func (s *Sandbox) startCold(ctx context.Context, spec runtime.Spec) (err error) 
 	if spec.Volume != "" {
 		return s.record(ctx, started)
 	}
-	s.manager.Expect(spec)
+	s.manager.Expect(spec, "")
 	return s.fillAndRecord(ctx, started)
 }
+
+func (s *Sandbox) startOnBase(ctx context.Context, spec runtime.Spec, base *Base) error {
+	const attempts = 3
+	for attempt := 1; ; attempt++ {
+		id, err := base.Await(ctx, s.showProgress)
+		if err != nil {
+			return err
+		}
+		copied, err := s.manager.disks.CopyAtRest(ctx, id)
+		if client.CodeOf(err) == client.CodeDiskNotKept && attempt < attempts { // a newer one has just taken its place
+			continue
+		}
+		if err != nil {
+			return err
+		}
+		started, err := s.createOn(ctx, spec, copied)
+		if err != nil {
+			return err
+		}
+		s.manager.Expect(spec, id)
+		return s.record(ctx, started)
+	}
+}
+
+// createOn is create for a sandbox that has the files of a copy, which it takes over.
+func (s *Sandbox) createOn(ctx context.Context, spec runtime.Spec, copied *disk.Copy) (created, error) {
+	if copied.Row.Volume != "" && copied.Row.Limit == spec.Limits.DiskBytes {
+		spec.Volume = copied.Row.Volume
+		s.releaseVolume = copied.Close
+		return s.create(ctx, spec)
+	}
+	defer copied.Close(ctx)
+	blank, err := s.create(ctx, spec)
+	if err != nil {
+		return created{}, err
+	}
+	s.showProgress("copying the prepared environment")
+	files := s.manager.disks.Open(copied.Row, disk.TermsOf(spec))
+	if err := files.Restore(ctx, disk.Runner{Link: blank.link, Caller: s.caller()}, blank.volume); err != nil {
+		return created{}, errors.Join(err, blank.link.Close())
+	}
+	return blank, nil
+}
+
+func (s *Sandbox) showProgress(text string) { s.update(func() { s.progress = text }) }
 
 // beginDisk returns the volume that the owner's disk has for the sandbox, or "".
 func (s *Sandbox) beginDisk(ctx context.Context) (volume string, _ error) {
@@ -64,7 +123,7 @@ func (s *Sandbox) beginDisk(ctx context.Context) (volume string, _ error) {
 // fillAndRecord gives a blank sandbox the files of its owner's disk, if that has any.
 func (s *Sandbox) fillAndRecord(ctx context.Context, blank created) error {
 	if d := s.owner.Load().Disk; d != nil && d.Stored() {
-		s.update(func() { s.progress = "restoring the session's files" })
+		s.showProgress("restoring the session's files")
 		if err := d.Restore(ctx, disk.Runner{Link: blank.link, Caller: s.caller()}, blank.volume); err != nil {
 			return errors.Join(err, blank.link.Close())
 		}
@@ -89,7 +148,7 @@ func (s *Sandbox) create(ctx context.Context, spec runtime.Spec) (created, error
 	spec.ID = s.id
 	spec.BrokerKey = ssh.FingerprintSHA256(m.hostKey.PublicKey())
 	spec.Lease = m.lease
-	spec.Progress = func(text string) { s.update(func() { s.progress = text }) }
+	spec.Progress = s.showProgress
 	if spec.Volume == "" && m.disks != nil {
 		spec.Volume, s.releaseVolume = m.disks.NewVolume()
 		spec.NewVolume = spec.Volume != ""

@@ -9,6 +9,7 @@ import (
 	"io"
 	"io/fs"
 	"net"
+	"net/http"
 	"os"
 	"path"
 	"slices"
@@ -165,13 +166,24 @@ func nc(p *Process) error {
 }
 
 // listen PORT prints "up", and then serves that port of the machine's loopback with [Echo].
-func listen(p *Process) error {
+func listen(p *Process) error { return p.listen(Echo) }
+
+// WebServer returns a program that serves HTTP at the port that is its argument, and prints "up".
+func WebServer(handler http.Handler) Program {
+	return func(p *Process) error {
+		server := &http.Server{Handler: handler, ReadHeaderTimeout: time.Minute}
+		defer server.Close()
+		return p.listen(func(listener net.Listener) { _ = server.Serve(listener) })
+	}
+}
+
+func (p *Process) listen(serve func(net.Listener)) error {
 	listener, err := p.Machine.loopback.Listen(p.ctx, "tcp", "127.0.0.1:"+strings.Join(p.Args[1:], ""))
 	if err != nil {
 		return err
 	}
 	defer listener.Close()
-	go Echo(listener)
+	go serve(listener)
 	if err := p.println("up"); err != nil {
 		return err
 	}

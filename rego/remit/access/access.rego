@@ -127,6 +127,7 @@ _work := {
 	"session.open", "session.read", "session.setTimeout", "session.end",
 	"session.pause", "session.resume", "session.fork",
 	"template.save", "template.read", "template.delete",
+	"setup.read", "setup.run",
 	"link.create", "link.read", "link.revoke",
 	"turn.begin", "turn.read", "turn.end",
 	"exec.start", "exec.read", "exec.write",
@@ -204,7 +205,10 @@ permitted if {
 permitted if {
 	input.principal.role in {"owner", "admin"}
 	_in_org
-	input.action in {"resource.read", "session.read", "turn.read", "template.read", "audit.read", "approval.read"}
+	input.action in {
+		"resource.read", "session.read", "turn.read", "template.read", "setup.read",
+		"audit.read", "approval.read",
+	}
 }
 
 # An Owner edits the org and works in its group chats.

@@ -19,6 +19,7 @@ import (
 	"sync"
 
 	"github.com/remit-exec/remit/internal/domain/layout"
+	"github.com/remit-exec/remit/internal/lib/keylock"
 	"github.com/remit-exec/remit/internal/lib/tree"
 	"github.com/remit-exec/remit/runtime"
 )
@@ -32,6 +33,8 @@ type Dirs struct {
 	rootless bool
 	private  []string
 	volumes  volumes
+	// extracting is by an image's digest.
+	extracting keylock.Locks
 
 	mu        sync.Mutex
 	listeners map[string]*net.UnixListener
@@ -110,8 +113,9 @@ func (p *Plan) Has(target string) bool {
 	return slices.ContainsFunc(p.Mounts, func(m runtime.Mount) bool { return m.Target == target })
 }
 
-// Prepare makes a sandbox's folder. Once the engine has started it, or failed to, call [Dirs.Settle].
-func (d *Dirs) Prepare(ctx context.Context, spec runtime.Spec, relay bool) (*Plan, error) {
+// Prepare makes a sandbox's folder. imageRoot has the image's files, at least those of [FromImage], or is "". Once the
+// engine has started the sandbox, or failed to, call [Dirs.Settle].
+func (d *Dirs) Prepare(ctx context.Context, spec runtime.Spec, imageRoot string, relay bool) (*Plan, error) {
 	if !validID.MatchString(spec.ID) {
 		return nil, fmt.Errorf("%q is not a sandbox id", spec.ID)
 	}
@@ -127,7 +131,7 @@ func (d *Dirs) Prepare(ctx context.Context, spec runtime.Spec, relay bool) (*Pla
 	if err != nil {
 		return nil, err
 	}
-	if err := d.addWritable(ctx, spec, plan); err != nil {
+	if err := d.addWritable(ctx, spec, imageRoot, plan); err != nil {
 		return nil, err
 	}
 	writable := slices.Clone(plan.Mounts)

@@ -20,7 +20,7 @@ import (
 func writableIn(top, place string) string { return filepath.Join(top, path.Base(place)) }
 
 // addWritable adds the places that commands can write to. They share one file system, if this process can make one.
-func (d *Dirs) addWritable(ctx context.Context, spec runtime.Spec, plan *Plan) error {
+func (d *Dirs) addWritable(ctx context.Context, spec runtime.Spec, imageRoot string, plan *Plan) error {
 	open := d.openVolume
 	if spec.Volume == "" {
 		open = d.openScratch
@@ -29,9 +29,15 @@ func (d *Dirs) addWritable(ctx context.Context, spec runtime.Spec, plan *Plan) e
 	if err != nil {
 		return err
 	}
+	isNew := spec.Volume == "" || spec.NewVolume
+	if isNew && imageRoot != "" {
+		if err := CopyFromImage(imageRoot, func(place string) string { return writableIn(top, place) }); err != nil {
+			return err
+		}
+	}
 	for place, mode := range layout.Writable() {
 		source := writableIn(top, place)
-		if !exists(source) {
+		if isNew || !exists(source) {
 			if err := makeDir(source, mode); err != nil {
 				return err
 			}

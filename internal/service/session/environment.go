@@ -1,0 +1,252 @@
+package session
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/remit-exec/remit/client"
+	"github.com/remit-exec/remit/internal/decide/guard"
+	"github.com/remit-exec/remit/internal/domain/scope"
+	"github.com/remit-exec/remit/internal/lib/backoff"
+	"github.com/remit-exec/remit/internal/state/audit"
+	"github.com/remit-exec/remit/internal/state/store"
+	"github.com/remit-exec/remit/policies"
+)
+
+// A prepared environment is the disk that a profile's setup has left. The profile's new sessions start with a copy.
+
+const (
+	// retrySetupAfter is how long a failure stands before a session that needs the environment has the setup run again.
+	retrySetupAfter = time.Minute
+	// retryRefusedAfter is how long the broker, by itself, leaves a setup that could not even begin.
+	retryRefusedAfter = 10 * time.Minute
+)
+
+func (r Ref) startsFromEnvironment() bool {
+	return len(r.Profile.Setup) > 0 && r.hasDisks() && r.placement.Asked.From == "" && !isSetup(r.chat)
+}
+
+func (s *Service) environmentOf(ctx context.Context, profile client.Ref) (store.Disk, error) {
+	return s.store.Template(ctx, scope.Scope(profile.Scope), store.EnvironmentPrefix+profile.Name)
+}
+
+// setupStatus is what is stored of a profile's setup. A part that does not exist has no ID.
+type setupStatus struct {
+	profile client.Profile
+	// recipe is that of the profile as it is now.
+	recipe      string
+	lastRun     store.Session
+	environment store.Disk
+}
+
+func (s *Service) statusOf(ctx context.Context, ref client.Ref) (status setupStatus, _ error) {
+	chat := setupChatOf(ref)
+	terms, err := s.catalog.Terms(ctx, chat.scope, ref.Name)
+	if err != nil {
+		return status, err
+	}
+	status.profile = terms.Profile
+	if len(terms.Profile.Setup) == 0 || terms.Profile.Ref != ref {
+		return status, errNoSetup(ref.Name)
+	}
+	// A run stores its environment before it ends, so reading in this order misses none.
+	status.lastRun, err = s.store.LastSessionOf(ctx, chat.scope, chat.name)
+	if err == nil || errors.Is(err, store.ErrNotFound) {
+		status.environment, err = s.environmentOf(ctx, ref)
+	}
+	if err != nil && !errors.Is(err, store.ErrNotFound) {
+		return status, err
+	}
+	status.recipe, _ = s.recipeOf(ctx, terms.Profile) // if its template is missing, the next run says so
+	return status, nil
+}
+
+func (st setupStatus) state() client.SetupState {
+	run := st.lastRun
+	isOver := run.End.Ended()
+	switch {
+	case run.ID != "" && !isOver:
+		return client.SetupRunning
+	case isOver && run.End.Reason != client.EndPrepared && run.Placement.Asked.Recipe == st.recipe:
+		return client.SetupFailed
+	case st.environment.ID != "" && st.environment.Origin.Recipe == st.recipe:
+		return client.SetupReady
+	}
+	return client.SetupDue
+}
+
+func (st setupStatus) failure() *client.Problem {
+	return setupFailed(st.profile.Name, cmp.Or(st.lastRun.End.Problem, goneProblem(st.lastRun)))
+}
+
+// awaitEnvironment returns the id of the prepared environment of the session's profile. If there is none, it has the setup
+// run, and waits for that.
+func (ses *session) awaitEnvironment(ctx context.Context, progress func(string)) (string, error) {
+	s, profile := ses.service, ses.Profile.Ref
+	failuresCountFrom := store.Now().Add(-retrySetupAfter)
+	for retry := backoff.New(20*time.Millisecond, 500*time.Millisecond); ctx.Err() == nil; retry.Wait(ctx) {
+		status, err := s.statusOf(ctx, profile)
+		switch state := status.state(); {
+		case err != nil:
+		case status.environment.ID != "":
+			return status.environment.ID, nil
+		case state == client.SetupRunning:
+			progress(strings.TrimSuffix("waiting for the profile's setup: "+s.progressOf(ctx, status.lastRun), ": "))
+		case state == client.SetupFailed && status.lastRun.End.At.After(failuresCountFrom):
+			return "", status.failure()
+		default:
+			err = s.beginSetup(ctx, profile)
+		}
+		if err != nil && ctx.Err() == nil {
+			return "", setupFailed(profile.Name, err)
+		}
+	}
+	return "", context.Cause(ctx)
+}
+
+func (s *Service) progressOf(ctx context.Context, run store.Session) string {
+	if ses, isHere := s.held(run.ID); isHere {
+		return ses.view(ctx).Progress
+	}
+	views := []client.Session{{ID: run.ID}}
+	s.completeViews(ctx, views)
+	return views[0].Progress
+}
+
+// Setup returns the state of the setup of the profile that a name means in a scope.
+func (s *Service) Setup(ctx context.Context, p guard.Principal, in, name string) (*client.Setup, error) {
+	profile, err := s.authorizeSetup(ctx, p, policies.SetupRead, in, name)
+	if err != nil {
+		return nil, err
+	}
+	return s.setupView(ctx, profile)
+}
+
+// RunSetup begins to run a profile's setup again, unless it is running.
+func (s *Service) RunSetup(ctx context.Context, p guard.Principal, in, name string) (*client.Setup, error) {
+	profile, err := s.authorizeSetup(ctx, p, policies.SetupRun, in, name)
+	if err == nil {
+		err = s.beginSetup(ctx, profile)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return s.setupView(ctx, profile)
+}
+
+// authorizeSetup decides an action in the scope that owns the profile, since that is where its setup runs.
+func (s *Service) authorizeSetup(ctx context.Context, p guard.Principal, action policies.Action, in, name string) (client.Ref, error) {
+	chat, err := s.resolveConversation(ctx, p, cmp.Or(in, string(p.Home())), "")
+	if err != nil {
+		return client.Ref{}, err
+	}
+	// This comes first, or the answer would say which profiles a scope has.
+	if err := s.guard.Authorize(ctx, p, guard.Request{Action: action, Scope: chat.scope, Target: name}); err != nil {
+		return client.Ref{}, err
+	}
+	terms, err := s.catalog.Terms(ctx, chat.scope, name)
+	owner := scope.Scope(terms.Profile.Scope)
+	switch {
+	case err != nil:
+		return client.Ref{}, err
+	case s.disks == nil || len(terms.Profile.Setup) == 0:
+		return client.Ref{}, errNoSetup(name)
+	case owner != chat.scope && action == policies.SetupRun:
+		err = s.guard.Authorize(ctx, p, guard.Request{Action: action, Scope: owner, Target: name})
+	}
+	return terms.Profile.Ref, err
+}
+
+func (s *Service) setupView(ctx context.Context, profile client.Ref) (*client.Setup, error) {
+	status, err := s.statusOf(ctx, profile)
+	if err != nil {
+		return nil, err
+	}
+	view := &client.Setup{Profile: profile.Name, Scope: profile.Scope, State: status.state(), SessionID: status.lastRun.ID}
+	if view.State == client.SetupRunning {
+		view.Progress = s.progressOf(ctx, status.lastRun)
+	}
+	if view.State == client.SetupFailed {
+		view.Error = status.failure()
+	}
+	if environment := status.environment; environment.ID != "" {
+		view.PreparedAt = &environment.CreatedAt
+		view.Bytes = environment.Bytes
+	}
+	return view, nil
+}
+
+// SetupTender keeps the prepared environments in step with their profiles. It is used by one goroutine.
+type SetupTender struct {
+	service *Service
+	// refusedAt holds, by profile and recipe, when a setup could not begin. That leaves no session to tell of it.
+	refusedAt map[string]time.Time
+}
+
+// NewSetupTender returns a tender.
+func (s *Service) NewSetupTender() *SetupTender { return &SetupTender{s, map[string]time.Time{}} }
+
+// Tend begins the setups that are due, and deletes the environments of profiles that no longer have one.
+func (t *SetupTender) Tend(ctx context.Context) error {
+	s := t.service
+	maps.DeleteFunc(t.refusedAt, func(_ string, at time.Time) bool { return time.Since(at) > retryRefusedAfter })
+	// The environments are read first, so that a new one is never taken for one without a profile.
+	orphans, err := s.store.Environments(ctx)
+	if err != nil {
+		return err
+	}
+	profiles, err := s.store.ProfilesThatMayHaveSetup(ctx)
+	if err != nil {
+		return err
+	}
+	var failures error
+	for _, profile := range profiles {
+		status, err := s.statusOf(ctx, profile.Ref)
+		if client.CodeOf(err) == client.CodeNotFound {
+			continue
+		}
+		if err != nil {
+			return err
+		}
+		orphans = slices.DeleteFunc(orphans, func(d store.Disk) bool { return d.ID == status.environment.ID })
+		failures = errors.Join(failures, t.beginIfDue(ctx, status))
+	}
+	for _, orphan := range orphans {
+		failures = errors.Join(failures, s.deleteEnvironment(ctx, orphan))
+	}
+	return failures
+}
+
+func (t *SetupTender) beginIfDue(ctx context.Context, status setupStatus) error {
+	key := fmt.Sprint(status.profile.Ref, status.recipe)
+	if _, refused := t.refusedAt[key]; refused || status.state() != client.SetupDue {
+		return nil
+	}
+	if err := t.service.beginSetup(ctx, status.profile.Ref); err != nil {
+		t.refusedAt[key] = time.Now()
+		return fmt.Errorf("profile %s of %s: %w", status.profile.Name, status.profile.Scope, err)
+	}
+	return nil
+}
+
+func (s *Service) deleteEnvironment(ctx context.Context, row store.Disk) error {
+	b := s.audit.Begin()
+	defer b.Close(ctx)
+	b.Note(audit.Entry{Kind: "setup.deleted", Principal: audit.Broker, Scope: row.Scope, Summary: "profile " + row.Origin.Profile.Name})
+	var deleted []store.Disk
+	err := b.Commit(ctx, func(tx store.Tx) (err error) {
+		deleted, err = tx.DeleteDisk(ctx, row)
+		return err
+	})
+	if err == nil {
+		s.sandboxes.Forget(row.ID)
+		s.collect(ctx, deleted)
+	}
+	return err
+}
