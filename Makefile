@@ -71,8 +71,9 @@ bench: ## Measure all that docs/reference/performance.md shows, or those that ma
 
 chaos: ## Kill things at random beneath a workload, and check what it did: FAULTS times, by SEED
 	@scripts/setup test
-	@$(MAKE) --silent $(SEAWEEDFS)
-	CI=true go test $(AS_ROOT) -timeout 3h -count 1 -v -run '^TestChaos' ./integration -args -faults $(or $(FAULTS),1000) -seed $(or $(SEED),1)
+	@$(MAKE) --silent $(SEAWEEDFS) $(KUBERNETES)
+	CI=true go test $(AS_ROOT) -timeout 3h -count 1 -v -run '^TestChaos|^TestKubernetesFilesLast' ./integration \
+		-args -faults $(or $(FAULTS),1000) -seed $(or $(SEED),1) -pod-cycles 100
 
 fuzz: ## Fuzz each parser, for FUZZTIME
 	scripts/fuzz $(or $(FUZZTIME),30s)

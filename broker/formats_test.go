@@ -71,9 +71,9 @@ func TestEveryPostgreSQLFormatOpens(t *testing.T) {
 	}
 }
 
-// The clock in a bubble is before the sample's time, so its paused session has not expired.
 func TestTheSampleDisksOpen(t *testing.T) {
-	inprocess.Bubble(t, func(t *testing.T) {
+	beforeItsSessionExpires := time.Date(2027, time.January, 1, 0, 0, 0, 0, time.UTC)
+	inprocess.BubbleAt(t, beforeItsSessionExpires, func(t *testing.T) {
 		data := t.TempDir()
 		check(t, os.CopyFS(data, os.DirFS("testdata/format-6")))
 		s := inprocess.Serve(t, func(cfg *broker.Config) { cfg.DataDir = data })

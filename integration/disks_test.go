@@ -38,14 +38,14 @@ func withBucket(e engine, bucket testengine.Bucket, address string) engine {
 }
 
 func TestFilesLast(t *testing.T) {
-	onEachRuntime(t, testFilesLast)
-	t.Run("an ordinary user", func(t *testing.T) { testFilesLast(t, asOrdinaryUser(engineFor(t, "bubblewrap"))) })
+	onEachRuntime(t, func(t *testing.T, e engine) { testFilesLast(t, e, *cycles) })
+	t.Run("an ordinary user", func(t *testing.T) { testFilesLast(t, asOrdinaryUser(engineFor(t, "bubblewrap")), *cycles) })
 }
 
 func TestKubernetesFilesLast(t *testing.T) {
 	bucket := testengine.NewBucket(t)
 	t.Cleanup(func() { equal(t, "what is left in the bucket", fmt.Sprint(bucket.Keys(t)), "[]") })
-	testFilesLast(t, withBucket(engineFor(t, "kubernetes"), bucket, bucket.Address))
+	testFilesLast(t, withBucket(engineFor(t, "kubernetes"), bucket, bucket.Address), *podCycles)
 }
 
 // awkwardFiles makes what a careless copy would change, and listFiles shows all of that.
@@ -70,7 +70,7 @@ func openLasting(t *testing.T, s *server, conversation string) (drive.Session, s
 }
 
 // testFilesLast is the one suite that every runtime passes.
-func testFilesLast(t *testing.T, e engine) {
+func testFilesLast(t *testing.T, e engine, rounds int) {
 	lease := testengine.Stretch(4 * time.Second)
 	s := serve(t, e, fmt.Sprint("lease: ", lease))
 	s.profile("limits: {disk: 64Mi}")
@@ -102,7 +102,7 @@ func testFilesLast(t *testing.T, e engine) {
 
 	testCopies(t, s, ses, listing)
 	testUndoAfterAWaking(t, s, ses)
-	testCycles(t, s)
+	testCycles(t, s, rounds)
 }
 
 func testCopies(t *testing.T, s *server, source drive.Session, listing string) {
@@ -136,13 +136,17 @@ func testUndoAfterAWaking(t *testing.T, s *server, ses drive.Session) {
 	equal(t, "its wakings", len(s.records(client.AuditQuery{Kind: "session.woken", SessionID: ses.ID})), 4)
 }
 
-var cycles = flag.Int("cycles", 100, "how often TestFilesLast writes, pauses and wakes")
+var (
+	cycles = flag.Int("cycles", 100, "how often TestFilesLast writes, pauses and wakes")
+	// A pod takes seconds to start, so only `make chaos` has it do as many.
+	podCycles = flag.Int("pod-cycles", 3, "the same for TestKubernetesFilesLast")
+)
 
 // A disk that is saved as a difference, or that reads from a stale copy, loses changes from the second cycle on.
-func testCycles(t *testing.T, s *server) {
+func testCycles(t *testing.T, s *server, rounds int) {
 	ses, listing := openLasting(t, s, "cycles")
 	want := ""
-	for round := 1; round <= *cycles+1; round++ {
+	for round := 1; round <= rounds+1; round++ {
 		e := ses.Exec(client.ExecRequest{Command: fmt.Sprintf("cat cycles; echo %d >>cycles", round)})
 		if e.Stdout != want || e.Woken != (round > 1) {
 			t.Fatalf("in cycle %d: woken is %t, and the file has %q; %v", round, e.Woken, e.Stdout, e.Error)

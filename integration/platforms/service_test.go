@@ -33,7 +33,7 @@ func testPackagedService(t *testing.T, m *guest.Machine) {
 	call("echo '{kind: Profile, name: default, scope: default, limits: {disk: 1Gi}}' | remit apply -f -") // which the guest has free
 	session := call("remit session open --scope default 2>/dev/null")
 	inSession := "remit exec " + session
-	waiting := call(inSession + ` -d -- sh -c 'echo kept >file; echo before; until [ -e go ]; do sleep 1; done; echo after'`)
+	waiting := call(inSession + ` -d --timeout 1h -- sh -c 'echo kept >file; echo before; until [ -e go ]; do sleep 1; done; echo after'`)
 	expect.Contains(t, m.Root(t, "cat /proc/$(pgrep -xo remit-runner)/cgroup"), "/remit.service/remit-sbx")
 
 	// An engine that has appeared meanwhile must not draw `auto` away from the live sandbox.
@@ -42,7 +42,7 @@ func testPackagedService(t *testing.T, m *guest.Machine) {
 	expect.Equal(t, "output across a restart", call("remit logs -f "+waiting), "before\nafter")
 	expect.Equal(t, "a new session's limit on pids", call("remit run -- cat /sys/fs/cgroup/pids.max"), "512")
 
-	running := call(inSession + " -d -- sleep 3000")
+	running := call(inSession + " -d --timeout 1h -- sleep 3000")
 	lasting := call("remit session open --scope default --persistent")
 	inLasting := "remit exec " + lasting + " -- sh -c "
 	sum := call(inLasting + "'head -c 3M /dev/urandom >noise; ln -s noise ~/link; cksum noise'")

@@ -41,12 +41,17 @@ const (
 // Bubble runs a test on a fake clock, in parallel with others. The test fails if it leaves a goroutine behind.
 func Bubble(t *testing.T, test func(*testing.T)) {
 	t.Helper()
+	// Files get their times from the real clock. A day ahead of that, every file is from the past, however slow the
+	// machine is.
+	BubbleAt(t, time.Now().Add(24*time.Hour), test)
+}
+
+// BubbleAt is [Bubble] with a clock that starts at a time.
+func BubbleAt(t *testing.T, start time.Time, test func(*testing.T)) {
+	t.Helper()
 	t.Parallel()
-	now := time.Now()
 	synctest.Test(t, func(t *testing.T) {
-		// Files get their times from the real clock. A day ahead of that, every file is from the past, however slow the
-		// machine is.
-		time.Sleep(time.Until(now.Add(24 * time.Hour)))
+		time.Sleep(time.Until(start))
 		stuck := time.AfterFunc(stuckAfter, func() { panic(t.Name() + " has waited in vain for hours of fake time") })
 		t.Cleanup(func() {
 			stuck.Stop()
