@@ -55,6 +55,10 @@ func (d *Document) decode(node *yaml.Node, v reflect.Value, path, enum string) {
 		}
 	case kind == reflect.Slice:
 		d.Complain(path, "%s takes a list, as in [a, b]", path)
+	case kind == reflect.Map && node.Kind == yaml.MappingNode:
+		d.decodeTexts(node, v, path)
+	case kind == reflect.Map:
+		d.Complain(path, "%s takes names with their values, as in {A: b}", path)
 	case node.Kind != yaml.ScalarNode:
 		d.Complain(path, "%s takes a single value", path)
 	default:
@@ -65,6 +69,24 @@ func (d *Document) decode(node *yaml.Node, v reflect.Value, path, enum string) {
 			d.Warn(path, "%s: %s", path, value.Caveat(node.Value))
 		}
 	}
+}
+
+// decodeTexts fills a map of strings. Each value is taken as it is written, so 1.10 and no stay text.
+func (d *Document) decodeTexts(node *yaml.Node, v reflect.Value, path string) {
+	texts := map[string]string{}
+	for _, p := range d.pairs(node) {
+		name, value := p.key.Value, resolve(p.value)
+		switch _, seen := texts[name]; {
+		case !d.spend() || (seen && p.merged):
+		case seen:
+			d.file.complain(p.key.Line, "%s.%.80s is given twice", path, name)
+		case value.Kind != yaml.ScalarNode:
+			d.file.complain(p.key.Line, "%s.%.80s takes a single value", path, name)
+		default:
+			texts[name] = value.Value
+		}
+	}
+	v.Set(reflect.ValueOf(texts))
 }
 
 // Ambiguous is a type of which some spellings are easily misread. [Decode] warns of those.

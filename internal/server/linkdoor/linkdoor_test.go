@@ -137,7 +137,7 @@ func TestALinkThatIsOverIsRefusedAndCut(t *testing.T) {
 		"expired": func(fixture, *client.Link) { time.Sleep(time.Minute) },
 		"revoked": func(f fixture, link *client.Link) { expect.Got(f.RevokeLink(f.t.Context(), link.ID))(f.t) },
 		"its maker's token revoked": func(f fixture, link *client.Link) {
-			expect.OK(f.t, expect.Failure(f.RevokeToken(f.t.Context(), strings.TrimPrefix(link.CreatedBy, "platform:"))))
+			expect.OK(f.t, f.RevokeToken(f.t.Context(), strings.TrimPrefix(link.CreatedBy, "platform:")))
 		},
 		"its session ended": func(f fixture, link *client.Link) { expect.Got(f.EndSession(f.t.Context(), link.SessionID))(f.t) },
 		"refused by a new rule": func(f fixture, _ *client.Link) {

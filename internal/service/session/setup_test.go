@@ -45,10 +45,6 @@ func TestASetupRunsOnceForEverySession(t *testing.T) {
 		expect.Equal(t, "runs", setupsRun(s), 1)
 		expect.Equal(t, "templates", len(expect.Got(s.Templates(t.Context(), "", ""))(t).Templates), 0)
 		expect.Refused(t, openFrom(t, s.Client, "default", "setup/default"), client.CodeNotFound)
-
-		s.Profile("")
-		s.Finish()
-		expect.Eventually(t, "nothing is kept", func() bool { return len(s.DiskContents()) == 0 })
 	})
 }
 
@@ -94,8 +90,7 @@ func TestAFailedSetupNamesItsCommandAndShowsItsLastLines(t *testing.T) {
 
 func TestNoPlaceholderGetsIntoAnEnvironment(t *testing.T) {
 	inprocess.EachKeeping(t, func(t *testing.T, s *inprocess.Broker) {
-		s.Declare(`{kind: Connector, name: tracker, scope: default, type: http, url: "https://tracker.example", secret: {value: real-secret}}`)
-		s.Grant("tracker")
+		s.Grant(`tracker, type: http, url: "https://tracker.example", secret: {value: real-secret}`)
 		s.Profile(`setup: ["echo token=$TRACKER_TOKEN >~/.npmrc"]`)
 		expect.Contains(t, awaitSetup(t, s, client.SetupFailed).Error.Detail, "placeholder", "/home/agent/.npmrc")
 		s.Profile(`setup: ["echo $TRACKER_TOKEN >temporary", "rm temporary"]`)
@@ -125,7 +120,7 @@ func TestATurnNamesItsSessionsProfileAndVariables(t *testing.T) {
 		s.Declare("{kind: Profile, name: builds, scope: default, env: {A: profile}}")
 		req := client.TurnRequest{Scope: "default", Conversation: "c", Profile: "builds", Env: map[string]string{"B": "turn"}}
 		turn := expect.Got(s.BeginTurn(t.Context(), req))(t)
-		e := expect.Got(s.Exec(t.Context(), turn.SessionID, client.ExecRequest{Command: "echo $A $B"}))(t)
+		e := expect.Got(s.Exec(t.Context(), turn.SessionID, client.ExecRequest{Command: "echo $A $B", TurnID: turn.ID}))(t)
 		expect.Equal(t, "its variables", e.Stdout, "profile turn\n")
 		expect.Equal(t, "the next turn's session", expect.Got(s.BeginTurn(t.Context(), req))(t).SessionID, turn.SessionID)
 		req.Env["B"] = "other"

@@ -4,6 +4,7 @@ package drive
 
 import (
 	"context"
+	"fmt"
 	"strings"
 	"testing"
 
@@ -85,10 +86,12 @@ func (a Admin) Export() string {
 	return Text(a.TB, export)
 }
 
-// Finish ends every session, deletes every kept disk and template, and checks that the audit log verifies. It works in a test's clean-up too.
+// Finish ends every session, deletes every kept disk, template and prepared environment, and checks that the audit log
+// verifies. It works in a test's clean-up too.
 func (a Admin) Finish() {
 	a.TB.Helper()
 	ctx := context.Background()
+	a.removeSetups(ctx)
 	for more := true; more; {
 		page := expect.Got(a.Sessions(ctx, client.SessionQuery{}))(a.TB)
 		for _, session := range page.Sessions {
@@ -110,6 +113,24 @@ func (a Admin) Finish() {
 	}
 	if report := expect.Got(a.VerifyAudit(ctx, ""))(a.TB); !report.OK {
 		a.TB.Errorf("the audit log does not verify: %v", report.Faults)
+	}
+}
+
+// removeSetups takes the setup out of each profile, and waits until the broker has deleted its environment.
+func (a Admin) removeSetups(ctx context.Context) {
+	a.TB.Helper()
+	for _, profile := range expect.Got(a.Resources(ctx, client.Ref{Kind: client.KindProfile}))(a.TB).Profiles {
+		if len(profile.Setup) == 0 {
+			continue
+		}
+		setup := expect.Got(a.Setup(ctx, profile.Scope, profile.Name))(a.TB)
+		deletions := func() int {
+			return len(expect.Got(a.Audit(ctx, client.AuditQuery{Kind: "setup.deleted"}))(a.TB).Records)
+		}
+		before := deletions()
+		plain := fmt.Sprintf("{kind: Profile, name: %s, scope: '%s'}", profile.Name, profile.Scope)
+		expect.Got(a.Apply(ctx, strings.NewReader(plain), client.ApplyOptions{}))(a.TB)
+		expect.Eventually(a.TB, "its environment is deleted", func() bool { return setup.PreparedAt == nil || deletions() > before })
 	}
 }
 
