@@ -94,19 +94,26 @@ func (p *Process) Run(ctx context.Context, c *client.Client, sessionID string, r
 	if tty {
 		req.Terminal, streams.Resizes, restore = takeTerminal()
 	}
+	say := func(format string, args ...any) {
+		lineEnd := "\n"
+		if tty { // which is raw by now
+			lineEnd = "\r\n"
+		}
+		fmt.Fprint(os.Stderr, "remit: ", fmt.Sprintf(format, args...), lineEnd)
+	}
 	started := make(chan string, 1)
 	streams.Started = func(e *client.Exec) {
 		switch {
 		case e.RolledBack:
-			fmt.Fprint(os.Stderr, "remit: woke the session; its sandbox was lost, so its files are as they were last saved\r\n")
+			say("woke the session; its sandbox was lost, so its files are as they were last saved")
 		case e.Woken:
-			fmt.Fprint(os.Stderr, "remit: woke the session; its files are there, and its earlier processes are gone\r\n")
+			say("woke the session; its files are there, and its earlier processes are gone")
 		}
 		if e.ApprovalID != "" {
-			fmt.Fprintf(os.Stderr, "remit: waiting for a person to run `remit approval approve %s`\r\n",
+			say("waiting for a person to run `remit approval approve %s`",
 				plain.Line(e.ApprovalID))
 		} else if e.WaitingFor != "" && e.WaitingFor != client.CodeSandboxStarting {
-			fmt.Fprintf(os.Stderr, "remit: waiting for the device [%s]\r\n", plain.Line(string(e.WaitingFor)))
+			say("waiting for the device [%s]", plain.Line(string(e.WaitingFor)))
 		}
 		started <- e.ID
 		close(p.running)

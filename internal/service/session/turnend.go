@@ -52,7 +52,11 @@ func (ses *session) saveAfterTurn(ctx context.Context) error {
 	if !wanted {
 		return nil
 	}
-	return ses.saveDisks(ctx, disk.Meanwhile)
+	err := ses.saveDisks(ctx, disk.Meanwhile)
+	if err != nil && ses.currentState() != stateActive { // it has paused meanwhile, which saves the files too
+		return ses.awaitSaved(ctx)
+	}
+	return err
 }
 
 func (ses *session) endTurnOnRequest(
