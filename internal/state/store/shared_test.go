@@ -153,6 +153,7 @@ func TestAnImportCopiesEveryRowAndColumn(t *testing.T) {
 		return errors.Join(tx.InsertOutput(ctx, []Output{{"exe_1", 1, 0, []byte{0, 0xff}}}),
 			tx.InsertTurn(ctx, Turn{ID: "trn_9", SessionID: "ses_2", Implicit: true, Intent: odd[0]}),
 			tx.InsertSandbox(ctx, Sandbox{ID: "sbx_9", SessionID: "ses_2"}),
+			tx.InsertDisk(ctx, Disk{ID: "dsk_9", Scope: "acme", Template: "ready", Content: Content{Archive: "arc_9", InBucket: true}}),
 			tx.InsertSignIn(ctx, SignIn{Digest: "d", TokenID: "3"}, 1))
 	})
 	to := openShared(t, testengine.Postgres(t).NewDatabase(t))
