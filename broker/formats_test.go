@@ -131,6 +131,19 @@ func checkSample(t *testing.T, cfg broker.Config, level int) {
 			t.Errorf("%+v, %v", page, err)
 		}
 	}
+	if level >= 7 { // and made a link, and prepared an environment
+		setup, err := c.Setup(t.Context(), "lasting", "prepared")
+		if err != nil || setup.State != client.SetupReady {
+			t.Errorf("%+v, %v", setup, err)
+		}
+		page, err := c.Audit(t.Context(), client.AuditQuery{Kind: "link.created"})
+		check(t, err)
+		var created struct{ Details struct{ LinkID string } }
+		check(t, json.Unmarshal(page.Records[0].Payload, &created))
+		if link, err := c.RevokeLink(t.Context(), created.Details.LinkID); err != nil || link.Port != 3000 {
+			t.Errorf("%+v, %v", link, err)
+		}
+	}
 	if level >= 4 { // and refused a call by a team's rule
 		page, err := c.Audit(t.Context(), client.AuditQuery{Kind: "decision.access", Verdict: client.VerdictDeny})
 		check(t, err)

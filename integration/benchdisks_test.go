@@ -115,6 +115,50 @@ func BenchmarkDisks(b *testing.B) {
 	}
 }
 
+// BenchmarkPrepared opens a session from a prepared environment with a large tree, beside Docker with an image of it.
+func BenchmarkPrepared(b *testing.B) {
+	image := testengine.Registry(b).Busybox
+	tree := writeTree(b)
+	peer := dockerPeer{b, testengine.Docker(b)}
+	peer.run("create", "--name", "prepared", image)
+	copyIn := exec.CommandContext(b.Context(), "docker", "--host", peer.host, "cp", "-", "prepared:/")
+	copyIn.Stdin = got(os.Open(tree))(b)
+	succeeds(b, copyIn)
+	peer.run("commit", "prepared", "prepared")
+	peer.run("rm", "prepared")
+	defer peer.run("rmi", "prepared")
+
+	const warm = 2
+	s := serveWith(b, testengine.Remit(b), engineFor(b, "docker"), fmt.Sprint("warm: ", warm))
+	s.profile("image: " + image)
+	source := got(s.OpenSession(b.Context(), client.SessionRequest{Scope: "default"}))(b).ID
+	got(s.Files(source, client.SideExec).WriteArchive(b.Context(), "/home/agent", got(os.Open(tree))(b)))(b)
+	got(s.SaveTemplate(b.Context(), client.TemplateRequest{Name: "tree", SessionID: source}))(b)
+	got(s.EndSession(b.Context(), source))(b)
+	s.profile(`template: tree, setup: ["mv ~/tree ."], image: ` + image)
+	s.cli().run(0, "setup", "logs", "default")
+
+	for name, command := range map[string]string{"reads": "true", "writes": "touch file"} {
+		b.Run(name, func(b *testing.B) {
+			var remit, docker timings
+			for b.Loop() {
+				time.Sleep(2 * time.Second) // in which the pool fills again
+				var id string
+				remit.once(func() {
+					id = got(s.OpenSession(b.Context(), client.SessionRequest{Scope: "default"}))(b).ID
+					ended(b, got(s.Exec(b.Context(), id, client.ExecRequest{Command: command}))(b), client.EndExited, 0)
+				})
+				got(s.EndSession(b.Context(), id))(b)
+				time.Sleep(2 * time.Second)
+				docker.once(func() {
+					dockerPeer{b, peer.host}.run("run", "--rm", "--network", "none", "--entrypoint", "sh", "prepared", "-c", command)
+				})
+			}
+			compare(b, remit, "docker", docker)
+		})
+	}
+}
+
 // runTrue runs a command in a session.
 func (s *server) runTrue(sessionID string) {
 	s.tb.Helper()

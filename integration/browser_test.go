@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -26,7 +27,9 @@ type browser struct {
 	root string
 }
 
-func newBrowser(t *testing.T, s *server) browser {
+// newBrowser fails the test for each message in its console, but for those that hold one of the expected texts.
+func newBrowser(t *testing.T, s *server, expected ...string) browser {
+	expected = append(expected, "Failed to load resource", "[DOM]")
 	t.Helper()
 	testengine.Require(t, "chromium")
 	options := append(chromedp.DefaultExecAllocatorOptions[:], chromedp.ExecPath("chromium"),
@@ -44,8 +47,8 @@ func newBrowser(t *testing.T, s *server) browser {
 	go func() { // which has the errors of scripts, and what the content security policy has blocked
 		defer close(heard)
 		for message, err := range messages {
-			if text := fmt.Sprint(message); err == nil && !strings.Contains(text, "Failed to load resource") &&
-				!strings.Contains(text, "[DOM]") {
+			text := fmt.Sprint(message)
+			if err == nil && !slices.ContainsFunc(expected, func(part string) bool { return strings.Contains(text, part) }) {
 				t.Errorf("the browser says: %s", text)
 			}
 		}

@@ -173,6 +173,11 @@ func TestGuideForASecurityTeam(t *testing.T) {
 
 func TestGuideToWorkThatLasts(t *testing.T) { readGuide(t, "docs/guides/lasting-work.md").follow() }
 
+func TestGuideToRealWork(t *testing.T) {
+	testengine.Require(t, "curl", "git", "python3")
+	readGuide(t, "docs/guides/real-work.md").follow()
+}
+
 func TestGuideForAnOperator(t *testing.T) {
 	testengine.Require(t, "curl")
 	readGuide(t, "docs/guides/operator.md").follow()

@@ -4,199 +4,129 @@ package integration
 
 import (
 	"context"
-	"crypto/ed25519"
 	"fmt"
-	"math/rand/v2"
 	"net"
-	"os"
-	"regexp"
-	"slices"
-	"strconv"
-	"sync"
-	"sync/atomic"
-	"syscall"
+	"net/http"
+	"strings"
 	"testing"
-	"time"
 
-	"golang.org/x/crypto/ssh"
+	"github.com/chromedp/chromedp"
 
 	"github.com/remit-exec/remit/client"
-	"github.com/remit-exec/remit/devicelink"
-	"github.com/remit-exec/remit/internal/lib/backoff"
 	"github.com/remit-exec/remit/internal/testengine"
+	"github.com/remit-exec/remit/internal/testengine/drive"
 )
 
-// crowd is many devices in this process. Each has a real link, and comes back as a runner does, but runs nothing.
-type crowd struct {
-	*replicas
-	size   int
-	linked atomic.Int64
+// at goes to an address outside the console.
+func (b browser) at(address string) browser {
+	b.Helper()
+	b.root = ""
+	return b.open(address)
 }
 
-func gather(tb testing.TB, program string, size int) *crowd {
-	tb.Helper()
-	c := &crowd{replicas: serveReplicas(tb, program, engine{name: "none"}, 3, "shutdownGrace: 0s"), size: size}
-	var devices sync.WaitGroup
-	tb.Cleanup(devices.Wait)
-	invitations := make([]devicelink.Invitation, size)
-	for i := range invitations {
-		token := got(c.all[i%3].InviteDevice(tb.Context(), "default", fmt.Sprint("device-", i),
-			client.InvitationRequest{}))(tb).Token
-		invitations[i] = got(devicelink.ParseToken(token))(tb)
-	}
-	for i, invitation := range invitations {
-		for int(c.linked.Load()) < i-50 { // people do not all enrol at once
-			time.Sleep(10 * time.Millisecond)
-		}
-		_, private, _ := ed25519.GenerateKey(nil)
-		cfg := devicelink.ConnectConfig{
-			Key:       got(ssh.NewSignerFromKey(private))(tb),
-			BrokerKey: invitation.Key,
-			BootID:    "boot",
-			Device: &devicelink.Device{
-				Secret: invitation.Secret, OS: "linux", Arch: "amd64", Hostname: "crowd", User: "agent", Home: deviceHome,
-			},
-		}
-		devices.Go(func() { c.stay(tb.Context(), net.IPv4(127, 1, byte(i>>8), byte(i)), cfg) })
-	}
-	c.awaitAll()
-	return c
+// settled runs a script that gives a promise, and returns what that becomes, or the name of its error.
+func (b browser) settled(script string, args ...any) string {
+	b.Helper()
+	b.eval("window.outcome = undefined, (%s).catch(e => e.name).then(value => window.outcome = value)", fmt.Sprintf(script, args...))
+	testengine.Eventually(b, "the promise has settled", func() bool { return b.eval("window.outcome") != "undefined" })
+	return b.eval("window.outcome")
 }
 
-func (c *crowd) stay(ctx context.Context, from net.IP, cfg devicelink.ConnectConfig) {
-	for pause := backoff.New(100*time.Millisecond, 24*time.Second); ctx.Err() == nil; {
-		var welcomed atomic.Bool
-		conn, err := (&net.Dialer{LocalAddr: &net.TCPAddr{IP: from}}).DialContext(ctx, "tcp",
-			c.all[rand.N(len(c.all))].links)
-		if err == nil {
-			stop := context.AfterFunc(ctx, func() { _ = conn.Close() })
-			if uplink, err := devicelink.Connect(conn, cfg); err == nil {
-				uplink.Serve(func(_ devicelink.Caller, first devicelink.Message, call *devicelink.Channel) {
-					if first.Welcome != nil && first.Welcome.Refusal == "" && !welcomed.Swap(true) {
-						c.linked.Add(1)
-					}
-					_ = call.Send(devicelink.Message{End: &devicelink.End{}})
-				}, func() {})
-			}
-			_ = stop()
-			_ = conn.Close()
-		}
-		if welcomed.Swap(true) {
-			c.linked.Add(-1)
-			pause.Reset()
-		}
-		pause.Wait(ctx)
-	}
+// fetchThrough gets a link's URL from a broker, whatever its host name leads to.
+func fetchThrough(t *testing.T, s *server, address string) string {
+	t.Helper()
+	transport := &http.Transport{DisableKeepAlives: true, DialContext: func(ctx context.Context, network, _ string) (net.Conn, error) {
+		return new(net.Dialer).DialContext(ctx, network, strings.TrimPrefix(s.url, "http://"))
+	}}
+	resp, err := transport.RoundTrip(got(http.NewRequestWithContext(t.Context(), http.MethodGet, address, nil))(t))
+	ok(t, err)
+	defer resp.Body.Close()
+	return drive.Text(t, resp.Body)
 }
 
-var online = regexp.MustCompile(`remit_devices{presence="online"} (\d+)`)
+func TestViteReloadsAPageThroughALink(t *testing.T) {
+	s := serve(t, engineFor(t, "bubblewrap"))
+	s.profile(fmt.Sprintf("mounts: [{source: %s, target: /opt/node, readOnly: true}]", nodeTools(t, "")))
+	ses := drive.Open(t, s.Client, "default")
+	ses.Put("index.html", `<body><script type="module" src="/main.js"></script></body>`)
+	ses.Put("main.js", `document.body.append("first draft")`)
+	ses.Started(client.ExecRequest{Command: "echo up; /opt/node/bin/node /opt/node/node_modules/vite/bin/vite.js --port 5173"})
+	link := got(s.CreateLink(t.Context(), ses.ID, client.LinkRequest{Port: 5173}))(t)
+	testengine.Eventually(t, "Vite is up", func() bool { return strings.Contains(fetchThrough(t, s, link.URL), "main.js") })
 
-// awaitAll waits until they all have a link, and the database says so.
-func (c *crowd) awaitAll() {
-	c.tb.Helper()
-	for deadline := time.Now().Add(5 * time.Minute); int(c.linked.Load()) < c.size ||
-		online.FindStringSubmatch(c.all[0].metrics())[1] != strconv.Itoa(c.size); time.Sleep(200 * time.Millisecond) {
-		if time.Now().After(deadline) {
-			c.tb.Fatalf("%d of %d devices have a link", c.linked.Load(), c.size)
-		}
-	}
+	b := newBrowser(t, s, "[vite]").at(link.URL).await("first draft")
+	testengine.Eventually(t, "the page has reloaded itself", func() bool {
+		ses.Put("main.js", `document.body.append("second draft")`) // again, in case the page had not connected yet
+		text, _ := chromedp.Run(b.tab, chromedp.Evaluate[string]("document.body.innerText"))
+		return strings.Contains(text, "second draft")
+	})
 }
 
-// restart kills some replicas, starts them again, and returns how long it took until all the devices were back.
-func (c *crowd) restart(some []*server) time.Duration {
-	c.tb.Helper()
-	began := time.Now()
-	for _, s := range some {
-		s.stop(syscall.SIGKILL)
+// generousServer lets any page read its answers, and tries to share a cookie with its whole domain.
+const generousServer = `python3 -uc '
+import http.server
+class Page(http.server.BaseHTTPRequestHandler):
+    def do_GET(self):
+        self.send_response(200)
+        self.send_header("Content-Type", "text/html")
+        self.send_header("Access-Control-Allow-Origin", self.headers.get("Origin", "*"))
+        self.send_header("Access-Control-Allow-Credentials", "true")
+        if self.path == "/login": self.send_header("Set-Cookie", "app=private; Domain=links.localhost")
+        self.end_headers()
+        self.wfile.write(("cookies: [%s]" % self.headers.get("Cookie", "")).encode())
+server = http.server.ThreadingHTTPServer(("127.0.0.1", 3000), Page)
+print("up")
+server.serve_forever()'`
+
+func TestAPageBehindALinkReadsNothingOfTheConsoleOrAnotherLink(t *testing.T) {
+	s := serve(t, engineFor(t, "bubblewrap"), "links: {domain: links.localhost}")
+	s.apply("{kind: Member, name: member-1, scope: default, role: owner}")
+	ses := drive.Open(t, s.Client, "default")
+	ses.Start(generousServer)
+	private := got(s.CreateLink(t.Context(), ses.ID, client.LinkRequest{Port: 3000, SignIn: true}))(t)
+	curious := got(s.CreateLink(t.Context(), ses.ID, client.LinkRequest{Port: 3000}))(t)
+
+	b := newBrowser(t, s, "blocked by CORS", "Framing", "frame-ancestors").at(private.URL + "login")
+	b.fill("token", s.tokenOf("default", "member-1")).press("Sign in with the token").shows("port 3000", "not from Remit").press("Open it")
+	b.at(private.URL).shows("cookies: [app=private]")
+
+	b.at(curious.URL).shows("cookies: []")
+	equal(t, "the page's cookies", b.eval("document.cookie"), "")
+	for _, address := range []string{private.URL, s.url + "/console/"} {
+		equal(t, "a fetch of "+address, b.settled(`fetch(%q, {credentials: "include"}).then(r => r.text())`, address), "TypeError")
+		const framed = `new Promise(loaded => document.body.append(Object.assign(document.createElement("iframe"), {src: %q, onload: loaded})))
+			.then(event => event.target.contentWindow.document.body.innerText)`
+		equal(t, "a frame of it", b.settled(framed, address), "SecurityError")
 	}
-	for _, s := range some {
-		s.start()
-	}
-	c.awaitAll()
-	return time.Since(began)
+
+	got(s.RevokeLink(t.Context(), curious.ID))(t)
+	b.at(curious.URL).shows("link_not_valid")
 }
 
-func (c *crowd) residentBytes() (total float64) {
-	for _, s := range c.all {
-		var kib float64
-		status := got(os.ReadFile(fmt.Sprintf("/proc/%d/status", s.process.Process.Pid)))(c.tb)
-		got(fmt.Sscan(string(regexp.MustCompile(`RssAnon:(.*)`).FindSubmatch(status)[1]), &kib))(c.tb)
-		total += kib * 1024
-	}
-	return total
+func TestALinkLeadsToADevice(t *testing.T) {
+	s, _ := servePlaces(t)
+	ses := drive.OpenWith(t, s.Client, client.SessionRequest{Scope: "default", Profile: "laptop"})
+	ses.Put("report.txt", "from the laptop")
+	link := got(s.CreateLink(t.Context(), ses.ID, client.LinkRequest{Path: "report.txt"}))(t)
+	equal(t, "its file", fetchThrough(t, s.server, link.URL), "from the laptop")
+	ses.Start(generousServer)
+	link = got(s.CreateLink(t.Context(), ses.ID, client.LinkRequest{Port: 3000}))(t)
+	equal(t, "its port", fetchThrough(t, s.server, link.URL), "cookies: []")
+	s.policy("access", `deny contains {"code": "no_device_ports", "message": "not on a device"} if input.port.onDevice`)
+	contains(t, fetchThrough(t, s.server, link.URL), "no_device_ports")
 }
 
-func TestManyDevicesComeBackAfterARestart(t *testing.T) {
-	c := gather(t, testengine.Remit(t), 200)
-	c.restart(c.all)
-	devices := got(c.all[1].Devices(t.Context(), "default"))(t).Devices
-	equal(t, "devices online",
-		len(slices.DeleteFunc(devices, func(d client.DeviceStatus) bool { return d.Presence != client.PresenceOnline })),
-		200)
-}
-
-func BenchmarkDeviceLinks(b *testing.B) {
-	const size = 5000
-	idle := gather(b, testengine.Remit(b), 1).residentBytes()
-	c := gather(b, testengine.Remit(b), size)
-	one := c.restart(c.all[:1])
-	all := c.restart(c.all)
-	until := time.Now().Add(max(time.Minute, 2*devicelink.Silence)) // so that they are held through several pings
-	for b.Loop() {                                                  // without which the whole would run twice
-		time.Sleep(time.Until(until))
+func TestAnyReplicaServesALinkAndAnEnvironment(t *testing.T) {
+	_, a, b := twoReplicas(t)
+	a.profile(`setup: ["echo prepared >file"]`)
+	ses := drive.Open(t, a.Client, "default")
+	equal(t, "its file", ses.Sh("cat file"), "prepared")
+	equal(t, "that of the other replica's", drive.Open(t, b.Client, "default").Sh("cat file"), "prepared")
+	ses.Start(generousServer)
+	link := got(a.CreateLink(t.Context(), ses.ID, client.LinkRequest{Port: 3000}))(t)
+	for _, replica := range []*server{a, b} {
+		equal(t, "the page", fetchThrough(t, replica, link.URL), "cookies: []")
 	}
-	equal(b, "links that were held", c.linked.Load(), size)
-	b.ReportMetric((c.residentBytes()-idle)/size/1024, "KiB/link")
-	b.ReportMetric(one.Seconds(), "s-after-one-replica")
-	b.ReportMetric(all.Seconds(), "s-after-all-replicas")
-	b.ReportMetric(0, "ns/op")
-}
-
-// BenchmarkReplicas compares a command on a broker with SQLite, on the replica that holds its session, and through
-// another. It also times an answer to an approval from one replica to the other.
-func BenchmarkReplicas(b *testing.B) {
-	e := engineFor(b, "bubblewrap")
-	alone := serveWith(b, testengine.Remit(b), e)
-	r := serveReplicas(b, testengine.Remit(b), e, 2)
-	session := func(s *server) string {
-		return got(s.OpenSession(b.Context(), client.SessionRequest{Scope: "default"}))(b).ID
-	}
-	own := session(alone)
-	held := session(r.all[0])
-	command := func(s *server, id string) func() {
-		return func() {
-			ended(b, got(s.Exec(b.Context(), id, client.ExecRequest{Argv: []string{"true"}}))(b), client.EndExited, 0)
-		}
-	}
-	times := map[string][]time.Duration{}
-	for b.Loop() {
-		for range 20 {
-			for name, run := range map[string]func(){
-				"sqlite":    command(alone, own),
-				"holder":    command(r.all[0], held),
-				"forwarded": command(r.all[1], held),
-			} {
-				began := time.Now()
-				run()
-				times[name] = append(times[name], time.Since(began))
-			}
-		}
-	}
-	r.all[0].policy("command", askAboutDeploys)
-	for i := range 50 {
-		asked := got(r.all[0].Exec(b.Context(), held, client.ExecRequest{
-			Command: fmt.Sprint("deploy ", i),
-			Detach:  true,
-		}))(b)
-		began := time.Now()
-		got(r.all[1].Deny(b.Context(), asked.ApprovalID, client.Answer{}))(b)
-		ended(b, got(r.all[0].ExecStatus(b.Context(), asked.ID, time.Minute))(b), client.CodeApprovalDenied, -1)
-		times["notice"] = append(times["notice"], time.Since(began))
-	}
-	for name, all := range times {
-		slices.Sort(all)
-		b.ReportMetric(all[len(all)/2].Seconds()*1000, "ms-"+name)
-	}
-	b.ReportMetric(slices.Max(times["notice"]).Seconds()*1000, "ms-notice-worst")
-	b.ReportMetric(0, "ns/op")
+	got(b.RevokeLink(t.Context(), link.ID))(t)
+	contains(t, fetchThrough(t, a, link.URL), "link_not_valid")
 }

@@ -21,7 +21,7 @@ const run = (command, more) => call("run", { command, ...more })
 const idIn = (text) => text.match(/exe_\w+/)[0]
 
 test("the tools", async () => {
-  assert.equal((await client.listTools()).tools.map((tool) => tool.name).join(), "capabilities,edit,list,read,run,wait,write")
+  assert.equal((await client.listTools()).tools.map((tool) => tool.name).join(), "capabilities,edit,link,list,read,run,wait,write")
   assert.match(await call("capabilities", {}), new RegExp(env.PLACE))
   if (env.MCP_URL) await assert.rejects(new Client({ name: "test", version: "1" }).connect(overHTTP("wrong")), { code: 401 })
 })
@@ -39,6 +39,12 @@ test("files", async () => {
   assert.match(await call("read", { path: "binary" }, true), /not text/)
   assert.match(await call("write", { path: "~/a", content: "" }, true), /not expanded/)
   assert.match(await call("read", { path: "missing" }, true), /file_not_found/)
+})
+
+test("a link", async () => {
+  await call("write", { path: "report.txt", content: "findings" })
+  assert.match(await call("link", { path: "report.txt" }), /^http:\/\/\S+\.localhost:\d+\/report.txt\nIt works until /)
+  assert.match(await call("link", { path: "missing" }, true), /file_not_found/)
 })
 
 test("commands", async () => {

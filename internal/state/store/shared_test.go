@@ -154,6 +154,7 @@ func TestAnImportCopiesEveryRowAndColumn(t *testing.T) {
 			tx.InsertTurn(ctx, Turn{ID: "trn_9", SessionID: "ses_2", Implicit: true, Intent: odd[0]}),
 			tx.InsertSandbox(ctx, Sandbox{ID: "sbx_9", SessionID: "ses_2"}),
 			tx.InsertDisk(ctx, Disk{ID: "dsk_9", Scope: "acme", Template: "ready", Content: Content{Archive: "arc_9", InBucket: true}}),
+			tx.InsertLink(ctx, Link{ID: "lnk_9", Scope: "acme", Path: odd[0], SignIn: true}),
 			tx.InsertSignIn(ctx, SignIn{Digest: "d", TokenID: "3"}, 1))
 	})
 	to := openShared(t, testengine.Postgres(t).NewDatabase(t))

@@ -93,6 +93,7 @@ var suite = map[string]func(fixture){
 	"surplus output":       testSurplus,
 	"disks":                testDisks,
 	"stopped sessions":     testStoppedSessions,
+	"links":                testLinks,
 	"devices":              testDevices,
 	"approvals":            testApprovals,
 	"audit":                testAudit,
