@@ -104,7 +104,9 @@ func TestAPageBehindALinkReadsNothingOfTheConsoleOrAnotherLink(t *testing.T) {
 }
 
 func TestALinkLeadsToADevice(t *testing.T) {
-	s, _ := servePlaces(t)
+	s := serveDevices(t, "links: {domain: links.example}")
+	s.computer().enrol("laptop")
+	s.apply("{kind: Profile, name: laptop, scope: default, runMode: device, device: laptop}", "{kind: Scope, name: default, devices: [laptop]}")
 	ses := drive.OpenWith(t, s.Client, client.SessionRequest{Scope: "default", Profile: "laptop"})
 	ses.Put("report.txt", "from the laptop")
 	link := got(s.CreateLink(t.Context(), ses.ID, client.LinkRequest{Path: "report.txt"}))(t)

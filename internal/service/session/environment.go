@@ -36,6 +36,19 @@ func (s *Service) environmentOf(ctx context.Context, profile client.Ref) (store.
 	return s.store.Template(ctx, scope.Scope(profile.Scope), store.EnvironmentPrefix+profile.Name)
 }
 
+// environmentHere returns the id of a profile's prepared environment, or "" if a new session must wait for one. It returns
+// an [elsewhereError] if only another replica has that, or will.
+func (s *Service) environmentHere(ctx context.Context, profile client.Ref) (string, error) {
+	if environment, err := s.environmentOf(ctx, profile); err == nil {
+		return environment.ID, s.checkIsHere(ctx, &source{id: environment.ID})
+	}
+	chat := setupChatOf(profile)
+	if run, err := s.store.SessionOf(ctx, chat.scope, chat.name); err == nil && s.disks.StaysAtSite() {
+		return "", s.checkIsHere(ctx, &source{id: run.ID})
+	}
+	return "", nil
+}
+
 // setupStatus is what is stored of a profile's setup. A part that does not exist has no ID.
 type setupStatus struct {
 	profile client.Profile

@@ -204,8 +204,10 @@ func (s *Service) open(
 			return seed{}, err
 		}
 		if ref := s.refOf(from.row); ref.startsFromEnvironment() {
-			environment, _ := s.environmentOf(ctx, ref.Profile.Ref) // without one, the session waits
-			from.environment = environment.ID
+			from.environment, err = s.environmentHere(ctx, ref.Profile.Ref)
+			if err != nil {
+				return seed{}, err
+			}
 		}
 		for _, c := range from.copies {
 			from.disks = append(from.disks, c.Row)
