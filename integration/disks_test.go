@@ -226,9 +226,10 @@ func TestAMountIsNoPartOfADisk(t *testing.T) {
 
 	bare.Sh("ln -s /tmp project")
 	s.profile(fmt.Sprintf("mounts: [{source: %s, target: /workspace/project/inner}]", project))
-	fork := bare.Fork()
-	equal(t, "where a symlink was", fork.Sh("cat project/inner/file; ls /tmp"), "second")
-	contains(t, fmt.Sprint(fork.Now().Warnings), "moved_for_mount")
+	equal(t, "where a symlink was, in a fork", bare.Fork().Sh("cat project/inner/file"), "second")
+	bare.Pause()
+	equal(t, "after a waking", bare.Sh("cat project/inner/file; ls /tmp"), "second")
+	contains(t, fmt.Sprint(bare.Now().Warnings), "moved_for_mount")
 }
 
 func TestADamagedImageIsRefusedAndLeftAsItIs(t *testing.T) {

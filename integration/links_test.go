@@ -104,7 +104,7 @@ func TestAPageBehindALinkReadsNothingOfTheConsoleOrAnotherLink(t *testing.T) {
 }
 
 func TestALinkLeadsToADevice(t *testing.T) {
-	s := serveDevices(t, "links: {domain: links.example}")
+	s := serveDevicesWith(t, engineFor(t, "bubblewrap"), testengine.Runner(t), "", "links: {domain: links.example}")
 	s.computer().enrol("laptop")
 	s.apply("{kind: Profile, name: laptop, scope: default, runMode: device, device: laptop}", "{kind: Scope, name: default, devices: [laptop]}")
 	ses := drive.OpenWith(t, s.Client, client.SessionRequest{Scope: "default", Profile: "laptop"})
@@ -119,7 +119,7 @@ func TestALinkLeadsToADevice(t *testing.T) {
 }
 
 func TestAnyReplicaServesALinkAndAnEnvironment(t *testing.T) {
-	_, a, b := twoReplicas(t)
+	_, a, b := twoReplicas(t, "links: {domain: links.example}")
 	a.profile(`setup: ["echo prepared >file"]`)
 	ses := drive.Open(t, a.Client, "default")
 	equal(t, "its file", ses.Sh("cat file"), "prepared")

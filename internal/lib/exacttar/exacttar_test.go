@@ -174,6 +174,18 @@ func TestWhatIsSkippedIsCounted(t *testing.T) {
 	}
 }
 
+func TestNothingThatIsSkippedIsRemovedForWhatIsAboveIt(t *testing.T) {
+	to := newTree(t, "mkdir -p above/mounted other; echo theirs >above/mounted/file; echo old >above/old")
+	to.Skip = []string{"work/above/mounted"}
+	check(t, to.Clear())
+	skipped, err := to.Unpack(bytes.NewReader(packed(t, newTree(t, "ln -s /tmp above"))))
+	check(t, err)
+	left, _ := exec.CommandContext(t.Context(), "find", to.Folders[0].Base, "-mindepth", "1").Output()
+	if want := "/above\n/above/mounted\n/above/mounted/file\n"; skipped != 1 || strings.ReplaceAll(string(left), to.Folders[0].Base, "") != want {
+		t.Errorf("%d were skipped, and it has\n%s", skipped, left)
+	}
+}
+
 func TestTheFingerprintChangesWithTheTree(t *testing.T) {
 	of := newTree(t, "echo a >file")
 	file := filepath.Join(of.Folders[0].Base, "file")

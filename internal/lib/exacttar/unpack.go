@@ -29,13 +29,20 @@ type unpacker struct {
 	bases map[string]*os.Root
 	// dirs get their modes and times last, since filling a folder changes its time, and its mode may forbid that.
 	dirs    []*tar.Header
+	isDir   map[string]bool
 	skipped int
 }
 
 // Unpack writes an archive into the tree, over whatever has the same names. It reads r to its end, and returns how many
 // files it has left out because the tree skips them.
 func (t Tree) Unpack(r io.Reader) (skipped int, _ error) {
-	u := &unpacker{tree: t, tar: tar.NewReader(r), buffer: make([]byte, bufferSize), bases: map[string]*os.Root{}}
+	u := &unpacker{
+		tree:   t,
+		tar:    tar.NewReader(r),
+		buffer: make([]byte, bufferSize),
+		bases:  map[string]*os.Root{},
+		isDir:  map[string]bool{},
+	}
 	for _, folder := range t.Folders {
 		base, err := os.OpenRoot(folder.Base)
 		if err != nil {
@@ -81,6 +88,8 @@ func (u *unpacker) extractAll() error {
 			return err
 		case header.Name == lastEntry:
 			return nil
+		case header.Typeflag != tar.TypeDir && u.tree.skipsBeneath(header.Name): // replacing the folder would empty that
+			u.skipped++
 		case !u.tree.skips(header.Name):
 			if err := u.extract(header); err != nil {
 				return fmt.Errorf("%.200s: %w", header.Name, err)
@@ -106,7 +115,13 @@ func (u *unpacker) extract(header *tar.Header) error {
 	if err != nil {
 		return err
 	}
+	// So that no entry is reached through a symlink, which could lead into what is skipped.
+	isTop := slices.ContainsFunc(u.tree.Folders, func(f Folder) bool { return f.Name == header.Name })
+	if u.isDir[header.Name] || (!isTop && !u.isDir[path.Dir(header.Name)]) {
+		return fmt.Errorf("%w: an entry is not in one of its folders, or replaces one", ErrMalformed)
+	}
 	if header.Typeflag == tar.TypeDir {
+		u.isDir[header.Name] = true
 		u.dirs = append(u.dirs, header)
 		if info, err := base.Lstat(name); err == nil && info.IsDir() {
 			return nil
@@ -231,7 +246,7 @@ func (t Tree) clear(base *os.Root, within, name string) error {
 	for _, entry := range entries {
 		entryPath, entryName := path.Join(within, entry.Name()), path.Join(name, entry.Name())
 		err = errors.Join(err, t.clear(base, entryPath, entryName))
-		if !slices.ContainsFunc(t.Skip, func(skipped string) bool { return tree.Within(entryName, skipped) }) {
+		if !t.skips(entryName) && !t.skipsBeneath(entryName) {
 			err = errors.Join(err, base.Remove(entryPath))
 		}
 	}

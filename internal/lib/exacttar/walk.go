@@ -27,6 +27,11 @@ func (t Tree) skips(name string) bool {
 	return slices.ContainsFunc(t.Skip, func(skipped string) bool { return tree.Within(skipped, name) })
 }
 
+// skipsBeneath reports whether something strictly beneath a name is skipped.
+func (t Tree) skipsBeneath(name string) bool {
+	return slices.ContainsFunc(t.Skip, func(skipped string) bool { return skipped != name && tree.Within(name, skipped) })
+}
+
 // walk visits each entry in the order of their names, a folder before what is in it. An entry that vanishes meanwhile
 // is left out.
 func (t Tree) walk(visit func(entry) error) error {
