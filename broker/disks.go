@@ -89,7 +89,7 @@ func (b *Broker) tendDisks(c *chores) {
 	c.every(time.Second, "delete kept disks", b.asLeader(func(ctx context.Context) error {
 		return b.disks.Expire(ctx, time.Now())
 	}))
-	c.every(2*time.Second, "run the profiles' setups", b.asLeader(b.sessions.NewSetupTender().Tend))
+	c.every(2*time.Second, "run the profiles' setups", b.asLeader(b.sessions.NewSetupReconciler().Reconcile))
 	c.start(b.keepRoomForDisks)
 	c.every(30*time.Second, "reap disks", b.disks.Reap)
 	c.every(time.Minute, "measure disks", func(ctx context.Context) error { return b.disks.Measure(ctx, "") })

@@ -29,10 +29,17 @@ func (c LinksConfig) check(api APIConfig) error {
 		return nil
 	case !domainName.MatchString(c.Domain) || net.ParseIP(c.Domain) != nil:
 		return fmt.Errorf("the domain for links %q is not like remit-links.example.com", c.Domain)
+	case c.Domain != "localhost" && isAtOrBeneath(api.PublicURL, c.Domain):
+		return fmt.Errorf("the console is beneath %s, so pages behind links could set cookies for it; choose another domain", c.Domain)
 	case api.PublicURL == "" && !isLoopback(api.Listen):
 		return fmt.Errorf("links beneath %s need the public URL, whose scheme and port they have", c.Domain)
 	}
 	return nil
+}
+
+func isAtOrBeneath(address, domain string) bool {
+	parsed, err := url.Parse(strings.ToLower(address))
+	return err == nil && strings.HasSuffix("."+parsed.Hostname(), "."+strings.ToLower(domain))
 }
 
 // isLoopback reports whether a host, which may have a port, is this machine's own.

@@ -11,6 +11,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -95,6 +96,7 @@ func BenchmarkDisks(b *testing.B) {
 		{"plain", asOrdinaryUser(engineFor(b, "bubblewrap"))},
 	} {
 		b.Run(way.name, func(b *testing.B) {
+			way.engine.list = nil // or the peer's container would count as left behind
 			s := serveWith(b, testengine.Remit(b), way.engine)
 			base := "persistent: true"
 			if way.name == "docker" {
@@ -176,7 +178,7 @@ func (s *server) usedBytes() (bytes float64) {
 func benchmarkFork(b *testing.B, s *server, source string, peer dockerPeer) {
 	const slowRounds = 3 // a commit, and a plain fork, take many seconds
 	var remit, docker timings
-	var added float64
+	var added []float64
 	for round := 0; b.Loop(); round++ {
 		if round >= slowRounds && remit.quantile(0.5) > 1000 {
 			continue
@@ -187,14 +189,16 @@ func benchmarkFork(b *testing.B, s *server, source string, peer dockerPeer) {
 			fork = got(s.OpenSession(b.Context(), client.SessionRequest{Scope: "default", From: source}))(b).ID
 			s.runTrue(fork)
 		})
-		added = max(added, s.usedBytes()-before)
+		added = append(added, 100*(s.usedBytes()-before)/treeBytes)
 		got(s.EndSession(b.Context(), fork))(b)
 		if round < slowRounds {
 			docker = append(docker, peer.fork()...)
 		}
 	}
 	compare(b, remit, "docker", docker)
-	b.ReportMetric(100*added/treeBytes, "%-of-tree-added")
+	slices.Sort(added)
+	b.ReportMetric(added[len(added)/2], "%-of-tree-added")
+	b.ReportMetric(slices.Max(added), "%-at-most")
 }
 
 func benchmarkWake(b *testing.B, s *server, source string, peer dockerPeer) {

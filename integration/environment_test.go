@@ -3,6 +3,7 @@
 package integration
 
 import (
+	"path/filepath"
 	"testing"
 
 	"github.com/remit-exec/remit/internal/testengine"
@@ -39,4 +40,15 @@ func TestGlobalInstallsGoToTheHome(t *testing.T) {
 	ses.Sh(`npm pack ./js && npm install --global --offline from-npm-1.0.0.tgz
 		cd py && python3 -m zipfile -c ../from_pip-1-py3-none-any.whl * && pip3 install --no-index ../*.whl`)
 	equal(t, "the programs, in a fork", ses.Fork().Sh("from-npm; from-pip"), "npm\npip")
+}
+
+func TestABrokerForOneJobRunsTheSetupInItsSession(t *testing.T) {
+	remit, _ := local(t, engineFor(t, "bubblewrap"))
+	profile := func(setup string) string {
+		return write(t, filepath.Join(t.TempDir(), "profile.yaml"), "{kind: Profile, name: default, scope: default, setup: "+setup+"}")
+	}
+	good := profile(`["echo prepared >file"]`)
+	equal(t, "its file", remit.run(0, "run", "-f", good, "--", "cat", "file").stdout, "prepared\n")
+	contains(t, remit.run(125, "run", "-f", good, "-v", t.TempDir()+":/workspace", "--", "true").stderr, "would run in its mounts")
+	contains(t, remit.run(125, "run", "-f", profile(`["exit 3"]`), "--", "true").stderr, "setup_failed", "status 3")
 }

@@ -189,10 +189,10 @@ type Template struct {
 
 // From is where the files of a new session or a template come from.
 type From struct {
-	Kind         string  `json:"kind" enum:"session,template"`
-	Name         string  `json:"name" doc:"The session's id, or the template's name."`
+	Kind         string  `json:"kind" enum:"session,template,environment"`
+	Name         string  `json:"name" doc:"The session's id, the template's name, or the name of the profile whose setup made the environment."`
 	Scope        Scope   `json:"scope"`
-	Conversation string  `json:"conversation" doc:"Empty for a template."`
+	Conversation string  `json:"conversation" doc:"Empty unless it is a session."`
 	Profile      Profile `json:"profile" doc:"What the files were last written under."`
 }
 

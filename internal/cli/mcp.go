@@ -39,7 +39,7 @@ func mcpCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "mcp",
 		Short: "Offer a session to a model, as MCP tools",
-		Long: `Offer a session to a model, as MCP tools: run, wait, read, write, edit, list and capabilities.
+		Long: `Offer a session to a model, as MCP tools: run, wait, read, write, edit, list, link and capabilities.
 
 It speaks on stdin and stdout, opens a session at the first call, and ends that when
 the client leaves. Its flags choose where, as for run. With --listen it serves streamable HTTP

@@ -73,19 +73,19 @@ func setupRunCommand() *cobra.Command {
 
 // followSetup prints each command of a profile's latest run with its output, and returns the run's failure.
 func followSetup(ctx context.Context, c *client.Client, scope, profile string) error {
-	const lookEvery = 200 * time.Millisecond
+	const lookEvery, beginWithin = 200 * time.Millisecond, 30 * time.Second
+	began := time.Now()
 	printed := map[string]bool{}
 	for ; ; time.Sleep(lookEvery) {
 		setup, err := c.Setup(ctx, scope, profile)
-		if err == nil && setup.State == client.SetupDue {
-			setup, err = c.RunSetup(ctx, scope, profile) // which says why, if it cannot begin
-		}
-		if err == nil && setup.SessionID != "" {
+		if err == nil && setup.State != client.SetupDue && setup.SessionID != "" {
 			err = printNewExecs(ctx, c, setup.SessionID, printed)
 		}
 		switch {
 		case err != nil:
 			return err
+		case setup.State == client.SetupDue && time.Since(began) > beginWithin:
+			return fmt.Errorf("the setup has not begun; `remit setup run %s` begins it, or says why it cannot", profile)
 		case setup.Error != nil:
 			return setup.Error
 		case setup.State == client.SetupReady:

@@ -17,6 +17,7 @@ import (
 	"github.com/remit-exec/remit/devicelink"
 	"github.com/remit-exec/remit/internal/domain/layout"
 	"github.com/remit-exec/remit/internal/lib/backoff"
+	"github.com/remit-exec/remit/internal/lib/tree"
 	"github.com/remit-exec/remit/internal/runner/capture"
 	"github.com/remit-exec/remit/internal/runner/process"
 )
@@ -102,7 +103,13 @@ func openSandbox(cfg SandboxConfig, reaper *process.Reaper) (*Sandbox, error) {
 // there by itself, once Debian's refusal is lifted. npm gets its prefix from a file, as nvm refuses one in a variable.
 func homeInstalls() []string {
 	variables := []string{"PIP_BREAK_SYSTEM_PACKAGES=1"}
-	if os.WriteFile(layout.NPMConfig, []byte("prefix="+path.Dir(layout.HomeBin)+"\n"), 0o644) == nil {
+	var config []byte
+	for _, name := range []string{"/etc/npmrc", "/usr/etc/npmrc", "/usr/local/etc/npmrc"} { // the image's, which it replaces
+		settings, _ := tree.ReadFile(name, 1<<20)
+		config = append(append(config, settings...), '\n')
+	}
+	config = fmt.Appendf(config, "prefix=%s\n", path.Dir(layout.HomeBin))
+	if os.WriteFile(layout.NPMConfig, config, 0o644) == nil {
 		variables = append(variables, "NPM_CONFIG_GLOBALCONFIG="+layout.NPMConfig)
 	}
 	return variables

@@ -40,7 +40,14 @@ func (g *Guard) Watch(ctx context.Context, p Principal, r Request) (_ context.Co
 // Hold authorizes a request and then watches it.
 func (g *Guard) Hold(ctx context.Context, p Principal, r Request) (_ context.Context, stop func(), _ error) {
 	ctx, stop = g.Watch(ctx, p, r) // first, so that no change slips in between
-	if err := g.Authorize(ctx, p, r); err != nil {
+	var err error
+	if p.LinkID != "" { // which may have been revoked while the request waited its turn
+		_, err = g.refresh(ctx, p)
+	}
+	if err == nil {
+		err = g.Authorize(ctx, p, r)
+	}
+	if err != nil {
 		stop()
 		return nil, nil, err
 	}

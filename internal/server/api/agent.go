@@ -11,8 +11,8 @@ import (
 	"github.com/remit-exec/remit/internal/lib/duplex"
 )
 
-// AgentDoor is the front door for processes on an agent side. It has only the routes of execs, files, new links and
-// its own session, and no tokens: who a caller is follows from the link that its connection came over.
+// AgentDoor is the front door for processes on an agent side. It has only the routes of execs, files and its own
+// session, and that which makes a URL. It has no tokens: who a caller is follows from the link that its connection came over.
 type AgentDoor struct {
 	*duplex.Listener
 }

@@ -41,6 +41,7 @@ func (f *fileResponse) begin() {
 	}
 	f.begun = true
 	header := f.w.Header()
+	protect(header)
 	header.Set("Content-Type", cmp.Or(mime.TypeByExtension(path.Ext(f.name)), "application/octet-stream"))
 	header.Set("Content-Disposition", mime.FormatMediaType("inline", map[string]string{"filename": f.name}))
 	header.Set("X-Content-Type-Options", "nosniff")

@@ -25,19 +25,20 @@ type Door struct {
 	Logger     *slog.Logger
 }
 
+// protect sets the headers that every answer at a link's origin has.
+func protect(header http.Header) {
+	header.Set("Referrer-Policy", "same-origin") // the host name is the secret
+	header.Set("Origin-Agent-Cluster", "?1")     // or two links could meet by setting document.domain
+	header.Set("X-Robots-Tag", "noindex")
+}
+
 func (d Door) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	for name, value := range map[string]string{
-		"Referrer-Policy":      "same-origin", // the host name is the secret
-		"Origin-Agent-Cluster": "?1",          // or two links could meet by setting document.domain
-		"X-Robots-Tag":         "noindex",
-	} {
-		w.Header().Set(name, value)
-	}
 	label := d.Links.LabelIn(r.Host)
 	err := d.serve(w, r, label)
 	switch {
 	case err == nil:
 	case client.CodeOf(err) == client.CodeSignInRequired && isNavigation(r):
+		protect(w.Header())
 		http.Redirect(w, r, d.SignInPage(label, r.URL.RequestURI()), http.StatusSeeOther)
 	default:
 		d.refuse(w, r, err)
@@ -68,6 +69,9 @@ func (d Door) serve(w http.ResponseWriter, r *http.Request, label string) error 
 		return err
 	}
 	defer visit.End()
+	if visit.SignedIn && r.Header.Get("Service-Worker") != "" { // it would see the visitor's next ticket
+		return fault.New(client.CodeForbidden, "a page cannot install a service worker for a visitor who is signed in")
+	}
 	answer := &httplimit.Response{ResponseWriter: w}
 	if link.Port() == 0 {
 		err = serveFile(answer, r.WithContext(ctx), link, visit)
@@ -88,6 +92,7 @@ func originText(origin *url.URL) string {
 
 func (d Door) refuse(w http.ResponseWriter, r *http.Request, err error) {
 	problem := telemetry.Problem(r.Context(), d.Logger, err)
+	protect(w.Header())
 	w.Header().Set("Remit-Code", string(problem.Code))
 	w.Header().Set("Cache-Control", "no-store")
 	fault.SetRetryAfter(w.Header(), problem)

@@ -36,6 +36,11 @@ func site() http.Handler {
 		w.Header().Add("Set-Cookie", "remit-link=forged")
 		http.Redirect(w, r, "http://localhost:3000/home", http.StatusFound)
 	})
+	mux.HandleFunc("/hints", func(w http.ResponseWriter, _ *http.Request) {
+		w.Header().Set("Referrer-Policy", "unsafe-url")
+		w.Header().Set("Cache-Control", "max-age=60")
+		w.WriteHeader(http.StatusEarlyHints)
+	})
 	mux.HandleFunc("/events", func(w http.ResponseWriter, r *http.Request) {
 		fmt.Fprint(w, "data: first\n\n")
 		_ = http.NewResponseController(w).Flush()
@@ -122,6 +127,8 @@ func TestALinkLeadsToItsPortAndNowhereElse(t *testing.T) {
 		}
 		expect.Equal(t, "after a login", b.get(link.URL+"login"), "GET localhost:3000/home [] [user=one] []")
 		expect.Equal(t, "at another link", b.get(other.URL), "GET localhost:3000/ [] [] []")
+		hinted := b.open(http.MethodGet, link.URL+"hints", "").Header
+		expect.Equal(t, "headers", fmt.Sprint(hinted["Referrer-Policy"], hinted["Cache-Control"]), "[same-origin] [private, max-age=60]")
 		for _, origin := range []string{strings.TrimSuffix(other.URL, "/"), "null"} {
 			expect.Contains(t, b.get(link.URL, "Origin", origin), "[forbidden]")
 		}
@@ -161,6 +168,20 @@ func TestALinkThatIsOverIsRefusedAndCut(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestARequestThatWaitedItsTurnIsRefusedOnceTheLinkIsRevoked(t *testing.T) {
+	inprocess.Bubble(t, func(t *testing.T) {
+		f := serve(t)
+		ses := drive.Open(t, f.Client, "acme/eng")
+		ses.Start("site 3000")
+		link := f.link(ses, client.LinkRequest{Port: 3000})
+		for range 48 {
+			f.browser().open(http.MethodGet, link.URL+"events", "")
+		}
+		time.AfterFunc(time.Second, func() { _, _ = f.RevokeLink(t.Context(), link.ID) }) // the answer shows whether it did
+		expect.Contains(t, f.browser().get(link.URL), "[link_not_valid]")
+	})
 }
 
 func TestAnAlteredLinkIsRefused(t *testing.T) {
@@ -206,6 +227,7 @@ func TestALinkCanDemandASignedInMember(t *testing.T) {
 		expect.Contains(t, f.browser().signInAt(asked.URL, f.Token("other", "member-9")), "another org")
 		member := f.browser()
 		expect.Equal(t, "a member's page", member.signInAt(asked.URL+"page?a=b", f.Token("acme", "member-3")), "GET localhost:3000/page?a=b [] [] []")
+		expect.Contains(t, member.get(asked.URL+"worker.js", "Service-Worker", "script"), "[forbidden]")
 
 		f.Policy("access", `deny contains {"code": "sign_in_required", "message": "sign in"} if input.principal.kind == "visitor"`)
 		pass := member.http.Jar.Cookies(expect.Got(url.Parse(asked.URL))(t))[0]

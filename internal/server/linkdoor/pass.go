@@ -41,6 +41,7 @@ func enter(w http.ResponseWriter, r *http.Request, link *links.Link) (err error)
 		return err
 	}
 	http.SetCookie(w, cookie)
+	protect(w.Header())
 	w.Header().Set("Cache-Control", "no-store")
 	next := strings.TrimPrefix(r.URL.Query().Get("next"), "/")
 	http.Redirect(w, r, link.Origin.String()+"/"+next, http.StatusSeeOther)

@@ -55,10 +55,21 @@ func (d Door) servePort(w http.ResponseWriter, r *http.Request, link *links.Link
 				failure = cmp.Or(context.Cause(ctx), error(problem))
 			},
 		}
-		proxy.ServeHTTP(w, r.WithContext(ctx))
+		proxy.ServeHTTP(finalOnly{w}, r.WithContext(ctx))
 	})
 	return cmp.Or(err, failure)
 }
+
+// finalOnly drops the interim answers, such as early hints, whose headers are not confined.
+type finalOnly struct{ http.ResponseWriter }
+
+func (w finalOnly) WriteHeader(status int) {
+	if status >= http.StatusOK {
+		w.ResponseWriter.WriteHeader(status)
+	}
+}
+
+func (w finalOnly) Unwrap() http.ResponseWriter { return w.ResponseWriter }
 
 // asLocalRequest has a request look as if its browser were beside the server. A dev server refuses any other host name.
 func asLocalRequest(p *httputil.ProxyRequest, link *links.Link) {
@@ -90,10 +101,11 @@ func isNamed(pair, name string) bool {
 
 // confine keeps the effects of an answer's headers within the link's origin.
 func confine(header http.Header, link *links.Link) {
-	// The first would reach the whole site, and so the other links. The door sets the rest itself.
-	for _, name := range []string{"Clear-Site-Data", "Origin-Agent-Cluster", "Referrer-Policy"} {
-		header.Del(name)
-	}
+	protect(header)
+	header.Del("Clear-Site-Data") // which would reach the whole site, and so the other links
+	// A cache in front would go on serving a link that is over, or one that is for members.
+	private := strings.NewReplacer("public", "private", "s-maxage", "max-age").Replace(strings.ToLower(header.Get("Cache-Control")))
+	header.Set("Cache-Control", strings.TrimSuffix("private, "+private, ", "))
 	cookies := header.Values("Set-Cookie")
 	header.Del("Set-Cookie")
 	for _, cookie := range cookies {

@@ -145,6 +145,11 @@ func (c checker) start(p *client.Profile) {
 	c.commands("setup", p.Setup)
 	c.commands("onStart", p.OnStart)
 	c.note("env", CheckEnv(p.Env))
+	size := 0
+	for name, value := range p.Env {
+		size += len(name) + len(value) + 2
+	}
+	c.require("env", size <= 64<<10, "it is up to 64 KiB; put large data in a file")
 }
 
 func (c checker) commands(field string, commands []string) {

@@ -14,6 +14,7 @@ import (
 	"github.com/remit-exec/remit/internal/lib/plain"
 	"github.com/remit-exec/remit/internal/service/session"
 	"github.com/remit-exec/remit/internal/state/replica"
+	"github.com/remit-exec/remit/policies"
 )
 
 // The time-outs of each command of onStart and of a setup. A session's other work waits for them all.
@@ -30,13 +31,14 @@ func (s *Service) RunOnStart(sessionID string) {
 		return
 	}
 	ctx := s.life
-	if start.IsSetup() {
-		start.FinishSetup(ctx, s.runSetup(ctx, start))
+	failure := s.runSetup(ctx, start)
+	start.FinishSetup(ctx, failure)
+	if failure != nil {
 		return
 	}
-	for i := range start.Profile.OnStart {
+	for i, command := range start.Profile.OnStart {
 		start.Running("running the profile's onStart")
-		e, err := s.runOnStart(ctx, start, i, onStartWithin)
+		e, err := s.runOnStart(ctx, start, fmt.Sprint(i), command, onStartWithin)
 		if ctx.Err() != nil {
 			return
 		}
@@ -48,17 +50,16 @@ func (s *Service) RunOnStart(sessionID string) {
 
 // runSetup runs a setup's commands until one fails, and returns that failure.
 func (s *Service) runSetup(ctx context.Context, start session.Start) *client.Problem {
-	commands := start.Profile.OnStart
+	commands := start.Setup()
 	for i, command := range commands {
 		shown := plain.Line(plain.Cut(command, 200))
 		start.Running(fmt.Sprintf("command %d of %d, %s", i+1, len(commands), shown))
-		e, err := s.runOnStart(ctx, start, i, setupWithin)
+		e, err := s.runOnStart(ctx, start, fmt.Sprint("setup ", i), command, setupWithin)
 		if failure := failureOf(e, err); failure != "" {
 			return fault.New(client.CodeSetupFailed, "the setup of profile %s failed: `%s` %s%s",
-				start.Profile.Name, shown, failure, lastWordsOf(ctx, e))
+				start.Profile.Name, shown, failure, outputTail(ctx, e))
 		}
 	}
-	start.Running("saving its files")
 	return nil
 }
 
@@ -76,8 +77,8 @@ func failureOf(e execution, err error) string {
 	return ""
 }
 
-// lastWordsOf returns the last lines of each of a command's streams, and what the gate refused it. e may be nil.
-func lastWordsOf(ctx context.Context, e execution) string {
+// outputTail returns the last lines of each of a command's streams, and what the gate refused it. e may be nil.
+func outputTail(ctx context.Context, e execution) string {
 	if e == nil {
 		return ""
 	}
@@ -101,15 +102,15 @@ func lastWordsOf(ctx context.Context, e execution) string {
 	return ", and ends:\n" + plain.Text(strings.Join(words, "\n"))
 }
 
-// runOnStart runs the command with an index, and returns it once it has ended.
-func (s *Service) runOnStart(ctx context.Context, start session.Start, index int, within time.Duration) (execution, error) {
+// runOnStart runs a command, and returns it once it has ended. No other command of the start has the same step.
+func (s *Service) runOnStart(ctx context.Context, start session.Start, step, command string, within time.Duration) (execution, error) {
 	p := s.guard.Named(ctx, start.By, start.Scope.Org())
 	req := client.ExecRequest{
-		Command: start.Profile.OnStart[index],
+		Command: command,
 		Side:    client.SideExec,
 		Timeout: client.Duration(within),
 		// No caller's key can hold a control character. With this one, a broker that takes over repeats no command.
-		IdempotencyKey: fmt.Sprint("\x02", start.Run, " ", index),
+		IdempotencyKey: fmt.Sprint("\x02", start.Run, " ", step),
 	}
 	row, err := newRow(p, start.Ref, req)
 	if err != nil {
@@ -117,6 +118,9 @@ func (s *Service) runOnStart(ctx context.Context, start session.Start, index int
 	}
 	b := s.audit.Begin()
 	defer b.Close(ctx)
+	if err := s.guard.Check(ctx, b, p, accessRequest(start.Ref, policies.ExecStart, req)); err != nil {
+		return nil, err
+	}
 	// After a takeover the exec may be stored, and not yet taken up.
 	var e execution
 	for retry := backoff.New(10*time.Millisecond, time.Second); ctx.Err() == nil; retry.Wait(ctx) {

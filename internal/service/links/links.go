@@ -80,7 +80,7 @@ type Service struct {
 	changes  change.Publisher
 	resolve  func(ctx context.Context, p guard.Principal, text string) (scope.Scope, error)
 	site     Site
-	crowds   crowds
+	limits   visitLimits
 }
 
 // New returns a service.
@@ -95,7 +95,7 @@ func New(cfg Config) *Service {
 		changes:  cfg.Changes,
 		resolve:  cfg.Resolve,
 		site:     cfg.Site,
-		crowds:   newCrowds(),
+		limits:   newVisitLimits(),
 	}
 }
 

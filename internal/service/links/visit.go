@@ -48,6 +48,8 @@ func (l *Link) FileName() string { return path.Base(l.row.Path) }
 type Visit struct {
 	link  *Link
 	maker guard.Principal
+	// SignedIn says that the visitor is.
+	SignedIn bool
 	// End must be called when the request is over.
 	End func()
 }
@@ -55,12 +57,13 @@ type Visit struct {
 // Admit decides a request from a browser that has a pass, or "". The context ends when the visit may no longer go on.
 func (l *Link) Admit(ctx context.Context, pass string) (context.Context, *Visit, error) {
 	s := l.service
-	leave, err := s.crowds.enter(ctx, l.row.SessionID)
+	visitor := l.visitorWith(ctx, pass)
+	visit := &Visit{link: l, SignedIn: visitor.Kind != client.PrincipalVisitor}
+	leave, err := s.limits.enter(ctx, audience{l.row.SessionID, visit.SignedIn})
 	if err != nil {
 		return nil, nil, err
 	}
-	visit := &Visit{link: l}
-	ctx, stop, err := visit.hold(ctx, pass)
+	ctx, stop, err := visit.hold(ctx, visitor)
 	if err != nil {
 		leave()
 		return nil, nil, err
@@ -72,7 +75,7 @@ func (l *Link) Admit(ctx context.Context, pass string) (context.Context, *Visit,
 	return ctx, visit, nil
 }
 
-func (v *Visit) hold(ctx context.Context, pass string) (_ context.Context, stop func(), _ error) {
+func (v *Visit) hold(ctx context.Context, visitor guard.Principal) (_ context.Context, stop func(), _ error) {
 	s, row := v.link.service, v.link.row
 	maker, err := s.guard.MakerOf(ctx, row)
 	if err != nil {
@@ -83,7 +86,7 @@ func (v *Visit) hold(ctx context.Context, pass string) (_ context.Context, stop 
 	if err != nil {
 		return nil, nil, err
 	}
-	return s.guard.Hold(ctx, v.link.visitorWith(ctx, pass).Through(row), request)
+	return s.guard.Hold(ctx, visitor.Through(row), request)
 }
 
 // Dial connects to the link's port, and passes the connection to use.

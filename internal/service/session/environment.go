@@ -24,7 +24,7 @@ import (
 const (
 	// retrySetupAfter is how long a failure stands before a session that needs the environment has the setup run again.
 	retrySetupAfter = time.Minute
-	// retryRefusedAfter is how long the broker, by itself, leaves a setup that could not even begin.
+	// retryRefusedAfter is how long the broker, by itself, leaves a setup that could not begin, or that was interrupted.
 	retryRefusedAfter = 10 * time.Minute
 )
 
@@ -76,7 +76,11 @@ func (s *Service) statusOf(ctx context.Context, ref client.Ref) (status setupSta
 	if err != nil && !errors.Is(err, store.ErrNotFound) {
 		return status, err
 	}
-	status.recipe, _ = s.recipeOf(ctx, terms.Profile) // if its template is missing, the next run says so
+	var template *source
+	if name := terms.Profile.Template; name != "" {
+		template, _ = s.templateAsSource(ctx, chat.scope, name) // if it is missing, the next run says so
+	}
+	status.recipe = recipeOf(terms.Profile, template)
 	return status, nil
 }
 
@@ -92,6 +96,27 @@ func (st setupStatus) state() client.SetupState {
 		return client.SetupReady
 	}
 	return client.SetupDue
+}
+
+// isDue reports whether the broker is to run the setup by itself. It does not repeat a command that has failed, nor a run
+// that somebody has ended.
+func (st setupStatus) isDue() bool {
+	end := st.lastRun.End
+	wasInterrupted := end.Reason != client.CodeSetupFailed && end.Reason != client.EndRequested
+	mayRetry := st.state() == client.SetupFailed && wasInterrupted && time.Since(end.At) > retryRefusedAfter
+	return mayRetry || st.state() == client.SetupDue
+}
+
+// outdatedWarnings tells a new session if its environment is not what the profile's setup would make today.
+func (s *Service) outdatedWarnings(ctx context.Context, profile client.Ref) []client.Warning {
+	status, err := s.statusOf(ctx, profile)
+	if err != nil || status.environment.ID == "" || status.environment.Origin.Recipe == status.recipe {
+		return nil
+	}
+	return []client.Warning{{
+		Code:    "environment_outdated",
+		Message: fmt.Sprintf("its files are from an earlier setup of profile %s, since today's is %s", profile.Name, status.state()),
+	}}
 }
 
 func (st setupStatus) failure() *client.Problem {
@@ -195,20 +220,22 @@ func (s *Service) setupView(ctx context.Context, profile client.Ref) (*client.Se
 	return view, nil
 }
 
-// SetupTender keeps the prepared environments in step with their profiles. It is used by one goroutine.
-type SetupTender struct {
+// SetupReconciler keeps the prepared environments in step with their profiles. It is used by one goroutine.
+type SetupReconciler struct {
 	service *Service
 	// refusedAt holds, by profile and recipe, when a setup could not begin. That leaves no session to tell of it.
 	refusedAt map[string]time.Time
 }
 
-// NewSetupTender returns a tender.
-func (s *Service) NewSetupTender() *SetupTender { return &SetupTender{s, map[string]time.Time{}} }
+// NewSetupReconciler returns a reconciler.
+func (s *Service) NewSetupReconciler() *SetupReconciler {
+	return &SetupReconciler{s, map[string]time.Time{}}
+}
 
-// Tend begins the setups that are due, and deletes the environments of profiles that no longer have one.
-func (t *SetupTender) Tend(ctx context.Context) error {
-	s := t.service
-	maps.DeleteFunc(t.refusedAt, func(_ string, at time.Time) bool { return time.Since(at) > retryRefusedAfter })
+// Reconcile begins the setups that are due, and deletes the environments of profiles that no longer have one.
+func (r *SetupReconciler) Reconcile(ctx context.Context) error {
+	s := r.service
+	maps.DeleteFunc(r.refusedAt, func(_ string, at time.Time) bool { return time.Since(at) > retryRefusedAfter })
 	// The environments are read first, so that a new one is never taken for one without a profile.
 	orphans, err := s.store.Environments(ctx)
 	if err != nil {
@@ -218,7 +245,7 @@ func (t *SetupTender) Tend(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	var failures error
+	var all []setupStatus
 	for _, profile := range profiles {
 		status, err := s.statusOf(ctx, profile.Ref)
 		if client.CodeOf(err) == client.CodeNotFound {
@@ -228,24 +255,36 @@ func (t *SetupTender) Tend(ctx context.Context) error {
 			return err
 		}
 		orphans = slices.DeleteFunc(orphans, func(d store.Disk) bool { return d.ID == status.environment.ID })
-		failures = errors.Join(failures, t.beginIfDue(ctx, status))
+		all = append(all, status)
 	}
+	failures := r.beginDue(ctx, all)
 	for _, orphan := range orphans {
 		failures = errors.Join(failures, s.deleteEnvironment(ctx, orphan))
 	}
 	return failures
 }
 
-func (t *SetupTender) beginIfDue(ctx context.Context, status setupStatus) error {
-	key := fmt.Sprint(status.profile.Ref, status.recipe)
-	if _, refused := t.refusedAt[key]; refused || status.state() != client.SetupDue {
-		return nil
+// beginDue runs one setup at a time in each scope, so that a scope's many profiles do not take all its org's session slots.
+func (r *SetupReconciler) beginDue(ctx context.Context, all []setupStatus) (failures error) {
+	isBusy := map[string]bool{}
+	for _, status := range all {
+		if status.state() == client.SetupRunning {
+			isBusy[status.profile.Scope] = true
+		}
 	}
-	if err := t.service.beginSetup(ctx, status.profile.Ref); err != nil {
-		t.refusedAt[key] = time.Now()
-		return fmt.Errorf("profile %s of %s: %w", status.profile.Name, status.profile.Scope, err)
+	for _, status := range all {
+		profile := status.profile.Ref
+		key := fmt.Sprint(profile, status.recipe)
+		if _, refused := r.refusedAt[key]; refused || isBusy[profile.Scope] || !status.isDue() {
+			continue
+		}
+		isBusy[profile.Scope] = true
+		if err := r.service.beginSetup(ctx, profile); err != nil {
+			r.refusedAt[key] = time.Now()
+			failures = errors.Join(failures, fmt.Errorf("profile %s of %s: %w", profile.Name, profile.Scope, err))
+		}
 	}
-	return nil
+	return failures
 }
 
 func (s *Service) deleteEnvironment(ctx context.Context, row store.Disk) error {

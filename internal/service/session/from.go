@@ -35,7 +35,7 @@ func (s *Service) sourceFor(
 	name := req.From
 	if name == "" {
 		terms, err := s.catalog.Terms(ctx, chat.scope, req.Profile)
-		leftToSetup := len(terms.Profile.Setup) > 0 && !isSetup(chat)
+		leftToSetup := len(terms.Profile.Setup) > 0 && !isSetup(chat) && s.disks != nil
 		if err != nil || terms.Profile.Template == "" || leftToSetup {
 			return nil, err
 		}

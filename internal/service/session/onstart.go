@@ -16,7 +16,8 @@ import (
 // runOnStart has the profile's onStart run, and holds back the exec side's other work until that is over. After a
 // restart it is run again, which repeats no command. The lock is held.
 func (ses *session) runOnStart() {
-	if len(ses.Profile.OnStart) == 0 {
+	setup := Start{Ref: ses.Ref}.Setup()
+	if len(ses.Profile.OnStart) == 0 && len(setup) == 0 {
 		close(ses.ready)
 		return
 	}
@@ -87,7 +88,7 @@ func (w *Work) asOnStart() {
 	w.ready = nil
 }
 
-// IsSetup reports whether the commands are the profile's setup. The first that fails ends the session.
+// IsSetup reports whether the session is only for its profile's setup.
 func (st Start) IsSetup() bool { return isSetup(st.chat) }
 
 // Running has the session say which command is running.

@@ -208,6 +208,7 @@ func (s *Service) open(
 			if err != nil {
 				return seed{}, err
 			}
+			from.row.Placement.Warnings = append(from.row.Placement.Warnings, s.outdatedWarnings(ctx, ref.Profile.Ref)...)
 		}
 		for _, c := range from.copies {
 			from.disks = append(from.disks, c.Row)

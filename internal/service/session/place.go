@@ -4,11 +4,11 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"slices"
 
 	"github.com/remit-exec/remit/client"
 	"github.com/remit-exec/remit/internal/decide/guard"
 	"github.com/remit-exec/remit/internal/domain/fault"
+	"github.com/remit-exec/remit/internal/domain/scope"
 	"github.com/remit-exec/remit/internal/service/catalog"
 	"github.com/remit-exec/remit/internal/state/audit"
 	"github.com/remit-exec/remit/internal/state/store"
@@ -45,7 +45,7 @@ func (s *Service) place(ctx context.Context, b *audit.Batch, req placing, from s
 		return seed{}, err
 	}
 	if isSetup(s.refOf(from.row).chat) {
-		if err := s.placeSetup(ctx, &placement, terms.Profile); err != nil {
+		if err := placeSetup(&placement, terms.Profile, req.source); err != nil {
 			return seed{}, err
 		}
 	}
@@ -68,6 +68,13 @@ func (s *Service) place(ctx context.Context, b *audit.Batch, req placing, from s
 	input.IsSetup = isSetup(ref.chat)
 	if req.source != nil {
 		input.From = &req.source.facts
+	} else if ref.startsFromEnvironment() && !req.waking {
+		input.From = &policies.From{
+			Kind:    "environment",
+			Name:    terms.Profile.Name,
+			Scope:   guard.ScopeFacts(scope.Scope(terms.Profile.Scope)),
+			Profile: input.Configured,
+		}
 	}
 	decision, err := ref.evaluate(ctx, b, q, input)
 	if err != nil {
@@ -90,8 +97,10 @@ func (s *Service) propose(wanted client.Profile, terms catalog.Terms, req placin
 	}
 	if s.disks == nil {
 		placement.Profile.Persistent = false
-		// Its only session does the setup for itself.
-		placement.Profile.OnStart = slices.Concat(placement.Profile.Setup, placement.Profile.OnStart)
+		if len(wanted.Setup) > 0 && len(wanted.Mounts) > 0 {
+			problem := fault.New(client.CodeNotSupported, "the setup of profile %s would run in its mounts, as this broker lives for one job", wanted.Name)
+			return placement, fault.WithHint(problem, "Put the commands under onStart, or use a broker that stays: see `remit serve`.")
+		}
 	} else {
 		placement.Asked = &req.asked
 	}

@@ -62,6 +62,7 @@ type Guard interface {
 	Authorize(ctx context.Context, p guard.Principal, r guard.Request) error
 	Hold(ctx context.Context, p guard.Principal, r guard.Request) (_ context.Context, stop func(), _ error)
 	Placement(ctx context.Context, input policies.PlacementInput) guard.PlacementDecision
+	Named(ctx context.Context, name, org string) guard.Principal
 	Quotas(ctx context.Context, org string) (client.Quotas, error)
 }
 

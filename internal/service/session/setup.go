@@ -16,9 +16,10 @@ import (
 	"github.com/remit-exec/remit/internal/state/audit"
 	"github.com/remit-exec/remit/internal/state/store"
 	"github.com/remit-exec/remit/internal/target/disk"
+	"github.com/remit-exec/remit/policies"
 )
 
-// A profile's setup runs in a session of its own, as that session's onStart. So it is placed, reviewed, audited and taken
+// A profile's setup runs in a session of its own, as an onStart would. So it is placed, reviewed, audited and taken
 // over after a restart like any other work. The session is in the profile's scope, belongs to no chat, and takes no other
 // work. Its disk then becomes the profile's prepared environment.
 
@@ -50,9 +51,16 @@ func (s *Service) beginSetup(ctx context.Context, profile client.Ref) error {
 	}
 	b := s.audit.Begin()
 	defer b.Close(ctx)
-	// It acts as the org's platform, and not as whoever happened to need it first.
-	platform := guard.Principal{Kind: client.PrincipalPlatform, Org: chat.scope.Org()}
-	_, err = s.open(ctx, b, platform, chat, client.SessionRequest{Profile: profile.Name, Persistent: new(false)}, nil)
+	// It never acts as whoever happened to need it first. A member's own gets no more than they would.
+	name := string(client.PrincipalPlatform)
+	if member := chat.scope.Member(); member != "" {
+		name = guard.Principal{Kind: client.PrincipalMember, Member: member}.String()
+	}
+	p := s.guard.Named(ctx, name, chat.scope.Org())
+	if err := s.guard.Check(ctx, b, p, guard.Request{Action: policies.SessionOpen, Scope: chat.scope}); err != nil {
+		return err
+	}
+	_, err = s.open(ctx, b, p, chat, client.SessionRequest{Profile: profile.Name, Persistent: new(false)}, nil)
 	if _, elsewhere := errors.AsType[elsewhereError](err); elsewhere {
 		return fault.New(client.CodeDiskUnavailable, "the template of profile %s is at another replica, and there is no bucket", profile.Name)
 	}
@@ -63,44 +71,53 @@ func (s *Service) beginSetup(ctx context.Context, profile client.Ref) error {
 }
 
 // placeSetup turns the placement of a profile's session into that of the session that runs its setup.
-func (s *Service) placeSetup(ctx context.Context, placement *store.Placement, profile client.Profile) (err error) {
+func placeSetup(placement *store.Placement, profile client.Profile, template *source) error {
 	if len(profile.Setup) == 0 {
 		return errNoSetup(profile.Name)
 	}
-	placement.Profile.OnStart = profile.Setup
+	placement.Profile.OnStart = nil
 	placement.Profile.Mounts = nil // what it wrote there would be no part of the result, and what it read is not its own
-	placement.Asked.Recipe, err = s.recipeOf(ctx, profile)
-	return err
+	placement.Asked.Recipe = recipeOf(profile, template)
+	return nil
 }
 
 func errNoSetup(profile string) error {
 	return fault.WithHint(fault.New(client.CodeNotFound, "profile %s has no setup", profile), "List its commands under setup.")
 }
 
-// recipeOf returns a digest of all that a profile's prepared environment depends on.
-func (s *Service) recipeOf(ctx context.Context, profile client.Profile) (string, error) {
+// recipeOf returns a digest of all that a profile's prepared environment depends on. template may be nil.
+func recipeOf(profile client.Profile, template *source) string {
 	recipe := struct {
 		Image, Template string
 		Setup           []string
 		Env             map[string]string
 		Disk            client.Size
 	}{Image: profile.Image, Setup: profile.Setup, Env: profile.Env, Disk: profile.Limits.Disk}
-	if profile.Template != "" {
-		template, err := s.templateAsSource(ctx, scope.Scope(profile.Scope), profile.Template)
-		if err != nil {
-			return "", err
-		}
+	if template != nil {
 		recipe.Template = template.id
 	}
-	text, err := json.Marshal(recipe)
-	return fmt.Sprintf("%x", sha256.Sum256(text)), err
+	text, _ := json.Marshal(recipe) // it has only text and a number
+	return fmt.Sprintf("%x", sha256.Sum256(text))
 }
 
-// FinishSetup ends the session. If no command has failed, its files become the profile's prepared environment first.
+// Setup returns the commands of the setup, if this session runs them. On a broker that lives for one job, each does.
+func (st Start) Setup() []string {
+	if st.IsSetup() || st.service.disks == nil {
+		return st.Profile.Setup
+	}
+	return nil
+}
+
+// FinishSetup ends a session whose setup has failed, or that was only for that. If no command has failed, its files become
+// the profile's prepared environment first.
 func (st Start) FinishSetup(ctx context.Context, failure *client.Problem) {
 	ses := st.session
+	if failure == nil && !st.IsSetup() { // it has done the setup for itself, and goes on
+		return
+	}
 	end := store.Ending{Reason: client.EndPrepared}
 	if failure == nil {
+		st.Running("saving its files")
 		if err := st.keepEnvironment(ctx); err != nil {
 			failure = setupFailed(st.Profile.Name, err)
 		}
@@ -163,7 +180,7 @@ func (st Start) keepEnvironment(ctx context.Context) error {
 func (st Start) takeSnapshot(ctx context.Context) error {
 	b := st.service.audit.Begin()
 	defer b.Close(ctx)
-	work, err := st.Join(ctx, b, guard.Principal{Kind: client.PrincipalPlatform, Org: st.Scope.Org()})
+	work, err := st.Join(ctx, b, st.service.guard.Named(ctx, st.By, st.Scope.Org()))
 	if err != nil {
 		return err
 	}

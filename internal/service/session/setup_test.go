@@ -4,6 +4,7 @@ package session_test
 
 import (
 	"context"
+	"fmt"
 	"testing"
 	"time"
 
@@ -64,6 +65,7 @@ func TestTheEarlierEnvironmentServesUntilAnotherIsReady(t *testing.T) {
 		s.Profile(`setup: ["echo three >built; false"]`)
 		awaitSetup(t, s, client.SetupFailed)
 		expect.Equal(t, "after a failure", built(), "two")
+		expect.Contains(t, fmt.Sprint(drive.Open(t, s.Client, "default").Now().Warnings), "environment_outdated", "failed")
 
 		s.Profile(`setup: ["sleep 30; echo two >built"]`)
 		awaitSetup(t, s, client.SetupReady)
@@ -85,6 +87,31 @@ func TestAFailedSetupNamesItsCommandAndShowsItsLastLines(t *testing.T) {
 		failed := awaitSetup(t, s, client.SetupFailed)
 		expect.Equal(t, "commands run", len(s.Records(client.AuditQuery{Kind: "exec.started"})), 2)
 		expect.Equal(t, "what it left", drive.OpenWith(t, s.Client, client.SessionRequest{Scope: "default", From: failed.SessionID}).Sh("ls"), "first")
+	})
+}
+
+func TestAMembersSetupGetsNoMoreThanTheyWould(t *testing.T) {
+	inprocess.Bubble(t, func(t *testing.T) {
+		s := inprocess.ServeAcme(t)
+		s.Policy("access", `deny contains {"code": "no_commands", "message": "members run nothing"} if {
+			input.action == "exec.start"
+			input.principal.kind == "member"
+		}`)
+		expect.OK(t, drive.Apply(t, s.Member, `{kind: Profile, name: own, scope: acme/@member-3, setup: ["touch file"]}`))
+		err := expect.Failure(s.Member.OpenSession(t.Context(), client.SessionRequest{Scope: "acme/@member-3", Profile: "own"}))
+		expect.Refused(t, err, client.CodeSetupFailed, "members run nothing")
+	})
+}
+
+func TestPolicySeesThatASessionStartsFromAnEnvironment(t *testing.T) {
+	inprocess.Bubble(t, func(t *testing.T) {
+		s := inprocess.ServeAcme(t, `{kind: Profile, name: default, scope: default, setup: ["touch private"]}`)
+		s.Policy("placement", `deny contains {"code": "not_here", "message": "not in this channel"} if {
+			input.from.kind == "environment"
+			input.scope.name == "default/guests"
+		}`)
+		expect.Refused(t, openFrom(t, s.Client, "default/guests", ""), "not_here")
+		expect.Equal(t, "elsewhere", drive.Open(t, s.Client, "default/eng").Sh("ls"), "private")
 	})
 }
 

@@ -128,7 +128,7 @@ deny contains {
 _from_own_scope if input.from.scope.name == input.scope.name
 
 _from_own_scope if {
-	input.from.kind == "template"
+	input.from.kind in {"template", "environment"}
 	reach.scope_within(input.scope, input.from.scope)
 }
 
