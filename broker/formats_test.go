@@ -93,7 +93,7 @@ func checkSample(t *testing.T, cfg broker.Config, level int) {
 
 	scope, err := c.DescribeScope(t.Context(), "acme/prod/deploys")
 	check(t, err)
-	page, err := c.Audit(t.Context(), client.AuditQuery{Kind: "exec.started"})
+	page, err := c.Audit(t.Context(), client.AuditQuery{Scope: "acme", Kind: "exec.started"})
 	check(t, err)
 	var started struct{ Details struct{ ExecID string } }
 	check(t, json.Unmarshal(page.Records[0].Payload, &started))

@@ -149,6 +149,7 @@ func TestATurnNamesItsSessionsProfileAndVariables(t *testing.T) {
 		turn := expect.Got(s.BeginTurn(t.Context(), req))(t)
 		e := expect.Got(s.Exec(t.Context(), turn.SessionID, client.ExecRequest{Command: "echo $A $B", TurnID: turn.ID}))(t)
 		expect.Equal(t, "its variables", e.Stdout, "profile turn\n")
+		expect.Got(s.EndTurn(t.Context(), turn.ID))(t)
 		expect.Equal(t, "the next turn's session", expect.Got(s.BeginTurn(t.Context(), req))(t).SessionID, turn.SessionID)
 		req.Env["B"] = "other"
 		expect.Refused(t, expect.Failure(s.BeginTurn(t.Context(), req)), client.CodeSessionDiffers)
