@@ -131,11 +131,13 @@ func checkSample(t *testing.T, cfg broker.Config, level int) {
 			t.Errorf("%+v, %v", page, err)
 		}
 	}
-	if level >= 7 { // and made a link, and prepared an environment
+	if level >= 7 { // and prepared an environment, and made a link
 		setup, err := c.Setup(t.Context(), "lasting", "prepared")
 		if err != nil || setup.State != client.SetupReady {
 			t.Errorf("%+v, %v", setup, err)
 		}
+	}
+	if level >= 7 && cfg.Database != "" { // which comes last, as only revoking shows the link of a session that has ended
 		page, err := c.Audit(t.Context(), client.AuditQuery{Kind: "link.created"})
 		check(t, err)
 		var created struct{ Details struct{ LinkID string } }
