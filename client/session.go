@@ -98,16 +98,17 @@ const (
 
 // TurnRequest begins a turn, in a new session if the conversation has no live one.
 type TurnRequest struct {
-	Scope          string            `json:"scope" maxLength:"256"`
-	Conversation   string            `json:"conversation" minLength:"1" maxLength:"256"`
-	Actor          string            `json:"actor,omitempty" maxLength:"256" doc:"Who sent the message, as the platform names them."`
-	Trigger        Trigger           `json:"trigger,omitempty" enum:"message,webhook,event,schedule"`
-	Intent         string            `json:"intent,omitempty" maxLength:"16384" doc:"What the person asked for."`
-	IdempotencyKey string            `json:"idempotencyKey,omitempty" maxLength:"256"`
-	Persistent     *bool             `json:"persistent,omitempty" doc:"As for a new session. If it is true, a live session becomes persistent too."`
-	From           string            `json:"from,omitempty" maxLength:"64" doc:"As for a new session. A live session must have started from the same."`
-	Profile        string            `json:"profile,omitempty" maxLength:"64" doc:"As for a new session. A live session must have the same."`
-	Env            map[string]string `json:"env,omitempty" doc:"As for a new session. A live session must have the same."`
+	Scope          string  `json:"scope" maxLength:"256"`
+	Conversation   string  `json:"conversation" minLength:"1" maxLength:"256"`
+	Actor          string  `json:"actor,omitempty" maxLength:"256" doc:"Who sent the message, as the platform names them."`
+	Trigger        Trigger `json:"trigger,omitempty" enum:"message,webhook,event,schedule"`
+	Intent         string  `json:"intent,omitempty" maxLength:"16384" doc:"What the person asked for."`
+	IdempotencyKey string  `json:"idempotencyKey,omitempty" maxLength:"256"`
+	Persistent     *bool   `json:"persistent,omitempty" doc:"As for a new session. If it is true, a live session becomes persistent too."`
+	From           string  `json:"from,omitempty" maxLength:"64" doc:"As for a new session. A live session must have started from the same."`
+	Profile        string  `json:"profile,omitempty" maxLength:"64" doc:"As for a new session. A live session must have the same."`
+	// Env is a pointer so that requests can still be compared with ==.
+	Env *map[string]string `json:"env,omitempty" doc:"As for a new session. A live session must have the same."`
 }
 
 // TurnState says whether a turn is open.

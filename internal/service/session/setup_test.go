@@ -145,13 +145,13 @@ func TestATurnNamesItsSessionsProfileAndVariables(t *testing.T) {
 	inprocess.Bubble(t, func(t *testing.T) {
 		s := inprocess.Serve(t)
 		s.Declare("{kind: Profile, name: builds, scope: default, env: {A: profile}}")
-		req := client.TurnRequest{Scope: "default", Conversation: "c", Profile: "builds", Env: map[string]string{"B": "turn"}}
+		req := client.TurnRequest{Scope: "default", Conversation: "c", Profile: "builds", Env: &map[string]string{"B": "turn"}}
 		turn := expect.Got(s.BeginTurn(t.Context(), req))(t)
 		e := expect.Got(s.Exec(t.Context(), turn.SessionID, client.ExecRequest{Command: "echo $A $B", TurnID: turn.ID}))(t)
 		expect.Equal(t, "its variables", e.Stdout, "profile turn\n")
 		expect.Got(s.EndTurn(t.Context(), turn.ID))(t)
 		expect.Equal(t, "the next turn's session", expect.Got(s.BeginTurn(t.Context(), req))(t).SessionID, turn.SessionID)
-		req.Env["B"] = "other"
+		req.Env = &map[string]string{"B": "other"}
 		expect.Refused(t, expect.Failure(s.BeginTurn(t.Context(), req)), client.CodeSessionDiffers)
 	})
 }

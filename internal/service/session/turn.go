@@ -103,7 +103,11 @@ func (ses *session) continueWith(
 
 // sessionFor returns what a request for a turn asks of its session.
 func sessionFor(req client.TurnRequest) client.SessionRequest {
-	return client.SessionRequest{Persistent: req.Persistent, From: req.From, Profile: req.Profile, Env: req.Env}
+	asked := client.SessionRequest{Persistent: req.Persistent, From: req.From, Profile: req.Profile}
+	if req.Env != nil {
+		asked.Env = *req.Env
+	}
+	return asked
 }
 
 // openWith opens a session whose first turn is turn.
