@@ -125,6 +125,21 @@ func checkSample(t *testing.T, cfg broker.Config, level int) {
 		(err != nil || list.Sessions[0].Labels["kept"] != "yes") {
 		t.Errorf("%+v, %v", list, err)
 	}
+	checkLastingWork(t, c, cfg, level)
+	if level >= 4 { // and refused a call by a team's rule
+		page, err := c.Audit(t.Context(), client.AuditQuery{Kind: "decision.access", Verdict: client.VerdictDeny})
+		check(t, err)
+		e, err := c.Explain(t.Context(), page.Records[0].ID)
+		if err != nil || !slices.ContainsFunc(e.Rules, func(r client.FiredRule) bool {
+			return r.File == "team.rego" && r.Line == 3
+		}) {
+			t.Errorf("%+v, %v", e, err)
+		}
+	}
+}
+
+// checkLastingWork checks what the later samples have in the org lasting.
+func checkLastingWork(t *testing.T, c *client.Client, cfg broker.Config, level int) {
 	if level >= 6 { // and saved a template
 		page, err := c.Templates(t.Context(), "lasting", "")
 		if err != nil || len(page.Templates) != 1 || page.Templates[0].Name != "ready" {
@@ -144,16 +159,6 @@ func checkSample(t *testing.T, cfg broker.Config, level int) {
 		check(t, json.Unmarshal(page.Records[0].Payload, &created))
 		if link, err := c.RevokeLink(t.Context(), created.Details.LinkID); err != nil || link.Port != 3000 {
 			t.Errorf("%+v, %v", link, err)
-		}
-	}
-	if level >= 4 { // and refused a call by a team's rule
-		page, err := c.Audit(t.Context(), client.AuditQuery{Kind: "decision.access", Verdict: client.VerdictDeny})
-		check(t, err)
-		e, err := c.Explain(t.Context(), page.Records[0].ID)
-		if err != nil || !slices.ContainsFunc(e.Rules, func(r client.FiredRule) bool {
-			return r.File == "team.rego" && r.Line == 3
-		}) {
-			t.Errorf("%+v, %v", e, err)
 		}
 	}
 }

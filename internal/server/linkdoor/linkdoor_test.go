@@ -83,16 +83,19 @@ func (f fixture) browser() browser {
 	return browser{f.t, &http.Client{Transport: transport, Jar: expect.Got(cookiejar.New(nil))(f.t)}}
 }
 
-func (b browser) open(method, address, body string, headers ...string) *http.Response {
+// response is what a browser has got. Its body is closed when the test ends.
+type response struct{ *http.Response }
+
+func (b browser) open(method, address, body string, headers ...string) response {
 	b.t.Helper()
 	req := expect.Got(http.NewRequestWithContext(b.t.Context(), method, address, strings.NewReader(body)))(b.t)
 	for pair := range slices.Chunk(headers, 2) {
 		req.Header.Set(pair[0], pair[1])
 	}
-	resp, err := b.http.Do(req) //nolint:bodyclose // It is closed when the test ends.
+	resp, err := b.http.Do(req)
 	expect.OK(b.t, err)
 	b.t.Cleanup(func() { _ = resp.Body.Close() })
-	return resp
+	return response{resp}
 }
 
 func (b browser) get(address string, headers ...string) string {

@@ -36,7 +36,7 @@ type Origin struct {
 	Recipe string `json:"recipe,omitempty"`
 }
 
-// EnvironmentPrefix, with a profile's name after it, is the Template of the disk that the profile's setup has left. No
+// EnvironmentPrefix and a profile's name make the Template of the disk that the profile's setup has left. No
 // template that a caller names has a slash.
 const EnvironmentPrefix = "setup/"
 
