@@ -84,10 +84,6 @@ deny contains {
 	_members_only
 }
 
-_members_only if input.link.signIn
-
-_members_only if input.link.createdBy.kind == "agent"
-
 # The other denials concern a profile that is being written or chosen.
 deny contains {
 	"code": "administrator_only",
@@ -255,6 +251,10 @@ _proposed := input.resource.profile if {
 	input.action == "resource.write"
 	input.principal.kind != "administrator"
 }
+
+_members_only if input.link.signIn
+
+_members_only if input.link.createdBy.kind == "agent"
 
 _written := _proposed if input.resource.kind == "Profile"
 
