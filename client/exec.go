@@ -21,6 +21,17 @@ const (
 	SideAgent Side = "agent"
 )
 
+// User is who a command in a sandbox runs as.
+type User string
+
+// The users.
+const (
+	// UserAgent is the default. On a device it is the user who started the runner.
+	UserAgent User = "agent"
+	// UserRoot is only for the exec side of a profile that has root.
+	UserRoot User = "root"
+)
+
 // Stream is one of an exec's two outputs.
 type Stream string
 
@@ -45,6 +56,7 @@ type ExecRequest struct {
 	Device         string            `json:"device,omitempty" maxLength:"64" doc:"Run on this device in the session's scope, and not on the exec side."`
 	Cwd            string            `json:"cwd,omitempty" maxLength:"4096" doc:"Absolute, or relative to the work directory."`
 	Env            map[string]string `json:"env,omitempty"`
+	User           User              `json:"user,omitempty" enum:"agent,root" doc:"Root needs a profile that has root."`
 	Stdin          string            `json:"stdin,omitempty" doc:"The first input; end of file follows unless openStdin is set."`
 	OpenStdin      bool              `json:"openStdin,omitempty" doc:"Keep stdin open for later writes."`
 	Terminal       *TerminalSize     `json:"terminal,omitempty" doc:"Run on a PTY of this size; all output is then stdout."`
@@ -76,6 +88,7 @@ type Exec struct {
 	Command     string    `json:"command,omitempty"`
 	Argv        []string  `json:"argv,omitempty"`
 	Cwd         string    `json:"cwd,omitempty" doc:"As the request gave it."`
+	User        User      `json:"user,omitempty" doc:"As the request gave it."`
 	Terminal    bool      `json:"terminal,omitempty"`
 	State       ExecState `json:"state" enum:"pending,running,exited,lost"`
 	WaitingFor  Code      `json:"waitingFor,omitempty"`

@@ -166,6 +166,7 @@ type Profile struct {
 	Timeouts   Timeouts          `json:"timeouts,omitzero" required:"false"`
 	Mounts     []Mount           `json:"mounts,omitempty"`
 	OCIRuntime string            `json:"ociRuntime,omitempty"`
+	Root       bool              `json:"root,omitempty" doc:"The exec side's image is writable, and commands there may run as root."`
 	Persistent bool              `json:"persistent,omitempty" doc:"Its sessions pause, and do not end, when they are idle or their sandbox dies."`
 	Template   string            `json:"template,omitempty" doc:"The template that its sessions start from, unless their request says from what."`
 	OnStart    []string          `json:"onStart,omitempty" doc:"Shell commands that run on the exec side, in order, whenever a session starts or wakes."`

@@ -7,6 +7,10 @@ type Isolation struct {
 	UID int `json:"uid"`
 	// Privileged says that the runner has a capability, or that its commands could gain one.
 	Privileged bool `json:"privileged,omitempty"`
+	// Root says that commands can become a root with the capabilities of a sandbox's root, which Privileged then leaves
+	// out. UserNamespace says that this root is another user on the host.
+	Root          bool `json:"root,omitempty"`
+	UserNamespace bool `json:"userNamespace,omitempty"`
 	// Networked says that there is a network interface besides loopback.
 	Networked bool `json:"networked,omitempty"`
 	// Seccomp says that a seccomp filter is in force.

@@ -226,6 +226,8 @@ type Command struct {
 	Terminal  *TerminalSize `json:"terminal,omitempty"`
 	Timeout   time.Duration `json:"timeout,omitempty"`
 	Watch     *Watch        `json:"watch,omitempty"`
+	// AsRoot is only for a runner whose [Isolation] has Root.
+	AsRoot bool `json:"asRoot,omitempty"`
 }
 
 // TerminalSize is the size of a PTY.

@@ -30,6 +30,7 @@ type Profile struct {
 	Image      string            `json:"image"`
 	AgentImage string            `json:"agentImage"`
 	OCIRuntime string            `json:"ociRuntime"`
+	Root       bool              `json:"root"`
 	Egress     Egress            `json:"egress"`
 	Routes     []Route           `json:"routes" nullable:"false"`
 	Mounts     []Mount           `json:"mounts" nullable:"false"`

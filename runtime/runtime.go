@@ -18,7 +18,7 @@
 // # What every driver guarantees
 //
 // A sandbox has no network interface but loopback, a user other than root, no capabilities, no new privileges, and a
-// seccomp filter. A driver reports whatever it cannot provide, in [Info.Unenforced] or in a [Warning]. The broker
+// seccomp filter. Only [Spec.Root] changes that. A driver reports whatever it cannot provide, in [Info.Unenforced] or in a [Warning]. The broker
 // does not rely on that: each runner says what it finds from inside, and the broker compares that with the [Spec].
 package runtime
 
@@ -134,6 +134,11 @@ type Spec struct {
 	Mounts []Mount
 	// OCIRuntime, such as runsc, replaces the engine's default.
 	OCIRuntime string
+	// Root makes the image writable, and lets commands become a root that can change the sandbox's files and nothing
+	// else. The changes go to the volume. A driver that cannot do that must refuse.
+	Root bool
+	// UserAlias, if it is set, is another name for the sandbox's user. /home/ALIAS then shows the work directory too.
+	UserAlias string
 	// BrokerKey is the fingerprint of the only host key that the runner accepts.
 	BrokerKey string
 	// Lease is how long the sandbox lives without a broker.

@@ -32,6 +32,9 @@ func main() {
 	if filepath.Base(os.Args[0]) == filepath.Base(layout.Shim) {
 		os.Exit(agentcli.Shell(os.Args[1:]))
 	}
+	if filepath.Base(os.Args[0]) == layout.Sudo && sudoCommand != nil {
+		os.Exit(sudoCommand(os.Args[1:]))
+	}
 	command := "help"
 	args := []string(nil)
 	if len(os.Args) > 1 {

@@ -7,6 +7,7 @@ import (
 
 	"github.com/remit-exec/remit/internal/runner"
 	"github.com/remit-exec/remit/internal/runner/strain"
+	"github.com/remit-exec/remit/internal/runner/sudo"
 )
 
 // sandboxCommands are those with which a runtime starts and reaches a sandbox.
@@ -18,6 +19,8 @@ var sandboxCommands = map[string]func(args []string) error{
 	"relay":        func([]string) error { return runner.Relay() },
 }
 
+var sudoCommand = sudo.Main
+
 func sandboxFlags(cfg *runner.SandboxConfig) *pflag.FlagSet {
 	flags := pflag.NewFlagSet("remit-runner sandbox", pflag.ContinueOnError)
 	flags.StringVar(&cfg.BrokerKey, "broker-key", "", "fingerprint of the broker's host key")
@@ -25,6 +28,7 @@ func sandboxFlags(cfg *runner.SandboxConfig) *pflag.FlagSet {
 	flags.BoolVar(&cfg.Relay, "relay", false, "wait for a relay instead of dialling the broker's socket")
 	flags.BoolVar(&cfg.Capture, "capture", false, "set up capture first")
 	flags.IntSliceVar(&cfg.Become, "become", nil, "user and group to become")
+	flags.BoolVar(&cfg.Root, "root", false, "keep the capabilities with which commands run as root")
 	flags.BoolVar(&cfg.Sealed, "sealed", false, "check that the pod is sealed first")
 	flags.Uint64Var(&cfg.Pids, "pids", 0, "the most processes that this user may have")
 	return flags

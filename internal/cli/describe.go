@@ -112,6 +112,7 @@ func showProfile(t table, p client.Profile) {
 		t.field("Agent image", p.AgentImage)
 	}
 	t.field("OCI runtime", p.OCIRuntime)
+	t.field("Root", wordIf(p.Root, "yes, with a writable image"))
 	for _, m := range p.Mounts {
 		t.field("Mount", joinSet(m.Source+" at "+m.Target, wordIf(m.ReadOnly, "read-only")))
 	}

@@ -16,12 +16,35 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/remit-exec/remit/internal/domain/layout"
 	"github.com/remit-exec/remit/internal/runner/capture"
 )
 
-// confine gives up what privileges the runner was started with, and shields it from the commands,
+// capabilities has a bit for each one.
+type capabilities uint32
+
+// keptCapabilities returns those that commands can gain.
+func keptCapabilities(hasRoot bool) (kept capabilities) {
+	if hasRoot {
+		for _, number := range layout.RootCapabilities() {
+			kept |= 1 << number
+		}
+	}
+	return kept
+}
+
+// ofRunner returns what the runner holds in order to pass these on. It is one more, which it never uses: the kernel lets
+// no process trace another that has a capability that it lacks.
+func (c capabilities) ofRunner() capabilities {
+	if c == 0 {
+		return 0
+	}
+	return c | 1<<unix.CAP_SETPCAP
+}
+
+// confine gives up what privileges the runner was started with, but for kept, and shields it from the commands,
 // which run as the same user. become is a user and a group, or empty to stay as it is.
-func confine(become []int) error {
+func confine(become []int, kept capabilities) error {
 	if err := closeInherited(); err != nil {
 		return err
 	}
@@ -35,7 +58,7 @@ func confine(become []int) error {
 		return fmt.Errorf("raising the limit on open files: %w", err)
 	}
 	if len(become) > 0 {
-		if err := becomeUser(become[0], become[len(become)-1]); err != nil {
+		if err := becomeUser(become[0], become[len(become)-1], kept); err != nil {
 			return fmt.Errorf("becoming user %d: %w", become[0], err)
 		}
 	}
@@ -110,16 +133,22 @@ func closeInherited() error {
 	return err
 }
 
-func becomeUser(uid, gid int) error {
+func becomeUser(uid, gid int, kept capabilities) error {
 	for capability := uintptr(0); ; capability++ {
 		held, err := unix.PrctlRetInt(unix.PR_CAPBSET_READ, capability, 0, 0, 0)
 		if errors.Is(err, syscall.EINVAL) { // past the kernel's last capability
 			break
 		}
-		if err == nil && held == 0 { // as most are, and dropping one stops every thread
+		isGone := err == nil && held == 0 // as most are, and dropping one stops every thread
+		if isGone || kept>>capability&1 == 1 {
 			continue
 		}
 		if _, _, errno := syscall.AllThreadsSyscall(syscall.SYS_PRCTL, unix.PR_CAPBSET_DROP, capability, 0); errno != 0 {
+			return errno
+		}
+	}
+	if kept != 0 {
+		if _, _, errno := syscall.AllThreadsSyscall(syscall.SYS_PRCTL, unix.PR_SET_KEEPCAPS, 1, 0); errno != 0 {
 			return errno
 		}
 	}
@@ -134,9 +163,9 @@ func becomeUser(uid, gid int) error {
 	}
 	// Changing user leaves the inheritable set as it was.
 	header := unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}
-	none := [2]unix.CapUserData{}
+	held := [2]unix.CapUserData{{Permitted: uint32(kept.ofRunner()), Effective: uint32(kept.ofRunner())}}
 	if _, _, errno := syscall.AllThreadsSyscall(syscall.SYS_CAPSET, uintptr(unsafe.Pointer(&header)),
-		uintptr(unsafe.Pointer(&none)), 0); errno != 0 {
+		uintptr(unsafe.Pointer(&held)), 0); errno != 0 {
 		return errno
 	}
 	return nil

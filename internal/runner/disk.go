@@ -4,6 +4,7 @@ package runner
 
 import (
 	"errors"
+	"os"
 	"path"
 	"strings"
 	"time"
@@ -22,13 +23,30 @@ const clockTick = 20 * time.Millisecond
 // a broker expects its answer.
 const settleWithin = 5 * time.Second
 
-// disk returns the parts of the sandbox that outlive it, without the given paths.
-func (s *Sandbox) disk(skip []string) exacttar.Tree {
+// disk returns the parts of the sandbox that outlive it, without the given paths. locateLayer says where the changes to
+// its image are, if it has root.
+func (s *Sandbox) disk(skip []string, locateLayer func(layer string) string) exacttar.Tree {
 	kept := layout.Kept(s.host.Root.Locate)
+	if s.cfg.Root {
+		kept = layout.KeptWithRoot(s.host.Root.Locate, locateLayer, exacttar.Owner{UID: os.Geteuid(), GID: os.Getegid()})
+	}
 	for _, skipped := range skip {
-		kept.Skip = append(kept.Skip, strings.TrimPrefix(path.Clean(skipped), "/"))
+		skipped = path.Clean(skipped)
+		kept.Skip = append(kept.Skip, strings.TrimPrefix(skipped, "/"), layout.ImageLayer+skipped)
 	}
 	return kept
+}
+
+// upperLayer and mountedLayer return where a layer is packed from, and where it is unpacked.
+func (s *Sandbox) upperLayer(layer string) string {
+	return s.host.Root.Locate(path.Join(layout.Changes, layer))
+}
+
+func (s *Sandbox) mountedLayer(layer string) string {
+	if layer == layout.UsrLayer {
+		return s.host.Root.Locate("/usr")
+	}
+	return s.host.Root.Locate("/")
 }
 
 // holdStill keeps the processes still until the broker closes the call, or the link ends.
@@ -42,7 +60,7 @@ func (s *Sandbox) holdStill(c *devicelink.Channel) {
 // saveDisk sends the disk's archive. The processes are kept still meanwhile, so that it shows one moment.
 func (s *Sandbox) saveDisk(call *devicelink.SaveDisk, c *devicelink.Channel) devicelink.End {
 	s.session.Snapshots.Settle(settleWithin)
-	disk := s.disk(call.Skip)
+	disk := s.disk(call.Skip, s.upperLayer)
 	if call.Unless != "" {
 		if now, err := disk.Fingerprint(); err == nil && now == call.Unless {
 			return devicelink.End{Fingerprint: now}
@@ -61,7 +79,7 @@ func (s *Sandbox) saveDisk(call *devicelink.SaveDisk, c *devicelink.Channel) dev
 
 // restoreDisk unpacks a disk's archive, and answers once that would survive a power cut.
 func (s *Sandbox) restoreDisk(call *devicelink.RestoreDisk, c *devicelink.Channel) devicelink.End {
-	disk := s.disk(call.Skip)
+	disk := s.disk(call.Skip, s.mountedLayer)
 	if err := disk.Clear(); err != nil { // a blank sandbox has its image's files, which the session may have deleted
 		return devicelink.End{Error: describe(err)}
 	}

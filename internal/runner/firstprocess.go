@@ -51,7 +51,7 @@ func ServeSandbox(cfg SandboxConfig) error {
 	if err != nil {
 		return err
 	}
-	if err := confine(cfg.Become); err != nil {
+	if err := confine(cfg.Become, keptCapabilities(cfg.Root)); err != nil {
 		return err
 	}
 	s, err := openSandbox(cfg, reaper)
@@ -60,6 +60,11 @@ func ServeSandbox(cfg SandboxConfig) error {
 	}
 	if err := listenUnix(layout.AgentSocket, s.ForwardAgent); err != nil {
 		return err
+	}
+	if cfg.Root {
+		if err := listenUnix(layout.SudoSocket, func(conn net.Conn) { s.session.serveSudo(reaper, conn) }); err != nil {
+			return err
+		}
 	}
 	if !cfg.Relay {
 		go dialBroker(s)
@@ -74,10 +79,15 @@ func ServeSandbox(cfg SandboxConfig) error {
 // openSandbox returns a runner of real processes, whose connections it carries to the gate.
 func openSandbox(cfg SandboxConfig, reaper *process.Reaper) (*Sandbox, error) {
 	ports := &network{captured: capture.Installed()}
+	var rootEnv []string
+	if cfg.Root {
+		rootEnv = []string{"HOME=" + layout.RootHome, "USER=root", "LOGNAME=root"}
+	}
 	s, err := NewSandbox(cfg, SandboxHost{
+		RootEnv:   rootEnv,
 		Cores:     NewCores(2),
 		Processes: NewLauncher(reaper),
-		Inspector: kernelInspector{pidsByUser: int64(cfg.Pids)},
+		Inspector: kernelInspector{pidsByUser: int64(cfg.Pids), hasRoot: cfg.Root},
 		Traits:    devicelink.Traits{Captures: ports.captured, NeedsRoots: layout.Roots() == ""},
 		Forward:   ports.forward,
 		Env: [][]string{
@@ -110,7 +120,7 @@ func homeInstalls() []string {
 	}
 	config = fmt.Appendf(config, "prefix=%s\n", path.Dir(layout.HomeBin))
 	if os.WriteFile(layout.NPMConfig, config, 0o644) == nil {
-		variables = append(variables, "NPM_CONFIG_GLOBALCONFIG="+layout.NPMConfig)
+		variables = append(variables, npmInstallsAtHome)
 	}
 	return variables
 }

@@ -21,31 +21,41 @@ import (
 type kernelInspector struct {
 	// pidsByUser is the limit on the processes of the runner's user, if that user is this sandbox's alone.
 	pidsByUser int64
+	hasRoot    bool
 }
 
 // Isolation implements [devicelink.Inspector].
 func (k kernelInspector) Isolation() devicelink.Isolation {
 	seccompMode, _ := unix.PrctlRetInt(unix.PR_GET_SECCOMP, 0, 0, 0, 0)
 	found := devicelink.Isolation{
-		UID:          os.Geteuid(),
-		Privileged:   privileged(),
-		Networked:    capture.CheckClosed() != nil,
-		Seccomp:      seccompMode == unix.SECCOMP_MODE_FILTER,
-		KernelBootID: layout.KernelBootID(),
-		GVisor:       onGVisor(),
-		Pids:         k.pidsByUser,
+		UID:           os.Geteuid(),
+		Privileged:    privileged(keptCapabilities(k.hasRoot).ofRunner()),
+		Root:          k.hasRoot,
+		UserNamespace: k.hasRoot && rootIsAnotherUser(),
+		Networked:     capture.CheckClosed() != nil,
+		Seccomp:       seccompMode == unix.SECCOMP_MODE_FILTER,
+		KernelBootID:  layout.KernelBootID(),
+		GVisor:        onGVisor(),
+		Pids:          k.pidsByUser,
 	}
 	membership, _ := os.ReadFile("/proc/self/cgroup")
 	readLimits(&found, layout.Cgroup, string(membership))
 	return found
 }
 
-// privileged reports whether this process has a capability, or could gain one by running a program.
-func privileged() bool {
+// rootIsAnotherUser reports whether this process's root has another id on the host.
+func rootIsAnotherUser() bool {
+	var inside, outside int
+	_, err := fmt.Sscan(readText("/proc/self", "uid_map"), &inside, &outside)
+	return err == nil && inside == 0 && outside != 0
+}
+
+// privileged reports whether this process has a capability beyond those allowed, or could gain one by running a program.
+func privileged(allowed capabilities) bool {
 	header := unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}
 	held := [2]unix.CapUserData{}
 	err := unix.Capget(&header, &held[0])
-	return err != nil || held[0].Permitted|held[1].Permitted != 0 || !gainsNoPrivileges()
+	return err != nil || held[0].Permitted&^uint32(allowed)|held[1].Permitted != 0 || !gainsNoPrivileges()
 }
 
 // onGVisor reads the kernel's log, which gVisor begins with its name. Linux does not let a sandbox read it.

@@ -33,6 +33,8 @@ type SandboxConfig struct {
 	Capture bool
 	// Become, if it is set, is the user and group to become, with no capabilities.
 	Become []int
+	// Root has the runner keep the capabilities with which it starts commands as root.
+	Root bool
 	// Sealed has the runner check the work of [Seal] first.
 	Sealed bool
 	// Pids, if it is set, bounds the processes of the runner's user, who must be this sandbox's alone.
@@ -48,6 +50,8 @@ type SandboxHost struct {
 	Traits devicelink.Traits
 	// Forward makes these ports on loopback lead to the gate, in place of the earlier ones.
 	Forward func([]devicelink.Forward)
+	// RootEnv is nil unless commands can run as root. It then holds what differs in their environment.
+	RootEnv []string
 	// Cores and Inspector may be nil.
 	Cores     *Cores
 	Inspector devicelink.Inspector
@@ -65,8 +69,8 @@ type Sandbox struct {
 	uplink   *devicelink.Uplink
 }
 
-// NewSandbox returns a runner that has no link yet, and whose lease is running. Of cfg it uses BrokerKey, Lease and
-// Relay.
+// NewSandbox returns a runner that has no link yet, and whose lease is running. Of cfg it uses BrokerKey, Lease,
+// Relay and Root.
 func NewSandbox(cfg SandboxConfig, host SandboxHost) (*Sandbox, error) {
 	// The key exists only in this process, so no command can pose as the runner.
 	_, private, err := ed25519.GenerateKey(nil)
@@ -92,6 +96,7 @@ func NewSandbox(cfg SandboxConfig, host SandboxHost) (*Sandbox, error) {
 			Root:      host.Root,
 			WorkDir:   layout.WorkDir,
 			Env:       host.Env,
+			RootEnv:   host.RootEnv,
 			Processes: host.Processes,
 			Snapshots: snapshot.New(host.Root.Locate(layout.Snapshots), host.Root.Locate(layout.Home)),
 			DiskCalls: diskCalls,

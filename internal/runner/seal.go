@@ -50,7 +50,7 @@ func Seal(cfg SealConfig) error {
 
 func furnish(user int) error {
 	files := map[string]string{layout.LastWords: ""}
-	for name, text := range layout.SystemFiles(user, user) {
+	for name, text := range layout.SystemFiles(layout.Account{UID: user, GID: user, Alias: os.Getenv(layout.EnvUserAlias)}) {
 		files[layout.Dir+name] = text
 	}
 	err := errors.Join(os.MkdirAll(layout.Bin, 0o755), os.MkdirAll(filepath.Dir(layout.Shim), 0o755),
@@ -81,7 +81,7 @@ func copySelf(to string) error {
 // checkSeal takes no container's word: it finds no way out, and no right to make one.
 func checkSeal() error {
 	err := capture.CheckClosed()
-	if privileged() || os.Geteuid() == 0 {
+	if privileged(0) || os.Geteuid() == 0 {
 		err = errors.Join(err, errors.New("its commands would have privileges, or could gain them"))
 	}
 	if err != nil {

@@ -26,7 +26,9 @@ type Config struct {
 	Root    Root
 	WorkDir string
 	// Env holds lists of NAME=value, of which later ones win.
-	Env       [][]string
+	Env [][]string
+	// RootEnv is nil unless commands can run as root. It then holds what differs in their environment.
+	RootEnv   []string
 	Processes Launcher
 	Snapshots *snapshot.Store
 	// DiskCalls, if it is set, is how many calls may work on files at once.

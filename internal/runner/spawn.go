@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/remit-exec/remit/devicelink"
+	"github.com/remit-exec/remit/internal/domain/layout"
 	"github.com/remit-exec/remit/internal/runner/process"
 )
 
@@ -47,12 +48,18 @@ func (s *Session) prepare(command *devicelink.Command) *spawned {
 // plan finds what to start and makes its streams, or returns the exit that says why nothing can be.
 func (s *Session) plan(command *devicelink.Command) (*spawned, *devicelink.Exit) {
 	dir := s.resolve(command.Dir)
-	if err := unix.Access(s.Root.Locate(dir)+"/.", unix.X_OK); err != nil {
+	if command.AsRoot && s.RootEnv == nil {
+		return nil, notStarted(devicelink.KindFailed, "there is no root here")
+	}
+	if err := s.checkMayEnter(dir); err != nil {
 		return nil, notStarted(devicelink.KindFailed, "cannot work in %s: %v", dir, err)
 	}
 	defaults := []string{"PWD=" + dir}
 	if command.Terminal != nil {
 		defaults = append(defaults, "TERM=xterm-256color")
+	}
+	if command.AsRoot {
+		defaults = append(defaults, s.RootEnv...)
 	}
 	s.mu.Lock()
 	env := mergeEnv(s.env, s.sessionEnv, defaults, command.Env)
@@ -74,6 +81,10 @@ func (s *Session) plan(command *devicelink.Command) (*spawned, *devicelink.Exit)
 		return nil, notStarted(devicelink.KindNotFound, "%s: program not found", argv[0])
 	}
 	launch := process.Launch{Program: program, Argv: argv, Env: env, Dir: dir, Terminal: command.Terminal != nil}
+	if command.AsRoot {
+		launch.User = &syscall.Credential{}
+		launch.Env = withoutHomeInstalls(env)
+	}
 	wiring := Wiring{Stdin: command.OpenStdin || len(command.Stdin) > 0, Terminal: command.Terminal}
 	p := &spawned{name: argv[0]}
 	var err error
@@ -83,6 +94,19 @@ func (s *Session) plan(command *devicelink.Command) (*spawned, *devicelink.Exit)
 	}
 	return p, nil
 }
+
+// checkMayEnter goes by a lookup, and not by access(2), which would disregard the capabilities of a runner with root.
+func (s *Session) checkMayEnter(dir string) error {
+	var info unix.Stat_t
+	return unix.Stat(s.Root.Locate(dir)+"/.", &info)
+}
+
+// withoutHomeInstalls has npm's global installs go into the image, for a user who can write there.
+func withoutHomeInstalls(env []string) []string {
+	return slices.DeleteFunc(env, func(entry string) bool { return entry == npmInstallsAtHome })
+}
+
+const npmInstallsAtHome = "NPM_CONFIG_GLOBALCONFIG=" + layout.NPMConfig
 
 func (p *spawned) discard() {
 	if p != nil {

@@ -21,7 +21,7 @@ import (
 
 // These files have a sandbox's programs trust the gate, besides all that the image trusts.
 const (
-	bundleFile    = layout.Run + "/ca.pem"
+	bundleFile    = layout.TrustedCAs
 	wgetFile      = layout.Run + "/wgetrc"
 	javaStoreFile = layout.Run + "/cacerts"
 )

@@ -47,7 +47,8 @@ state = "%[1]s/state"
 disabled_plugins = ["io.containerd.grpc.v1.cri", "io.containerd.internal.v1.opt"]
 grpc.address = %[2]q
 `, dir, e.socket)
-	if err := errors.Join(os.WriteFile(config, []byte(text), 0o600), wrapGVisor()); err != nil {
+	// Anybody may pass through the folder, as they may through /run, since a container with a user namespace must.
+	if err := errors.Join(os.MkdirAll(dir, 0o711), os.WriteFile(config, []byte(text), 0o600), wrapGVisor()); err != nil {
 		return e, err
 	}
 	cmd := command("unshare", "--net", "sh", "-c", `busybox ip link set lo up && exec containerd --config "$0"`, config)

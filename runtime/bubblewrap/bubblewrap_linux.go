@@ -68,7 +68,7 @@ func Open(ctx context.Context, opts runtime.Options, imageDir string) (runtime.D
 	if err != nil {
 		return nil, fmt.Errorf("building the seccomp filter: %w", err)
 	}
-	d.dirs, err = hostdir.Open(opts, hostdir.Engine{SeesMounts: true})
+	d.dirs, err = hostdir.Open(opts, hostdir.Engine{SeesMounts: true, UserNamespaces: true})
 	if err != nil {
 		return nil, err
 	}

@@ -26,9 +26,12 @@ func (d *driver) Create(ctx context.Context, spec runtime.Spec) (_ []runtime.War
 	if spec.OCIRuntime != "" {
 		return nil, fmt.Errorf("bubblewrap cannot use the OCI runtime %q; Docker and containerd can", spec.OCIRuntime)
 	}
+	if err := d.dirs.CheckRoot(spec); err != nil {
+		return nil, err
+	}
 	var image unpacked
 	if spec.Image != runtime.HostImage {
-		image, err = d.images.get(ctx, spec)
+		image, err = d.image(ctx, spec)
 		if err != nil {
 			return nil, err
 		}
@@ -45,19 +48,24 @@ func (d *driver) Create(ctx context.Context, spec runtime.Spec) (_ []runtime.War
 	if err != nil {
 		return nil, fmt.Errorf("%w: %w", errNoLimits, err)
 	}
-	root, err := d.rootArgs(image.root, append(plan.Mounts, d.cgroups.mounts(spec.ID)...), spec.Limits)
+	root, err := d.rootArgs(spec, plan, image.root)
 	if err != nil {
 		return nil, err
 	}
-	options := slices.Concat(envArgs(append(image.env, plan.Env...)), root, processArgs(plan))
+	options := slices.Concat(envArgs(append(image.env, plan.Env...)), root, processArgs(spec, plan))
 	if slices.ContainsFunc(options, func(option string) bool { return strings.ContainsRune(option, 0) }) {
 		return nil, errors.New("a variable of the image, or a mount's path, holds a NUL byte")
 	}
 	if err := os.WriteFile(d.dirs.Path(spec.ID, optionsFile), []byte(strings.Join(options, "\x00")+"\x00"), 0o600); err != nil {
 		return nil, err
 	}
-	// Descriptors 3 to 5 are the extra files that start passes.
-	args := append([]string{"--info-fd", "3", "--seccomp", "4", "--args", "5", "--"}, hostdir.RunnerArgs(spec, false)...)
+	// Descriptors from 3 on are the extra files that start passes.
+	args := []string{"--info-fd", "3", "--seccomp", "4", "--args", "5"}
+	if spec.Root {
+		// bwrap enters this one last, so it owns none of the sandbox's other namespaces.
+		args = append(args, "--userns2", "6")
+	}
+	args = slices.Concat(args, []string{"--"}, hostdir.RunnerArgs(spec, false))
 	if hostdir.Privileged() {
 		args = append(args, hostdir.BecomeArgs(plan)...)
 	}
@@ -69,20 +77,28 @@ func (d *driver) Create(ctx context.Context, spec runtime.Spec) (_ []runtime.War
 	return plan.Warnings, err
 }
 
-// rootArgs builds the root file system from an unpacked image, or from the host if there is none.
-func (d *driver) rootArgs(image string, mounts []runtime.Mount, limits runtime.Limits) ([]string, error) {
+// rootArgs builds the root file system: the plan's writable one, or else an unpacked image, or else the host's.
+func (d *driver) rootArgs(spec runtime.Spec, plan *hostdir.Plan, image string) ([]string, error) {
+	mounts := append(plan.Mounts, d.cgroups.mounts(spec.ID)...)
 	var args []string
-	if image == "" {
+	readOnly := []string{"--remount-ro", "/dev", "--remount-ro", "/"}
+	switch {
+	case plan.Root != "":
+		args = []string{"--bind", plan.Root, "/", "--tmpfs", "/sys"}
+		readOnly = []string{"--remount-ro", "/dev", "--remount-ro", "/sys"}
+	case image == "":
 		links, _ := hostimage.Parts()
 		for path, target := range links {
 			args = append(args, "--symlink", target, path)
 		}
-	} else if err := addImageArgs(&args, image, "/", mounts); err != nil {
-		return nil, err
+	default:
+		if err := addImageArgs(&args, image, "/", mounts); err != nil {
+			return nil, err
+		}
 	}
 	args = append(args, "--proc", "/proc", "--dev", "/dev")
 	if semver.Compare("v"+d.version, "v0.7.0") >= 0 { // before that, only the memory limit bounds it
-		args = append(args, "--size", strconv.FormatInt(hostdir.SharedMemory(limits), 10))
+		args = append(args, "--size", strconv.FormatInt(hostdir.SharedMemory(spec.Limits), 10))
 	}
 	args = append(args, "--perms", "1777", "--tmpfs", "/dev/shm")
 	for _, m := range mounts {
@@ -93,7 +109,7 @@ func (d *driver) rootArgs(image string, mounts []runtime.Mount, limits runtime.L
 		// bwrap would make a file's missing parents private.
 		args = append(args, "--dir", filepath.Dir(m.Target), bind, m.Source, m.Target)
 	}
-	return append(args, "--remount-ro", "/dev", "--remount-ro", "/"), nil
+	return append(args, readOnly...), nil
 }
 
 // addImageArgs adds the arguments that mount what an image has in dir. A read-only folder can take no new mount
@@ -135,14 +151,17 @@ func envArgs(env []string) (args []string) {
 	return args
 }
 
-func processArgs(plan *hostdir.Plan) []string {
+func processArgs(spec runtime.Spec, plan *hostdir.Plan) []string {
 	args := []string{
 		"--unshare-pid", "--unshare-ipc", "--unshare-uts", "--unshare-cgroup-try",
 		"--hostname", layout.Hostname, "--as-pid-1", "--new-session", "--chdir", "/", "--cap-drop", "ALL",
 	}
 	if hostdir.Privileged() {
 		// A user namespace would only rename root, so the runner becomes a real other user.
-		return append(args, "--cap-add", "CAP_SETUID", "--cap-add", "CAP_SETGID", "--cap-add", "CAP_SETPCAP")
+		for _, capability := range hostdir.UserCapabilities(spec) {
+			args = append(args, "--cap-add", capability)
+		}
+		return args
 	}
 	return append(args, "--unshare-user", "--uid", strconv.Itoa(plan.UID), "--gid", strconv.Itoa(plan.GID))
 }
@@ -163,6 +182,14 @@ func (d *driver) start(spec runtime.Spec, cmd *exec.Cmd, cgroups []string) error
 		}
 		defer f.Close()
 		files = append(files, f)
+	}
+	if spec.Root {
+		users, err := hostdir.ShiftedNamespace()
+		if err != nil {
+			return hostdir.NoRoot(fmt.Sprintf("no user namespace can be made (%v)", err))
+		}
+		defer users.Close()
+		files = append(files, users)
 	}
 	lock := files[0]
 	if err := unix.Flock(int(lock.Fd()), unix.LOCK_EX); err != nil {

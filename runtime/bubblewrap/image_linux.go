@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -29,6 +30,27 @@ type images struct{ dir string }
 type unpacked struct {
 	root string
 	env  []string
+	// digest is that of its configuration.
+	digest string
+}
+
+// image returns the spec's image. The shared folder has no owners, so a sandbox with root has the image pulled once more.
+func (d *driver) image(ctx context.Context, spec runtime.Spec) (unpacked, error) {
+	image, err := d.images.get(ctx, spec)
+	if err != nil || !spec.Root {
+		return image, err
+	}
+	image.root, err = d.dirs.WholeImage(ctx, image.digest, func(w io.Writer) error {
+		pulled, err := fetch(ctx, spec)
+		if err != nil {
+			return registry.PullError(spec.Image, err)
+		}
+		flattened := mutate.Extract(pulled)
+		defer flattened.Close()
+		_, err = io.Copy(w, flattened)
+		return err
+	})
+	return image, err
 }
 
 func (i images) get(ctx context.Context, spec runtime.Spec) (unpacked, error) {
@@ -39,7 +61,7 @@ func (i images) get(ctx context.Context, spec runtime.Spec) (unpacked, error) {
 	dir := filepath.Join(i.dir, fmt.Sprintf("%.16x", sha256.Sum256([]byte(ref.Name()))))
 	config, err := os.ReadFile(filepath.Join(dir, "config.json"))
 	if errors.Is(err, fs.ErrNotExist) {
-		if err := i.pull(ctx, spec, ref, dir); err != nil {
+		if err := i.pull(ctx, spec, dir); err != nil {
 			return unpacked{}, registry.PullError(spec.Image, err)
 		}
 		config, err = os.ReadFile(filepath.Join(dir, "config.json"))
@@ -49,15 +71,23 @@ func (i images) get(ctx context.Context, spec runtime.Spec) (unpacked, error) {
 	}
 	var file v1.ConfigFile
 	err = json.Unmarshal(config, &file)
-	return unpacked{root: filepath.Join(dir, "root"), env: file.Config.Env}, err
+	return unpacked{root: filepath.Join(dir, "root"), env: file.Config.Env, digest: fmt.Sprintf("%x", sha256.Sum256(config))}, err
 }
 
-func (i images) pull(ctx context.Context, spec runtime.Spec, ref name.Reference, dir string) (err error) {
-	image, err := remote.Image(ref,
+func fetch(ctx context.Context, spec runtime.Spec) (v1.Image, error) {
+	ref, err := name.ParseReference(spec.Image)
+	if err != nil {
+		return nil, err
+	}
+	return remote.Image(ref,
 		remote.WithContext(ctx), remote.WithAuthFromKeychain(authn.DefaultKeychain),
 		remote.WithTransport(registry.NewMeter(spec)),
 		remote.WithPlatform(v1.Platform{OS: "linux", Architecture: goruntime.GOARCH}),
 		remote.WithRetryBackoff(remote.Backoff{Steps: 1}))
+}
+
+func (i images) pull(ctx context.Context, spec runtime.Spec, dir string) (err error) {
+	image, err := fetch(ctx, spec)
 	if err != nil {
 		return err
 	}

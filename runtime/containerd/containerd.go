@@ -60,7 +60,7 @@ func Open(ctx context.Context, opts runtime.Options) (runtime.Driver, error) {
 	version, err := d.engine.Version(ctx)
 	if err == nil {
 		d.version = version.Version
-		d.dirs, err = hostdir.Open(opts, hostdir.Engine{SeesMounts: hostdir.SeesMounts(ctx, address)})
+		d.dirs, err = hostdir.Open(opts, hostdir.Engine{SeesMounts: hostdir.SeesMounts(ctx, address), UserNamespaces: true})
 	}
 	if err != nil {
 		return nil, errors.Join(err, d.engine.Close())

@@ -13,6 +13,7 @@ import (
 	"github.com/containerd/containerd/v2/client"
 	"github.com/containerd/containerd/v2/contrib/seccomp"
 	"github.com/containerd/containerd/v2/core/containers"
+	"github.com/containerd/containerd/v2/core/mount"
 	"github.com/containerd/containerd/v2/core/remotes/docker"
 	"github.com/containerd/containerd/v2/defaults"
 	"github.com/containerd/containerd/v2/pkg/cio"
@@ -31,12 +32,15 @@ import (
 func (d *driver) Create(ctx context.Context, spec runtime.Spec) (_ []runtime.Warning, err error) {
 	defer func() { err = errors.Join(err, d.dirs.Settle(spec.ID)) }()
 	ctx = namespaces.WithNamespace(ctx, d.namespace)
+	if err := d.dirs.CheckRoot(spec); err != nil {
+		return nil, err
+	}
 	var image client.Image
 	var imageRoot string
 	if spec.Image != runtime.HostImage {
 		image, err = d.image(ctx, spec)
 		if err == nil {
-			imageRoot, err = d.imageFiles(ctx, spec.ID, image)
+			imageRoot, err = d.imageFiles(ctx, spec, image)
 		}
 		if err != nil {
 			return nil, err
@@ -68,7 +72,11 @@ func (d *driver) Create(ctx context.Context, spec runtime.Spec) (_ []runtime.War
 		return nil, err
 	}
 	return plan.Warnings, d.dirs.Starting(spec.ID, c.ID(), func() error {
-		task, err := c.NewTask(ctx, cio.LogFile(d.dirs.LogFile(spec.ID)))
+		var taskOpts []client.NewTaskOpts
+		if spec.Root { // the shim mounts it, since the sandbox's own root could not enter the broker's folders
+			taskOpts = append(taskOpts, client.WithRootFS([]mount.Mount{{Type: "bind", Source: plan.Root, Options: []string{"bind"}}}))
+		}
+		task, err := c.NewTask(ctx, cio.LogFile(d.dirs.LogFile(spec.ID)), taskOpts...)
 		if err != nil {
 			return err
 		}
@@ -80,14 +88,25 @@ func (d *driver) Create(ctx context.Context, spec runtime.Spec) (_ []runtime.War
 func (d *driver) root(
 	ctx context.Context, spec runtime.Spec, image client.Image,
 ) ([]client.NewContainerOpts, oci.SpecOpts, error) {
+	if image == nil && spec.Root {
+		return nil, withUserNamespace(), nil
+	}
 	if image == nil {
 		path, err := d.dirs.HostRoot(spec.ID)
-		return nil, oci.WithRootFSPath(path), err
+		return nil, oci.Compose(oci.WithRootFSPath(path), oci.WithRootFSReadonly()), err
 	}
 	config, err := image.Spec(ctx)
+	if spec.Root {
+		return nil, oci.Compose(oci.WithEnv(config.Config.Env), withUserNamespace()), err
+	}
 	return []client.NewContainerOpts{
 		client.WithImage(image), client.WithNewSnapshot(hostdir.Name(spec.ID), image),
-	}, oci.WithEnv(config.Config.Env), err
+	}, oci.Compose(oci.WithEnv(config.Config.Env), oci.WithRootFSReadonly()), err
+}
+
+func withUserNamespace() oci.SpecOpts {
+	ids := []specs.LinuxIDMapping{{HostID: uint32(hostdir.Shifted.HostID), Size: uint32(hostdir.Shifted.Size)}}
+	return oci.WithUserNamespace(ids, ids)
 }
 
 // withRuntime takes a shim's name, such as io.containerd.kata.v2, or a program that acts as runc.
@@ -118,10 +137,9 @@ func confine(spec runtime.Spec, plan *hostdir.Plan, relay bool) oci.SpecOpts {
 			[]string{"--capture"})...),
 		oci.WithEnv(plan.Env),
 		oci.WithHostname(layout.Hostname),
-		oci.WithCapabilities(hostdir.InitCapabilities()),
+		oci.WithCapabilities(hostdir.InitCapabilities(spec)),
 		oci.WithNoNewPrivileges,
 		oci.WithLinuxNamespace(specs.LinuxNamespace{Type: specs.CgroupNamespace}), // so that it sees no cgroup but its own
-		oci.WithRootFSReadonly(),
 		oci.WithoutRunMount,
 		oci.WithDevShmSize(hostdir.SharedMemory(spec.Limits)>>10),
 		oci.WithMounts(mounts),

@@ -30,6 +30,9 @@ func (d *driver) Create(ctx context.Context, spec runtime.Spec) (_ []runtime.War
 		return nil, fmt.Errorf("the OCI runtime %q would be ignored, since Podman's Docker API always uses Podman's own, "+
 			"which is %s; make it the runtime in containers.conf, or use Docker or containerd", spec.OCIRuntime, d.facts.ociRuntime)
 	}
+	if err := d.checkRoot(spec); err != nil {
+		return nil, err
+	}
 	image, err := d.image(ctx, spec)
 	if err != nil {
 		return nil, err
@@ -71,7 +74,7 @@ func (d *driver) Create(ctx context.Context, spec runtime.Spec) (_ []runtime.War
 	if d.sharesFiles() {
 		return plan.Warnings, d.dirs.Starting(spec.ID, created.ID, func() error { return d.start(ctx, created.ID) })
 	}
-	if err := d.copyIn(ctx, created.ID, plan); err != nil {
+	if err := d.copyIn(ctx, created.ID, spec, plan); err != nil {
 		return nil, fmt.Errorf("copying the runner into the container: %w", err)
 	}
 	return plan.Warnings, d.start(ctx, created.ID)
@@ -106,6 +109,9 @@ func (d *driver) plan(ctx context.Context, spec runtime.Spec, imageID string, re
 		imageRoot, err := d.imageFiles(ctx, spec, imageID)
 		if err == nil {
 			plan, err = d.dirs.Prepare(ctx, spec, imageRoot, relay)
+		}
+		if err == nil && spec.Root {
+			err = mountTopFolders(plan)
 		}
 		if err != nil {
 			return nil, err
@@ -178,7 +184,7 @@ func (d *driver) hostConfig(spec runtime.Spec, plan *hostdir.Plan) *container.Ho
 	config := &container.HostConfig{
 		NetworkMode:    "none",
 		CapDrop:        []string{"ALL"},
-		CapAdd:         hostdir.InitCapabilities(),
+		CapAdd:         hostdir.InitCapabilities(spec),
 		DNSSearch:      []string{"."}, // the runner resolves every name, so a search domain would always match
 		SecurityOpt:    d.securityOptions(spec, plan),
 		ReadonlyRootfs: d.sharesFiles(), // else the runner could not be copied in
@@ -211,7 +217,7 @@ func (d *driver) hostConfig(spec runtime.Spec, plan *hostdir.Plan) *container.Ho
 }
 
 // copyIn gives a container on another machine what a local one gets by mounts.
-func (d *driver) copyIn(ctx context.Context, id string, plan *hostdir.Plan) error {
+func (d *driver) copyIn(ctx context.Context, id string, spec runtime.Spec, plan *hostdir.Plan) error {
 	runner, err := os.ReadFile(d.runner)
 	if err != nil {
 		return err
@@ -219,7 +225,7 @@ func (d *driver) copyIn(ctx context.Context, id string, plan *hostdir.Plan) erro
 	var a archive
 	a.file(layout.Runner, 0o755, runner)
 	a.symlink(layout.Shim, layout.Runner)
-	for name, content := range layout.SystemFiles(plan.UID, plan.GID) {
+	for name, content := range layout.SystemFiles(hostdir.AccountOf(spec, plan)) {
 		if name != "/etc/hosts" && name != "/etc/resolv.conf" { // the engine's own are mounted there
 			a.file(name, 0o644, []byte(content))
 		}
@@ -228,6 +234,9 @@ func (d *driver) copyIn(ctx context.Context, id string, plan *hostdir.Plan) erro
 		if !plan.Has(name) {
 			a.dir(name, mode, plan.UID, plan.GID)
 		}
+	}
+	if home := layout.AliasHome(spec.UserAlias); spec.UserAlias != "" && !plan.Has(home) {
+		a.symlink(home, layout.WorkDir)
 	}
 	content, err := a.bytes()
 	if err != nil {

@@ -3,6 +3,7 @@ package docker
 import (
 	"context"
 	"errors"
+	"io"
 	"path/filepath"
 	"time"
 
@@ -15,34 +16,53 @@ import (
 	"github.com/remit-exec/remit/runtime/internal/hostdir"
 )
 
-// imageFiles returns a folder with what an image has in the places that a new disk starts with, or "" for the host image.
+// imageFiles returns a folder with what [hostdir.Dirs.Prepare] needs of an image, or "" for the host image.
 func (d *driver) imageFiles(ctx context.Context, spec runtime.Spec, imageID string) (string, error) {
-	if spec.Image == runtime.HostImage {
+	switch {
+	case spec.Image == runtime.HostImage:
 		return "", nil
+	case spec.Root:
+		return d.dirs.WholeImage(ctx, imageID, func(w io.Writer) error {
+			return d.withContainer(ctx, spec, imageID, func(id string) error { return d.export(ctx, id, w) })
+		})
 	}
-	return d.dirs.ImageFiles(ctx, imageID, func(into string) (err error) {
-		// The engine reads files only from a container. This one never starts, and has the sandbox's name and labels, so
-		// that it is reaped as the sandbox would be.
-		lasting, cancel := context.WithTimeout(context.WithoutCancel(ctx), 30*time.Minute)
-		defer cancel()
-		created, err := d.engine.ContainerCreate(lasting, &container.Config{
-			Image:      imageID,
-			Entrypoint: []string{layout.Runner},
-			Labels:     d.labelsOf(spec.ID),
-		}, &container.HostConfig{NetworkMode: "none"}, nil, nil, hostdir.Name(spec.ID))
-		if err != nil {
-			return err
-		}
-		defer func() {
-			err = errors.Join(err, d.engine.ContainerRemove(lasting, created.ID, container.RemoveOptions{RemoveVolumes: true}))
-		}()
-		for _, place := range hostdir.FromImage() {
-			if err := d.copyOut(ctx, created.ID, place, into); err != nil {
-				return err
+	return d.dirs.ImageFiles(ctx, imageID, func(into string) error {
+		return d.withContainer(ctx, spec, imageID, func(id string) error {
+			for _, place := range hostdir.FromImage() {
+				if err := d.copyOut(ctx, id, place, into); err != nil {
+					return err
+				}
 			}
-		}
-		return nil
+			return nil
+		})
 	})
+}
+
+// withContainer calls use with a container of an image, since the engine reads files only from one. It never starts, and
+// has the sandbox's name and labels, so that it is reaped as the sandbox would be.
+func (d *driver) withContainer(ctx context.Context, spec runtime.Spec, imageID string, use func(id string) error) error {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 30*time.Minute)
+	defer cancel()
+	created, err := d.engine.ContainerCreate(ctx, &container.Config{
+		Image:      imageID,
+		Entrypoint: []string{layout.Runner},
+		Labels:     d.labelsOf(spec.ID),
+	}, &container.HostConfig{NetworkMode: "none"}, nil, nil, hostdir.Name(spec.ID))
+	if err != nil {
+		return err
+	}
+	err = use(created.ID)
+	return errors.Join(err, d.engine.ContainerRemove(ctx, created.ID, container.RemoveOptions{RemoveVolumes: true}))
+}
+
+func (d *driver) export(ctx context.Context, id string, w io.Writer) error {
+	files, err := d.engine.ContainerExport(ctx, id)
+	if err != nil {
+		return err
+	}
+	defer files.Close()
+	_, err = io.Copy(w, files)
+	return err
 }
 
 // copyOut copies a container's folder, if it has one, to the same path beneath root.

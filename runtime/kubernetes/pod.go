@@ -37,6 +37,8 @@ func (d *driver) describe(spec runtime.Spec) (*corev1.Pod, error) {
 	switch {
 	case len(spec.Mounts) > 0:
 		return nil, fmt.Errorf("a pod does not share the broker's files, so %s cannot be mounted; put it into the image, or copy it in with `remit cp`", spec.Mounts[0].Source)
+	case spec.Root:
+		return nil, hostdir.NoRoot("a pod has no disk on which its image's changes could be kept")
 	case spec.Image == runtime.HostImage:
 		return nil, errors.New("a pod does not share the broker's files, so it cannot have the image `host`; name an OCI image")
 	}
@@ -62,8 +64,12 @@ func (d *driver) describe(spec runtime.Spec) (*corev1.Pod, error) {
 		volumes = append(volumes, emptyDir(mount.Name, "", spec.Limits.DiskBytes))
 		seal.VolumeMounts = append(seal.VolumeMounts, mount)
 		box.VolumeMounts = append(box.VolumeMounts, mount)
+		if dir == layout.WorkDir && spec.UserAlias != "" {
+			box.VolumeMounts = append(box.VolumeMounts, corev1.VolumeMount{Name: mount.Name, MountPath: layout.AliasHome(spec.UserAlias)})
+			seal.Env = append(seal.Env, corev1.EnvVar{Name: layout.EnvUserAlias, Value: spec.UserAlias})
+		}
 	}
-	for _, file := range slices.Sorted(maps.Keys(layout.SystemFiles(user, user))) {
+	for _, file := range slices.Sorted(maps.Keys(layout.SystemFiles(layout.Account{}))) {
 		box.VolumeMounts = append(box.VolumeMounts, corev1.VolumeMount{
 			Name:      remitVolume,
 			MountPath: file,

@@ -19,6 +19,7 @@ type Flags struct {
 	env     []string
 	workDir string
 	device  string
+	user    string
 	timeout time.Duration
 	// TTY asks for a terminal.
 	TTY bool
@@ -30,6 +31,7 @@ func (f *Flags) Register(set *pflag.FlagSet) {
 	set.StringArrayVarP(&f.env, "env", "e", nil, "set a variable, as `K=V`, or as K to pass on this process's")
 	set.StringVarP(&f.workDir, "workdir", "w", "", "run in `DIR` (default the work directory)")
 	set.StringVar(&f.device, "device", "", "run on this device in the session's scope")
+	set.StringVarP(&f.user, "user", "u", "", "run as agent (the default), or as root if the profile has root")
 	set.Var((*duration.Flag)(&f.timeout), "timeout", "kill the command after this long, such as 90s")
 	set.BoolVarP(&f.TTY, "tty", "t", false, "run on a terminal")
 }
@@ -40,6 +42,7 @@ func (f *Flags) Request(argv []string) (client.ExecRequest, error) {
 		Argv:    argv,
 		Device:  f.device,
 		Cwd:     f.workDir,
+		User:    client.User(f.user),
 		Timeout: client.Duration(f.timeout),
 		Env:     map[string]string{},
 	}

@@ -34,6 +34,7 @@ func ProfileFacts(p *client.Profile) *policies.Profile {
 		Image:      p.Image,
 		AgentImage: p.AgentImage,
 		OCIRuntime: p.OCIRuntime,
+		Root:       p.Root,
 		Egress: policies.Egress{
 			Level: string(p.Egress.Level),
 			Hosts: append([]string{}, p.Egress.Hosts...),
@@ -83,6 +84,7 @@ func Effective(p client.Profile) client.Profile {
 		p.Egress = client.Egress{Level: client.EgressUnrestricted}
 		p.Routes = nil
 		p.Mounts = nil
+		p.Root = false
 	} else {
 		p.Device = ""
 	}

@@ -91,6 +91,16 @@ func (s *Service) Command(ctx context.Context, at Origin, req client.ExecRequest
 	}
 
 	text := cmp.Or(req.Command, plain.Shell(req.Argv))
+	if req.User == client.UserRoot {
+		// Rules, reviewers and approvers then see it as they would see sudo, and an approval for the plain command does not fit.
+		text = "sudo " + plain.Shell(req.Argv)
+		if req.Command != "" {
+			text = "sudo sh -c " + plain.Shell([]string{req.Command})
+		}
+		for i := range facts.Programs {
+			facts.Programs[i].Elevated = true
+		}
+	}
 	c := at.newCase(client.SubjectCommand, redact.Command(text), text, command.Dir, req.Stdin)
 	c.began = began
 	c.subject.Dir = command.Dir

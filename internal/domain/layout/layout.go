@@ -20,6 +20,8 @@ const (
 	Run = "/run/remit"
 	// GateCA holds the certificates that the broker has a sandbox trust.
 	GateCA = Run + "/gate-ca.pem"
+	// TrustedCAs holds those, and all that the image trusts.
+	TrustedCAs = Run + "/ca.pem"
 	// NSSDatabase is where, beneath the home, Chromium looks for more certificates to trust.
 	NSSDatabase = ".pki/nssdb/cert9.db"
 	// Snapshots is the store for undo.
@@ -76,6 +78,9 @@ const (
 	EnvSession = "REMIT_SESSION"
 	EnvSide    = "REMIT_SIDE"
 )
+
+// EnvUserAlias tells a pod's init container the user's other name. It is no flag, which an older runner would refuse.
+const EnvUserAlias = "REMIT_USER_ALIAS"
 
 // Cgroup is where a sandbox can read its own cgroup.
 const Cgroup = "/sys/fs/cgroup"

@@ -41,6 +41,7 @@ func rawOf(info fs.FileInfo) *syscall.Stat_t {
 
 // packer writes one archive.
 type packer struct {
+	tree   Tree
 	tar    *tar.Writer
 	buffer []byte
 	// firstNames holds, by inode, the name under which a file with several was packed.
@@ -52,7 +53,7 @@ type inode struct{ device, number uint64 }
 // Pack writes the archive of a tree.
 func (t Tree) Pack(w io.Writer) error {
 	buffered := bufio.NewWriterSize(w, bufferSize)
-	p := packer{tar: tar.NewWriter(buffered), buffer: make([]byte, bufferSize), firstNames: map[inode]string{}}
+	p := packer{tree: t, tar: tar.NewWriter(buffered), buffer: make([]byte, bufferSize), firstNames: map[inode]string{}}
 	if err := p.tar.WriteHeader(&tar.Header{Name: firstEntry}); err != nil {
 		return err
 	}
@@ -64,11 +65,25 @@ func (t Tree) Pack(w io.Writer) error {
 
 func (p packer) add(e entry) (err error) {
 	raw := rawOf(e.info)
-	header := &tar.Header{Name: e.name, Mode: int64(raw.Mode & 0o7777), ModTime: e.info.ModTime(), Format: tar.FormatPAX}
+	header := &tar.Header{
+		Name:       e.name,
+		Mode:       int64(raw.Mode & 0o7777),
+		ModTime:    e.info.ModTime(),
+		Format:     tar.FormatPAX,
+		PAXRecords: map[string]string{},
+	}
+	p.tree.noteOwner(header, e)
 	id := inode{uint64(raw.Dev), raw.Ino} //nolint:unconvert // The type differs between platforms.
 	switch kind := e.info.Mode().Type(); {
 	case kind == fs.ModeDir:
 		header.Typeflag = tar.TypeDir
+		var isOpaque bool
+		isOpaque, err = e.isOpaque()
+		if isOpaque {
+			header.PAXRecords[opaqueRecord] = "y"
+		}
+	case e.isWhiteout():
+		header.Typeflag = tar.TypeChar
 	case kind == fs.ModeSymlink:
 		header.Typeflag = tar.TypeSymlink
 		header.Linkname, err = e.parent.Readlink(e.base)
@@ -118,7 +133,7 @@ func (p packer) addSparse(header *tar.Header, file *os.File, size int64) error {
 	if err != nil {
 		return err
 	}
-	header.PAXRecords = map[string]string{sparseSize: strconv.FormatInt(size, 10)}
+	header.PAXRecords[sparseSize] = strconv.FormatInt(size, 10)
 	for _, part := range extents {
 		header.Size += extentSize + part.Length
 	}

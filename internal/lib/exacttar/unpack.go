@@ -55,7 +55,7 @@ func (t Tree) Unpack(r io.Reader) (skipped int, _ error) {
 		return 0, asMalformed(err)
 	}
 	for _, header := range slices.Backward(u.dirs) {
-		if err := u.setModeAndTime(header); err != nil {
+		if err := u.setAttributes(header); err != nil {
 			return 0, err
 		}
 	}
@@ -102,12 +102,20 @@ func (u *unpacker) extractAll() error {
 
 // locate returns where a name in the archive leads.
 func (u *unpacker) locate(name string) (base *os.Root, within string, _ error) {
-	for _, folder := range u.tree.Folders {
+	folder, found := u.tree.folderOf(name)
+	if !found {
+		return nil, "", fmt.Errorf("%w: it names a place outside its folders", ErrMalformed)
+	}
+	return u.bases[folder.Name], path.Join(folder.Within, strings.TrimPrefix(name, folder.Name)), nil
+}
+
+func (t Tree) folderOf(name string) (_ Folder, found bool) {
+	for _, folder := range t.Folders {
 		if name == path.Clean(name) && tree.Within(folder.Name, name) {
-			return u.bases[folder.Name], path.Join(folder.Within, strings.TrimPrefix(name, folder.Name)), nil
+			return folder, true
 		}
 	}
-	return nil, "", fmt.Errorf("%w: it names a place outside its folders", ErrMalformed)
+	return Folder{}, false
 }
 
 func (u *unpacker) extract(header *tar.Header) error {
@@ -116,14 +124,24 @@ func (u *unpacker) extract(header *tar.Header) error {
 		return err
 	}
 	// So that no entry is reached through a symlink, which could lead into what is skipped.
-	isTop := slices.ContainsFunc(u.tree.Folders, func(f Folder) bool { return f.Name == header.Name })
+	folder, _ := u.tree.folderOf(header.Name)
+	isTop := folder.Name == header.Name
 	if u.isDir[header.Name] || (!isTop && !u.isDir[path.Dir(header.Name)]) {
 		return fmt.Errorf("%w: an entry is not in one of its folders, or replaces one", ErrMalformed)
 	}
+	if header.Typeflag == tar.TypeChar && folder.IsLayer && !isTop {
+		return base.RemoveAll(name)
+	}
 	if header.Typeflag == tar.TypeDir {
 		u.isDir[header.Name] = true
-		u.dirs = append(u.dirs, header)
-		if info, err := base.Lstat(name); err == nil && info.IsDir() {
+		if !isTop || !folder.IsLayer { // the top of an overlay is the image's, and may be read-only
+			u.dirs = append(u.dirs, header)
+		}
+		info, err := base.Lstat(name)
+		switch isThere := err == nil && info.IsDir(); {
+		case isThere && header.PAXRecords[opaqueRecord] != "":
+			return u.empty(base, name, header.Name)
+		case isThere:
 			return nil
 		}
 	}
@@ -137,7 +155,7 @@ func (u *unpacker) extract(header *tar.Header) error {
 	if err != nil || header.Typeflag == tar.TypeDir || header.Typeflag == tar.TypeLink {
 		return err
 	}
-	return u.setModeAndTime(header)
+	return u.setAttributes(header)
 }
 
 // create makes an entry, and fails without reading its content if the name is taken.
@@ -195,9 +213,12 @@ func (u *unpacker) fillExtent(file *os.File, part extent) error {
 	return err
 }
 
-func (u *unpacker) setModeAndTime(header *tar.Header) error {
+func (u *unpacker) setAttributes(header *tar.Header) error {
 	base, name, err := u.locate(header.Name)
 	if err != nil {
+		return err
+	}
+	if err := u.tree.restoreOwner(base, name, header); err != nil { // first, as it clears a set-uid bit
 		return err
 	}
 	// os.Root cannot set the time of a symlink itself, so this goes by way of the parent.
@@ -216,9 +237,12 @@ func (u *unpacker) setModeAndTime(header *tar.Header) error {
 	return base.Chmod(name, header.FileInfo().Mode())
 }
 
-// Clear removes all that is in the tree's folders, but for what it skips and the folders above that.
+// Clear removes all that is in the tree's folders, but for its layers, what it skips, and the folders above that.
 func (t Tree) Clear() error {
 	for _, folder := range t.Folders {
+		if folder.IsLayer {
+			continue
+		}
 		base, err := os.OpenRoot(folder.Base)
 		if err != nil {
 			return err

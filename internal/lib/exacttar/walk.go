@@ -21,6 +21,7 @@ type entry struct {
 	name, base string
 	parent     *os.Root
 	info       fs.FileInfo
+	inLayer    bool
 }
 
 func (t Tree) skips(name string) bool {
@@ -57,7 +58,7 @@ func (t Tree) walkFolder(folder Folder, visit func(entry) error) error {
 	if info, err := base.Lstat(folder.Within); err == nil && !info.IsDir() {
 		return nil // something else has been put in its place
 	}
-	return t.walkFrom(entry{name: folder.Name, base: folder.Within, parent: base}, 0, visit)
+	return t.walkFrom(entry{name: folder.Name, base: folder.Within, parent: base, inLayer: folder.IsLayer}, 0, visit)
 }
 
 func (t Tree) walkFrom(e entry, depth int, visit func(entry) error) (err error) {
@@ -89,7 +90,8 @@ func (t Tree) walkFrom(e entry, depth int, visit func(entry) error) (err error) 
 	}
 	defer dir.Close()
 	for _, name := range names {
-		if err := t.walkFrom(entry{name: path.Join(e.name, name), base: name, parent: dir}, depth+1, visit); err != nil {
+		child := entry{name: path.Join(e.name, name), base: name, parent: dir, inLayer: e.inLayer}
+		if err := t.walkFrom(child, depth+1, visit); err != nil {
 			return err
 		}
 	}

@@ -19,6 +19,8 @@ type Launch struct {
 	Dir     string   `json:"dir"`
 	// Terminal makes stdin its controlling terminal.
 	Terminal bool `json:"terminal,omitempty"`
+	// User, if it is set, is who it runs as. That takes a runner that can change its user.
+	User *syscall.Credential `json:"user,omitempty"`
 }
 
 // Child is a started program.

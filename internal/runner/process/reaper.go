@@ -50,7 +50,7 @@ func (r *Reaper) start(launch Launch, streams []*os.File) (id, Child, error) {
 	}
 	pid, err := syscall.ForkExec(launch.Program, launch.Argv, &syscall.ProcAttr{
 		Dir: launch.Dir, Env: launch.Env, Files: []uintptr{streams[0].Fd(), streams[1].Fd(), streams[2].Fd()},
-		Sys: &syscall.SysProcAttr{Setsid: true, Setctty: launch.Terminal},
+		Sys: &syscall.SysProcAttr{Setsid: true, Setctty: launch.Terminal, Credential: launch.User},
 	})
 	r.oom.restore()
 	if err != nil {

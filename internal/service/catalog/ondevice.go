@@ -18,6 +18,7 @@ func (c checker) warnOfUnusedOnDevice(p *client.Profile) {
 		{"egress", p.Egress.Level != "" || len(p.Egress.Hosts)+len(p.Egress.Rules) > 0, ownNetwork},
 		{"routes", len(p.Routes) > 0, ownNetwork},
 		{"mounts", len(p.Mounts) > 0, ownFiles},
+		{"root", p.Root, "they run as the device's user"},
 		{"image", p.Image != "", agentOnly + ", whose image you can name with agentImage"},
 		{"ociRuntime", p.OCIRuntime != "", agentOnly},
 		{"limits.cpus", p.Limits.CPUs != 0, agentOnly},

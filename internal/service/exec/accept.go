@@ -29,6 +29,11 @@ func (s *Service) Start(
 	if err != nil {
 		return nil, err
 	}
+	if req.User == client.UserRoot {
+		if err := ref.CheckRoot(session.Where{Side: req.Side, Device: req.Device}); err != nil {
+			return nil, err
+		}
+	}
 	if p.Kind == client.PrincipalAgent {
 		if req.Side != client.SideExec {
 			return nil, fault.Invalid("the agent side runs commands only on the exec side")

@@ -31,6 +31,7 @@ type startDetails struct {
 	Command  string          `json:"command"`
 	Shell    bool            `json:"shell"`
 	Cwd      string          `json:"cwd,omitempty"`
+	User     client.User     `json:"user,omitempty"`
 	EnvNames []string        `json:"envNames,omitempty"`
 	Timeout  client.Duration `json:"timeout,omitempty"`
 	Terminal bool            `json:"terminal,omitempty"`
@@ -51,6 +52,7 @@ func auditStart(b *audit.Batch, row store.Exec, profile client.Profile) {
 		Command:  command,
 		Shell:    req.Command != "",
 		Cwd:      req.Cwd,
+		User:     req.User,
 		EnvNames: slices.Sorted(maps.Keys(req.Env)),
 		Timeout:  req.Timeout,
 		Terminal: req.Terminal != nil,

@@ -25,6 +25,8 @@ func check(req client.ExecRequest) error {
 		return fault.Invalid("give either command or argv")
 	case len(req.Argv) > 0 && req.Argv[0] == "":
 		return fault.Invalid("the first word of argv is empty")
+	case req.User != "" && req.User != client.UserAgent && req.User != client.UserRoot:
+		return fault.Invalid("%.80q is not a user; give agent or root", req.User)
 	case req.Detach && req.Attach:
 		return fault.Invalid("give detach or attach, not both")
 	case strings.ContainsFunc(req.IdempotencyKey, func(r rune) bool { return r < ' ' }):
@@ -71,5 +73,6 @@ func (r *run) command() *devicelink.Command {
 	return &devicelink.Command{
 		Shell: req.Command, Argv: req.Argv, Dir: req.Cwd, Env: env, Stdin: []byte(req.Stdin), OpenStdin: req.OpenStdin,
 		Terminal: (*devicelink.TerminalSize)(req.Terminal), Timeout: time.Duration(req.Timeout), Watch: r.watch,
+		AsRoot: req.User == client.UserRoot,
 	}
 }

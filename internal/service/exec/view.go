@@ -27,6 +27,7 @@ func storedView(row store.Exec) *client.Exec {
 		Command:     row.Request.Command,
 		Argv:        row.Request.Argv,
 		Cwd:         row.Request.Cwd,
+		User:        row.Request.User,
 		Terminal:    row.Request.Terminal != nil,
 		CreatedAt:   row.CreatedAt,
 		EndReason:   row.Outcome.Reason,

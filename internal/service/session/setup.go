@@ -92,11 +92,12 @@ func recipeOf(profile client.Profile, template *source) string {
 		Setup           []string
 		Env             map[string]string
 		Disk            client.Size
-	}{Image: profile.Image, Setup: profile.Setup, Env: profile.Env, Disk: profile.Limits.Disk}
+		Root            bool `json:",omitempty"`
+	}{Image: profile.Image, Setup: profile.Setup, Env: profile.Env, Disk: profile.Limits.Disk, Root: profile.Root}
 	if template != nil {
 		recipe.Template = template.id
 	}
-	text, _ := json.Marshal(recipe) // it has only text and a number
+	text, _ := json.Marshal(recipe) // it has only plain values
 	return fmt.Sprintf("%x", sha256.Sum256(text))
 }
 

@@ -135,6 +135,7 @@ func specOf(p client.Profile, side client.Side) runtime.Spec {
 	// Only the exec side gets mounts, because a folder on both sides would let one plant code in the other.
 	if side == client.SideExec {
 		spec.Image = p.Image
+		spec.Root = p.Root
 		for _, mount := range p.Mounts {
 			spec.Mounts = append(spec.Mounts, runtime.Mount(mount))
 		}
@@ -221,6 +222,20 @@ func (where Where) check() error {
 	}
 	if where.Side == client.SideAgent && where.Device != "" {
 		return fault.Invalid("give a device or the agent side, not both")
+	}
+	return nil
+}
+
+// CheckRoot returns why work cannot be done as root somewhere.
+func (r Ref) CheckRoot(where Where) error {
+	switch {
+	case where.Device != "" || r.Profile.RunMode == client.ModeDevice:
+		return fault.New(client.CodeNotSupported, "on a device, work is done only as the user who started its runner")
+	case r.effectiveSide(where.Side) != client.SideExec:
+		return fault.New(client.CodeNotSupported, "the agent side has no root")
+	case !r.Profile.Root:
+		problem := fault.New(client.CodeNotSupported, "profile %s does not have root", r.Profile.Name)
+		return fault.WithHint(problem, "The service administrator can give it `root: true`, which new sessions then have.")
 	}
 	return nil
 }

@@ -166,9 +166,10 @@ func (d *Disk) Restore(ctx context.Context, to Runner, volume string) error {
 		return d.explainRestore(err)
 	}
 	if end.Skipped > 0 && d.terms.Own {
-		problem := unavailable("a mount of the profile's now covers %d of them, which would be lost", end.Skipped)
+		problem := unavailable("%d of them would be lost, as the profile now mounts something over them, "+
+			"or no longer has the root that changed the image", end.Skipped)
 		problem.Retryable = false
-		return fault.WithHint(problem, "Take that mount out of the profile, or open a new session from this one.")
+		return fault.WithHint(problem, "Change the profile back, or open a new session from this one.")
 	}
 	return nil
 }

@@ -35,6 +35,8 @@ var (
 	hostKernelNames     = []string{"runc", "crun", "youki", "nvidia"}
 )
 
+var errNoRoot = errors.New("its profile has root, which its driver or its runner does not offer")
+
 // compare sets what a runner has found against its spec. It returns an error if no command may run in the sandbox.
 func compare(spec runtime.Spec, found devicelink.Isolation, broker machine) (shortfall, error) {
 	name := strings.ToLower(path.Base(spec.OCIRuntime))
@@ -47,6 +49,10 @@ func compare(spec runtime.Spec, found devicelink.Isolation, broker machine) (sho
 		return shortfall{}, errors.New("its engine gave it a network interface, so it could bypass the gate")
 	case found.Privileged:
 		return shortfall{}, errors.New("its commands would have capabilities, or could gain them")
+	case found.Root && !spec.Root:
+		return shortfall{}, errors.New("its commands could become root, which its profile does not allow")
+	case spec.Root && !found.Root:
+		return shortfall{}, errNoRoot
 	case namedAs(gVisorNames) && !found.GVisor:
 		return shortfall{}, fmt.Errorf("it does not run on gVisor, so its engine has ignored the OCI runtime %q", spec.OCIRuntime)
 	case namedAs(virtualMachineNames) && onBrokerKernel:
@@ -59,6 +65,10 @@ func compare(spec runtime.Spec, found devicelink.Isolation, broker machine) (sho
 	}
 	if found.UID == 0 {
 		warn("runs_as_root", "commands run as root, without capabilities")
+	}
+	if found.Root && !found.UserNamespace {
+		warn("no_user_namespace", "its root has root's id on the host too, with a few capabilities, since this runtime "+
+			"gives it no user namespace; bubblewrap and containerd do")
 	}
 	if spec.OCIRuntime != "" && !namedAs(hostKernelNames) && onBrokerKernel {
 		warn("host_kernel", fmt.Sprintf("the OCI runtime %q runs this sandbox on this machine's own kernel", spec.OCIRuntime))
@@ -99,6 +109,9 @@ const notInForce = "the engine was asked for it, and a sandbox does not find it 
 // inspect checks a new sandbox, and adds what it lacks to its driver's warnings.
 func (m *Manager) inspect(spec runtime.Spec, blank *created) error {
 	found := blank.link.Hello.Isolation
+	if found == nil && spec.Root {
+		return errNoRoot
+	}
 	if found == nil { // its runner is of a release that does not look
 		return nil
 	}

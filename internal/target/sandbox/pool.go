@@ -28,14 +28,15 @@ var errUnwanted = errors.New("the warm sandbox is no longer wanted")
 
 // kind is all that a blank sandbox has. One with mounts is never kept warm, as it would hold someone's files.
 type kind struct {
-	image, ociRuntime string
-	limits            runtime.Limits
+	image, ociRuntime, userAlias string
+	root                         bool
+	limits                       runtime.Limits
 	// base is the id of the disk whose files it has, or "".
 	base string
 }
 
 func kindOf(spec runtime.Spec, base string) (_ kind, blank bool) {
-	return kind{spec.Image, spec.OCIRuntime, spec.Limits, base}, len(spec.Mounts) == 0
+	return kind{spec.Image, spec.OCIRuntime, spec.UserAlias, spec.Root, spec.Limits, base}, len(spec.Mounts) == 0
 }
 
 // pool holds sandboxes that have started and have no owner. None ever comes back to it.
@@ -184,7 +185,7 @@ func (m *Manager) warmUp(ctx context.Context, k kind) {
 }
 
 func (s *Sandbox) createKind(ctx context.Context, k kind) (created, error) {
-	spec := runtime.Spec{Image: k.image, OCIRuntime: k.ociRuntime, Limits: k.limits}
+	spec := runtime.Spec{Image: k.image, OCIRuntime: k.ociRuntime, UserAlias: k.userAlias, Root: k.root, Limits: k.limits}
 	if k.base == "" {
 		return s.create(ctx, spec)
 	}

@@ -111,11 +111,13 @@ func (f findings) Isolation() devicelink.Isolation { return devicelink.Isolation
 
 func (e *Engine) findings(spec runtime.Spec) findings {
 	found := devicelink.Isolation{
-		UID:         1000,
-		Seccomp:     true,
-		CPUs:        spec.Limits.CPUs,
-		MemoryBytes: spec.Limits.MemoryBytes,
-		Pids:        spec.Limits.Pids,
+		UID:           1000,
+		Seccomp:       true,
+		Root:          spec.Root,
+		UserNamespace: spec.Root,
+		CPUs:          spec.Limits.CPUs,
+		MemoryBytes:   spec.Limits.MemoryBytes,
+		Pids:          spec.Limits.Pids,
 	}
 	if e.Neglect != nil {
 		e.Neglect(&found)

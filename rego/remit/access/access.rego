@@ -101,6 +101,14 @@ deny contains {
 }
 
 deny contains {
+	"code": "administrator_only",
+	"message": "only the service administrator gives a profile root",
+} if {
+	_written.root
+	not _previous.root
+}
+
+deny contains {
 	"code": "image_not_allowed",
 	"message": $"{input.scope.org} may not use the image {image}",
 	"hint": "The service administrator lists an org's images in its Org resource.",

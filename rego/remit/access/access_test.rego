@@ -83,6 +83,7 @@ test_only_the_administrator_widens[name] if {
 	some name, [change, code] in {
 		"mounts": [{"mounts": [{"source": "/", "target": "/host"}]}, "administrator_only"],
 		"runtime": [{"ociRuntime": "other"}, "administrator_only"],
+		"root": [{"root": true}, "administrator_only"],
 		"image": [{"image": "other:1"}, "image_not_allowed"],
 		"agent image": [{"agentImage": "other:1"}, "image_not_allowed"],
 	}

@@ -17,6 +17,7 @@ excess(profile, bound) := union({
 	{$"route {json.marshal(route)}" | some route in profile.routes; not route in bound.routes},
 	{$"mount {mount.source}" | some mount in profile.mounts; not mount in bound.mounts},
 	{$"an OCI runtime other than {bound.ociRuntime}" | not bound.ociRuntime in {"", profile.ociRuntime}},
+	{"root" | profile.root; not bound.root},
 	{$"a higher {name} limit" | some name, value in profile.limits; value > bound.limits[name]},
 	{$"a longer {name} timeout" | some name, value in profile.timeouts; value > bound.timeouts[name]},
 	{$"a longer {name} timeout" | some name, value in profile.retention; value > bound.retention[name]},

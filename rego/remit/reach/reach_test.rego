@@ -35,6 +35,7 @@ test_excess_is_named[expected] if {
 		"host *.example.com": {"egress": {"hosts": ["*.example.com"]}},
 		`route {"cidr":"10.0.0.0/8"}`: {"routes": [{"cidr": "10.0.0.0/8"}]},
 		"mount /srv": {"mounts": [{"source": "/srv", "target": "/srv"}]},
+		"root": {"root": true},
 		"a higher memory limit": {"limits": {"memory": 1025}},
 		"a longer maxLife timeout": {"timeouts": {"maxLife": 601}},
 	}

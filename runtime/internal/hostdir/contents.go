@@ -3,10 +3,14 @@ package hostdir
 import (
 	"context"
 	"fmt"
+	"maps"
 	"os"
 	"path/filepath"
+	"slices"
+	"strings"
 
 	"github.com/remit-exec/remit/internal/domain/layout"
+	"github.com/remit-exec/remit/internal/lib/tree"
 	"github.com/remit-exec/remit/runtime"
 	"github.com/remit-exec/remit/runtime/internal/hostimage"
 )
@@ -37,13 +41,24 @@ func RunnerArgs(spec runtime.Spec, relay bool) []string {
 	if relay {
 		args = append(args, "--relay")
 	}
+	if spec.Root {
+		args = append(args, "--root")
+	}
 	return args
 }
 
-// InitCapabilities are what a container starts with, as root. Its runner sets up capture and gives
-// them all up before it takes any call.
-func InitCapabilities() []string {
-	return []string{"CAP_NET_ADMIN", "CAP_SETUID", "CAP_SETGID", "CAP_SETPCAP"}
+// InitCapabilities are what a container starts with, as root. Its runner sets up capture, and before it takes any call
+// gives up all but those that a sandbox with root has.
+func InitCapabilities(spec runtime.Spec) []string {
+	return append(UserCapabilities(spec), "CAP_NET_ADMIN")
+}
+
+// UserCapabilities are [InitCapabilities] for a runner that need not set up capture.
+func UserCapabilities(spec runtime.Spec) []string {
+	if spec.Root {
+		return append(slices.Sorted(maps.Keys(layout.RootCapabilities())), "CAP_SETPCAP")
+	}
+	return []string{"CAP_SETUID", "CAP_SETGID", "CAP_SETPCAP"}
 }
 
 // BecomeArgs returns the flag with which a runner that starts as root becomes the plan's user.
@@ -92,4 +107,25 @@ func (d *Dirs) addHostImage(ctx context.Context, id string, plan *Plan) error {
 	}
 	plan.Env = hostimage.Env()
 	return nil
+}
+
+// AccountOf returns a sandbox's user.
+func AccountOf(spec runtime.Spec, plan *Plan) layout.Account {
+	return layout.Account{UID: plan.UID, GID: plan.GID, Alias: spec.UserAlias}
+}
+
+// AliasMounts returns the mounts that show the work directory, with all that is mounted in it, as the home of the user's
+// other name. There are none if the user has no other name, or if something else is mounted there.
+func AliasMounts(spec runtime.Spec, mounts []runtime.Mount) (again []runtime.Mount) {
+	home := layout.AliasHome(spec.UserAlias)
+	if spec.UserAlias == "" || slices.ContainsFunc(mounts, func(m runtime.Mount) bool { return tree.Within(home, m.Target) }) {
+		return nil
+	}
+	for _, mount := range mounts {
+		if tree.Within(layout.WorkDir, mount.Target) {
+			mount.Target = home + strings.TrimPrefix(mount.Target, layout.WorkDir)
+			again = append(again, mount)
+		}
+	}
+	return again
 }

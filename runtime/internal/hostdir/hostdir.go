@@ -31,8 +31,10 @@ type Dirs struct {
 	runner   string
 	canMount bool
 	rootless bool
-	private  []string
-	volumes  volumes
+	// shift is the host's id of root in a sandbox that has root.
+	shift   int
+	private []string
+	volumes volumes
 	// extracting is by an image's digest.
 	extracting keylock.Locks
 
@@ -46,6 +48,8 @@ type Engine struct {
 	SeesMounts bool
 	// Rootless says that this process's user is root inside the engine's containers.
 	Rootless bool
+	// UserNamespaces says that the engine can put a sandbox with root into a user namespace, with the ids of [Shifted].
+	UserNamespaces bool
 }
 
 // Open returns the folders under the options' state folder.
@@ -73,6 +77,9 @@ func Open(opts runtime.Options, engine Engine) (*Dirs, error) {
 		canMount:  engine.SeesMounts && Privileged(),
 		rootless:  engine.Rootless,
 		listeners: map[string]*net.UnixListener{},
+	}
+	if engine.UserNamespaces {
+		d.shift = Shifted.HostID
 	}
 	d.volumes.dirs = d
 	d.volumes.root = filepath.Join(filepath.Dir(root), "volumes")
@@ -106,6 +113,8 @@ type Plan struct {
 	Warnings []runtime.Warning
 	// Env holds the variables of the host image.
 	Env []string
+	// Root, for a sandbox that has root, is the writable image. Its /usr is among the mounts.
+	Root string
 }
 
 // Has reports whether something is mounted at a path.
@@ -113,11 +122,15 @@ func (p *Plan) Has(target string) bool {
 	return slices.ContainsFunc(p.Mounts, func(m runtime.Mount) bool { return m.Target == target })
 }
 
-// Prepare makes a sandbox's folder. imageRoot has the image's files, at least those of [FromImage], or is "". Once the
-// engine has started the sandbox, or failed to, call [Dirs.Settle].
+// Prepare makes a sandbox's folder. imageRoot is "" for the host image. Otherwise it has the image's files: all of them for
+// a sandbox with root, and else at least those of [FromImage]. Once the engine has started the sandbox, or failed to, call
+// [Dirs.Settle].
 func (d *Dirs) Prepare(ctx context.Context, spec runtime.Spec, imageRoot string, relay bool) (*Plan, error) {
 	if !validID.MatchString(spec.ID) {
 		return nil, fmt.Errorf("%q is not a sandbox id", spec.ID)
+	}
+	if err := d.CheckRoot(spec); err != nil {
+		return nil, err
 	}
 	if err := os.Mkdir(d.Path(spec.ID, ""), 0o700); err != nil {
 		return nil, err
@@ -143,7 +156,7 @@ func (d *Dirs) Prepare(ctx context.Context, spec runtime.Spec, imageRoot string,
 			Message: "commands have root's id, without capabilities, because a rootless engine maps only root to your own user",
 		})
 	}
-	if err := d.addRemit(spec.ID, plan); err != nil {
+	if err := d.addRemit(spec, plan); err != nil {
 		return nil, err
 	}
 	// A requested mount replaces a standard one with the same target.
@@ -151,10 +164,15 @@ func (d *Dirs) Prepare(ctx context.Context, spec runtime.Spec, imageRoot string,
 		plan.Mounts = slices.DeleteFunc(plan.Mounts, func(m runtime.Mount) bool { return m.Target == mount.Target })
 		plan.Mounts = append(plan.Mounts, mount)
 	}
-	if spec.Image == runtime.HostImage {
-		if err := d.addHostImage(ctx, spec.ID, plan); err != nil {
-			return nil, err
-		}
+	plan.Mounts = append(plan.Mounts, AliasMounts(spec, plan.Mounts)...)
+	switch {
+	case spec.Root:
+		err = d.addRoot(ctx, spec, imageRoot, plan)
+	case spec.Image == runtime.HostImage:
+		err = d.addHostImage(ctx, spec.ID, plan)
+	}
+	if err != nil {
+		return nil, err
 	}
 	// A parent must be mounted before what is inside it.
 	slices.SortStableFunc(plan.Mounts, func(a, b runtime.Mount) int {
@@ -172,9 +190,15 @@ func (d *Dirs) Prepare(ctx context.Context, spec runtime.Spec, imageRoot string,
 }
 
 // addRemit adds the runner, its shell shim, and the system files that Remit replaces.
-func (d *Dirs) addRemit(id string, plan *Plan) error {
-	inside := func(target string) string { return d.Path(id, target) }
-	for _, dir := range []string{layout.Dir, layout.Bin, filepath.Dir(layout.Shim), "/etc", "/etc/ssh"} {
+func (d *Dirs) addRemit(spec runtime.Spec, plan *Plan) error {
+	inside := func(target string) string { return d.Path(spec.ID, target) }
+	dirs := []string{layout.Dir, layout.Bin, filepath.Dir(layout.Shim), "/etc", "/etc/ssh"}
+	files := layout.SystemFiles(AccountOf(spec, plan))
+	if spec.Root { // root may change the other files, so they are in its image
+		dirs = append(dirs, layout.Changes)
+		files = layout.NetworkFiles()
+	}
+	for _, dir := range dirs {
 		if err := makeDir(inside(dir), 0o755); err != nil {
 			return err
 		}
@@ -182,8 +206,13 @@ func (d *Dirs) addRemit(id string, plan *Plan) error {
 	if err := os.Symlink(layout.Runner, inside(layout.Shim)); err != nil {
 		return err
 	}
+	if spec.Root { // for an image whose PATH lacks /usr/bin
+		if err := os.Symlink(layout.Runner, inside(layout.Bin+"/"+layout.Sudo)); err != nil {
+			return err
+		}
+	}
 	plan.Mounts = append(plan.Mounts, runtime.Mount{Source: inside(layout.Dir), Target: layout.Dir, ReadOnly: true})
-	for target, content := range layout.SystemFiles(plan.UID, plan.GID) {
+	for target, content := range files {
 		if err := writeFile(inside(target), []byte(content), 0o644); err != nil {
 			return err
 		}

@@ -16,11 +16,15 @@ import (
 // symlink on the way to one, and the engine would follow it while it can still reach the host's files. So whatever is in
 // the way gets another name. No sandbox has the files now, so nothing can be swapped meanwhile.
 func clearMountPoints(id string, plan *Plan, writable []runtime.Mount) error {
-	for _, place := range writable {
-		if !slices.Contains(plan.Mounts, place) { // a requested mount has replaced it
-			continue
-		}
-		for _, mount := range plan.Mounts {
+	writable = slices.DeleteFunc(writable, func(place runtime.Mount) bool {
+		return !slices.Contains(plan.Mounts, place) // a requested mount has replaced it
+	})
+	mounts := slices.Clone(plan.Mounts)
+	for _, target := range KernelMounts {
+		mounts = append(mounts, runtime.Mount{Source: "/", Target: target}) // any folder stands for their source
+	}
+	for _, place := range append(plan.imageMounts(), writable...) {
+		for _, mount := range mounts {
 			rel, inside := within(place.Target, mount.Target)
 			if !inside {
 				continue

@@ -22,6 +22,8 @@ type hostMount struct {
 	needsOwner bool
 	// uid and gid are those of the source's owner.
 	uid, gid int
+	// alone leaves out the file systems that are mounted beneath the source.
+	alone bool
 }
 
 func inspectMount(mount runtime.Mount) (hostMount, error) {
@@ -55,7 +57,7 @@ func (d *Dirs) requestedMounts(spec runtime.Spec, plan *Plan) ([]runtime.Mount, 
 		}
 		requested = append(requested, inspected)
 	}
-	views, err := d.mapOwners(spec.ID, requested, plan)
+	views, err := d.mapOwners(spec, requested, plan)
 	if err != nil {
 		return nil, err
 	}
@@ -78,16 +80,18 @@ func (d *Dirs) requestedMounts(spec runtime.Spec, plan *Plan) ([]runtime.Mount, 
 
 // mapOwners returns an id-mapped view of each mount that can have one, by the mount's target. If a mount needs a view
 // and cannot have one, then none has, and the plan's user becomes the owner instead.
-func (d *Dirs) mapOwners(id string, mounts []hostMount, plan *Plan) (map[string]string, error) {
+func (d *Dirs) mapOwners(spec runtime.Spec, mounts []hostMount, plan *Plan) (map[string]string, error) {
 	views := map[string]string{}
 	if os.Geteuid() != 0 {
 		return views, nil // the sandbox runs as the broker's own user
 	}
 	for i, m := range mounts {
-		view, err := d.mapOwner(id, i, m)
+		view, err := d.mapOwner(spec, i, m)
 		switch {
 		case err == nil:
 			views[m.Target] = view
+		case spec.Root:
+			return nil, fmt.Errorf("a sandbox with root cannot have the mount %s, which it could reach as root: %w", m.Source, err)
 		case m.needsOwner:
 			clear(views)
 			return views, runAsOwner(plan, mounts, m, err)

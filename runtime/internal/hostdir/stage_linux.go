@@ -11,6 +11,8 @@ import (
 	"syscall"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/remit-exec/remit/runtime"
 )
 
 // A sandbox's disk and its mapped mounts are mounted on the host only under stage, and only until
@@ -42,12 +44,26 @@ func (d *Dirs) Settle(id string) error {
 	return os.Remove(dir)
 }
 
-// mapOwner returns a view of a mount's source in which the ids of [Nobody] and of its owner are swapped.
-func (d *Dirs) mapOwner(id string, n int, m hostMount) (string, error) {
+// mapOwner returns a view of a mount's source in which the ids of [Nobody] and of its owner are swapped. For a sandbox
+// with root the view has no other ids, so that root can do no more there than the owner.
+func (d *Dirs) mapOwner(spec runtime.Spec, n int, m hostMount) (string, error) {
 	if !d.canMount {
 		return "", errors.New("the engine would not see a mount of the broker's")
 	}
-	point := d.Path(id, stage+"/"+strconv.Itoa(n))
+	ids := idMap{uids: swap(m.uid, Nobody, 1), gids: swap(m.gid, Nobody, 1)}
+	if spec.Root {
+		ids.uids = []syscall.SysProcIDMap{{ContainerID: m.uid, HostID: d.shift + Nobody, Size: 1}}
+		ids.gids = []syscall.SysProcIDMap{{ContainerID: m.gid, HostID: d.shift + Nobody, Size: 1}}
+	}
+	point := d.Path(spec.ID, stage+"/"+strconv.Itoa(n))
+	return point, mountView(m, point, ids)
+}
+
+// idMap says which ids files have in a view. ContainerID is the id on disk, and HostID the one that is seen.
+type idMap struct{ uids, gids []syscall.SysProcIDMap }
+
+// mountView mounts an id-mapped view of a mount's source at a new point.
+func mountView(m hostMount, point string, ids idMap) error {
 	err := os.MkdirAll(filepath.Dir(point), 0o700)
 	if err == nil && m.isDir {
 		err = os.Mkdir(point, 0o700)
@@ -55,16 +71,20 @@ func (d *Dirs) mapOwner(id string, n int, m hostMount) (string, error) {
 		err = os.WriteFile(point, nil, 0o600)
 	}
 	if err != nil {
-		return "", err
+		return err
 	}
-	mapping, err := userNamespace(swap(m.uid, Nobody), swap(m.gid, Nobody))
+	mapping, err := userNamespace(ids.uids, ids.gids)
 	if err != nil {
-		return "", err
+		return err
 	}
 	defer mapping.Close()
-	view, err := unix.OpenTree(unix.AT_FDCWD, m.Source, unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC|unix.AT_RECURSIVE)
+	flags := uint(unix.OPEN_TREE_CLONE | unix.OPEN_TREE_CLOEXEC | unix.AT_RECURSIVE)
+	if m.alone {
+		flags &^= unix.AT_RECURSIVE
+	}
+	view, err := unix.OpenTree(unix.AT_FDCWD, m.Source, flags)
 	if err != nil {
-		return "", err
+		return err
 	}
 	defer unix.Close(view)
 	attributes := uint64(unix.MOUNT_ATTR_IDMAP | unix.MOUNT_ATTR_NOSUID | unix.MOUNT_ATTR_NODEV)
@@ -76,21 +96,21 @@ func (d *Dirs) mapOwner(id string, n int, m hostMount) (string, error) {
 		Propagation: unix.MS_PRIVATE, // or unmounting the view would unmount what is beneath the source
 		Userns_fd:   uint64(mapping.Fd()),
 	}); err != nil {
-		return "", fmt.Errorf("its file system has no id-mapped mounts: %w", err)
+		return fmt.Errorf("its file system has no id-mapped mounts: %w", err)
 	}
-	return point, unix.MoveMount(view, "", unix.AT_FDCWD, point, unix.MOVE_MOUNT_F_EMPTY_PATH)
+	return unix.MoveMount(view, "", unix.AT_FDCWD, point, unix.MOVE_MOUNT_F_EMPTY_PATH)
 }
 
-// swap maps a and b to each other, and every other id to itself.
-func swap(a, b int) []syscall.SysProcIDMap {
+// swap maps so many ids from a on and from b on to each other, and every other id to itself.
+func swap(a, b, count int) []syscall.SysProcIDMap {
 	const ids = 1<<31 - 1
 	low := min(a, b)
 	high := max(a, b)
 	if low == high {
 		return []syscall.SysProcIDMap{{Size: ids}}
 	}
-	ranges := []syscall.SysProcIDMap{{ContainerID: a, HostID: b, Size: 1}, {ContainerID: b, HostID: a, Size: 1}}
-	for _, span := range [][2]int{{0, low}, {low + 1, high}, {high + 1, ids}} {
+	ranges := []syscall.SysProcIDMap{{ContainerID: a, HostID: b, Size: count}, {ContainerID: b, HostID: a, Size: count}}
+	for _, span := range [][2]int{{0, low}, {low + count, high}, {high + count, ids}} {
 		if size := span[1] - span[0]; size > 0 {
 			ranges = append(ranges, syscall.SysProcIDMap{ContainerID: span[0], HostID: span[0], Size: size})
 		}
@@ -104,7 +124,8 @@ func userNamespace(uids, gids []syscall.SysProcIDMap) (*os.File, error) {
 	goruntime.LockOSThread() // a tracer is a thread
 	defer goruntime.UnlockOSThread()
 	pid, err := syscall.ForkExec("/proc/self/exe", []string{"remit-idmap"}, &syscall.ProcAttr{Sys: &syscall.SysProcAttr{
-		Cloneflags: unix.CLONE_NEWUSER, UidMappings: uids, GidMappings: gids, Ptrace: true, Pdeathsig: unix.SIGKILL,
+		Cloneflags: unix.CLONE_NEWUSER, UidMappings: uids, GidMappings: gids, GidMappingsEnableSetgroups: true,
+		Ptrace: true, Pdeathsig: unix.SIGKILL,
 	}})
 	if err != nil {
 		return nil, err

@@ -5,6 +5,8 @@ package hostdir
 import (
 	"context"
 	"errors"
+
+	"github.com/remit-exec/remit/runtime"
 )
 
 // Privileged reports whether this process may mount.
@@ -33,9 +35,13 @@ func (*pool) find() (string, error)                      { return "", nil }
 func (*pool) findOrMake(context.Context) (string, error) { return "", nil }
 func (*pool) close()                                     {}
 
-func (*Dirs) mapOwner(string, int, hostMount) (string, error) {
+func (*Dirs) mapOwner(runtime.Spec, int, hostMount) (string, error) {
 	return "", errors.ErrUnsupported
 }
+
+func (*Dirs) shiftedView(_, _, _ string, _ bool) (string, error) { return "", errors.ErrUnsupported }
+func (overlay) mount(string) error                               { return errors.ErrUnsupported }
+func (overlay) mountAsNobody(string) error                       { return errors.ErrUnsupported }
 
 // SeesFiles reports false: here an engine is in a virtual machine.
 func SeesFiles(context.Context, string, ...string) bool { return false }

@@ -11,6 +11,7 @@ import (
 	"slices"
 
 	"github.com/remit-exec/remit/internal/domain/layout"
+	"github.com/remit-exec/remit/internal/lib/exacttar"
 	"github.com/remit-exec/remit/internal/lib/tree"
 	"github.com/remit-exec/remit/runtime"
 )
@@ -225,7 +226,12 @@ func (v *volumes) Export(ctx context.Context, id string, w io.Writer) error {
 		return err
 	}
 	return v.inside(id, func(top string) error {
-		return layout.Kept(func(place string) string { return writableIn(top, place) }).Pack(w)
+		locate := func(place string) string { return writableIn(top, place) }
+		if !exists(filepath.Join(top, changesDir)) {
+			return layout.Kept(locate).Pack(w)
+		}
+		locateLayer := func(layer string) string { return filepath.Join(top, changesDir, layer) }
+		return layout.KeptWithRoot(locate, locateLayer, exacttar.Owner{UID: Nobody, GID: Nobody}).Pack(w)
 	})
 }
 

@@ -35,17 +35,37 @@ func (d *Dirs) addWritable(ctx context.Context, spec runtime.Spec, imageRoot str
 			return err
 		}
 	}
+	hadRoot := exists(filepath.Join(top, changesDir))
 	for place, mode := range layout.Writable() {
 		source := writableIn(top, place)
-		if isNew || !exists(source) {
-			if err := makeDir(source, mode); err != nil {
-				return err
-			}
+		isMade := isNew || !exists(source)
+		if isMade {
+			err = makeDir(source, mode)
 		}
-		if err := giveTo(source, plan.UID, plan.GID); err != nil {
+		switch {
+		case err != nil:
+		case hadRoot && spec.Root && !isMade: // its owners are as root has chosen them
+		case hadRoot || !isOwnedBy(source, plan.UID, plan.GID):
+			err = giveTo(source, plan.UID, plan.GID)
+		}
+		if err != nil {
 			return err
 		}
-		plan.Mounts = append(plan.Mounts, runtime.Mount{Source: source, Target: place})
+	}
+	if hadRoot && !spec.Root {
+		plan.Warnings = append(plan.Warnings, runtime.Warning{
+			Code:    "image_changes_hidden",
+			Message: "its disk has changes to the image, which do not show, because its profile does not have root",
+		})
+	}
+	if spec.Root {
+		top, err = d.shiftedDisk(spec.ID, top)
+		if err != nil {
+			return err
+		}
+	}
+	for place := range layout.Writable() {
+		plan.Mounts = append(plan.Mounts, runtime.Mount{Source: writableIn(top, place), Target: place})
 	}
 	return nil
 }
@@ -136,18 +156,20 @@ func clearScratch(top string) error {
 	return errors.Join(err, tree.Remove(writableIn(top, layout.Temp)))
 }
 
-// giveTo has a folder and all in it belong to a user, unless the folder does already. A sandbox's user depends on its
-// mounts and its engine, so it may be another than the one who wrote the files.
-func giveTo(dir string, uid, gid int) error {
+func isOwnedBy(dir string, uid, gid int) bool {
 	info, err := os.Lstat(dir)
 	if err != nil {
-		return err
+		return false
 	}
-	if owner, known := info.Sys().(*syscall.Stat_t); known && int(owner.Uid) == uid && int(owner.Gid) == gid {
-		return nil
-	}
+	owner, known := info.Sys().(*syscall.Stat_t)
+	return known && int(owner.Uid) == uid && int(owner.Gid) == gid
+}
+
+// giveTo has a folder and all in it belong to a user. A sandbox's user depends on its mounts and its engine, so it may be
+// another than the one who wrote the files.
+func giveTo(dir string, uid, gid int) error {
 	// No sandbox has the folder, so nothing can be swapped for a symlink during the walk.
-	err = filepath.WalkDir(dir, func(path string, _ fs.DirEntry, err error) error {
+	err := filepath.WalkDir(dir, func(path string, _ fs.DirEntry, err error) error {
 		if err != nil || path == dir {
 			return err
 		}

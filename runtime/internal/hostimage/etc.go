@@ -19,6 +19,8 @@ import (
 // maxFile is the size of the largest file in /etc that is looked at.
 const maxFile = 4 << 20
 
+const anyoneMayRead = 0o004
+
 // leftOut are the parts of /etc that Remit replaces, or that would change a sandbox's PATH, time zone or name lookup.
 var leftOut = []string{"/etc/ssh", "/etc/profile", "/etc/localtime", "/etc/nsswitch.conf", "/etc/resolv.conf", "/etc/mtab"}
 
@@ -97,7 +99,7 @@ func makeEtc(from, to string, shipped shipment) error {
 	}
 	files := provided()
 	files["/etc/hostname"] = layout.Hostname + "\n"
-	for path := range layout.SystemFiles(0, 0) {
+	for path := range layout.SystemFiles(layout.Account{}) {
 		files[path] = "" // each sandbox has its own mounted here
 	}
 	for path, text := range files {
@@ -113,7 +115,6 @@ func makeEtc(from, to string, shipped shipment) error {
 // copyUnchanged copies the files that are as they were shipped and that anybody may read. It returns where the symlinks
 // that it has met lead, by path.
 func copyUnchanged(from, to string, shipped shipment) (links map[string]string, _ error) {
-	const anyoneMayRead = 0o004
 	links = map[string]string{}
 	skipped := append(layout.HostPaths(), leftOut...)
 	return links, fs.WalkDir(os.DirFS(from), "etc", func(name string, entry fs.DirEntry, err error) error {
