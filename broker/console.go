@@ -38,13 +38,15 @@ func (c OIDCConfig) check() error {
 }
 
 // withOtherDoors serves links, the console and E2B's routes beside the API.
-func (b *Broker) withOtherDoors(draining context.Context, api http.Handler) http.Handler {
+func (b *Broker) withOtherDoors(draining context.Context, api http.Handler, keys *e2b.Keys) http.Handler {
 	sdk := e2b.New(e2b.Config{
 		Guard:    b.guard,
 		Sessions: b.sessions,
 		Execs:    b.execs,
 		Files:    b.files,
-		Key:      b.vault().Derive("e2b access token 1"),
+		Links:    b.links,
+		Keys:     keys,
+		Scheme:   b.publicURL().Scheme,
 		Draining: draining,
 		Logger:   b.cfg.Logger,
 	})

@@ -34,10 +34,11 @@ func (b *Broker) serve(l listeners) error {
 	draining, beginDrain := context.WithCancel(context.Background())
 	services := b.apiServices(draining)
 	routes := api.New(services, b.cfg.API.PublicURL)
+	sdkKeys := e2b.NewKeys(b.vault().Derive("e2b access token 1"), b.state)
 	doors := frontDoors{
 		forAdministrator: routes.ForAdministrator(),
 		forTokens: sync.OnceValue(func() http.Handler {
-			return b.observer().Wrap(b.withOtherDoors(draining, routes.ForTokens()))
+			return b.observer().Wrap(b.withOtherDoors(draining, routes.ForTokens(), sdkKeys))
 		}),
 	}
 	if l.links != nil {
@@ -58,7 +59,7 @@ func (b *Broker) serve(l listeners) error {
 	drainAPI := func() {}
 	if l.api != nil {
 		drainAPI = b.startServer(l.api, b.cfg.API.ShutdownGrace, func(s *http.Server) {
-			s.Handler = b.forwarding(doors.forTokens(), replica.ForCaller)
+			s.Handler = b.withSignedURLs(sdkKeys, b.forwarding(doors.forTokens(), replica.ForCaller))
 		})
 	}
 	drainPeers := b.deployment.servePeers(doors)
@@ -112,6 +113,18 @@ func (b *Broker) connectClient(listener *duplex.Listener) (err error) {
 	b.whenClosing(transport.CloseIdleConnections)
 	b.client, err = client.New("http://in-process", "", client.WithHTTPClient(&http.Client{Transport: transport}))
 	return err
+}
+
+// withSignedURLs finds the sessions of E2B's signed URLs. At a link's origin, every path is the session's own.
+func (b *Broker) withSignedURLs(keys *e2b.Keys, next http.Handler) http.Handler {
+	identified := keys.Identify(next)
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if b.links.LabelIn(r.Host) != "" {
+			next.ServeHTTP(w, r)
+			return
+		}
+		identified.ServeHTTP(w, r)
+	})
 }
 
 // forwarding returns a handler that serves each request with door, here or at the holder of its session.

@@ -15,6 +15,7 @@ type Link struct {
 	Scope     string    `json:"scope"`
 	Port      int       `json:"port,omitempty"`
 	Path      string    `json:"path,omitempty"`
+	AnyPort   bool      `json:"anyPort,omitempty" doc:"It is for E2B's getHost. Its URL has a port's number in the place of PORT."`
 	SignIn    bool      `json:"signIn,omitempty" doc:"Visitors must be signed in to the console, as its maker or policy demands."`
 	CreatedBy string    `json:"createdBy"`
 	CreatedAt time.Time `json:"createdAt"`

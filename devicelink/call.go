@@ -7,7 +7,7 @@ import (
 
 // Call is what a broker asks of a runner. It is one of [*Attach], [*Stdin], [*FileRequest], [*Setup], [*Inspect],
 // [*History], [*Welcome], [*Update], [Dial], [KillAll], [Finish], [Suspend], [Continue], [ListSkills], [FindPrograms],
-// [Hold], [*SaveDisk] and [*RestoreDisk].
+// [Hold], [*Measure], [*SaveDisk] and [*RestoreDisk].
 //
 // On the wire a call is the first [Message] of a channel, with that call's one field set.
 type Call interface{ message() Message }
@@ -78,6 +78,7 @@ func (m Message) Call() (Call, error) {
 	add(m.Hold, Hold{})
 	add(m.SaveDisk != nil, m.SaveDisk)
 	add(m.RestoreDisk != nil, m.RestoreDisk)
+	add(m.Measure != nil, m.Measure)
 	add(m.Skills, ListSkills{})
 	add(m.Find != nil, FindPrograms{Names: m.Find})
 	if len(calls) != 1 {

@@ -10,6 +10,7 @@
 //	Dial         runner: End; then both: Data..., End
 //	Setup, KillAll, Finish, Suspend, Continue, ListSkills, FindPrograms, Inspect, History   runner: End
 //	Hold         runner: End; the broker then closes the channel   (in a sandbox)
+//	Measure      runner: End                                (in a sandbox)
 //	SaveDisk     runner: Data..., End                       (in a sandbox)
 //	RestoreDisk  broker: Data..., End; runner: End          (in a sandbox)
 //	Welcome      runner: End                                (on a device)
@@ -168,6 +169,7 @@ type Message struct {
 	Hold        bool         `json:"hold,omitempty"`
 	SaveDisk    *SaveDisk    `json:"saveDisk,omitempty"`
 	RestoreDisk *RestoreDisk `json:"restoreDisk,omitempty"`
+	Measure     *Measure     `json:"measure,omitempty"`
 
 	Data *Data `json:"-"`
 	End  *End  `json:"end,omitempty"`
@@ -297,6 +299,12 @@ type FileRequest struct {
 	Watch   *Watch `json:"watch,omitempty"`
 	// LeaveOut is for an archive that is read. Older runners ignore it.
 	LeaveOut *LeaveOut `json:"leaveOut,omitempty"`
+	// Detailed asks for the [FileDetails] of each file in the answer. Older runners ignore it, and the next two.
+	Detailed bool `json:"detailed,omitempty"`
+	// Metadata is for a file that is written, in place of any that it had.
+	Metadata Metadata `json:"metadata,omitempty"`
+	// ForRoot has a file that is written, or a folder that is made, belong to root.
+	ForRoot bool `json:"forRoot,omitempty"`
 }
 
 // LeaveOut names the parts of a folder that its archive lacks, by paths within the folder.
@@ -323,7 +331,24 @@ type FileInfo struct {
 	UID     uint32      `json:"uid,omitempty"`
 	GID     uint32      `json:"gid,omitempty"`
 	Sparse  bool        `json:"sparse,omitempty"`
+	Details FileDetails `json:"details,omitzero"`
 }
+
+// FileDetails are what E2B's SDK shows of a file, and takes longer to find out.
+type FileDetails struct {
+	// Owner and Group are names, or numbers if they have none.
+	Owner string `json:"owner,omitempty"`
+	Group string `json:"group,omitempty"`
+	// Target is the absolute path that a symlink leads to in the end.
+	Target   string   `json:"target,omitempty"`
+	Metadata Metadata `json:"metadata,omitempty"`
+}
+
+// Metadata holds a caller's notes on a file, by name. They are extended attributes, whose names begin with [MetadataPrefix].
+type Metadata map[string]string
+
+// MetadataPrefix is E2B's, so that commands that were written for it find the notes.
+const MetadataPrefix = "user.e2b."
 
 // FileEvent is a change in a watched folder. The first is empty, and says that the watch has begun.
 type FileEvent struct {
@@ -344,6 +369,8 @@ type End struct {
 	// Fingerprint answers [SaveDisk], and Skipped answers [RestoreDisk].
 	Fingerprint string `json:"fingerprint,omitempty"`
 	Skipped     int    `json:"skipped,omitempty"`
+	// Usage answers [Measure].
+	Usage Usage `json:"usage,omitzero"`
 }
 
 // Error is a failure at the runner.

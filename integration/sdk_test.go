@@ -7,10 +7,14 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"net/http"
+	"net/http/httptest"
+	"net/http/httputil"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"strings"
+	"sync/atomic"
 	"syscall"
 	"testing"
 	"time"
@@ -36,7 +40,7 @@ func node(t *testing.T, script string, env ...string) {
 	defer cancel()
 	cmd := exec.CommandContext(ctx, nodeTools(t, "bin/node"), "--test-reporter=spec",
 		write(t, dir+"/"+script, string(got(os.ReadFile("testdata/node/"+script))(t))))
-	cmd.Env = append([]string{"PATH=" + os.Getenv("PATH")}, env...)
+	cmd.Env = append([]string{"PATH=" + os.Getenv("PATH"), "TMPDIR=" + dir}, env...)
 	cmd.WaitDelay = 5 * time.Second
 	if r := finish(t, cmd); r.status != 0 || !strings.Contains(r.stdout, "✔") {
 		t.Errorf("%s%s", r.stdout, r.stderr)
@@ -74,6 +78,30 @@ deny contains "locked" if { some file in input.files; file.action in {"write", "
 		"cat .env", "move /home/agent/Remit")
 	equal(t, "a variable's value is in the audit log",
 		strings.Contains(s.cli().run(0, "audit", "export").stdout, "of the sandbox"), false)
+}
+
+func TestE2BsSDKWithDisks(t *testing.T) {
+	s := serve(t, engineFor(t, "bubblewrap"))
+	image := testengine.Registry(t).Busybox
+	s.apply("{kind: Org, name: default, privateRanges: [127.0.0.1/32], images: [host, '"+image+"']}", "{kind: Profile, name: rooted, scope: default, root: true}")
+	s.profile("egress: {level: allowlist, hosts: [a.example, b.example]}, routes: [{cidr: 127.0.0.1/32, ports: [5999]}]")
+	const rule = `deny contains "the folder is closed" if { some file in input.files; startswith(file.path, "/workspace/closed/"); file.action == "write" }`
+	s.policy("file", rule)
+	s.policy("command", rule)
+	token := strings.TrimSpace(s.cli().run(0, "token", "create").stdout)
+	node(t, "lasting.mjs", "E2B_API_URL="+s.url, "E2B_SANDBOX_URL="+s.url, "E2B_API_KEY="+token, "ADMIN_TOKEN="+s.token, "LISTED_IMAGE="+image)
+}
+
+// Each request goes to the replica that did not get the one before.
+func TestE2BsSDKThroughReplicas(t *testing.T) {
+	_, a, b := twoReplicas(t)
+	var requests atomic.Int64
+	balancer := httptest.NewServer(&httputil.ReverseProxy{FlushInterval: -1, Director: func(r *http.Request) {
+		r.URL.Scheme = "http"
+		r.URL.Host = strings.TrimPrefix([]*server{a, b}[requests.Add(1)%2].url, "http://")
+	}})
+	defer balancer.Close()
+	node(t, "replicas.mjs", "E2B_API_URL="+balancer.URL, "E2B_SANDBOX_URL="+balancer.URL, "E2B_API_KEY="+a.token)
 }
 
 func TestE2BsSDKAcrossARestart(t *testing.T) {

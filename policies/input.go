@@ -130,6 +130,7 @@ const (
 	SessionPause      Action = "session.pause"
 	SessionResume     Action = "session.resume"
 	SessionFork       Action = "session.fork"
+	SessionNarrow     Action = "session.narrow"
 	SessionEnd        Action = "session.end"
 	TemplateSave      Action = "template.save"
 	TemplateRead      Action = "template.read"
@@ -161,7 +162,7 @@ const (
 type AccessInput struct {
 	Time      string    `json:"time" doc:"RFC 3339, in UTC, to the minute."`
 	Principal Principal `json:"principal"`
-	Action    Action    `json:"action" enum:"status.read,metrics.read,console.signIn,policy.reload,policy.explain,resource.read,resource.write,resource.delete,token.create,token.list,token.revoke,device.invite,device.reassociate,device.enable,device.disable,device.revoke,session.open,session.read,session.setTimeout,session.pause,session.resume,session.fork,session.end,template.save,template.read,template.delete,setup.read,setup.run,link.create,link.read,link.revoke,link.visit,turn.begin,turn.read,turn.end,exec.start,exec.read,exec.write,file.read,file.write,port.connect,command.check,approval.read,approval.approve,approval.deny,reviewers.test,audit.read"`
+	Action    Action    `json:"action" enum:"status.read,metrics.read,console.signIn,policy.reload,policy.explain,resource.read,resource.write,resource.delete,token.create,token.list,token.revoke,device.invite,device.reassociate,device.enable,device.disable,device.revoke,session.open,session.read,session.setTimeout,session.pause,session.resume,session.fork,session.narrow,session.end,template.save,template.read,template.delete,setup.read,setup.run,link.create,link.read,link.revoke,link.visit,turn.begin,turn.read,turn.end,exec.start,exec.read,exec.write,file.read,file.write,port.connect,command.check,approval.read,approval.approve,approval.deny,reviewers.test,audit.read"`
 	Scope     Scope     `json:"scope"`
 	Side      string    `json:"side,omitempty" enum:"exec,agent" doc:"For exec, file and port actions."`
 	Device    string    `json:"device,omitempty" doc:"For exec and file actions that name a device to operate."`
@@ -176,6 +177,7 @@ type AccessInput struct {
 type Link struct {
 	Port      int       `json:"port,omitempty"`
 	Path      string    `json:"path,omitempty" doc:"As its maker gave it."`
+	AnyPort   bool      `json:"anyPort,omitempty" doc:"It is for E2B's getHost, and leads to any port. At a visit, port says which."`
 	OnDevice  bool      `json:"onDevice" doc:"It leads to somebody's computer."`
 	SignIn    bool      `json:"signIn" doc:"Its maker asked for visitors to be signed in."`
 	Lasts     float64   `json:"lasts" doc:"Seconds, from its making."`
@@ -244,25 +246,26 @@ const (
 
 // PlacementInput is the input of remit.placement.
 type PlacementInput struct {
-	Time       string    `json:"time" doc:"RFC 3339, in UTC, to the minute."`
-	Phase      Phase     `json:"phase" enum:"open,turn,recheck,choose"`
-	Principal  Principal `json:"principal"`
-	Scope      Scope     `json:"scope"`
-	Actor      string    `json:"actor" doc:"Who sent the message, as the platform names them."`
-	Trigger    string    `json:"trigger" enum:"message,webhook,event,schedule"`
-	Profile    Profile   `json:"profile" doc:"What the session runs with, or would."`
-	Configured Profile   `json:"configured" doc:"The same, before the request narrowed it."`
-	InForce    string    `json:"inForce,omitempty" doc:"At open, if the request names another profile: the name of the one in force."`
-	Ceiling    *Profile  `json:"ceiling,omitempty" doc:"If a member chose the profile: the Owner's ceiling, or at open the org's default profile."`
-	Org        Org       `json:"org"`
-	Settings   Settings  `json:"settings"`
-	Runtime    Runtime   `json:"runtime"`
-	Device     *Device   `json:"device,omitempty" doc:"The one that the session runs on, or with a capability the one to operate."`
-	Capability string    `json:"capability,omitempty" enum:"connectors.use,mcp.use,artifacts.publish,devices.list,devices.read,devices.terminal,devices.files,devices.screenshot,devices.desktop" doc:"What the session asks to use."`
-	Skills     []Skill   `json:"skills,omitempty" nullable:"false" doc:"When its capabilities are reported."`
-	From       *From     `json:"from,omitempty" doc:"At open, if the session is not to start empty."`
-	Waking     bool      `json:"waking,omitempty" doc:"At open, if the session has been paused, and is placed anew."`
-	IsSetup    bool      `json:"isSetup,omitempty" doc:"The session runs its profile's setup, and nothing else."`
+	Time          string    `json:"time" doc:"RFC 3339, in UTC, to the minute."`
+	Phase         Phase     `json:"phase" enum:"open,turn,recheck,choose"`
+	Principal     Principal `json:"principal"`
+	Scope         Scope     `json:"scope"`
+	Actor         string    `json:"actor" doc:"Who sent the message, as the platform names them."`
+	Trigger       string    `json:"trigger" enum:"message,webhook,event,schedule"`
+	Profile       Profile   `json:"profile" doc:"What the session runs with, or would."`
+	Configured    Profile   `json:"configured" doc:"The same, before the request narrowed it."`
+	InForce       string    `json:"inForce,omitempty" doc:"At open, if the request names another profile: the name of the one in force."`
+	Ceiling       *Profile  `json:"ceiling,omitempty" doc:"If a member chose the profile: the Owner's ceiling, or at open the org's default profile."`
+	Org           Org       `json:"org"`
+	Settings      Settings  `json:"settings"`
+	Runtime       Runtime   `json:"runtime"`
+	Device        *Device   `json:"device,omitempty" doc:"The one that the session runs on, or with a capability the one to operate."`
+	Capability    string    `json:"capability,omitempty" enum:"connectors.use,mcp.use,artifacts.publish,devices.list,devices.read,devices.terminal,devices.files,devices.screenshot,devices.desktop" doc:"What the session asks to use."`
+	Skills        []Skill   `json:"skills,omitempty" nullable:"false" doc:"When its capabilities are reported."`
+	From          *From     `json:"from,omitempty" doc:"At open, if the session is not to start empty."`
+	Waking        bool      `json:"waking,omitempty" doc:"At open, if the session has been paused, and is placed anew."`
+	TemplateImage bool      `json:"templateImage,omitempty" doc:"At open, if the image is that of a template which E2B's SDK builds or has built."`
+	IsSetup       bool      `json:"isSetup,omitempty" doc:"The session runs its profile's setup, and nothing else."`
 }
 
 // Org is what the service administrator has set for an org.

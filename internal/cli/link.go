@@ -84,6 +84,9 @@ func linkListCommand() *cobra.Command {
 				if link.Port != 0 {
 					to = fmt.Sprint("port ", link.Port)
 				}
+				if link.AnyPort {
+					to = "any port"
+				}
 				t.row(link.ID, link.SessionID, to, audienceOf(link), timeText(&link.ExpiresAt), link.URL)
 			}
 			return t.flush()

@@ -61,7 +61,7 @@ func (c *connection) resolveAddresses(ent *entitlements) *client.Problem {
 		c.addresses = []netip.Addr{address}
 		return nil
 	}
-	c.addresses, c.ignoredRoute = routedAddresses(c.session.profile, ent.grantsAt(c.to), c.to)
+	c.addresses, c.ignoredRoute = routedAddresses(c.session.profile(), ent.grantsAt(c.to), c.to)
 	c.routed = len(c.addresses) > 0
 	if c.routed {
 		return nil
@@ -146,8 +146,8 @@ func (c *connection) evaluateEgress(ent *entitlements, request *policies.HTTPReq
 	input := policies.EgressInput{
 		Scope:   guard.ScopeFacts(s.scope),
 		Session: s.facts(ent.asker, c.side),
-		Egress:  s.profile.Egress,
-		Routes:  s.profile.Routes,
+		Egress:  s.profile().Egress,
+		Routes:  s.profile().Routes,
 		HTTP:    request,
 		Using:   using,
 		Destination: policies.Destination{

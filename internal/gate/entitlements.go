@@ -93,7 +93,7 @@ func (s *Session) loadEntitlements(ctx context.Context, asker Asker) (*entitleme
 	var allowed []connector.Grant
 	b := s.gate.audit.Begin()
 	for _, g := range offered {
-		if s.profile.RunMode == string(client.ModeDevice) && g.protocol.Side != client.SideAgent {
+		if s.profile().RunMode == string(client.ModeDevice) && g.protocol.Side != client.SideAgent {
 			continue // commands on a device use the device's own logins
 		}
 		if refusal := s.decideGrant(ctx, b, asker, g, reach.Ceiling); refusal != nil {
@@ -113,8 +113,8 @@ func (s *Session) loadEntitlements(ctx context.Context, asker Asker) (*entitleme
 	ent.grants = slices.DeleteFunc(offered, func(g grant) bool {
 		return !slices.ContainsFunc(narrowest, func(kept connector.Grant) bool { return kept.Ref == g.Ref })
 	})
-	ent.warnings = append(ent.warnings, bypassedRules(s.profile, ent.grants)...)
-	ent.warnings = append(ent.warnings, ignoredRoutes(s.profile, ent.grants)...)
+	ent.warnings = append(ent.warnings, bypassedRules(s.profile(), ent.grants)...)
+	ent.warnings = append(ent.warnings, ignoredRoutes(s.profile(), ent.grants)...)
 	ent.warnings = append(ent.warnings, s.unroutedHosts(ent.grants)...)
 	return ent, nil
 }

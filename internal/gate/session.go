@@ -6,6 +6,7 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"github.com/remit-exec/remit/client"
 	"github.com/remit-exec/remit/internal/decide/guard"
@@ -35,11 +36,12 @@ const (
 
 // Session is the gate's part of one session: its connections, its limits and what it is entitled to.
 type Session struct {
-	gate    *Gate
-	id      string
-	scope   scope.Scope
-	profile *policies.Profile
-	limits  *limits
+	gate  *Gate
+	id    string
+	scope scope.Scope
+	// pinned is replaced only by a narrowing.
+	pinned atomic.Pointer[policies.Profile]
+	limits *limits
 
 	// loading is held while entitlements are loaded, so that older ones never replace newer ones.
 	loading sync.Mutex
@@ -64,7 +66,6 @@ func (g *Gate) Open(id string, in scope.Scope, profile client.Profile, asker Ask
 		gate:           g,
 		id:             id,
 		scope:          in,
-		profile:        guard.ProfileFacts(&profile),
 		limits:         newLimits(profile.Limits),
 		state:          sessionOpen,
 		asker:          asker,
@@ -72,10 +73,19 @@ func (g *Gate) Open(id string, in scope.Scope, profile client.Profile, asker Ask
 		authorizations: map[*authorization]struct{}{},
 		reports:        map[*Report]struct{}{},
 	}
+	s.pinned.Store(guard.ProfileFacts(&profile))
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	g.sessions[s] = struct{}{}
 	return s
+}
+
+func (s *Session) profile() *policies.Profile { return s.pinned.Load() }
+
+// Narrow gives the session a narrower profile, and cuts the connections that are no longer allowed.
+func (s *Session) Narrow(ctx context.Context, profile client.Profile) {
+	s.pinned.Store(guard.ProfileFacts(&profile))
+	s.recheck(ctx)
 }
 
 // Close cuts the session's connections, and refuses any more.
@@ -229,7 +239,7 @@ func (s *Session) loseTrack(why *client.Problem) {
 // sideHolds reports whether a side holds a connector's placeholder. Where the sides are apart, the connector's protocol
 // says which one does. No policy changes that.
 func (s *Session) sideHolds(side client.Side, g grant) bool {
-	return s.profile.RunMode == string(client.ModeSandbox) || side == g.protocol.Side
+	return s.profile().RunMode == string(client.ModeSandbox) || side == g.protocol.Side
 }
 
 // placeholder returns what the sandbox holds in place of a connector's secret. It is worth something only on this
@@ -241,9 +251,9 @@ func (s *Session) placeholder(g grant) string {
 // facts describes the session to policy.
 func (s *Session) facts(asker Asker, side client.Side) policies.Session {
 	return policies.Session{
-		RunMode: s.profile.RunMode,
+		RunMode: s.profile().RunMode,
 		Side:    string(side),
-		Profile: s.profile.Name,
+		Profile: s.profile().Name,
 		Actor:   asker.Actor,
 		Trigger: string(asker.Trigger),
 	}

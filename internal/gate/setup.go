@@ -34,13 +34,13 @@ func (s *Session) Setup(ctx context.Context, side client.Side, traits devicelink
 		}
 	}
 	if side == client.SideExec {
-		for _, route := range s.profile.Routes {
+		for _, route := range s.profile().Routes {
 			for _, port := range route.Ports {
 				b.forwardIfLoopback(hostport.Endpoint{Host: routeHost(route), Port: port})
 			}
 		}
 	}
-	hasWayOut := len(ent.grants) > 0 || len(s.profile.Routes) > 0 || s.profile.Egress.Level != string(client.EgressNone)
+	hasWayOut := len(ent.grants) > 0 || len(s.profile().Routes) > 0 || s.profile().Egress.Level != string(client.EgressNone)
 	if hasWayOut { // a JVM says on stderr that it has been given a store, so a closed sandbox is spared that
 		b.setup.OwnStores, err = s.ownStores(side)
 	}
@@ -50,7 +50,7 @@ func (s *Session) Setup(ctx context.Context, side client.Side, traits devicelink
 // ownStores returns the setup of the programs that keep trusted certificates in a store of their own.
 func (s *Session) ownStores(side client.Side) (*devicelink.OwnStores, error) {
 	// In a mounted home, the database would outlive the sandbox, and a person's own browser would trust the gate.
-	homeIsMounted := side == client.SideExec && slices.ContainsFunc(s.profile.Mounts, func(m policies.Mount) bool {
+	homeIsMounted := side == client.SideExec && slices.ContainsFunc(s.profile().Mounts, func(m policies.Mount) bool {
 		return tree.Within(m.Target, path.Join(layout.Home, layout.NSSDatabase))
 	})
 	if homeIsMounted {
@@ -213,4 +213,13 @@ func (b *setupBuilder) forward(to hostport.Endpoint) hostport.Endpoint {
 		inSandbox.Host = b.setup.Forwards[i].From.Addr().String()
 	}
 	return inSandbox
+}
+
+// ListensAt reports whether a port on the exec side's loopback leads to the gate, or may.
+func (s *Session) ListensAt(ctx context.Context, port uint16, traits devicelink.Traits) bool {
+	setup, err := s.Setup(ctx, client.SideExec, traits)
+	if err != nil || layout.IsRunnerPort(port) {
+		return true
+	}
+	return slices.ContainsFunc(setup.Forwards, func(f devicelink.Forward) bool { return f.From.Port() == port })
 }

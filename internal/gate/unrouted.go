@@ -15,8 +15,8 @@ import (
 // unroutedHosts warns of each entry of the allowlist that has no effect, because only a route leads to its address.
 // No refusal would say so for the loopback, since a connection to a sandbox's own never comes to the gate.
 func (s *Session) unroutedHosts(grants []grant) (warnings []client.Warning) {
-	entries := slices.Clone(s.profile.Egress.Hosts)
-	for _, rule := range s.profile.Egress.Rules {
+	entries := slices.Clone(s.profile().Egress.Hosts)
+	for _, rule := range s.profile().Egress.Rules {
 		if len(rule.Ports) == 0 {
 			entries = append(entries, hostport.Endpoint{Host: rule.Host}.String())
 		}
@@ -34,7 +34,7 @@ func (s *Session) unroutedHosts(grants []grant) (warnings []client.Warning) {
 			continue
 		}
 		kind := s.gate.dialer.Kind(address)
-		hasRoute := slices.ContainsFunc(s.profile.Routes, func(r policies.Route) bool { return leadsTo(r, address, to.Port) })
+		hasRoute := slices.ContainsFunc(s.profile().Routes, func(r policies.Route) bool { return leadsTo(r, address, to.Port) })
 		hasConnector := slices.ContainsFunc(grants, func(g grant) bool { return g.Target.Endpoint == to })
 		if kind == dial.Public || hasRoute || hasConnector {
 			continue

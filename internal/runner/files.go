@@ -54,11 +54,11 @@ func (s *Session) file(req *devicelink.FileRequest, c *devicelink.Channel) devic
 	case devicelink.OpWalk:
 		err = walkNames(out, path)
 	case devicelink.OpWrite:
-		write := tree.WriteFile
 		if req.Sparse {
-			write = tree.WriteSparse
+			err = tree.WriteSparse(path, req.Mode, in)
+		} else {
+			err = tree.WritePrepared(path, req.Mode, in, func(f *os.File) error { return prepareFile(f, req) })
 		}
-		err = write(path, req.Mode, in)
 		if err == nil {
 			files, err = stat(path)
 		}
@@ -74,7 +74,7 @@ func (s *Session) file(req *devicelink.FileRequest, c *devicelink.Channel) devic
 			err = tree.Remove(path)
 		}
 	case devicelink.OpMakeDir:
-		files, err = create(path, func() error { return os.Mkdir(path, 0o755) })
+		files, err = create(path, func() error { return makeDir(path, req.ForRoot) })
 	case devicelink.OpMove:
 		to := s.locate(req.To)
 		if _, err = os.Lstat(path); err == nil {
@@ -85,7 +85,24 @@ func (s *Session) file(req *devicelink.FileRequest, c *devicelink.Channel) devic
 	default:
 		err = fmt.Errorf("this runner does not know the operation %q", req.Op)
 	}
-	return devicelink.End{Files: files, Error: describe(err)}
+	if err == nil && req.Detailed {
+		dir := filepath.Dir(s.locate(cmp.Or(req.To, req.Path)))
+		if req.Op == devicelink.OpList {
+			dir = path
+		}
+		err = s.addDetails(dir, files)
+	}
+	if err != nil {
+		return devicelink.End{Error: describe(err)}
+	}
+	return devicelink.End{Files: files}
+}
+
+func makeDir(path string, forRoot bool) error {
+	if err := os.Mkdir(path, 0o755); err != nil || !forRoot {
+		return err
+	}
+	return os.Lchown(path, 0, 0)
 }
 
 func describe(err error) *devicelink.Error {
@@ -138,7 +155,8 @@ func move(from, to string) error {
 			return err
 		}
 		defer f.Close()
-		if err := tree.WriteFile(to, info.Mode().Perm(), f); err != nil {
+		notes := &devicelink.FileRequest{Metadata: tree.Attributes(f, devicelink.MetadataPrefix)}
+		if err := tree.WritePrepared(to, info.Mode().Perm(), f, func(moved *os.File) error { return prepareFile(moved, notes) }); err != nil {
 			return err
 		}
 		return os.Remove(from)

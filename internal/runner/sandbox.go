@@ -126,6 +126,8 @@ func (s *Sandbox) handle(caller devicelink.Caller, call devicelink.Call, c *devi
 		Answer(c, devicelink.End{})
 	case devicelink.Hold:
 		s.holdStill(c)
+	case *devicelink.Measure:
+		Answer(c, devicelink.End{Usage: s.measure(call)})
 	case *devicelink.SaveDisk:
 		Answer(c, s.saveDisk(call, c))
 	case *devicelink.RestoreDisk:

@@ -48,7 +48,7 @@ test("a sandbox is listed, connected to, timed and killed", async () => {
 })
 
 test("commands", async () => {
-  assert.match(await sh("pwd; echo $REMIT_SIDE"), { base: /^\/workspace\n\n/, apart: /^\/workspace\nexec/, laptop: /^\/home\/agent\/Remit\/sessions\/ses_/ }[template])
+  assert.match(await sh("pwd; echo $REMIT_SIDE"), { base: /^\/home\/user\n\n/, apart: /^\/home\/user\nexec/, laptop: /^\/home\/agent\/Remit\/sessions\/ses_/ }[template])
   assert.equal(await sh("echo $SHARED $OWN; pwd", { envs: { SHARED: "é", OWN: "x" }, cwd: "/tmp" }), "é x\n/tmp\n")
   await assert.rejects(sh("echo out; echo err >&2; exit 3"), { name: "CommandExitError", exitCode: 3, stdout: "out\n", stderr: "err\n" })
   assert.equal(await sh("cat; sleep 900 & echo done"), "done\n")
@@ -91,22 +91,74 @@ test("files", async () => {
   const work = (await sh("pwd")).trim()
   const bytes = randomBytes(3 << 20)
   assert.deepEqual({ ...(await files.write("a/b/é &.txt", "text")) }, { name: "é &.txt", type: "file", path: `${work}/a/b/é &.txt`, metadata: undefined })
-  await files.write([{ path: "a/empty", data: "" }, { path: "~/a/home", data: "home" }, { path: 'q"', data: "q" }])
+  await files.write([{ path: "a/empty", data: "" }, { path: "~/b/home", data: "home" }, { path: 'q"', data: "q" }])
   assert.deepEqual([await files.read('q"'), await files.exists('q"/x')], ["q", false])
   await files.write("a/zipped", new Blob([bytes]).stream(), { gzip: true })
-  assert.deepEqual([await files.read("a/empty"), await sh("cat a/b/* ~/a/home; ln -s empty a/link")], ["", "texthome"])
+  assert.deepEqual([await files.read("a/empty"), await sh("cat a/b/* ~/b/home; ln -s empty a/link")], ["", "texthome"])
   assert.ok(bytes.equals(await files.read("a/zipped", { format: "bytes" })))
   assert.deepEqual((await files.list("a", { depth: 2 })).map((e) => [e.path.slice(work.length), e.type].join()),
     ["/a/b,dir", "/a/b/é &.txt,file", "/a/empty,file", "/a/link,symlink", "/a/zipped,file"])
   const info = await files.getInfo("a/zipped")
-  assert.deepEqual([info.size, info.permissions, (await files.getInfo("a/link")).symlinkTarget], [bytes.length, "-rw-r--r--", "empty"])
+  assert.deepEqual([info.size, info.permissions, (await files.getInfo("a/link")).symlinkTarget], [bytes.length, "-rw-r--r--", `${work}/a/empty`])
   assert.deepEqual([await files.makeDir("c/d"), await files.makeDir("c/d"), (await files.rename("a/b", "c/e/f")).type], [true, false, "dir"])
-  await files.rename("~/a/home", "c/home")
+  await files.rename("~/b/home", "c/home")
   assert.deepEqual([await files.read("c/e/f/é &.txt"), await files.read("c/home"), await files.exists("a/b")], ["text", "home", false])
   await files.remove("c")
   await files.remove("c")
   await fails(files.read("c/home"), "FileNotFoundError", /no such file/)
   await fails(files.rename("c", "d"), "FileNotFoundError", /no such file/)
+})
+
+test("metadata stays with its file until that is written again", async () => {
+  const metadata = { reviewed: "yes, twice" }
+  assert.deepEqual((await box.files.write("m/noted", "x", { metadata: { Reviewed: "yes, twice" } })).metadata, metadata)
+  assert.deepEqual((await box.files.list("m")).map((e) => e.metadata), [metadata])
+  assert.deepEqual((await box.files.rename("m/noted", "/tmp/noted")).metadata, metadata)
+  await box.files.write("/tmp/noted", "y")
+  assert.equal((await box.files.getInfo("/tmp/noted")).metadata, undefined)
+  await fails(box.files.write("m/large", "x", { metadata: { a: "x".repeat(4000) } }), "SandboxError", /too_large/)
+})
+
+test("a signed URL is for one file, one way, and one span of time", async () => {
+  const form = new FormData()
+  form.append("file", new Blob(["by URL"]), "ignored")
+  const upload = await box.uploadUrl("signed.html")
+  assert.equal((await fetch(upload, { method: "POST", body: form })).status, 200)
+  const download = await box.downloadUrl("signed.html", { useSignatureExpiration: 600 })
+  const answer = await fetch(download)
+  assert.deepEqual([await answer.text(), answer.headers.get("content-disposition")], ["by URL", "attachment; filename=signed.html"])
+  const expired = await box.downloadUrl("signed.html", { useSignatureExpiration: -1 })
+  const others = [upload, expired, download.replace("signed.html", "runs"), download.replace("expiration=", "expiration=9"), `${url}/files?path=signed.html`]
+  assert.deepEqual(await Promise.all(others.map(async (address) => (await fetch(address)).status)), others.map(() => 401))
+  assert.equal((await fetch(await box.downloadUrl(".env"))).status, 403)
+})
+
+// Python's ordinary watch_dir makes these calls, which the SDK for JavaScript never does.
+test("a polled watcher", async () => {
+  const rpc = async (method, body) => (await fetch(`${url}/filesystem.Filesystem/${method}`, {
+    method: "POST", body: JSON.stringify(body),
+    headers: { "Content-Type": "application/json", "Connect-Protocol-Version": "1", "E2b-Sandbox-Id": box.sandboxId, "X-Access-Token": box.envdAccessToken, Authorization: `Basic ${btoa("user:")}` },
+  })).json()
+  await box.files.makeDir("polled")
+  const watcher = await rpc("CreateWatcher", { path: "polled", recursive: true, includeEntry: true })
+  assert.deepEqual(await rpc("GetWatcherEvents", watcher), {})
+  await box.files.write("polled/new", "four")
+  const seen = []
+  await until(async () => seen.push(...((await rpc("GetWatcherEvents", watcher)).events ?? [])) >= 2)
+  assert.deepEqual(seen.map((e) => [e.type, e.name, e.entry.size]), [["EVENT_TYPE_CREATE", "new", "4"], ["EVENT_TYPE_WRITE", "new", "4"]])
+  assert.deepEqual([await rpc("GetWatcherEvents", watcher), await rpc("RemoveWatcher", watcher)], [{}, {}])
+  assert.deepEqual([(await rpc("GetWatcherEvents", watcher)).code, (await rpc("CreateWatcher", { path: "missing" })).code], ["not_found", "not_found"])
+})
+
+test("a pause keeps the processes", async () => {
+  const cat = await box.commands.run("cat", { background: true, stdin: true, timeoutMs: 0 })
+  await box.commands.sendStdin(cat.pid, "before ")
+  assert.deepEqual([await box.pause(), await box.pause(), await box.isRunning(), (await box.getInfo()).state], [true, false, false, "paused"])
+  await fails(sh("true"), "SandboxNotRunningError", /paused.*Connect to it/)
+  await box.connect({ timeoutMs: 3_600_000 })
+  await box.commands.sendStdin(cat.pid, "after")
+  await cat.closeStdin()
+  assert.equal((await cat.wait()).stdout, "before after")
 })
 
 test("a watch", async () => {
@@ -155,13 +207,13 @@ test("network options only narrow", async () => {
 
 test("what Remit lacks is refused in so many words", async () => {
   for (const [call, words] of [
-    [() => box.pause(), /does not pause/], [() => box.fork(), /does not fork/], [() => box.createSnapshot(), /snapshots/], [() => box.getMetrics(), /measure/],
-    [() => box.updateNetwork({}), /network/], [() => e2b.Template.build(e2b.Template().fromImage("debian"), "mine"), /does not build templates/],
-    [() => Sandbox.create({ lifecycle: { onTimeout: "pause" } }), /does not pause/], [() => Sandbox.create({ network: { dnsServers: ["203.0.113.7"] } }), /dnsServers/],
-    [() => sh("id", { user: "root" }), /the user "root"/], [() => Sandbox.create("none"), /there is no profile "none"/],
+    [() => Sandbox.create({ network: { dnsServers: ["203.0.113.7"] } }), /dnsServers.*not_supported/],
+    [() => Sandbox.create("code-interpreter-v1"), /code interpreter \[not_supported\].*commands.run/],
+    [() => e2b.Template.assignTags("mine", "stable"), /does not tag/],
+    [() => sh("id", { user: "root" }), /(does not have root|on a device).*not_supported/],
+    [() => Sandbox.create("none"), /there is no profile "none"/],
     [() => Sandbox.create("apart", { metadata: { "remit.scope": "default/eng" } }), /profile_not_in_force/],
   ]) await assert.rejects(call, { message: words })
-  assert.equal((await fetch(await box.downloadUrl("runs"))).status, 501)
 })
 
 test("keys", async () => {

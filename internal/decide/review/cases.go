@@ -14,6 +14,7 @@ import (
 	"github.com/remit-exec/remit/internal/decide/guard"
 	"github.com/remit-exec/remit/internal/decide/reviewer"
 	"github.com/remit-exec/remit/internal/decide/shell"
+	"github.com/remit-exec/remit/internal/domain/layout"
 	"github.com/remit-exec/remit/internal/domain/scope"
 	"github.com/remit-exec/remit/internal/lib/plain"
 	"github.com/remit-exec/remit/internal/lib/redact"
@@ -32,6 +33,8 @@ type Origin struct {
 	SessionID string
 	Session   policies.Session
 	Place     policies.Place
+	// UserAlias, if it is set, is the name that commands run under. Its home is another path of the work directory.
+	UserAlias string
 	// Device is nil unless it is one of the broker's.
 	Device *store.DevicePin
 	// Placeholders stand for connectors' secrets there, and URLs holds the variables with their URLs.
@@ -60,12 +63,24 @@ func (at Origin) newCase(kind client.SubjectKind, action string, bound ...string
 	return c
 }
 
-// Resolve makes a path absolute, as a runner does.
-func (at Origin) Resolve(name string) string {
+// Resolve makes a path absolute, as a runner does, and gives it the spelling that rules know.
+func (at Origin) Resolve(name string) string { return layout.Unalias(at.absolute(name), at.UserAlias) }
+
+func (at Origin) absolute(name string) string {
 	if path.IsAbs(name) {
 		return path.Clean(name)
 	}
 	return path.Join(at.Place.WorkDir, name)
+}
+
+// unaliasFacts gives each path in the work directory the spelling that rules know.
+func (at Origin) unaliasFacts(facts *policies.Shell) {
+	for i := range facts.Files {
+		facts.Files[i].Path = layout.Unalias(facts.Files[i].Path, at.UserAlias)
+	}
+	for i := range facts.Programs {
+		facts.Programs[i].Dir = layout.Unalias(facts.Programs[i].Dir, at.UserAlias)
+	}
 }
 
 // Host is where a command would run.
@@ -79,10 +94,20 @@ type Host interface {
 func (s *Service) Command(ctx context.Context, at Origin, req client.ExecRequest, host Host) (Case, shell.Facts, error) {
 	began := time.Now()
 	command := shell.Command{
-		Text: req.Command, Argv: req.Argv, Dir: at.Resolve(req.Cwd), Home: at.Place.Home, Env: req.Env, Public: at.URLs,
+		Text: req.Command, Argv: req.Argv, Dir: at.absolute(req.Cwd), Home: at.Place.Home, Env: req.Env, Public: at.URLs,
 		Stdin: req.Stdin, MoreStdin: req.OpenStdin || req.Terminal != nil,
 	}
+	if at.UserAlias != "" {
+		command.Home = layout.AliasHome(at.UserAlias)
+		if !path.IsAbs(req.Cwd) { // .. leads elsewhere from there
+			command.Dir = path.Join(command.Home, req.Cwd)
+		}
+	}
+	if req.User == client.UserRoot {
+		command.Home = layout.RootHome
+	}
 	facts, err := shell.Follow(ctx, &command, host)
+	at.unaliasFacts(&facts.Shell)
 	if err == nil && host != nil && at.Place.Kind == "device" {
 		err = cover(ctx, &facts, host)
 	}

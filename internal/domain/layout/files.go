@@ -3,6 +3,7 @@ package layout
 import (
 	"fmt"
 	"io/fs"
+	"strings"
 )
 
 // Hostname is the host name of every sandbox.
@@ -22,6 +23,15 @@ type Account struct {
 
 // AliasHome returns the home of a user's other name.
 func AliasHome(alias string) string { return "/home/" + alias }
+
+// Unalias spells a path in an alias's home as one in the work directory. alias may be empty.
+func Unalias(path, alias string) string {
+	rest, isBeneath := strings.CutPrefix(path, AliasHome(alias))
+	if alias == "" || !isBeneath || (rest != "" && rest[0] != '/') {
+		return path
+	}
+	return WorkDir + rest
+}
 
 // Users returns the account's lines in /etc/passwd. The alias is first, since that is the name that programs show.
 func (a Account) Users() (lines string) {

@@ -84,3 +84,6 @@ const EnvUserAlias = "REMIT_USER_ALIAS"
 
 // Cgroup is where a sandbox can read its own cgroup.
 const Cgroup = "/sys/fs/cgroup"
+
+// IsRunnerPort reports whether a port is among those at which a sandbox's runner takes connections for the gate.
+func IsRunnerPort(port uint16) bool { return port >= 61000 && port < 61100 }

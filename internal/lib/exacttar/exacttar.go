@@ -1,8 +1,8 @@
 //go:build linux || darwin
 
 // Package exacttar packs folders into a tar archive from which they come back as they were: with their modes, times to
-// the nanosecond, symlinks, hard links and holes. Extended attributes, sockets and pipes are not kept, and owners
-// only on request.
+// the nanosecond, symlinks, hard links, holes, and the extended attributes that users give to files. Sockets and
+// pipes are not kept, and owners only on request.
 //
 // The archive begins with an empty file that names the format, and ends with another, so that an archive that was cut
 // short is never taken for one with fewer files. Go cannot write tar's own formats for sparse files. So a file with holes
@@ -20,6 +20,9 @@ const (
 	ownerRecord = "EXACTTAR.owner"
 	// opaqueRecord is that of a folder in a layer that hides the one beneath it.
 	opaqueRecord = "EXACTTAR.opaque"
+	// attributeRecord and a name make the record of an extended attribute, as it is in GNU tar.
+	attributeRecord = "SCHILY.xattr." + userAttribute
+	userAttribute   = "user."
 	// maxDepth bounds the folders that are open at once.
 	maxDepth = 1000
 )

@@ -14,6 +14,7 @@ import (
 	"io/fs"
 	"os"
 	"strconv"
+	"strings"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -118,6 +119,12 @@ func (p packer) addFile(header *tar.Header, e entry) error {
 		return err
 	}
 	header.Typeflag = tar.TypeReg
+	for name, value := range tree.Attributes(file, userAttribute) {
+		// An overlay has attributes of its own, and tar cannot hold a name with an equals sign.
+		if !strings.HasPrefix(name, "overlay.") && !strings.Contains(name, "=") {
+			header.PAXRecords[attributeRecord+name] = value
+		}
+	}
 	if tree.IsSparse(info) {
 		return p.addSparse(header, file, info.Size())
 	}

@@ -176,9 +176,23 @@ func (u *unpacker) create(base *os.Root, name string, header *tar.Header) error 
 		if err != nil {
 			return err
 		}
-		return errors.Join(u.fill(file, header), file.Close())
+		return errors.Join(u.fill(file, header), restoreAttributes(file, header), file.Close())
 	}
 	return fmt.Errorf("%w: it has an entry of type %q", ErrMalformed, header.Typeflag)
+}
+
+// restoreAttributes does nothing on a file system that has none, where the file is still of use.
+func restoreAttributes(file *os.File, header *tar.Header) error {
+	attributes := map[string]string{}
+	for record, value := range header.PAXRecords {
+		if name, isAttribute := strings.CutPrefix(record, attributeRecord); isAttribute {
+			attributes[name] = value
+		}
+	}
+	if err := tree.SetAttributes(file, userAttribute, attributes); !errors.Is(err, errors.ErrUnsupported) {
+		return err
+	}
+	return nil
 }
 
 func (u *unpacker) fill(file *os.File, header *tar.Header) error {

@@ -94,6 +94,16 @@ func WriteFile(path string, mode fs.FileMode, r io.Reader) error {
 	return writeFile(path, mode, r, fill)
 }
 
+// WritePrepared is [WriteFile] for a file that prepare changes before it has its content and its name.
+func WritePrepared(path string, mode fs.FileMode, r io.Reader, prepare func(*os.File) error) error {
+	return writeFile(path, mode, r, func(f *os.File, mode fs.FileMode, r io.Reader) error {
+		if err := prepare(f); err != nil {
+			return err
+		}
+		return fill(f, mode, r)
+	})
+}
+
 // WriteSparse is [WriteFile] for a sparse file. Its blocks of zeros take no room on the disk.
 func WriteSparse(path string, mode fs.FileMode, r io.Reader) error {
 	return writeFile(path, mode, r, fillSparse)

@@ -1,5 +1,5 @@
-// Package e2b is the front door for E2B's SDK. What the SDK calls a sandbox is a session, and a template is
-// a profile. The package only translates, so policy and audit are in the services.
+// Package e2b is the front door for E2B's SDK. What the SDK calls a sandbox is a session, what it calls a snapshot
+// is a template, and what it calls a template is a profile or a template. The package only translates, so policy and audit are in the services.
 //
 // The SDK makes two kinds of call. Those about sandboxes carry an API key, which is one of Remit's tokens.
 // Those into a sandbox name it in a header, and carry an access token that is good for that one only.
@@ -8,8 +8,6 @@ package e2b
 import (
 	"cmp"
 	"context"
-	"crypto/hmac"
-	"crypto/sha256"
 	"encoding/hex"
 	"encoding/json"
 	"fmt"
@@ -24,22 +22,24 @@ import (
 	"github.com/remit-exec/remit/client"
 	"github.com/remit-exec/remit/internal/decide/guard"
 	"github.com/remit-exec/remit/internal/domain/fault"
-	"github.com/remit-exec/remit/internal/domain/layout"
 	"github.com/remit-exec/remit/internal/service/exec"
 	"github.com/remit-exec/remit/internal/service/files"
+	"github.com/remit-exec/remit/internal/service/links"
 	"github.com/remit-exec/remit/internal/service/session"
 	"github.com/remit-exec/remit/internal/transport/httplimit"
 	"github.com/remit-exec/remit/internal/transport/telemetry"
 )
 
 const (
-	// envdVersion switches on the SDK's features up to streamed uploads. It refuses later ones by itself.
-	envdVersion = "0.5.7"
+	// envdVersion switches on the SDK's features up to files' metadata, and entries in a watch.
+	envdVersion = "0.6.4"
 	maxMessage  = 8 << 20
 )
 
 // SandboxHeader names the session of a call into a sandbox.
 const SandboxHeader = "E2b-Sandbox-Id"
+
+const accessTokenHeader = "X-Access-Token"
 
 // Config is what a [Door] works with.
 type Config struct {
@@ -47,8 +47,10 @@ type Config struct {
 	Sessions *session.Service
 	Execs    *exec.Service
 	Files    *files.Service
-	// Key signs access tokens.
-	Key []byte
+	Links    *links.Service
+	Keys     *Keys
+	// Scheme is that of the broker's public URL.
+	Scheme string
 	// Draining ends when the broker begins to stop.
 	Draining context.Context //nolint:containedctx // It is the broker's life.
 	Logger   *slog.Logger
@@ -59,13 +61,21 @@ type Door struct {
 	cfg          Config
 	outer, inner *http.ServeMux
 	cursors      *lru.Cache[process, *outputCursor]
+	watchers     watchers
+	// builds holds the latest, by id.
+	builds *lru.Cache[string, *build]
 }
 
 // New returns a door with all its routes.
 func New(cfg Config) *Door {
 	d := &Door{cfg: cfg, outer: http.NewServeMux(), inner: http.NewServeMux()}
 	d.cursors, _ = lru.New[process, *outputCursor](16_384)
+	d.builds, _ = lru.New[string, *build](64)
 	d.sandboxRoutes()
+	d.lifecycleRoutes()
+	d.snapshotRoutes()
+	d.buildRoutes()
+	d.watchRoutes()
 	d.processRoutes()
 	d.folderRoutes()
 	d.handle(d.inner, "GET /files", d.download)
@@ -77,49 +87,20 @@ func New(cfg Config) *Door {
 	return d
 }
 
-// missingFeatures says what Remit does in place of a part of E2B, by a word in its path.
-var missingFeatures = []struct{ pathWord, feature, hint string }{
-	{"pause", "pause a sandbox through this API", "`remit session pause` does, with the sandbox's id."},
-	{"resume", "resume a sandbox through this API", "Any command or file call wakes one that is paused."},
-	{"fork", "fork a sandbox through this API", "`remit session fork` does, with the sandbox's id."},
-	{"snapshots", "keep snapshots of sandboxes", "`remit undo` takes back a turn's changes to files."},
-	{"templates", "build templates", "A template is a profile, whose image is any OCI image."},
-	{"default-templates", "list templates", "`remit get profiles` lists them."},
-	{"network", "change a running sandbox's network", "Give the network options when you create it."},
-	{"metrics", "measure single sandboxes", "The broker has Prometheus metrics."},
-	{"logs", "keep a sandbox's system log", "`remit audit list --session ID` shows what it did."},
-	{"volumes", "have volumes", "The service administrator can give a profile mounts."},
-	{"secrets", "put secrets into sandboxes", "Use a connector, whose secret stays in the broker."},
-	{"teams", "have teams", "A token belongs to an org."},
-	{"files", "serve signed URLs, or compose files", "Use files.read and files.write."},
-}
-
-func errLacking(r *http.Request) error {
-	for _, missing := range missingFeatures {
-		if slices.Contains(strings.Split(r.URL.Path, "/"), missing.pathWord) {
-			return unsupported(missing.feature, missing.hint)
-		}
-	}
-	return fault.New(client.CodeNotSupported, "Remit does not have E2B's %s %.100s", r.Method, r.URL.Path)
-}
-
-func unsupported(what, instead string) error {
-	return fault.WithHint(fault.New(client.CodeNotSupported, "Remit does not %s", what), instead)
-}
-
 // Claims reports whether a request is one of the SDK's.
 func Claims(r *http.Request) bool {
 	first, _, _ := strings.Cut(strings.TrimPrefix(r.URL.Path, "/"), "/")
 	return r.Header.Get(SandboxHeader) != "" || first != "metrics" && first != "v1" && r.Header.Get("X-Api-Key") != "" ||
-		slices.Contains([]string{"sandboxes", "v2", "v3", "templates", "files"}, first)
+		slices.Contains([]string{"sandboxes", "v2", "v3", "templates", "snapshots", "files"}, first)
 }
 
-// call is a request from a known caller. in is set for one into a sandbox.
+// call is a request from a known caller. in and user are set for one into a sandbox.
 type call struct {
-	who guard.Principal
-	in  session.Ref
-	w   *httplimit.Response
-	r   *http.Request
+	who  guard.Principal
+	in   session.Ref
+	user string
+	w    *httplimit.Response
+	r    *http.Request
 }
 
 type callKey struct{}
@@ -147,7 +128,7 @@ func (d *Door) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		mux = d.inner
 		err = d.admit(r, id, &c)
 	case r.URL.Path == "/files":
-		err = errLacking(r)
+		err = fault.WithHint(fault.New(client.CodeUnauthenticated, "the URL has no signature"), "Use downloadUrl or uploadUrl.")
 	default:
 		c.who, err = d.cfg.Guard.Authenticate(r.Context(), tokenOf(r))
 	}
@@ -172,41 +153,49 @@ func tokenOf(r *http.Request) string {
 	return key
 }
 
-// accessToken stands for a token in one session. It needs no store, and dies with that token.
-func (d *Door) accessToken(tokenID, sessionID string) string {
-	mac := hmac.New(sha256.New, d.cfg.Key)
-	fmt.Fprintf(mac, "%q %q", tokenID, sessionID)
-	return fmt.Sprintf("%s.%x", tokenID, mac.Sum(nil))
-}
-
-func (d *Door) admit(r *http.Request, id string, c *call) (err error) {
-	given := r.Header.Get("X-Access-Token")
-	tokenID, _, _ := strings.Cut(given, ".")
-	if !hmac.Equal([]byte(given), []byte(d.accessToken(tokenID, id))) {
-		return fault.WithHint(fault.New(client.CodeUnauthenticated, "the access token is not this sandbox's"),
-			"Connect to the sandbox again.")
-	}
-	c.who, err = d.cfg.Guard.ByToken(r.Context(), tokenID)
+// admit fills in a call into a sandbox.
+func (d *Door) admit(r *http.Request, id string, c *call) error {
+	ctx := r.Context()
+	tokenID, err := d.cfg.Keys.check(r.Header.Get(accessTokenHeader), id)
 	if err != nil {
 		return err
 	}
-	c.in, err = d.cfg.Sessions.Find(r.Context(), c.who, id)
+	c.who, err = d.cfg.Guard.ByToken(ctx, tokenID)
+	if err != nil {
+		return err
+	}
+	c.in, err = d.cfg.Sessions.Find(ctx, c.who, id)
 	if client.CodeOf(err) == client.CodeNotFound || err == nil && !c.in.Live() {
 		return fault.New(client.CodeSessionEnded, "session %s has ended", id)
 	}
 	if err != nil {
 		return err
 	}
+	if port := r.Header.Get("E2b-Sandbox-Port"); port != "" && port != envdPort {
+		return errOtherPort(port)
+	}
 	user, _, _ := r.BasicAuth()
-	user = cmp.Or(user, r.URL.Query().Get("username"), "user")
-	if user != "user" && user != layout.User {
-		return unsupported(fmt.Sprintf("work as the user %.40q", user),
-			"Leave the user out. Put what needs root into the profile's image.")
+	c.user = cmp.Or(user, r.URL.Query().Get("username"), c.in.SDK().Launch.User, usualUser)
+	if err := checkUser(c.in, c.user); err != nil {
+		return err
 	}
-	if port := r.Header.Get("E2b-Sandbox-Port"); port != "" && port != "49983" {
-		return unsupported("serve a sandbox's ports by host name", "Use `remit port-forward`.")
+	if r.URL.Query().Has(signatureParameter) {
+		if err := d.cfg.Links.AdmitSigned(ctx, c.who, c.in, c.resolve(r.URL.Query().Get("path"))); err != nil {
+			return err
+		}
 	}
-	return nil
+	return checkNotPaused(r, c.in)
+}
+
+// checkNotPaused refuses a call into a sandbox that its owner has had paused, unless they have asked for that to resume it.
+func checkNotPaused(r *http.Request, in session.Ref) error {
+	timing, err := in.Timing(r.Context())
+	isMeant := timing.PauseReason == client.EndRequested || timing.PauseReason == client.EndTimeout
+	mayResume := in.SDK().AutoResume && r.URL.Path != "/health"
+	if isMeant && !mayResume {
+		return fault.WithHint(fault.New(client.CodeSessionPaused, "session %s is paused", in.ID), "Connect to it, which resumes it.")
+	}
+	return err
 }
 
 func (d *Door) handle(mux *http.ServeMux, pattern string, serve func(call) error) {
@@ -234,7 +223,7 @@ func (c call) answer(status int, body any) error {
 // words "was not found".
 func sdkMessage(p *client.Problem) string {
 	text := strings.TrimSpace(fmt.Sprintf("%s [%s]. %s", p.Detail, p.Code, p.Hint))
-	if gone(p) {
+	if notRunning(p) {
 		return "the sandbox was not found: " + text
 	}
 	if p.DecisionID != "" {
@@ -242,6 +231,8 @@ func sdkMessage(p *client.Problem) string {
 	}
 	return text
 }
+
+func notRunning(p *client.Problem) bool { return gone(p) || p.Code == client.CodeSessionPaused }
 
 func gone(p *client.Problem) bool {
 	return p.Code == client.CodeSessionEnded || p.Code == client.CodeSandboxInterrupted || p.Code == client.EndRestored ||
@@ -255,17 +246,23 @@ func (d *Door) fail(w http.ResponseWriter, r *http.Request, err error) {
 		_ = rpcErrors.Write(w, r, rpcError(p))
 		return
 	}
-	if gone(p) && r.Header.Get(SandboxHeader) == "" {
-		p.Status = http.StatusNotFound
-	} else if gone(p) {
+	switch isInner := r.Header.Get(SandboxHeader) != ""; {
+	case isInner && notRunning(p):
 		p.Status = http.StatusBadGateway
+	case gone(p):
+		p.Status = http.StatusNotFound
 	}
 	w.Header().Set("Should-Retry", strconv.FormatBool(p.Retryable))
 	w.Header().Set("Content-Type", "application/json")
 	w.WriteHeader(p.Status)
-	_ = json.NewEncoder(w).Encode(struct {
-		Status  int         `json:"code"`
-		Code    client.Code `json:"error_code"`
-		Message string      `json:"message"`
-	}{p.Status, p.Code, sdkMessage(p)})
+	_ = json.NewEncoder(w).Encode(failureOf(p))
 }
+
+// failure is an error as the SDK reads it.
+type failure struct {
+	Status  int         `json:"code"`
+	Code    client.Code `json:"error_code,omitempty"`
+	Message string      `json:"message"`
+}
+
+func failureOf(p *client.Problem) *failure { return &failure{p.Status, p.Code, sdkMessage(p)} }

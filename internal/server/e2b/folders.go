@@ -3,36 +3,22 @@ package e2b
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"path"
 	"strconv"
-	"strings"
 	"time"
 
 	"github.com/remit-exec/remit/client"
+	"github.com/remit-exec/remit/devicelink"
 	"github.com/remit-exec/remit/internal/domain/fault"
 	"github.com/remit-exec/remit/internal/service/files"
 )
 
 // Bounds on a deep listing, each folder of which is a call that policy decides.
 const maxEntries, maxFolders = 50_000, 1000
-
-// resolve makes a path absolute as a shell in the work directory would.
-func (c call) resolve(name string) string {
-	home, work := c.in.Dirs()
-	if rest, atHome := strings.CutPrefix(name+"/", "~/"); atHome {
-		return path.Join(home, rest)
-	}
-	if path.IsAbs(name) {
-		return path.Clean(name)
-	}
-	return cmp.Or(path.Join(work, name), ".")
-}
-
-func (c call) at(name string) files.Path {
-	return files.Path{SessionID: c.in.ID, Path: c.resolve(name)}
-}
 
 type entry struct {
 	Name        string    `json:"name"`
@@ -46,6 +32,8 @@ type entry struct {
 	Modified    time.Time `json:"modifiedTime"`
 	Target      string    `json:"symlinkTarget,omitempty"`
 	IsSymlink   bool      `json:"isSymlink,omitempty"`
+
+	Metadata devicelink.Metadata `json:"metadata,omitempty"`
 }
 
 var (
@@ -57,7 +45,8 @@ var (
 	modeTypes = map[client.FileType]fs.FileMode{client.TypeDir: fs.ModeDir, client.TypeSymlink: fs.ModeSymlink}
 )
 
-func entryOf(name string, f client.FileInfo) entry {
+// entryOf describes the file at an absolute path. An older runner has sent no details.
+func (c call) entryOf(name string, f files.Entry) entry {
 	mode, _ := strconv.ParseUint(f.Mode, 8, 32)
 	return entry{
 		Name:        path.Base(name),
@@ -66,10 +55,11 @@ func entryOf(name string, f client.FileInfo) entry {
 		Size:        f.Size,
 		Mode:        uint32(mode),
 		Permissions: (fs.FileMode(mode) | modeTypes[f.Type]).String(),
-		Owner:       fmt.Sprint(f.UID),
-		Group:       fmt.Sprint(f.GID),
+		Owner:       cmp.Or(f.Owner, fmt.Sprint(f.UID)),
+		Group:       cmp.Or(f.Group, fmt.Sprint(f.GID)),
 		Modified:    f.ModTime,
-		Target:      f.Link,
+		Target:      c.spellLike(name, cmp.Or(f.Target, f.Link)),
+		Metadata:    f.Metadata,
 		IsSymlink:   f.Link != "" || f.Type == client.TypeSymlink,
 	}
 }
@@ -77,7 +67,7 @@ func entryOf(name string, f client.FileInfo) entry {
 type pathRequest struct {
 	Path, Source, Destination string
 	Depth                     uint32
-	Recursive                 bool
+	Recursive, IncludeEntry   bool
 }
 
 type entries struct {
@@ -85,41 +75,46 @@ type entries struct {
 	Entries []entry `json:"entries,omitempty"`
 }
 
-type change struct {
-	Name string `json:"name"`
-	Type string `json:"type"`
+const folderService = "/filesystem.Filesystem/"
+
+// fileCall makes a call that is answered with one file, which is at the path shown afterwards.
+func (d *Door) fileCall(
+	ctx context.Context, c call, name, shown string, req devicelink.FileRequest, body io.Reader,
+) (*entry, error) {
+	found, err := d.cfg.Files.Detailed(ctx, c.who, c.at(name), req, body)
+	if err != nil || len(found) != 1 {
+		return nil, cmp.Or(err, errors.New("the runner did not describe the file"))
+	}
+	return new(c.entryOf(c.resolve(shown), found[0])), nil
 }
 
-type watchMessage struct {
-	Start     *nothing `json:"start,omitempty"`
-	Change    *change  `json:"filesystem,omitempty"`
-	KeepAlive *nothing `json:"keepalive,omitempty"`
+func (d *Door) stat(ctx context.Context, c call, name string) (*entry, error) {
+	return d.fileCall(ctx, c, name, name, devicelink.FileRequest{Op: devicelink.OpStat}, nil)
 }
 
 func (d *Door) folderRoutes() {
-	const service = "/filesystem.Filesystem/"
-	single := func(name string, do func(context.Context, call, *pathRequest) (*client.FileInfo, error)) {
-		unary(d, service+name, func(ctx context.Context, c call, in *pathRequest) (entries, error) {
-			info, err := do(ctx, c, in)
-			if err != nil {
-				return entries{}, err
-			}
-			return entries{Entry: new(entryOf(c.resolve(cmp.Or(in.Destination, in.Path)), *info))}, nil
+	single := func(name string, do func(context.Context, call, *pathRequest) (*entry, error)) {
+		unary(d, folderService+name, func(ctx context.Context, c call, in *pathRequest) (entries, error) {
+			found, err := do(ctx, c, in)
+			return entries{Entry: found}, err
 		})
 	}
-	single("Stat", func(ctx context.Context, c call, in *pathRequest) (*client.FileInfo, error) {
-		return d.cfg.Files.Stat(ctx, c.who, c.at(in.Path))
+	single("Stat", func(ctx context.Context, c call, in *pathRequest) (*entry, error) { return d.stat(ctx, c, in.Path) })
+	single("MakeDir", func(ctx context.Context, c call, in *pathRequest) (*entry, error) {
+		forRoot, err := c.ownedByRoot()
+		if err != nil {
+			return nil, err
+		}
+		return d.fileCall(ctx, c, in.Path, in.Path, devicelink.FileRequest{Op: devicelink.OpMakeDir, ForRoot: forRoot}, nil)
 	})
-	single("MakeDir", func(ctx context.Context, c call, in *pathRequest) (*client.FileInfo, error) {
-		return d.cfg.Files.MakeDir(ctx, c.who, c.at(in.Path))
-	})
-	single("Move", func(ctx context.Context, c call, in *pathRequest) (*client.FileInfo, error) {
+	single("Move", func(ctx context.Context, c call, in *pathRequest) (*entry, error) {
 		if in.Source == "" || in.Destination == "" {
 			return nil, fault.Invalid("a path is empty")
 		}
-		return d.cfg.Files.Move(ctx, c.who, c.at(in.Source), c.resolve(in.Destination))
+		move := devicelink.FileRequest{Op: devicelink.OpMove, To: c.at(in.Destination).Path}
+		return d.fileCall(ctx, c, in.Source, in.Destination, move, nil)
 	})
-	unary(d, service+"Remove", func(ctx context.Context, c call, in *pathRequest) (nothing, error) {
+	unary(d, folderService+"Remove", func(ctx context.Context, c call, in *pathRequest) (nothing, error) {
 		if in.Path == "" {
 			return nothing{}, fault.Invalid("the path is empty")
 		}
@@ -128,20 +123,11 @@ func (d *Door) folderRoutes() {
 		}
 		return nothing{}, nil
 	})
-	unary(d, service+"ListDir", func(ctx context.Context, c call, in *pathRequest) (entries, error) {
+	unary(d, folderService+"ListDir", func(ctx context.Context, c call, in *pathRequest) (entries, error) {
 		l := listing{Door: d, call: c}
 		err := l.add(ctx, c.resolve(in.Path), max(in.Depth, 1))
 		return l.entries, err
 	})
-	streaming(d, service+"WatchDir", watchMessage{KeepAlive: &nothing{}},
-		func(ctx context.Context, c call, in *pathRequest, send func(watchMessage) error) error {
-			return d.cfg.Files.Watch(ctx, c.who, c.at(in.Path), in.Recursive, func(event client.FileEvent) error {
-				if event.Change == "" {
-					return send(watchMessage{Start: &nothing{}})
-				}
-				return send(watchMessage{Change: &change{event.Name, "EVENT_TYPE_" + strings.ToUpper(string(event.Change))}})
-			})
-		})
 }
 
 type listing struct {
@@ -157,10 +143,10 @@ func (l *listing) add(ctx context.Context, dir string, depth uint32) error {
 		return fault.Invalid("that is more than %d folders or %d entries; list less deeply, or with a command",
 			maxFolders, maxEntries)
 	}
-	list, err := l.cfg.Files.List(ctx, l.who, l.at(dir))
-	for i := 0; err == nil && i < len(list.Files); i++ {
-		f := list.Files[i]
-		l.Entries = append(l.Entries, entryOf(path.Join(dir, f.Name), f))
+	list, err := l.cfg.Files.Detailed(ctx, l.who, l.at(dir), devicelink.FileRequest{Op: devicelink.OpList}, nil)
+	for i := 0; err == nil && i < len(list); i++ {
+		f := list[i]
+		l.Entries = append(l.Entries, l.entryOf(path.Join(dir, f.Name), f))
 		if f.Type == client.TypeDir && depth > 1 {
 			err = l.add(ctx, path.Join(dir, f.Name), depth-1)
 		}

@@ -1,6 +1,7 @@
 package e2b
 
 import (
+	"net/http"
 	"net/netip"
 	"slices"
 
@@ -11,8 +12,8 @@ import (
 // network is the part of the SDK's options that a narrowing can express. Decoding refuses the rest.
 type network struct {
 	AllowOut, DenyOut []string
-	// AllowPublicTraffic changes nothing, as no port is public.
-	AllowPublicTraffic bool
+	// AllowPublicTraffic, if it is false, has visitors to the sandbox's ports show a token.
+	AllowPublicTraffic *bool
 }
 
 var everywhere = []string{"0.0.0.0/0", "::/0"}
@@ -48,4 +49,37 @@ func (n network) narrowing(internet *bool) (*client.Egress, error) {
 		return &client.Egress{Level: client.EgressNone}, nil
 	}
 	return nil, nil //nolint:nilnil // The profile's.
+}
+
+// networkInfo is a sandbox's network as the SDK shows it.
+type networkInfo struct {
+	AllowOut           []string `json:"allowOut,omitempty"`
+	DenyOut            []string `json:"denyOut,omitempty"`
+	AllowPublicTraffic bool     `json:"allowPublicTraffic"`
+}
+
+func describeNetwork(egress client.SessionEgress, privatePorts bool) *networkInfo {
+	info := &networkInfo{AllowOut: egress.Hosts, AllowPublicTraffic: !privatePorts}
+	if egress.Level == client.EgressNone || egress.Level == client.EgressAllowlist {
+		info.DenyOut = everywhere[:1]
+	}
+	return info
+}
+
+func (d *Door) updateNetwork(c call) error {
+	var req struct {
+		AllowOut, DenyOut []string
+		Internet          *bool `json:"allow_internet_access"`
+	}
+	if err := decode(c, &req); err != nil {
+		return err
+	}
+	egress, err := network{AllowOut: req.AllowOut, DenyOut: req.DenyOut}.narrowing(req.Internet)
+	if err != nil {
+		return err
+	}
+	if err := d.cfg.Sessions.NarrowEgress(c.r.Context(), c.who, c.r.PathValue("id"), egress); err != nil {
+		return err
+	}
+	return c.answer(http.StatusNoContent, nil)
 }

@@ -152,7 +152,7 @@ func (d *Door) start(ctx context.Context, c call, in *startRequest, send func(pr
 		req.Argv = nil
 		req.Command = cmp.Or(p.Args[2], ":") // which also runs in an image without bash
 	}
-	if p.Cwd != "" {
+	if p.Cwd != "" || c.user == rootUser || c.in.SDK().Launch.Dir != "" {
 		req.Cwd = c.resolve(p.Cwd)
 	}
 	if in.PTY != nil {
@@ -162,7 +162,7 @@ func (d *Door) start(ctx context.Context, c call, in *startRequest, send func(pr
 	if bounded {
 		req.Timeout = client.Duration(max(time.Until(deadline).Round(time.Millisecond), time.Millisecond))
 	}
-	e, err := d.cfg.Execs.Start(ctx, c.who, c.in.ID, req)
+	e, err := d.cfg.Execs.Start(ctx, c.who, c.in.ID, runAs(req, c.user))
 	if err != nil {
 		return err
 	}

@@ -59,7 +59,7 @@ func isRPC(r *http.Request) bool {
 
 func rpcError(p *client.Problem) error {
 	code := cmp.Or(rpcCodesOf[p.Code], rpcCodes[p.Status], connect.CodeInternal)
-	if gone(p) {
+	if notRunning(p) {
 		code = connect.CodeUnavailable
 	}
 	return connect.NewError(code, errors.New(sdkMessage(p)))

@@ -9,9 +9,6 @@ import (
 	"maps"
 	"math"
 	"net/http"
-	"net/url"
-	"slices"
-	"strconv"
 	"strings"
 	"time"
 
@@ -26,7 +23,9 @@ const (
 	// templateLabel marks the sessions that were opened here, so that a loop that kills all that it lists ends no others.
 	templateLabel = "e2b.template"
 	// scopeKey, in a sandbox's metadata, says in which scope it runs.
-	scopeKey       = "remit.scope"
+	scopeKey = "remit.scope"
+	// noDomain is that of a sandbox whose ports cannot be reached. With none, the SDK would build addresses at E2B's.
+	noDomain       = "remit.invalid"
 	defaultTimeout = 300
 	startWithin    = client.Duration(50 * time.Second)
 )
@@ -52,6 +51,15 @@ type sandbox struct {
 	DiskMB      int64             `json:"diskSizeMB"`
 	Metadata    map[string]string `json:"metadata,omitempty"`
 	Internet    bool              `json:"allowInternetAccess"`
+
+	TrafficToken string       `json:"trafficAccessToken,omitempty"`
+	Network      *networkInfo `json:"network,omitempty"`
+	Lifecycle    *lifecycle   `json:"lifecycle,omitempty"`
+}
+
+type lifecycle struct {
+	OnTimeout  string `json:"onTimeout"`
+	AutoResume bool   `json:"autoResume"`
 }
 
 func describe(s *client.Session) sandbox {
@@ -68,9 +76,9 @@ func describe(s *client.Session) sandbox {
 		ClientID:  "remit",
 		Version:   envdVersion,
 		State:     state,
-		Domain:    "remit.invalid", // or the SDK would build addresses at E2B's
+		Domain:    noDomain,
 		StartedAt: s.CreatedAt,
-		EndAt:     s.ExpiresAt,
+		EndAt:     cmp.Or(s.PausedAt, s.PausesAt, s.ExpiresAt),
 		Metadata:  metadata,
 		Internet:  s.Egress.Level != client.EgressNone,
 		CPUs:      int(math.Ceil(s.Limits.CPUs)),
@@ -83,7 +91,6 @@ func (d *Door) sandboxRoutes() {
 	for _, version := range []string{"", "/v2"} {
 		d.handle(d.outer, "POST "+version+"/sandboxes", d.create)
 		d.handle(d.outer, "GET "+version+"/sandboxes", d.list)
-		d.handle(d.outer, "POST "+version+"/sandboxes/{id}/connect", d.connect)
 	}
 	d.handle(d.outer, "GET /sandboxes/metrics", func(c call) error { return errLacking(c.r) })
 	d.handle(d.outer, "GET /sandboxes/{id}", func(c call) error {
@@ -137,10 +144,41 @@ func decode[T any](c call, into *T) error {
 	return fault.Invalid("the request's body: %.200s", strings.TrimPrefix(err.Error(), "json: "))
 }
 
-// replyWithSandbox answers with a sandbox, and the access token for calls into it.
-func (d *Door) replyWithSandbox(c call, status int, s *client.Session) error {
+// withKeys returns a sandbox with all that its caller needs in order to use it. A new one first gets the link to its ports.
+func (d *Door) withKeys(c call, s *client.Session, isNew bool) (*sandbox, error) {
+	ctx := c.r.Context()
+	ref, err := d.cfg.Sessions.Find(ctx, c.who, s.ID)
+	if err != nil {
+		return nil, err
+	}
+	ports, found, err := d.cfg.Links.PortsOf(ctx, c.who, ref)
+	if err != nil {
+		return nil, err
+	}
 	box := describe(s)
-	box.AccessToken = d.accessToken(c.who.TokenID, s.ID)
+	if !found && isNew {
+		ports, err = d.cfg.Links.CreateForAnyPort(ctx, c.who, s.ID, ref.SDK().PrivatePorts)
+		if err != nil { // most callers need no port, and any other finds the reason in the name
+			ports.Domain = strings.ReplaceAll(string(fault.From(err).Code), "_", "-") + "." + noDomain
+		}
+	}
+	box.Domain = cmp.Or(ports.Domain, noDomain)
+	box.TrafficToken = ports.Token
+	box.AccessToken = d.cfg.Keys.issue(c.who.TokenID, s.ID)
+	box.Network = describeNetwork(s.Egress, ref.SDK().PrivatePorts)
+	box.Lifecycle = &lifecycle{OnTimeout: "kill", AutoResume: ref.SDK().AutoResume}
+	if ref.SDK().PausesAtDeadline {
+		box.Lifecycle.OnTimeout = "pause"
+	}
+	return &box, nil
+}
+
+// replyWithSandbox answers with a sandbox that is not new.
+func (d *Door) replyWithSandbox(c call, status int, s *client.Session) error {
+	box, err := d.withKeys(c, s, false)
+	if err != nil {
+		return err
+	}
 	return c.answer(status, box)
 }
 
@@ -150,147 +188,4 @@ func (d *Door) live(c call) (*client.Session, error) {
 		return nil, fault.New(client.CodeSessionEnded, "session %s has ended (%s)", s.ID, s.EndReason)
 	}
 	return s, err
-}
-
-type newSandbox struct {
-	TemplateID        string
-	Timeout           *seconds
-	Metadata, EnvVars map[string]string
-	Internet          *bool `json:"allow_internet_access"`
-	Network           network
-	AutoPause         bool
-	// These change nothing: each call needs a token, and nothing is ever paused.
-	Secure, AutoResume, AutoPauseMemory json.RawMessage
-	Mcp                                 map[string]json.RawMessage
-	VolumeMounts                        []json.RawMessage
-}
-
-func (d *Door) create(c call) error {
-	var req newSandbox
-	switch err := decode(c, &req); {
-	case err != nil:
-		return err
-	case req.AutoPause:
-		return unsupported("pause a sandbox at its time-out", "Leave out the lifecycle, and give it a longer time-out.")
-	case len(req.Mcp)+len(req.VolumeMounts) > 0:
-		return unsupported("have volumes or an MCP gateway",
-			"Put what a sandbox needs into its profile's image and mounts.")
-	}
-	open := client.SessionRequest{
-		Scope: cmp.Or(req.Metadata[scopeKey], string(c.who.Home())), Env: req.EnvVars, Wait: new(startWithin),
-		Labels: map[string]string{}, Timeout: max(cmp.Or(req.Timeout, new(seconds(defaultTimeout))).duration(), 1),
-	}
-	maps.Copy(open.Labels, req.Metadata)
-	open.Labels[templateLabel] = cmp.Or(req.TemplateID, baseTemplate)
-	if open.Labels[templateLabel] != baseTemplate {
-		open.Profile = req.TemplateID
-	}
-	if key := c.r.Header.Get("Idempotency-Key"); len(key) > 255 {
-		return fault.Invalid("the idempotency key is longer than 255 bytes")
-	} else if key != "" {
-		open.Conversation = "e2b:" + key
-	}
-	if egress, err := req.Network.narrowing(req.Internet); err != nil {
-		return err
-	} else if egress != nil {
-		open.Narrow = &client.Narrowing{Egress: egress}
-	}
-	s, err := d.cfg.Sessions.Open(c.r.Context(), c.who, open)
-	if client.CodeOf(err) == client.CodeSessionDiffers {
-		return fault.KeyReused(strings.TrimPrefix(open.Conversation, "e2b:"))
-	}
-	if err != nil {
-		return err
-	}
-	return d.replyWithSandbox(c, http.StatusCreated, s)
-}
-
-// connect lengthens a sandbox's life if the time-out reaches further, and never shortens it.
-func (d *Door) connect(c call) error {
-	var req struct {
-		Timeout *seconds
-		Memory  bool
-	}
-	if err := decode(c, &req); err != nil {
-		return err
-	}
-	s, err := d.live(c)
-	timeout := cmp.Or(req.Timeout, new(seconds(defaultTimeout))).duration()
-	if err == nil &&
-		time.Until(*s.ExpiresAt) < time.Duration(timeout) {
-		s, err = d.cfg.Sessions.SetTimeout(c.r.Context(), c.who, s.ID, timeout)
-	}
-	if err != nil {
-		return err
-	}
-	return d.replyWithSandbox(c, http.StatusOK, s)
-}
-
-func (d *Door) list(c call) error {
-	query := c.r.URL.Query()
-	wanted, err := parseFilter(query)
-	if err != nil {
-		return err
-	}
-	found := []sandbox{}
-	for page := (&client.SessionPage{}); ; { // the live ones are few
-		page, err = d.cfg.Sessions.List(c.r.Context(), c.who, client.SessionQuery{Cursor: page.Next})
-		if err != nil {
-			return err
-		}
-		for _, s := range page.Sessions {
-			if s.Labels[templateLabel] != "" && s.State != client.SessionEnded && wanted(describe(&s)) {
-				found = append(found, describe(&s))
-			}
-		}
-		if page.Next == "" {
-			break
-		}
-	}
-	if query.Get("order") == "asc" {
-		slices.Reverse(found)
-	}
-	limit, _ := strconv.Atoi(query.Get("limit"))
-	if len(found) > cmp.Or(max(limit, 0), 100) &&
-		strings.HasPrefix(c.r.URL.Path, "/v2/") {
-		found = found[:cmp.Or(max(limit, 0), 100)]
-		c.w.Header().Set("X-Next-Token", found[len(found)-1].ID)
-	}
-	return c.answer(http.StatusOK, found)
-}
-
-func parseFilter(query url.Values) (wanted func(sandbox) bool, _ error) {
-	metadata, err := url.ParseQuery(query.Get("metadata"))
-	var after time.Time
-	if text := query.Get("startedAfter"); text != "" && err == nil {
-		after, err = time.Parse(time.RFC3339, text)
-	}
-	if err != nil {
-		return nil, fault.Invalid("the query: %.200s", err)
-	}
-	// The SDK for JavaScript escapes each name and value once more than the query needs.
-	spellings := func(text string) []string {
-		again, _ := url.PathUnescape(text)
-		return []string{text, cmp.Or(again, text)}
-	}
-	last := query.Get("nextToken")
-	template := query.Get("template")
-	states := strings.Join(query["state"], ",")
-	return func(s sandbox) bool {
-		for name := range metadata {
-			if !slices.ContainsFunc(spellings(name), func(key string) bool {
-				value, has := s.Metadata[key]
-				return has && slices.Contains(spellings(metadata.Get(name)), value)
-			}) {
-				return false
-			}
-		}
-		unseen := last == "" || s.ID < last
-		if query.Get("order") == "asc" {
-			unseen = s.ID > last
-		}
-		return unseen && !s.StartedAt.Before(after) &&
-			slices.Contains([]string{"", s.Template, s.Alias}, template) &&
-			(states == "" || strings.Contains(states, s.State))
-	}, nil
 }

@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"github.com/remit-exec/remit/client"
+	"github.com/remit-exec/remit/devicelink"
 	"github.com/remit-exec/remit/internal/domain/fault"
 )
 
@@ -20,30 +21,73 @@ const maxUploads = 10_000
 var formEscapes = strings.NewReplacer("%22", `"`, "%0A", "\n", "%0D", "\r")
 
 func (d *Door) download(c call) error {
+	file := c.at(c.r.URL.Query().Get("path"))
+	// A browser that follows a signed URL must not show the file, since this is the console's origin too.
 	c.w.Header().Set("Content-Type", "application/octet-stream")
-	return d.cfg.Files.Read(c.r.Context(), c.who, c.at(c.r.URL.Query().Get("path")), c.w)
+	c.w.Header().Set("Content-Disposition", mime.FormatMediaType("attachment", map[string]string{"filename": path.Base(file.Path)}))
+	return d.cfg.Files.Read(c.r.Context(), c.who, file, c.w)
 }
 
 type written struct {
 	Name string          `json:"name"`
 	Type client.FileType `json:"type"`
 	Path string          `json:"path"`
+
+	Metadata devicelink.Metadata `json:"metadata,omitempty"`
+}
+
+// maxMetadata is about what ext4 holds for one file.
+const maxMetadata = 3 << 10
+
+// metadataIn returns what an upload's headers say of its files. As at E2B, the names are in lower case.
+func metadataIn(header http.Header) (devicelink.Metadata, error) {
+	metadata := devicelink.Metadata{}
+	for name := range header {
+		if key, is := strings.CutPrefix(strings.ToLower(name), "x-metadata-"); is {
+			metadata[key] = header.Get(name)
+		}
+	}
+	if metadataSize(metadata) > maxMetadata {
+		return nil, fault.New(client.CodeTooLarge, "a file's metadata can be up to %d KiB", maxMetadata>>10)
+	}
+	return metadata, nil
+}
+
+func metadataSize(metadata devicelink.Metadata) (bytes int) {
+	const overhead = 32
+	for name, value := range metadata {
+		bytes += len(name) + len(value) + overhead
+	}
+	return bytes
 }
 
 // upload takes one file as the body, or several as a form. Each is written whole or not at all.
 func (d *Door) upload(c call) error {
 	done := []written{}
 	target := c.r.URL.Query().Get("path")
+	metadata, err := metadataIn(c.r.Header)
+	if err != nil {
+		return err
+	}
+	forRoot, err := c.ownedByRoot()
+	if err != nil {
+		return err
+	}
 	write := func(name string, body io.Reader) error {
 		if name == "" || len(done) == maxUploads {
 			return fault.Invalid("each file needs a path, and a call takes up to %d", maxUploads)
 		}
-		at := c.at(name)
-		done = append(done, written{path.Base(at.Path), client.TypeFile, at.Path})
-		_, err := d.cfg.Files.Write(c.r.Context(), c.who, at, 0, body)
-		return err
+		req := devicelink.FileRequest{Op: devicelink.OpWrite, Metadata: metadata, ForRoot: forRoot}
+		file, err := d.fileCall(c.r.Context(), c, name, name, req, body)
+		if err != nil {
+			return err
+		}
+		if len(file.Metadata) < len(metadata) {
+			return unsupported("keep metadata on a device whose runner is this old", "The file is written. Update the runner.")
+		}
+		done = append(done, written{file.Name, client.TypeFile, file.Path, file.Metadata})
+		return nil
 	}
-	var err error
 	if form, notForm := c.r.MultipartReader(); notForm == nil {
 		for err == nil {
 			part, end := form.NextPart()

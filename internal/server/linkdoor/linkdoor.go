@@ -25,6 +25,9 @@ type Door struct {
 	Logger     *slog.Logger
 }
 
+// tokenHeader is where a program shows the token of a link to any port, as it would to E2B.
+const tokenHeader = "E2b-Traffic-Access-Token"
+
 // protect sets the headers that every answer at a link's origin has.
 func protect(header http.Header) {
 	header.Set("Referrer-Policy", "same-origin") // the host name is the secret
@@ -64,6 +67,8 @@ func (d Door) serve(w http.ResponseWriter, r *http.Request, label string) error 
 	if r.URL.Path == links.EntrancePath {
 		return enter(w, r, link)
 	}
+	link.ShowToken(r.Header.Get(tokenHeader))
+	r.Header.Del(tokenHeader)
 	ctx, visit, err := link.Admit(r.Context(), passIn(r, link))
 	if err != nil {
 		return err

@@ -2,6 +2,7 @@ package exec
 
 import (
 	"maps"
+	"path"
 	"slices"
 	"strings"
 	"time"
@@ -67,12 +68,29 @@ func (r *run) command() *devicelink.Command {
 			env = append(env, "SHELL="+layout.Shim)
 		}
 	}
+	dir := req.Cwd
+	if alias := r.work.SDK().UserAlias; alias != "" && req.Side == client.SideExec && req.Device == "" {
+		if !path.IsAbs(dir) {
+			dir = path.Join(layout.AliasHome(alias), dir)
+		}
+		env = append(env, aliasEnv(alias, req.User)...)
+	}
 	for _, name := range slices.Sorted(maps.Keys(req.Env)) {
 		env = append(env, name+"="+req.Env[name])
 	}
 	return &devicelink.Command{
-		Shell: req.Command, Argv: req.Argv, Dir: req.Cwd, Env: env, Stdin: []byte(req.Stdin), OpenStdin: req.OpenStdin,
+		Shell: req.Command, Argv: req.Argv, Dir: dir, Env: env, Stdin: []byte(req.Stdin), OpenStdin: req.OpenStdin,
 		Terminal: (*devicelink.TerminalSize)(req.Terminal), Timeout: time.Duration(req.Timeout), Watch: r.watch,
 		AsRoot: req.User == client.UserRoot,
+	}
+}
+
+// aliasEnv returns the variables of a command whose user goes by another name. pip's installs still go where the PATH leads.
+func aliasEnv(alias string, user client.User) []string {
+	if user == client.UserRoot {
+		return nil
+	}
+	return []string{
+		"HOME=" + layout.AliasHome(alias), "USER=" + alias, "LOGNAME=" + alias, "PYTHONUSERBASE=" + path.Dir(layout.HomeBin),
 	}
 }

@@ -120,6 +120,11 @@ func (s *Service) call(
 	}
 	request := ref.Request(action)
 	request.Side = cmp.Or(at.Side, client.SideExec)
+	if req.ForRoot {
+		if err := ref.CheckRoot(session.Where{Side: request.Side, Device: at.Device}); err != nil {
+			return err
+		}
+	}
 	request.Target = strings.TrimSuffix(string(req.Op)+" "+at.Path+" "+req.To, " ")
 	req.Path = at.Path
 	request.Device = at.Device
@@ -188,11 +193,44 @@ var types = map[fs.FileMode]client.FileType{
 	fs.ModeSymlink: client.TypeSymlink,
 }
 
+// Entry is a file with the details that a request has asked for.
+type Entry struct {
+	client.FileInfo
+	devicelink.FileDetails
+}
+
+// Detailed makes a call that is answered with files, and returns them with their details, by name. If body is not nil, it
+// is sent first.
+func (s *Service) Detailed(ctx context.Context, p guard.Principal, at Path, req devicelink.FileRequest, body io.Reader) ([]Entry, error) {
+	action := policies.FileRead
+	if req.Op != devicelink.OpStat && req.Op != devicelink.OpList {
+		action = policies.FileWrite
+		if err := s.checkSpace(); err != nil {
+			return nil, err
+		}
+	}
+	req.Detailed = true
+	entries, err := s.entries(ctx, p, action, at, req, body)
+	slices.SortFunc(entries, func(a, b Entry) int { return cmp.Compare(a.Name, b.Name) })
+	return entries, err
+}
+
 // describe makes a call that is answered with files. If body is not nil, it is sent first.
 func (s *Service) describe(
 	ctx context.Context, p guard.Principal, action policies.Action, at Path, req devicelink.FileRequest, body io.Reader,
 ) ([]client.FileInfo, error) {
-	files := []client.FileInfo{}
+	entries, err := s.entries(ctx, p, action, at, req, body)
+	files := make([]client.FileInfo, len(entries))
+	for i, entry := range entries {
+		files[i] = entry.FileInfo
+	}
+	return files, err
+}
+
+func (s *Service) entries(
+	ctx context.Context, p guard.Principal, action policies.Action, at Path, req devicelink.FileRequest, body io.Reader,
+) ([]Entry, error) {
+	var files []Entry
 	op := &operation{FileRequest: req}
 	err := s.call(ctx, p, action, at, op, body, func(c *devicelink.Channel, body io.Reader) (err error) {
 		var end *devicelink.End
@@ -203,11 +241,11 @@ func (s *Service) describe(
 		}
 		for i := 0; err == nil && i < len(end.Files); i++ {
 			f := end.Files[i]
-			files = append(files, client.FileInfo{
+			files = append(files, Entry{FileDetails: f.Details, FileInfo: client.FileInfo{
 				Name: f.Name, Type: cmp.Or(types[f.Mode.Type()], client.TypeOther), Size: f.Size,
 				Mode: strconv.FormatUint(uint64(f.Mode.Perm()), 8), ModTime: f.ModTime, Link: f.Link, UID: f.UID, GID: f.GID,
 				Sparse: f.Sparse,
-			})
+			}})
 		}
 		return err
 	})

@@ -110,8 +110,8 @@ func (r *reviewed) describe(ctx context.Context, work *session.Work, target, mov
 		if err != nil {
 			return review.Case{}, err
 		}
-		if found.Resolved != target && path.IsAbs(found.Resolved) {
-			r.paths = append(r.paths, plain.Cut(found.Resolved, 4096))
+		if resolved := r.at.Resolve(found.Resolved); resolved != target && path.IsAbs(found.Resolved) {
+			r.paths = append(r.paths, plain.Cut(resolved, 4096))
 		}
 	case use.Recursive && work.Kind().HasOwner:
 		uncovered, err := work.Uncovered(ctx, []string{target}, []policies.FileUse{{Path: target}})

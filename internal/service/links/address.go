@@ -27,16 +27,19 @@ const (
 )
 
 func (s *Service) labelOf(row store.Link) string {
-	secret := s.vault.Derive("link 1 " + row.ID)[:secretBytes]
-	text := base32.StdEncoding.WithPadding(base32.NoPadding).EncodeToString(secret)
-	return strings.TrimPrefix(row.SessionID, sessionPrefix) + "-" + strings.ToLower(text)
+	return strings.TrimPrefix(row.SessionID, sessionPrefix) + "-" + s.secret("link 1 "+row.ID)
+}
+
+func (s *Service) secret(purpose string) string {
+	text := base32.StdEncoding.WithPadding(base32.NoPadding).EncodeToString(s.vault.Derive(purpose)[:secretBytes])
+	return strings.ToLower(text)
 }
 
 const sessionPrefix = string(ids.Session) + "_"
 
-func (s *Service) originOf(row store.Link) *url.URL {
+func (s *Service) originOf(label string) *url.URL {
 	broker := s.site.Broker()
-	host := s.labelOf(row) + "." + s.site.Domain
+	host := label + "." + s.site.Domain
 	if port := broker.Port(); port != "" {
 		host = net.JoinHostPort(host, port)
 	}
@@ -47,7 +50,7 @@ func (s *Service) originOf(row store.Link) *url.URL {
 func (s *Service) LabelIn(host string) string {
 	name := strings.TrimSuffix(strings.ToLower((&url.URL{Host: host}).Hostname()), ".")
 	label, beneath := strings.CutSuffix(name, "."+s.site.Domain)
-	if !beneath || len(label) < shortestLabel {
+	if !beneath || (len(label) < shortestLabel && !anyPortLabel.MatchString(label)) {
 		return ""
 	}
 	return label
@@ -55,6 +58,9 @@ func (s *Service) LabelIn(host string) string {
 
 // SessionOf returns the id of the session that a label claims to lead to.
 func SessionOf(label string) string {
+	if address, isForAnyPort := parseAnyPort(label); isForAnyPort {
+		return address.sessionID
+	}
 	id, _, _ := strings.Cut(label, "-")
 	return sessionPrefix + id
 }

@@ -109,16 +109,24 @@ func (s *Service) Create(ctx context.Context, p guard.Principal, sessionID strin
 		return nil, err
 	}
 	row := s.newRow(p, ref, req)
+	if err := s.insert(ctx, p, ref, row); err != nil {
+		return nil, err
+	}
+	return new(s.view(ctx, row)), nil
+}
+
+// insert stores a new link, if policy allows it.
+func (s *Service) insert(ctx context.Context, p guard.Principal, ref session.Ref, row store.Link) error {
 	b := s.audit.Begin()
 	defer b.Close(ctx)
 	if err := s.guard.Check(ctx, b, p, requestOf(policies.LinkCreate, ref, row, p)); err != nil {
-		return nil, err
+		return err
 	}
 	if err := s.checkTarget(ctx, b, p, ref, row); err != nil {
-		return nil, err
+		return err
 	}
 	record(b, "link.created", p, row)
-	err = b.Commit(ctx, func(tx store.Tx) error {
+	return b.Commit(ctx, func(tx store.Tx) error {
 		others, err := tx.Links(ctx, store.LinkFilter{In: row.Scope, SessionID: row.SessionID}, maxPerSession)
 		if len(others) == maxPerSession {
 			problem := fault.New(client.CodeQuotaExceeded, "session %s has %d links already", ref.ID, maxPerSession)
@@ -126,17 +134,16 @@ func (s *Service) Create(ctx context.Context, p guard.Principal, sessionID strin
 		}
 		return cmp.Or(err, tx.InsertLink(ctx, row))
 	})
-	if err != nil {
-		return nil, err
-	}
-	return new(s.view(ctx, row)), nil
 }
+
+var errOff = fault.WithHint(
+	fault.New(client.CodeNotSupported, "links are off, since this broker is reached from elsewhere and has no domain for them"),
+	"The service administrator can set links.domain. `remit port-forward` needs none.")
 
 func (s *Service) checkRequest(req client.LinkRequest) error {
 	switch lasts := time.Duration(req.ExpiresIn); {
 	case s.site.Domain == "":
-		problem := fault.New(client.CodeNotSupported, "links are off, since this broker is reached from elsewhere and has no domain for them")
-		return fault.WithHint(problem, "The service administrator can set links.domain. `remit port-forward` needs none.")
+		return errOff
 	case (req.Port == 0) == (req.Path == ""):
 		return fault.Invalid("a link has either a port or a path")
 	case lasts != 0 && (lasts < time.Second || lasts > lastsAtMost):
@@ -164,6 +171,9 @@ func (s *Service) newRow(p guard.Principal, ref session.Ref, req client.LinkRequ
 
 // checkTarget refuses a link that could not work. A port need not be open yet.
 func (s *Service) checkTarget(ctx context.Context, b *audit.Batch, p guard.Principal, ref session.Ref, row store.Link) error {
+	if row.IsForAnyPort() { // each port is decided when it is visited
+		return ref.CheckNotEnded(ctx)
+	}
 	if row.Port != 0 {
 		return cmp.Or(s.guard.Check(ctx, b, p, ref.PortRequest(client.SideExec, uint16(row.Port))), ref.CheckNotEnded(ctx))
 	}
@@ -185,6 +195,7 @@ func requestOf(action policies.Action, ref session.Ref, row store.Link, maker gu
 	request.Link = &policies.Link{
 		Port:      row.Port,
 		Path:      row.Path,
+		AnyPort:   row.IsForAnyPort(),
 		OnDevice:  ref.Profile.RunMode == client.ModeDevice,
 		SignIn:    row.SignIn,
 		Lasts:     row.ExpiresAt.Sub(row.CreatedAt).Seconds(),
@@ -208,6 +219,9 @@ func anonymous(row store.Link) guard.Principal {
 }
 
 func summaryOf(row store.Link) string {
+	if row.IsForAnyPort() {
+		return row.ID + " to any port"
+	}
 	if row.Port != 0 {
 		return fmt.Sprintf("%s to port %d", row.ID, row.Port)
 	}
@@ -229,7 +243,10 @@ func record(b *audit.Batch, kind string, p guard.Principal, row store.Link) {
 }
 
 func (s *Service) view(ctx context.Context, row store.Link) client.Link {
-	address := s.originOf(row)
+	address := s.originOf(s.labelOf(row))
+	if row.IsForAnyPort() {
+		address.Host = "PORT-" + row.SessionID + "." + s.portsOf(row).Domain
+	}
 	address.Path = "/"
 	if row.Path != "" {
 		address.Path += path.Base(row.Path)
@@ -242,6 +259,7 @@ func (s *Service) view(ctx context.Context, row store.Link) client.Link {
 		Scope:     string(row.Scope),
 		Port:      row.Port,
 		Path:      row.Path,
+		AnyPort:   row.IsForAnyPort(),
 		SignIn:    err == nil && !s.guard.May(ctx, anonymous(row), visit),
 		CreatedBy: row.CreatedBy,
 		CreatedAt: row.CreatedAt,

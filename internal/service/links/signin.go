@@ -11,7 +11,6 @@ import (
 	"github.com/remit-exec/remit/client"
 	"github.com/remit-exec/remit/internal/decide/guard"
 	"github.com/remit-exec/remit/internal/domain/fault"
-	"github.com/remit-exec/remit/policies"
 )
 
 // The console's cookie never reaches a link's origin. So the console gives a signed-in browser a ticket, in a URL at that
@@ -58,7 +57,7 @@ func (l *Link) Invite(ctx context.Context, p guard.Principal, signInSecret, next
 	if !p.Reaches(l.row.Scope) {
 		return nil, fault.WithHint(fault.New(client.CodeForbidden, "this link belongs to another org"), "Sign in as a member of that org.")
 	}
-	request, err := l.service.requestAbout(ctx, policies.LinkVisit, l.row)
+	request, err := l.visitRequest(ctx)
 	if err == nil {
 		err = l.service.guard.Authorize(ctx, p, request)
 	}

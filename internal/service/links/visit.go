@@ -1,6 +1,7 @@
 package links
 
 import (
+	"cmp"
 	"context"
 	"io"
 	"net/url"
@@ -23,19 +24,35 @@ type Link struct {
 	// Origin is the link's own.
 	Origin  *url.URL
 	service *Service
-	row     store.Link
+	// row has the port that the request has named, if the link is for any.
+	row          store.Link
+	isForAnyPort bool
 }
 
 // Find returns the link that has a label.
 func (s *Service) Find(ctx context.Context, label string) (*Link, error) {
-	row, err := s.store.LinkByDigest(ctx, guard.Digest(label))
+	address, isForAnyPort := parseAnyPort(label)
+	row, err := s.store.LinkByDigest(ctx, guard.Digest(cmp.Or(address.secret, label)))
+	if err == nil && (row.IsForAnyPort() != isForAnyPort || row.SessionID != SessionOf(label)) {
+		err = store.ErrNotFound
+	}
 	if err != nil {
 		return nil, guard.UnknownLink(err)
 	}
 	if !store.Now().Before(row.ExpiresAt) {
 		return nil, fault.New(client.CodeLinkNotValid, "this link expired at %s", row.ExpiresAt.Format(time.RFC3339))
 	}
-	return &Link{Origin: s.originOf(row), service: s, row: row}, nil
+	row.Port = cmp.Or(row.Port, address.port)
+	return &Link{Origin: s.originOf(label), service: s, row: row, isForAnyPort: isForAnyPort}, nil
+}
+
+// visitRequest returns what policy is asked about a visit.
+func (l *Link) visitRequest(ctx context.Context) (guard.Request, error) {
+	request, err := l.service.requestAbout(ctx, policies.LinkVisit, l.row)
+	if err == nil {
+		request.Link.AnyPort = l.isForAnyPort
+	}
+	return request, err
 }
 
 // Port returns the port that it leads to, or 0 if it leads to a file.
@@ -82,7 +99,7 @@ func (v *Visit) hold(ctx context.Context, visitor guard.Principal) (_ context.Co
 		return nil, nil, err
 	}
 	v.maker = maker.Through(row)
-	request, err := s.requestAbout(ctx, policies.LinkVisit, row)
+	request, err := v.link.visitRequest(ctx)
 	if err != nil {
 		return nil, nil, err
 	}

@@ -44,7 +44,24 @@ func nextDue(row store.Session) (time.Time, client.Code) {
 // pausesAt returns when and why a running session pauses, and false if it would end instead.
 func pausesAt(row store.Session) (_ time.Time, reason client.Code, pauses bool) {
 	at, reason := nextDue(row)
+	if reason == client.EndTimeout {
+		return at, reason, row.Placement.SDK.PausesAtDeadline
+	}
 	return at, reason, row.Placement.Profile.Persistent && (reason == client.EndIdle || reason == client.EndMaxLife)
+}
+
+// hasDeadlineWhilePaused reports whether the session has a deadline that ends it even if it is paused.
+func hasDeadlineWhilePaused(row store.Session) bool {
+	return !row.Deadline.IsZero() && (row.Placement.SDK.Timeout == 0 || row.Deadline.Equal(store.RemovedWithScope))
+}
+
+// deadlineOnResuming returns that of a session that has become active again.
+func deadlineOnResuming(row store.Session) time.Time {
+	renewed := row.ActiveAt.Add(time.Duration(row.Placement.SDK.Timeout))
+	if row.Deadline.IsZero() || hasDeadlineWhilePaused(row) || row.Deadline.After(renewed) {
+		return row.Deadline
+	}
+	return renewed
 }
 
 // expiry returns when and why the session ends.
@@ -58,7 +75,7 @@ func expiry(row store.Session) (time.Time, client.Code) {
 		pausedAt = at
 	}
 	at := pausedAt.Add(time.Duration(row.Placement.Profile.Timeouts.Paused))
-	if !row.Deadline.IsZero() && row.Deadline.Before(at) {
+	if hasDeadlineWhilePaused(row) && row.Deadline.Before(at) {
 		return deadlineOf(row)
 	}
 	return at, client.EndPausedTooLong

@@ -22,18 +22,23 @@ const defaultWait, maxWait = 10 * time.Second, time.Minute
 
 // Open opens a session, or returns the live one of the request's conversation, which it wakes if that is paused.
 func (s *Service) Open(ctx context.Context, p guard.Principal, req client.SessionRequest) (*client.Session, error) {
+	return s.OpenWith(ctx, p, Request{SessionRequest: req})
+}
+
+// OpenWith is [Service.Open] for a front door that asks for more than the API can.
+func (s *Service) OpenWith(ctx context.Context, p guard.Principal, req Request) (*client.Session, error) {
 	chat, err := s.resolveConversation(ctx, p, req.Scope, req.Conversation)
 	if err != nil {
 		return nil, err
 	}
 	here := func() (*client.Session, error) { return s.openHere(ctx, p, chat, req) }
-	return atHolder(ctx, s, chat, openCall, forwarded[client.SessionRequest]{p, req}, here)
+	return atHolder(ctx, s, chat, openCall, forwarded[Request]{p, req}, here)
 }
 
 func (s *Service) openHere(
-	ctx context.Context, p guard.Principal, chat conversation, req client.SessionRequest,
+	ctx context.Context, p guard.Principal, chat conversation, req Request,
 ) (*client.Session, error) {
-	if err := checkRequest(req); err != nil {
+	if err := checkRequest(req.SessionRequest); err != nil {
 		return nil, err
 	}
 	ses, err := s.findOrOpen(ctx, p, chat, req)
@@ -60,7 +65,7 @@ func (ses *session) viewOnceStarted(ctx context.Context, wait time.Duration) (*c
 }
 
 func (s *Service) findOrOpen(
-	ctx context.Context, p guard.Principal, chat conversation, req client.SessionRequest,
+	ctx context.Context, p guard.Principal, chat conversation, req Request,
 ) (*session, error) {
 	unlock, err := s.lockConversation(ctx, chat, "")
 	if err != nil {
@@ -80,7 +85,7 @@ func (s *Service) findOrOpen(
 		if err := ses.checkActive(); err != nil {
 			return err
 		}
-		if !ses.suits(req) {
+		if !ses.suits(req.SessionRequest) {
 			return fault.New(client.CodeSessionDiffers, "the conversation's session is open already, "+
 				"with another profile, other variables or labels, from other files, or not narrowed like this")
 		}
@@ -171,21 +176,22 @@ func (s *Service) lockConversation(ctx context.Context, chat conversation, idemp
 
 // open opens a new session, whose first turn is turn unless that is nil. It fills that in.
 func (s *Service) open(
-	ctx context.Context, b *audit.Batch, p guard.Principal, chat conversation, req client.SessionRequest, turn *store.Turn,
+	ctx context.Context, b *audit.Batch, p guard.Principal, chat conversation, req Request, turn *store.Turn,
 ) (_ *session, err error) {
 	wanted := placing{
 		by:    p,
 		asker: store.Asker{Principal: p.Facts(), Trigger: client.TriggerMessage},
 		asked: store.Asked{Profile: req.Profile, Narrow: req.Narrow, Persistent: req.Persistent},
+		sdk:   req.SDK,
 	}
 	if turn != nil {
 		wanted.asker = turn.Asker
 	}
-	wanted.source, err = s.sourceFor(ctx, b, p, chat, req)
+	wanted.source, err = s.sourceFor(ctx, b, p, chat, req.SessionRequest)
 	if err != nil {
 		return nil, err
 	}
-	blank := seed{row: newRow(chat, req)}
+	blank := seed{row: newRow(chat, req.SessionRequest)}
 	if wanted.source != nil {
 		wanted.asked.From = wanted.source.facts.Name
 		blank.copies, err = s.copyIfAllowed(ctx, wanted, blank)
@@ -313,7 +319,7 @@ func (ses *session) store(ctx context.Context, b *audit.Batch, copies []*disk.Co
 			return noSlotError{err}
 		}
 		if !ses.row.WokenAt.IsZero() {
-			return tx.UpdateSession(ctx, ses.row, store.Stopped)
+			return storeResumed(ctx, tx, ses.row, store.Stopped)
 		}
 		if err := tx.InsertSession(ctx, ses.row); err != nil {
 			return err

@@ -22,6 +22,33 @@ import (
 
 // Pause ends a session's turn, and stops its processes where they are. Pausing it again changes nothing.
 func (s *Service) Pause(ctx context.Context, p guard.Principal, id string) (*client.Session, error) {
+	return s.pauseBy(ctx, p, id, s.pause)
+}
+
+// Stop is [Service.Pause] for a session that is to keep only its files.
+func (s *Service) Stop(ctx context.Context, p guard.Principal, id string) (*client.Session, error) {
+	return s.pauseBy(ctx, p, id, func(ctx context.Context, b *audit.Batch, p guard.Principal, id string) error {
+		if err := s.pause(ctx, b, p, id); err != nil {
+			return err
+		}
+		ses, found := s.held(id)
+		if !found {
+			return nil
+		}
+		ses.mu.Lock()
+		err := ses.stop(ctx, b, p.String(), store.Ending{Reason: client.EndRequested})
+		ses.mu.Unlock()
+		if err != nil {
+			return err
+		}
+		return ses.awaitStop(ctx)
+	})
+}
+
+// pauseBy calls pause, if p may pause the session.
+func (s *Service) pauseBy(
+	ctx context.Context, p guard.Principal, id string, pause func(context.Context, *audit.Batch, guard.Principal, string) error,
+) (*client.Session, error) {
 	ref, err := s.Find(ctx, p, id)
 	if err != nil {
 		return nil, err
@@ -31,7 +58,7 @@ func (s *Service) Pause(ctx context.Context, p guard.Principal, id string) (*cli
 	if err := s.guard.Check(ctx, b, p, ref.Request(policies.SessionPause)); err != nil {
 		return nil, err
 	}
-	if err := s.pause(ctx, b, p, ref.ID); err != nil {
+	if err := pause(ctx, b, p, ref.ID); err != nil {
 		return nil, err
 	}
 	if err := b.Commit(ctx, nil); err != nil {
@@ -100,6 +127,24 @@ func (ses *session) storeSuspension(ctx context.Context, b *audit.Batch, by stri
 	}
 	ses.apply(eventSuspended)
 	return true, nil
+}
+
+// suspendAtDeadline pauses an active session whose time is up, as a request would. The lock is held.
+func (ses *session) suspendAtDeadline(ctx context.Context, b *audit.Batch) error {
+	if err := ses.storePause(ctx, b, audit.Broker, store.Suspended, store.Ending{Reason: client.EndTimeout}); err != nil {
+		return err
+	}
+	ses.apply(eventSuspended)
+	ses.suspendAgain()
+	return nil
+}
+
+// storeResumed stores that a session runs again, with the deadline that it then has.
+func storeResumed(ctx context.Context, tx store.Tx, row store.Session, was store.RunState) error {
+	if err := tx.UpdateSession(ctx, row, was); err != nil || row.Placement.SDK.Timeout == 0 {
+		return err
+	}
+	return tx.SetSessionDeadline(ctx, row.ID, row.Deadline)
 }
 
 // storePause stores that the session is paused and has a run state, and ends its open turn. The lock is held.
@@ -235,8 +280,9 @@ func (ses *session) proceed(ctx context.Context, b *audit.Batch, by string) erro
 	row.RunState = store.Running
 	row.Pause = store.Ending{}
 	row.ActiveAt = store.Now()
+	row.Deadline = deadlineOnResuming(row)
 	b.Note(ses.entry(string(client.EventSessionResumed), by, "its processes go on"))
-	if err := b.Commit(ctx, func(tx store.Tx) error { return tx.UpdateSession(ctx, row, ses.row.RunState) }); err != nil {
+	if err := b.Commit(ctx, func(tx store.Tx) error { return storeResumed(ctx, tx, row, ses.row.RunState) }); err != nil {
 		ses.suspendAgain()
 		return err
 	}

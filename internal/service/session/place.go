@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"slices"
 
 	"github.com/remit-exec/remit/client"
 	"github.com/remit-exec/remit/internal/decide/guard"
@@ -21,6 +22,7 @@ type placing struct {
 	by    guard.Principal
 	asker store.Asker
 	asked store.Asked
+	sdk   store.SDK
 	// source is where a new session's files come from, or nil.
 	source *source
 	waking bool
@@ -36,6 +38,8 @@ func (s *Service) place(ctx context.Context, b *audit.Batch, req placing, from s
 		return seed{}, err
 	}
 	wanted := narrowed(terms.Profile, req.asked.Narrow)
+	wanted.Image = cmp.Or(req.sdk.Launch.Image, wanted.Image)
+	wanted.OnStart = slices.Concat(wanted.OnStart, req.sdk.Launch.OnStart)
 	if !terms.RunModes { // policy sees what would take effect
 		wanted.RunMode = client.ModeSandbox
 		terms.Profile.RunMode = client.ModeSandbox
@@ -65,6 +69,7 @@ func (s *Service) place(ctx context.Context, b *audit.Batch, req placing, from s
 	input.Configured = *guard.EffectiveFacts(&terms.Profile)
 	input.InForce = terms.InForce
 	input.Waking = req.waking
+	input.TemplateImage = req.sdk.Launch.Image != ""
 	input.IsSetup = isSetup(ref.chat)
 	if req.source != nil {
 		input.From = &req.source.facts
@@ -91,6 +96,7 @@ func (s *Service) propose(wanted client.Profile, terms catalog.Terms, req placin
 		MemberChosen: terms.MemberChosen,
 		OpenedBy:     req.asker,
 		OpenerName:   req.by.String(),
+		SDK:          req.sdk,
 	}
 	if req.asked.Persistent != nil {
 		placement.Profile.Persistent = *req.asked.Persistent
@@ -117,6 +123,7 @@ func (s *Service) propose(wanted client.Profile, terms catalog.Terms, req placin
 			terms.Profile.Name, req.asked.From)
 	}
 	placement.Device = &terms.Device
+	placement.SDK.UserAlias = ""
 	placement.Warnings = []client.Warning{{
 		Code:    "limit_not_enforced",
 		Message: "no limit on cpus, memory, pids, disk: a device is no sandbox",
@@ -146,5 +153,7 @@ func (r Ref) auditPlacement(b *audit.Batch, what client.EventType, by guard.Prin
 	if asked := r.placement.Asked; what == client.EventSessionOpened && asked != nil && asked.From != "" {
 		summary += ", from " + asked.From
 	}
-	audit.Add(b, r.entry(string(what), by.String(), summary), r.placement)
+	placement := r.placement
+	placement.SDK.Launch.Env = nil // like a request's variables, they may be secrets
+	audit.Add(b, r.entry(string(what), by.String(), summary), placement)
 }

@@ -51,6 +51,10 @@ func (s *Service) Dial(
 		return err
 	}
 	defer work.Done()
+	traits := devicelink.Traits{Captures: !work.Status().Proxied}
+	if p.LinkID != "" && !work.Kind().HasOwner && work.session.gate.ListensAt(ctx, port, traits) {
+		return fault.New(client.CodeForbidden, "port %d leads to the gate, so no link can lead to it", port)
+	}
 	ctx, cancel := Bind(ctx, work.Stopped)
 	defer cancel()
 	c, err := work.Call(ctx, devicelink.Dial{Port: port})

@@ -152,11 +152,13 @@ func (r Ref) entry(kind, by, summary string) audit.Entry {
 
 // Env returns the variables that each command on the exec side gets. The caller must not change them.
 func (r Ref) Env() map[string]string {
-	if len(r.Profile.Env) == 0 {
+	if len(r.Profile.Env)+len(r.placement.SDK.Launch.Env) == 0 {
 		return r.env
 	}
-	env := maps.Clone(r.Profile.Env)
-	maps.Copy(env, r.env)
+	env := map[string]string{}
+	for _, later := range []map[string]string{r.Profile.Env, r.placement.SDK.Launch.Env, r.env} {
+		maps.Copy(env, later)
+	}
 	return env
 }
 

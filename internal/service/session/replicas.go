@@ -13,10 +13,10 @@ import (
 // A request that names a session has been forwarded to that session's holder before it comes to the service. These
 // calls are for the requests that find a session by its conversation, or in a list.
 const (
-	openCall     replica.Call[forwarded[client.SessionRequest], *client.Session]   = "open-session"
-	turnCall     replica.Call[forwarded[client.TurnRequest], *client.Turn]         = "begin-turn"
-	templateCall replica.Call[forwarded[client.TemplateRequest], *client.Template] = "save-template"
-	viewCall     replica.Call[[]string, map[string]*client.Session]                = "view-sessions"
+	openCall     replica.Call[forwarded[Request], *client.Session]          = "open-session"
+	turnCall     replica.Call[forwarded[client.TurnRequest], *client.Turn]  = "begin-turn"
+	templateCall replica.Call[forwarded[TemplateRequest], *client.Template] = "save-template"
+	viewCall     replica.Call[[]string, map[string]*client.Session]         = "view-sessions"
 )
 
 // forwarded is a request with the principal that the first replica has authenticated.
@@ -26,14 +26,14 @@ type forwarded[T any] struct {
 }
 
 func (s *Service) servePeers() {
-	openCall.Serve(s.cluster, func(ctx context.Context, in forwarded[client.SessionRequest]) (*client.Session, error) {
-		return s.Open(ctx, in.By, in.Request)
+	openCall.Serve(s.cluster, func(ctx context.Context, in forwarded[Request]) (*client.Session, error) {
+		return s.OpenWith(ctx, in.By, in.Request)
 	})
 	turnCall.Serve(s.cluster, func(ctx context.Context, in forwarded[client.TurnRequest]) (*client.Turn, error) {
 		return s.BeginTurn(ctx, in.By, in.Request)
 	})
-	templateCall.Serve(s.cluster, func(ctx context.Context, in forwarded[client.TemplateRequest]) (*client.Template, error) {
-		return s.SaveTemplate(ctx, in.By, in.Request)
+	templateCall.Serve(s.cluster, func(ctx context.Context, in forwarded[TemplateRequest]) (*client.Template, error) {
+		return s.SaveTemplateWith(ctx, in.By, in.Request)
 	})
 	viewCall.Serve(s.cluster, func(ctx context.Context, ids []string) (map[string]*client.Session, error) {
 		views := map[string]*client.Session{}

@@ -13,10 +13,17 @@ import (
 	"github.com/remit-exec/remit/internal/domain/fault"
 	"github.com/remit-exec/remit/internal/domain/scope"
 	"github.com/remit-exec/remit/internal/service/catalog"
+	"github.com/remit-exec/remit/internal/state/store"
 )
 
 // Bounds on a session's labels and variables, in bytes.
 const maxLabels, maxEnv = 16 << 10, 120 << 10
+
+// Request is a request to open a session, with what only E2B's SDK can ask for.
+type Request struct {
+	client.SessionRequest
+	SDK store.SDK `json:"sdk,omitzero"`
+}
 
 // resolveConversation checks where a request wants to work.
 func (s *Service) resolveConversation(ctx context.Context, p guard.Principal, in, name string) (conversation, error) {

@@ -9,6 +9,7 @@ import (
 	"github.com/remit-exec/remit/internal/decide/guard"
 	"github.com/remit-exec/remit/internal/decide/review"
 	"github.com/remit-exec/remit/internal/decide/shell"
+	"github.com/remit-exec/remit/internal/domain/layout"
 	"github.com/remit-exec/remit/internal/lib/plain"
 	"github.com/remit-exec/remit/internal/state/store"
 	"github.com/remit-exec/remit/internal/target"
@@ -29,6 +30,7 @@ func (r Ref) origin(
 ) (review.Origin, error) {
 	described, err := t.Describe(ctx)
 	return review.Origin{
+		UserAlias: r.userAliasOn(t, side),
 		By:        p.String(),
 		Principal: p.Facts(),
 		Scope:     r.Scope,
@@ -54,7 +56,11 @@ func (w *Work) Watch(dirs ...string) *devicelink.Watch {
 	if !w.service.snapshots || w.side != client.SideExec || isSetup(w.chat) {
 		return nil
 	}
-	return &devicelink.Watch{ID: cmp.Or(w.turn.ID, w.ID), Dirs: dirs}
+	watch := &devicelink.Watch{ID: cmp.Or(w.turn.ID, w.ID)}
+	for _, dir := range dirs {
+		watch.Dirs = append(watch.Dirs, layout.Unalias(dir, w.userAliasOn(w.target, w.side)))
+	}
+	return watch
 }
 
 // Inspect asks the runner about its files. Its error is a problem, or [devicelink.ErrBroken].

@@ -60,7 +60,8 @@ func (s *Service) beginSetup(ctx context.Context, profile client.Ref) error {
 	if err := s.guard.Check(ctx, b, p, guard.Request{Action: policies.SessionOpen, Scope: chat.scope}); err != nil {
 		return err
 	}
-	_, err = s.open(ctx, b, p, chat, client.SessionRequest{Profile: profile.Name, Persistent: new(false)}, nil)
+	req := client.SessionRequest{Profile: profile.Name, Persistent: new(false)}
+	_, err = s.open(ctx, b, p, chat, Request{SessionRequest: req}, nil)
 	if _, elsewhere := errors.AsType[elsewhereError](err); elsewhere {
 		return fault.New(client.CodeDiskUnavailable, "the template of profile %s is at another replica, and there is no bucket", profile.Name)
 	}

@@ -26,6 +26,9 @@ func (ses *session) makeTargets(from seed) {
 	uploads := sandbox.NewUploadSlots(ses.Profile.Limits.Memory)
 	newSandbox := func(side client.Side) target.Target {
 		spec := specOf(ses.Profile, side)
+		if side == client.SideExec {
+			spec.UserAlias = ses.placement.SDK.UserAlias
+		}
 		owner := ses.sandboxOwner(side, from.fence)
 		owner.Disk = ses.openDisk(side, spec, from.disks)
 		if side == client.SideExec && ses.startsFromEnvironment() && !owner.Disk.Stored() {

@@ -17,8 +17,20 @@ import (
 	"github.com/remit-exec/remit/policies"
 )
 
+// TemplateRequest is a request to save a template, with what only E2B's SDK can ask for.
+type TemplateRequest struct {
+	client.TemplateRequest
+	// Launch, unless it is nil, replaces the session's own.
+	Launch *store.Launch `json:"launch,omitempty"`
+}
+
 // SaveTemplate saves the files of a session's exec side as a template.
 func (s *Service) SaveTemplate(ctx context.Context, p guard.Principal, req client.TemplateRequest) (*client.Template, error) {
+	return s.SaveTemplateWith(ctx, p, TemplateRequest{TemplateRequest: req})
+}
+
+// SaveTemplateWith is [Service.SaveTemplate] for a front door that asks for more than the API can.
+func (s *Service) SaveTemplateWith(ctx context.Context, p guard.Principal, req TemplateRequest) (*client.Template, error) {
 	if err := scope.CheckName(req.Name); err != nil {
 		return nil, fault.Invalid("%v", err)
 	}
@@ -26,10 +38,10 @@ func (s *Service) SaveTemplate(ctx context.Context, p guard.Principal, req clien
 		return nil, fault.Invalid("%q would be taken for the id of a session; choose another name", req.Name)
 	}
 	here := func() (*client.Template, error) { return s.saveTemplateHere(ctx, p, req) }
-	return atHolder(ctx, s, conversation{}, templateCall, forwarded[client.TemplateRequest]{p, req}, here)
+	return atHolder(ctx, s, conversation{}, templateCall, forwarded[TemplateRequest]{p, req}, here)
 }
 
-func (s *Service) saveTemplateHere(ctx context.Context, p guard.Principal, req client.TemplateRequest) (*client.Template, error) {
+func (s *Service) saveTemplateHere(ctx context.Context, p guard.Principal, req TemplateRequest) (*client.Template, error) {
 	ref, err := s.Find(ctx, p, req.SessionID)
 	if err != nil {
 		return nil, err
@@ -47,7 +59,7 @@ func (s *Service) saveTemplateHere(ctx context.Context, p guard.Principal, req c
 	}
 	err = cmp.Or(s.checkIsHere(ctx, from), s.checkSpace())
 	if err == nil {
-		err = s.checkMaySave(ctx, b, p, in, req, from)
+		err = s.checkMaySave(ctx, b, p, in, req.TemplateRequest, from)
 	}
 	if err != nil {
 		return nil, err
@@ -65,7 +77,7 @@ func (s *Service) saveTemplateHere(ctx context.Context, p guard.Principal, req c
 	row.Scope = in
 	row.Side = ""
 	row.Template = req.Name
-	row.Origin = &store.Origin{SessionID: ref.ID, Profile: from.profile, By: p.String()}
+	row.Origin = &store.Origin{SessionID: ref.ID, Profile: from.profile, By: p.String(), Launch: *cmp.Or(req.Launch, &ref.placement.SDK.Launch)}
 	auditTemplate(b, "template.saved", p, *row)
 	if err := s.storeTemplate(ctx, b, copies[0], req.Replace); err != nil {
 		return nil, err
@@ -172,6 +184,44 @@ func (s *Service) Templates(ctx context.Context, p guard.Principal, within, curs
 	return page, nil
 }
 
+// Named is what a name means in a scope, where a profile comes before a template.
+type Named struct {
+	// Profile is the one with that name, or else the one that the template was saved under.
+	Profile client.Profile
+	// Template is nil if the name is a profile's.
+	Template *store.Disk
+}
+
+// Lookup returns what a name means in a scope. The empty name is that of the profile in force. It authorizes nothing.
+func (s *Service) Lookup(ctx context.Context, p guard.Principal, in, name string) (Named, error) {
+	chat, err := s.resolveConversation(ctx, p, in, "")
+	if err != nil {
+		return Named{}, err
+	}
+	terms, noProfile := s.catalog.Terms(ctx, chat.scope, name)
+	if noProfile == nil || strings.HasPrefix(name, store.EnvironmentPrefix) {
+		return Named{Profile: terms.Profile}, noProfile
+	}
+	row, err := s.nearestTemplate(ctx, chat.scope, name)
+	if errors.Is(err, store.ErrNotFound) {
+		return Named{}, noProfile
+	}
+	if err != nil {
+		return Named{}, err
+	}
+	return Named{Profile: row.Origin.Profile, Template: &row}, nil
+}
+
+// nearestTemplate returns the scope's own template with a name, or else that of the nearest scope above it.
+func (s *Service) nearestTemplate(ctx context.Context, in scope.Scope, name string) (store.Disk, error) {
+	for _, owner := range in.Lineage() {
+		if row, err := s.store.Template(ctx, owner, name); !errors.Is(err, store.ErrNotFound) {
+			return row, err
+		}
+	}
+	return store.Disk{}, store.ErrNotFound
+}
+
 // DeleteTemplate deletes the template with a name: that of a scope, or else the only one within the scope.
 func (s *Service) DeleteTemplate(ctx context.Context, p guard.Principal, within, name string) (*client.Template, error) {
 	in, err := s.catalog.Resolve(ctx, p, within)
@@ -239,14 +289,7 @@ func (s *Service) templateAsSource(ctx context.Context, in scope.Scope, name str
 	if strings.HasPrefix(name, store.EnvironmentPrefix) {
 		return nil, errNoTemplate(name)
 	}
-	var row store.Disk
-	err := store.ErrNotFound
-	for _, owner := range in.Lineage() {
-		row, err = s.store.Template(ctx, owner, name)
-		if !errors.Is(err, store.ErrNotFound) {
-			break
-		}
-	}
+	row, err := s.nearestTemplate(ctx, in, name)
 	if errors.Is(err, store.ErrNotFound) {
 		row, err = s.templateWithin(ctx, scope.Scope(in.Org()), name, false)
 	}

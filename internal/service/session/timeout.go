@@ -118,6 +118,9 @@ func (ses *session) sweep(ctx context.Context, b *audit.Batch, now time.Time) er
 	}
 	// Its end is not due, so if its time is up it pauses.
 	if at, reason := nextDue(row); now.After(at) && mayStop {
+		if reason == client.EndTimeout && ses.state == stateActive {
+			return ses.suspendAtDeadline(ctx, b)
+		}
 		return ses.stop(ctx, b, audit.Broker, store.Ending{Reason: reason})
 	}
 	if !now.Before(warningAt(row)) && !endsAt.Equal(ses.warnedOf) {

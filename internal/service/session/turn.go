@@ -121,7 +121,7 @@ func (s *Service) openWith(
 			return nil, err
 		}
 	}
-	ses, err := s.open(ctx, b, p, chat, sessionFor(req), &turn)
+	ses, err := s.open(ctx, b, p, chat, Request{SessionRequest: sessionFor(req)}, &turn)
 	if err != nil {
 		return nil, err
 	}

@@ -166,6 +166,7 @@ func (s *Service) wake(ctx context.Context, b *audit.Batch, w waker, row store.S
 		from.row.DueAt = time.Time{}
 		from.row.WokenAt = store.Now()
 		from.row.ActiveAt = from.row.WokenAt
+		from.row.Deadline = deadlineOnResuming(from.row)
 		from.row.Placement.Warnings = append(from.row.Placement.Warnings, rollBackWarnings(from.disks)...)
 		s.refOf(from.row).auditPlacement(b, client.EventSessionWoken, w.principal)
 		return from, nil
@@ -214,7 +215,7 @@ func rollBackWarnings(disks []store.Disk) (warnings []client.Warning) {
 // placeAgain asks policy where a paused session would run today, and returns its seed with that placement.
 func (s *Service) placeAgain(ctx context.Context, b *audit.Batch, w waker, paused seed) (seed, error) {
 	was := paused.row.Placement
-	req := placing{by: w.principal, asker: implicitAsker(w.principal, paused.turn, was), asked: *was.Asked, waking: true}
+	req := placing{by: w.principal, asker: implicitAsker(w.principal, paused.turn, was), asked: *was.Asked, sdk: was.SDK, waking: true}
 	if w.asker != nil {
 		req.asker = *w.asker
 	}

@@ -9,7 +9,7 @@ import (
 	"github.com/remit-exec/remit/internal/domain/scope"
 )
 
-// Link is a URL to a session's port, or else to its file.
+// Link is a URL to a session's port, or else to its file. With neither, it leads to the port that its host name begins with.
 type Link struct {
 	ID string
 	// Digest is that of the first label of its host name, which is its secret.
@@ -76,3 +76,6 @@ func (tx Tx) PruneLinks(ctx context.Context, before time.Time, limit int) (int64
 	return tx.change(ctx, `DELETE FROM links WHERE id IN (SELECT id FROM links WHERE expires_at < $1 LIMIT $2)`,
 		micros{&before}, limit)
 }
+
+// IsForAnyPort reports whether the link leads to whichever port a visitor names.
+func (l Link) IsForAnyPort() bool { return l.Port == 0 && l.Path == "" }

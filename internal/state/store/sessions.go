@@ -25,6 +25,7 @@ type Placement struct {
 	OpenerName string `json:"openerName,omitempty"`
 	// Asked is nil for a session that has no disks: one of an ephemeral broker, or of a release that had none.
 	Asked *Asked `json:"asked,omitempty"`
+	SDK   SDK    `json:"sdk,omitzero"`
 }
 
 // Asked is what a session's opener asked for. It is asked for again at each waking.
@@ -213,9 +214,9 @@ func (tx Tx) TouchSession(ctx context.Context, id string, at time.Time) error {
 	return tx.exec(ctx, `UPDATE sessions SET active_at = $2 WHERE id = $1 AND active_at / 1000000 <> CAST($2 AS BIGINT) / 1000000`, id, micros{&at})
 }
 
-// SetSessionDeadline records when a session is to end.
+// SetSessionDeadline records when a session is to end, unless its scope has been removed.
 func (tx Tx) SetSessionDeadline(ctx context.Context, id string, at time.Time) error {
-	return tx.exec(ctx, `UPDATE sessions SET deadline = $2 WHERE id = $1`, id, micros{&at})
+	return tx.exec(ctx, `UPDATE sessions SET deadline = $2 WHERE id = $1 AND deadline <> 1`, id, micros{&at})
 }
 
 // ExpireSessions has the live sessions within a scope end under the next broker, should theirs die before it ends them.

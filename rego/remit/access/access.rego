@@ -129,7 +129,7 @@ deny contains {
 # The work of a chat.
 _work := {
 	"session.open", "session.read", "session.setTimeout", "session.end",
-	"session.pause", "session.resume", "session.fork",
+	"session.pause", "session.resume", "session.fork", "session.narrow",
 	"template.save", "template.read", "template.delete",
 	"setup.read", "setup.run",
 	"link.create", "link.read", "link.revoke",

@@ -139,9 +139,23 @@ _understood(narrowing) if {
 	}
 }
 
-_other_place contains $"image {input.profile.image}" if input.profile.image != input.configured.image
+_other_place contains $"image {input.profile.image}" if {
+	input.profile.image != input.configured.image
+	not _template_image_allowed
+}
 
 _other_place contains $"run mode {input.profile.runMode}" if {
 	input.profile.runMode != input.configured.runMode
 	"device" in {input.profile.runMode, input.configured.runMode}
+}
+
+# A template can have any image that the service administrator has listed for the org, or uses in person.
+_template_image_allowed if {
+	input.templateImage
+	reach.image_listed(input.profile.image, input.org.images)
+}
+
+_template_image_allowed if {
+	input.templateImage
+	input.principal.kind == "administrator"
 }

@@ -1,0 +1,100 @@
+package session
+
+import (
+	"context"
+	"time"
+
+	"github.com/remit-exec/remit/client"
+	"github.com/remit-exec/remit/devicelink"
+	"github.com/remit-exec/remit/internal/decide/guard"
+	"github.com/remit-exec/remit/internal/domain/fault"
+	"github.com/remit-exec/remit/internal/state/store"
+	"github.com/remit-exec/remit/internal/target"
+	"github.com/remit-exec/remit/policies"
+)
+
+// These are what E2B's front door needs of a session, beyond what the API has.
+
+// SDK returns how the session differs if it was opened through E2B's SDK.
+func (r Ref) SDK() store.SDK { return r.placement.SDK }
+
+// userAliasOn returns the other name that the user has on one of the session's targets, or "".
+func (r Ref) userAliasOn(t target.Target, side client.Side) string {
+	if t.Kind().HasOwner || r.effectiveSide(side) != client.SideExec {
+		return ""
+	}
+	return r.placement.SDK.UserAlias
+}
+
+// Timing says where a session stands in its life.
+type Timing struct {
+	// PauseReason is empty unless it is paused.
+	PauseReason client.Code
+	// Deadline is zero if it has none.
+	Deadline time.Time
+}
+
+// Timing returns where the session stands now. It wakes nothing.
+func (r Ref) Timing(ctx context.Context) (Timing, error) {
+	row, err := r.currentRow(ctx)
+	return Timing{row.Pause.Reason, row.Deadline}, err
+}
+
+func (r Ref) currentRow(ctx context.Context) (store.Session, error) {
+	ses, found := r.service.held(r.ID)
+	if !found {
+		return r.service.storedRow(ctx, r.ID)
+	}
+	ses.mu.Lock()
+	defer ses.mu.Unlock()
+	return ses.row, nil
+}
+
+// ForkRequest returns the request for a session that has this one's files, profile, narrowing, labels and variables.
+func (r Ref) ForkRequest(ctx context.Context) (Request, error) {
+	row, err := r.currentRow(ctx)
+	switch {
+	case err != nil:
+		return Request{}, err
+	case row.End.Ended():
+		return Request{}, goneProblem(row)
+	case !r.hasDisks():
+		return Request{}, errNoDisks(r.ID)
+	}
+	asked := row.Placement.Asked
+	return Request{SDK: row.Placement.SDK, SessionRequest: client.SessionRequest{
+		Scope:      string(r.Scope),
+		From:       r.ID,
+		Profile:    asked.Profile,
+		Narrow:     asked.Narrow,
+		Persistent: asked.Persistent,
+		Labels:     row.Labels,
+		Env:        row.Env,
+	}}, nil
+}
+
+// Measure returns what a session's sandbox is using now.
+func (s *Service) Measure(ctx context.Context, p guard.Principal, id string) (devicelink.Usage, error) {
+	ref, err := s.findAuthorized(ctx, p, id, policies.SessionRead)
+	if err != nil {
+		return devicelink.Usage{}, err
+	}
+	if ref.placement.Device != nil {
+		return devicelink.Usage{}, fault.New(client.CodeNotSupported, "Remit does not measure a device")
+	}
+	const writes = false
+	work, err := ref.Use(ctx, p, Where{Side: client.SideExec}, writes)
+	if err != nil {
+		return devicelink.Usage{}, err
+	}
+	defer work.Done()
+	link, err := work.Link(ctx)
+	if err != nil {
+		return devicelink.Usage{}, err
+	}
+	end, err := ref.request(ctx, link, work.Kind(), store.Asker{}, &devicelink.Measure{DiskLimit: int64(ref.Profile.Limits.Disk)})
+	if err != nil {
+		return devicelink.Usage{}, CallError(ctx, err)
+	}
+	return end.Usage, nil
+}
