@@ -10,6 +10,8 @@ type Watch struct {
 
 // Inspect asks what a review needs to know.
 type Inspect struct {
+	// ScanAhead takes the snapshot that a sandbox's first command will need. It is only for a sandbox that has no mounts.
+	ScanAhead bool `json:"scanAhead,omitempty"`
 	// Scripts are paths to read up to Limit bytes of.
 	Scripts []string `json:"scripts,omitempty"`
 	Limit   int      `json:"limit,omitempty"`

@@ -174,8 +174,15 @@ func TestGuideForASecurityTeam(t *testing.T) {
 func TestGuideToWorkThatLasts(t *testing.T) { readGuide(t, "docs/guides/lasting-work.md").follow() }
 
 func TestGuideToRealWork(t *testing.T) {
-	testengine.Require(t, "curl", "git", "python3")
-	readGuide(t, "docs/guides/real-work.md").follow()
+	testengine.Require(t, "curl", "git", "python3", "chromium")
+	// A reader's Chromium has a profile and a network, and does not run as root.
+	flags := "--disable-gpu --no-first-run --disable-background-networking --disable-component-update --user-data-dir=" + t.TempDir()
+	if os.Geteuid() == 0 {
+		flags += " --no-sandbox"
+	}
+	chromium := write(t, t.TempDir()+"/chromium", fmt.Sprintf("#!/bin/sh\nexec %s %s \"$@\"\n", got(exec.LookPath("chromium"))(t), flags))
+	ok(t, os.Chmod(chromium, 0o755))
+	readGuide(t, "docs/guides/real-work.md").follow(chromium)
 }
 
 func TestGuideForAnOperator(t *testing.T) {

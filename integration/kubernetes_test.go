@@ -30,6 +30,14 @@ func TestKubernetesRunsCommandsAndFiles(t *testing.T) {
 	}
 }
 
+func TestKubernetesHasTheImagesFilesAndE2BsHome(t *testing.T) {
+	s := serve(t, engineFor(t, "kubernetes"))
+	s.profile("image: " + testengine.BusyboxImage)
+	ses := s.openThroughE2B(t)
+	equal(t, "what it has", ses.Sh("whoami; echo x >a; cat /workspace/a /home/user/a; cd /home/agent; echo more >>.profile; cat * .profile || true"),
+		"user\nx\nx\nprofile\nmore")
+}
+
 func TestKubernetesHasTheGate(t *testing.T) {
 	t.Run("level none", func(t *testing.T) { testLevelNone(t, engineFor(t, "kubernetes")) })
 	t.Run("a connector", func(t *testing.T) { testConnector(t, engineFor(t, "kubernetes")) })

@@ -21,6 +21,7 @@ import (
 
 	"github.com/remit-exec/remit/client"
 	"github.com/remit-exec/remit/internal/testengine"
+	"github.com/remit-exec/remit/internal/testengine/drive"
 )
 
 // nodeTools returns the path of something that scripts/node has installed.
@@ -86,10 +87,36 @@ func TestE2BsSDKWithDisks(t *testing.T) {
 	s.apply("{kind: Org, name: default, privateRanges: [127.0.0.1/32], images: [host, '"+image+"']}", "{kind: Profile, name: rooted, scope: default, root: true}")
 	s.profile("egress: {level: allowlist, hosts: [a.example, b.example]}, routes: [{cidr: 127.0.0.1/32, ports: [5999]}]")
 	const rule = `deny contains "the folder is closed" if { some file in input.files; startswith(file.path, "/workspace/closed/"); file.action == "write" }`
-	s.policy("file", rule)
+	write(t, s.path("policy/files.rego"), "package remit.file\n"+rule)
 	s.policy("command", rule)
 	token := strings.TrimSpace(s.cli().run(0, "token", "create").stdout)
 	node(t, "lasting.mjs", "E2B_API_URL="+s.url, "E2B_SANDBOX_URL="+s.url, "E2B_API_KEY="+token, "ADMIN_TOKEN="+s.token, "LISTED_IMAGE="+image)
+}
+
+// openThroughE2B opens a session as E2B's SDK would.
+func (s *server) openThroughE2B(t *testing.T) drive.Session {
+	t.Helper()
+	req := got(http.NewRequestWithContext(t.Context(), http.MethodPost, s.url+"/sandboxes", strings.NewReader(`{"timeout": 3600}`)))(t)
+	req.Header.Set("X-Api-Key", s.token)
+	resp, err := http.DefaultClient.Do(req)
+	ok(t, err)
+	defer resp.Body.Close()
+	var created struct{ SandboxID, Message string }
+	ok(t, json.NewDecoder(resp.Body).Decode(&created))
+	equal(t, "the refusal", created.Message, "")
+	return drive.Session{T: t, Client: s.Client, ID: created.SandboxID}
+}
+
+func TestE2BsHomeIsOnEachRuntime(t *testing.T) {
+	onEachRuntime(t, func(t *testing.T, e engine) {
+		s := serve(t, e)
+		busybox := "image: " + testengine.Registry(t).Busybox
+		for _, profile := range []string{"image: host", busybox, "root: true", busybox + ", root: true"} {
+			s.profile(profile + ", mounts: [{source: " + t.TempDir() + ", target: /workspace/mounted}]")
+			const command = "id -un; pwd; echo x >mounted/a; cat /workspace/mounted/a"
+			equal(t, "with "+profile, s.openThroughE2B(t).Sh(command), "user\n/home/user\nx")
+		}
+	})
 }
 
 // Each request goes to the replica that did not get the one before.

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 
 	"github.com/remit-exec/remit/internal/cli/agentcli"
 	"github.com/remit-exec/remit/internal/cli/ownercli"
@@ -53,6 +54,8 @@ func main() {
 		err = process.Keep(args[0])
 	case ownercli.Has(command):
 		err = ownercli.Main(command, args)
+	case command == "version" && slices.Contains(args, layout.CopyImageFlag) && copyImageFiles != nil:
+		err = copyImageFiles()
 	case command == "version" || command == "--version":
 		fmt.Println("remit-runner", version.String())
 	case command == "help" || command == "-h" || command == "--help":

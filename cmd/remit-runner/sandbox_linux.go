@@ -19,7 +19,10 @@ var sandboxCommands = map[string]func(args []string) error{
 	"relay":        func([]string) error { return runner.Relay() },
 }
 
-var sudoCommand = sudo.Main
+var (
+	sudoCommand    = sudo.Main
+	copyImageFiles = runner.CopyImageFiles
+)
 
 func sandboxFlags(cfg *runner.SandboxConfig) *pflag.FlagSet {
 	flags := pflag.NewFlagSet("remit-runner sandbox", pflag.ContinueOnError)

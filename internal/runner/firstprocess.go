@@ -31,6 +31,10 @@ func ServeSandbox(cfg SandboxConfig) error {
 	if os.Getpid() != 1 {
 		return errors.New("this command is only for the first process of a sandbox")
 	}
+	// containerd 1.6 closes a container's log when stdout ends, and so can lose last words that are still on stderr.
+	if err := unix.Dup3(unix.Stdout, unix.Stderr, 0); err != nil {
+		return fmt.Errorf("joining stderr to stdout: %w", err)
+	}
 	if cfg.Lease <= 0 {
 		return fmt.Errorf("a lease of %s would end the sandbox at once", cfg.Lease)
 	}

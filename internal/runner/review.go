@@ -9,8 +9,9 @@ import (
 	"github.com/remit-exec/remit/internal/runner/snapshot"
 )
 
-// watch takes the snapshot that a call asks for, if any.
+// watch takes the snapshot that a call asks for, if any. It comes before each command and each file call.
 func (s *Session) watch(caller devicelink.Caller, w *devicelink.Watch) (done func()) {
+	defer s.Snapshots.Touch()
 	if w == nil {
 		return func() {}
 	}
@@ -24,6 +25,9 @@ func (s *Session) inspect(caller devicelink.Caller, req *devicelink.Inspect) *de
 		s.disk.take()
 		found.Scripts = append(found.Scripts, script.Read(s.locate(path), req.Limit))
 		s.disk.give()
+	}
+	if req.ScanAhead {
+		s.Snapshots.ScanAhead(s.locate("."))
 	}
 	if req.Resolve != "" {
 		s.disk.take()
@@ -43,6 +47,7 @@ func (s *Session) inspect(caller devicelink.Caller, req *devicelink.Inspect) *de
 
 // History answers a call about what a session has changed.
 func History(snapshots *snapshot.Store, caller devicelink.Caller, req *devicelink.History) devicelink.End {
+	snapshots.Touch()
 	changes, err := snapshots.History(caller.SessionID, *req)
 	return devicelink.End{Changes: changes, Error: describe(err)}
 }

@@ -96,3 +96,9 @@ func checkSeal() error {
 	}
 	return nil
 }
+
+// CopyImageFiles is a pod's second init container. It copies what the image has in the places
+// that the sandbox's volumes will cover.
+func CopyImageFiles() error {
+	return layout.CopyFromImage("/", func(place string) string { return layout.CopyDir + place })
+}

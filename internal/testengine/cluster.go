@@ -12,6 +12,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"syscall"
@@ -32,7 +33,7 @@ const (
 	RemitImage = "test.invalid/remit:1"
 	// MachineImage has this machine's programs, as the host image does.
 	MachineImage = "test.invalid/machine:1"
-	// BusyboxImage is like [Images.Busybox].
+	// BusyboxImage is like [Images.Busybox], with a ~/.profile and a file ~/closed that only root may read.
 	BusyboxImage = "test.invalid/busybox:1"
 	MissingImage = "127.0.0.1:1/missing:1"
 	// ClusterAPI is where the API server listens.
@@ -119,7 +120,10 @@ func writeImages(dir string) error {
 		err = errors.Join(err, tagErr, imageErr)
 	}
 	add("test.invalid/pause:1", busybox, v1.Config{Entrypoint: []string{"/bin/sleep", "1000000"}})
-	add(BusyboxImage, busybox, busyboxConfig())
+	add(BusyboxImage, slices.Concat(busybox, []file{
+		{tar.Header{Name: "home/agent/.profile", Mode: 0o644}, []byte("profile\n")},
+		{tar.Header{Name: "home/agent/closed", Mode: 0o600}, []byte("root's\n")},
+	}), busyboxConfig())
 	add(MachineImage, machine, v1.Config{})
 	if err != nil {
 		return err

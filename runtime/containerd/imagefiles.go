@@ -13,6 +13,7 @@ import (
 	"github.com/containerd/containerd/v2/pkg/archive"
 	"github.com/opencontainers/image-spec/identity"
 
+	"github.com/remit-exec/remit/internal/domain/layout"
 	"github.com/remit-exec/remit/runtime"
 	"github.com/remit-exec/remit/runtime/internal/hostdir"
 )
@@ -27,7 +28,7 @@ func (d *driver) imageFiles(ctx context.Context, spec runtime.Spec, image client
 	}
 	return d.dirs.ImageFiles(ctx, digest, func(into string) error {
 		return d.inImage(ctx, spec.ID, image, func(root string) error {
-			return hostdir.CopyFromImage(root, func(place string) string { return filepath.Join(into, place) })
+			return layout.CopyFromImage(root, func(place string) string { return filepath.Join(into, place) })
 		})
 	})
 }

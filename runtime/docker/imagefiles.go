@@ -28,7 +28,7 @@ func (d *driver) imageFiles(ctx context.Context, spec runtime.Spec, imageID stri
 	}
 	return d.dirs.ImageFiles(ctx, imageID, func(into string) error {
 		return d.withContainer(ctx, spec, imageID, func(id string) error {
-			for _, place := range hostdir.FromImage() {
+			for _, place := range layout.FromImage() {
 				if err := d.copyOut(ctx, id, place, into); err != nil {
 					return err
 				}

@@ -32,5 +32,9 @@ func mountTopFolders(plan *hostdir.Plan) error {
 		}
 	}
 	plan.Mounts = append(folders, plan.Mounts...)
+	plan.Warnings = append(plan.Warnings, runtime.Warning{
+		Code:    "top_folder_read_only",
+		Message: "on this runtime, root can change the image's folders but can make nothing new directly in /",
+	})
 	return err
 }

@@ -20,8 +20,10 @@ import (
 )
 
 const (
-	// sealContainer is the init container. It removes the pod's network interface, and copies in the runner.
-	sealContainer    = "seal"
+	// sealContainer is the first init container. It removes the pod's network interface, and copies in the runner.
+	sealContainer = "seal"
+	// filesContainer is the second init container. It copies what the image has in the places that volumes then cover.
+	filesContainer   = "files"
 	sandboxContainer = "sandbox"
 	// remitVolume holds the runner and the system's files.
 	remitVolume = "remit"
@@ -60,7 +62,7 @@ func (d *driver) describe(spec runtime.Spec) (*corev1.Pod, error) {
 	}
 
 	for _, dir := range slices.Sorted(maps.Keys(layout.Writable())) {
-		mount := corev1.VolumeMount{Name: strings.ReplaceAll(dir[1:], "/", "-"), MountPath: dir}
+		mount := corev1.VolumeMount{Name: volumeOf(dir), MountPath: dir}
 		volumes = append(volumes, emptyDir(mount.Name, "", spec.Limits.DiskBytes))
 		seal.VolumeMounts = append(seal.VolumeMounts, mount)
 		box.VolumeMounts = append(box.VolumeMounts, mount)
@@ -92,7 +94,7 @@ func (d *driver) describe(spec runtime.Spec) (*corev1.Pod, error) {
 			},
 		},
 		Spec: corev1.PodSpec{
-			InitContainers:                []corev1.Container{seal},
+			InitContainers:                []corev1.Container{seal, filesOf(spec, user)},
 			Containers:                    []corev1.Container{box},
 			Volumes:                       volumes,
 			RestartPolicy:                 corev1.RestartPolicyNever,
@@ -112,6 +114,19 @@ func (d *driver) describe(spec runtime.Spec) (*corev1.Pod, error) {
 		pod.Spec.RuntimeClassName = &class
 	}
 	return pod, nil
+}
+
+func volumeOf(place string) string { return strings.ReplaceAll(place[1:], "/", "-") }
+
+// filesOf returns the container that copies an image's files. It is as confined as the sandbox.
+func filesOf(spec runtime.Spec, user int) corev1.Container {
+	// This is an argument of version so that a runner of the first release, which would refuse a new command, does nothing.
+	files := container(filesContainer, spec.Image, user, spec.Limits, layout.Runner, "version", layout.CopyImageFlag)
+	files.VolumeMounts = []corev1.VolumeMount{{Name: remitVolume, MountPath: layout.Dir, ReadOnly: true}}
+	for _, place := range layout.FromImage() {
+		files.VolumeMounts = append(files.VolumeMounts, corev1.VolumeMount{Name: volumeOf(place), MountPath: layout.CopyDir + place})
+	}
+	return files
 }
 
 // container asks the scheduler for only a part of its limits, as a sandbox is idle most of the time.
@@ -164,7 +179,7 @@ func tampered(asked, got corev1.PodSpec) string {
 	switch {
 	case got.HostNetwork || got.HostPID || got.HostIPC:
 		return "given it a namespace of the node's"
-	case len(got.InitContainers) != 1 || len(got.Containers) != 1:
+	case len(got.InitContainers) != len(asked.InitContainers) || len(got.Containers) != 1:
 		return "added a container, as a service mesh does"
 	case len(got.Volumes) != len(asked.Volumes) ||
 		slices.ContainsFunc(got.Volumes, func(v corev1.Volume) bool { return v.EmptyDir == nil }):

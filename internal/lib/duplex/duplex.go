@@ -102,3 +102,17 @@ func (l *Listener) Close() error {
 
 // Addr implements [net.Listener].
 func (*Listener) Addr() net.Addr { return &net.UnixAddr{Net: "pipe", Name: "pipe"} }
+
+// Pipe has read read what write writes, and returns read's error once both have returned.
+func Pipe(write func(io.Writer) error, read func(io.Reader) error) error {
+	r, w := io.Pipe()
+	written := make(chan struct{})
+	go func() {
+		defer close(written)
+		w.CloseWithError(write(w))
+	}()
+	err := read(r)
+	_ = r.Close()
+	<-written
+	return err
+}

@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -90,6 +91,23 @@ func TestATreeComesBackAsItWas(t *testing.T) {
 }
 
 // The sample is an archive of the awkward tree, with what describe then said. Stored disks are in its format.
+func TestAFileKeepsItsAttributes(t *testing.T) {
+	from, to := newTree(t, "touch file"), newTree(t, "true")
+	open := func(in Tree) *os.File {
+		file, err := os.Open(in.Folders[0].Base + "/file")
+		check(t, err)
+		t.Cleanup(func() { _ = file.Close() })
+		return file
+	}
+	want := map[string]string{"note": "a\x00\xffb", "e2b.by": "me"}
+	check(t, tree.SetAttributes(open(from), "user.", want))
+	_, err := to.Unpack(bytes.NewReader(packed(t, from)))
+	check(t, err)
+	if got := tree.Attributes(open(to), "user."); !maps.Equal(got, want) {
+		t.Errorf("got %q, want %q", got, want)
+	}
+}
+
 func TestTheSampleCanBeRead(t *testing.T) {
 	archive, err := os.ReadFile("testdata/format-1.tar")
 	check(t, err)

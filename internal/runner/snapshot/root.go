@@ -42,6 +42,8 @@ type root struct {
 	last      Key
 	scannedAt time.Time
 	timer     *time.Timer
+	// scannedAhead says that nothing but the runner has changed the root since it was scanned.
+	scannedAhead bool
 }
 
 // saved is the content of the root's treeFile.
@@ -205,6 +207,7 @@ func (r *root) forget() {
 	r.records = nil
 	r.gaps = nil
 	r.last = Key{}
+	r.scannedAhead = false
 }
 
 // sync scans the root, and gives what has changed to the records that are watching.
@@ -280,6 +283,7 @@ func (r *root) watch(key Key, outside []string, fresh bool, giveUp time.Time) (e
 	// Within a turn, a scan before each call tells its changes from a person's. In a burst of calls, the files'
 	// times must tell them apart instead.
 	switch rec := r.records[key]; {
+	case r.scannedAhead && !r.store.touched.Load():
 	case fresh || r.last != key || rec == nil ||
 		!rec.watching() && time.Since(r.scannedAt) > min(50*time.Duration(r.cost.Load()), 2*time.Second):
 		r.sync()

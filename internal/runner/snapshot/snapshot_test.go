@@ -197,6 +197,21 @@ func TestUndoRestoresAnyTreeAfterAnyChanges(t *testing.T) {
 	}
 }
 
+func TestAScanAheadServesOnlyUntilSomethingHasRun(t *testing.T) {
+	for _, hasRun := range []bool{false, true} {
+		d := newDesk(t)
+		d.sh("echo prepared >a")
+		d.ScanAhead(d.work)
+		if hasRun {
+			d.Touch()
+		}
+		d.sh("echo unwatched >a") // which in a sandbox only the runner could have had done
+		d.turn("one", "echo turn >a")
+		d.undone("one")
+		d.equal(d.sh("cat a"), map[bool]string{false: "prepared", true: "unwatched"}[hasRun])
+	}
+}
+
 func TestUndoLeavesOthersWorkAlone(t *testing.T) {
 	d := newDesk(t)
 	d.sh("echo 0 | tee a b c shared; mkdir dir; echo 0 >dir/x")

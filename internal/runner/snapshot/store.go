@@ -52,6 +52,8 @@ type Store struct {
 	limit     atomic.Int64
 	used      atomic.Int64
 	counting  sync.Once
+	// touched says that the runner has done something that may have changed a file.
+	touched atomic.Bool
 
 	mu         sync.Mutex
 	roots      map[string]*root // by the name of their folder
@@ -117,6 +119,21 @@ func (s *Store) root(name, path string) *root {
 	}
 	return s.roots[name]
 }
+
+// ScanAhead takes a snapshot of a work directory that only this runner can change. Until [Store.Touch], that one serves as
+// the first call's.
+func (s *Store) ScanAhead(workDir string) {
+	roots, _ := s.rootsOf(workDir, nil)
+	r := roots[0]
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.load()
+	r.sync()
+	r.scannedAhead = true
+}
+
+// Touch must be called before anything is done that may change a file, and after its Watch if it has one.
+func (s *Store) Touch() { s.touched.Store(true) }
 
 // Watch takes a snapshot if one is due, and counts what changes from then until done as the key's.
 func (s *Store) Watch(key Key, workDir string, dirs []string) (done func()) {

@@ -4,6 +4,7 @@ package linkdoor_test
 
 import (
 	"context"
+	"encoding/json"
 	"fmt"
 	"html"
 	"io"
@@ -252,6 +253,29 @@ func TestNobodyListsTheLinksOfAnothersDirectChat(t *testing.T) {
 		expect.Refused(t, expect.Failure(f.Caller("default", "").RevokeLink(t.Context(), link.ID)), client.CodeNotFound)
 		expect.Got(owner.RevokeLink(t.Context(), link.ID))(t)
 	})
+}
+
+// On HTTPS a port's host name must fit a wildcard certificate, so it has no label for a secret.
+func TestOnHTTPSAPortOfE2BsSDKIsOneLabelBeneathTheDomain(t *testing.T) {
+	s := inprocess.Serve(t, func(cfg *broker.Config) {
+		cfg.API.PublicURL = "https://remit.example"
+		cfg.Links.Domain = "links.example"
+	})
+	s.Engine.Programs["site"] = inprocess.WebServer(site())
+	s.Declare(drive.Acme)
+	b := fixture{s, t}.browser()
+	created := expect.Got(http.NewRequestWithContext(t.Context(), http.MethodPost, inprocess.URL+"/sandboxes", nil))(t)
+	created.Header.Set("X-Api-Key", s.Token("acme", ""))
+	resp, err := b.http.Do(created)
+	expect.OK(t, err)
+	defer resp.Body.Close()
+	var box struct{ SandboxID, Domain string }
+	expect.OK(t, json.NewDecoder(resp.Body).Decode(&box))
+	expect.Equal(t, "the domain", box.Domain, "links.example")
+	drive.Session{T: t, Client: s.Client, ID: box.SandboxID}.Started(client.ExecRequest{Command: "site 3000", Cwd: "/workspace"})
+	expect.Contains(t, b.get("http://3000-"+box.SandboxID+".links.example/page"), "GET localhost:3000/page")
+	other := drive.Open(t, s.Client, "acme")
+	expect.Contains(t, b.get("http://3000-"+other.ID+".links.example/"), "link_not_valid")
 }
 
 func TestLinksAreOffBeyondLoopbackWithoutADomain(t *testing.T) {

@@ -26,6 +26,10 @@ func TestASandboxIsComparedWithItsSpec(t *testing.T) {
 		{name: "looser", change: func(found *isolation) { found.CPUs, found.Pids = 2, 2048 }, want: "cpus pids"},
 		{name: "a network", change: func(found *isolation) { found.Networked = true }, refusal: "network interface"},
 		{name: "privileges", change: func(found *isolation) { found.Privileged = true }, refusal: "capabilities"},
+		{name: "root unasked", change: func(found *isolation) { found.Root = true }, refusal: "could become root"},
+		{name: "with root, ignored", change: func(*isolation) {}, refusal: "does not offer"},
+		{name: "with root", change: func(found *isolation) { found.Root, found.UserNamespace = true, true }},
+		{name: "with root of the host's", change: func(found *isolation) { found.Root = true }, want: "no_user_namespace"},
 		{name: "gVisor ignored", ociRuntime: "io.containerd.runsc.v1", change: func(*isolation) {}, refusal: "not run on gVisor"},
 		{name: "gVisor ignored elsewhere", ociRuntime: "gVisor", change: ownKernel, refusal: "not run on gVisor"},
 		{name: "Kata ignored", ociRuntime: "kata-qemu", change: func(*isolation) {}, refusal: "this machine's kernel"},
@@ -38,6 +42,7 @@ func TestASandboxIsComparedWithItsSpec(t *testing.T) {
 		found := isolation{UID: 1000, Seccomp: true, KernelBootID: "host", CPUs: 0.5, MemoryBytes: 1 << 30, Pids: 64}
 		test.change(&found)
 		spec := runtime.Spec{OCIRuntime: test.ociRuntime, Limits: runtime.Limits{CPUs: 0.5, MemoryBytes: 1 << 30, Pids: 64}}
+		spec.Root = strings.HasPrefix(test.name, "with root")
 		lacks, err := compare(spec, found, machine{kernel: "host", hasEngine: !strings.HasSuffix(test.name, "elsewhere")})
 		if (err != nil) != (test.refusal != "") || !strings.Contains(fmt.Sprint(err), test.refusal) {
 			t.Errorf("%s: got the error %v, want %q", test.name, err, test.refusal)

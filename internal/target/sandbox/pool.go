@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/remit-exec/remit/client"
+	"github.com/remit-exec/remit/devicelink"
 	"github.com/remit-exec/remit/internal/domain/ids"
 	"github.com/remit-exec/remit/internal/lib/backoff"
 	"github.com/remit-exec/remit/runtime"
@@ -173,6 +174,9 @@ func (m *Manager) warmUp(ctx context.Context, k kind) {
 	blank, err := s.createKind(ctx, k)
 	if err == nil {
 		m.pool.put(warm{k, blank, s, time.Now()})
+		if k.base != "" {
+			go scanAhead(blank.link)
+		}
 		return
 	}
 	s.destroy(ctx, err)
@@ -181,6 +185,15 @@ func (m *Manager) warmUp(ctx context.Context, k kind) {
 	} else if ctx.Err() == nil {
 		m.logger.WarnContext(ctx, "cannot start a warm sandbox now", "image", k.image, "error", err)
 		m.pool.failed(k)
+	}
+}
+
+// scanAhead has a warm sandbox look at its files for undo, which its first command would otherwise wait for. It returns at
+// the latest when the link ends.
+func scanAhead(link *devicelink.Link) {
+	if c, err := link.Start(devicelink.Caller{}, &devicelink.Inspect{ScanAhead: true}); err == nil {
+		_, _ = c.Answer() // if it fails, that command does it
+		_ = c.Close()
 	}
 }
 

@@ -125,3 +125,20 @@ test_who_approves[device_owner] if {
 		access.decision.allow with input as request
 	}
 }
+
+test_who_visits_a_link[name] if {
+	visitor := {"kind": "visitor", "org": "acme", "member": "", "role": ""}
+	open := {"signIn": false, "createdBy": principals.platform}
+	closed := object.union(open, {"signIn": true})
+	some name, [principal, scope, link, expected] in {
+		"anybody": [visitor, org, open, set()],
+		"not signed in": [visitor, org, closed, {"sign_in_required"}],
+		"an agent's": [visitor, org, object.union(open, {"createdBy": principals.agent}), {"sign_in_required"}],
+		"a member": [principals.member, org, closed, set()],
+		"in their own chat": [principals.member, direct, closed, set()],
+		"in another's chat": [principals.owner, direct, closed, {"forbidden"}],
+	}
+	request := {"action": "link.visit", "principal": principal, "scope": scope, "link": link}
+	decision := access.decision with input as request
+	{denial.code | some denial in decision.deny} == expected
+}

@@ -102,3 +102,15 @@ test_where_files_may_come_from[name] if {
 	}
 	codes({"from": {"kind": kind, "name": "ready", "scope": {"name": scope}}}) == expected
 }
+
+test_a_template_has_a_listed_image[name] if {
+	other := {"profile": {"image": "python:3"}, "templateImage": true, "principal": {"kind": "platform"}}
+	listed := {"org": {"images": ["host", "python:*"]}}
+	some name, [change, expected] in {
+		"listed": [listed, set()],
+		"not listed": [{}, {"wider_than_profile"}],
+		"the administrator's": [{"principal": {"kind": "administrator"}}, set()],
+		"no template's": [object.union(listed, {"templateImage": false}), {"wider_than_profile"}],
+	}
+	codes(object.union(other, change)) == expected
+}

@@ -123,7 +123,7 @@ func (p *Plan) Has(target string) bool {
 }
 
 // Prepare makes a sandbox's folder. imageRoot is "" for the host image. Otherwise it has the image's files: all of them for
-// a sandbox with root, and else at least those of [FromImage]. Once the engine has started the sandbox, or failed to, call
+// a sandbox with root, and else at least those of [layout.FromImage]. Once the engine has started the sandbox, or failed to, call
 // [Dirs.Settle].
 func (d *Dirs) Prepare(ctx context.Context, spec runtime.Spec, imageRoot string, relay bool) (*Plan, error) {
 	if !validID.MatchString(spec.ID) {

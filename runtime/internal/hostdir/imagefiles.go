@@ -7,22 +7,15 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"io/fs"
 	"os"
 	"path/filepath"
 	"time"
 
 	"github.com/containerd/containerd/v2/pkg/archive"
 
-	"github.com/remit-exec/remit/internal/domain/layout"
-	"github.com/remit-exec/remit/internal/lib/exacttar"
+	"github.com/remit-exec/remit/internal/lib/duplex"
 	"github.com/remit-exec/remit/internal/lib/tree"
 )
-
-// The writable places are mounted over whatever an image has there. So a new disk starts with a copy of that.
-
-// FromImage returns the places whose files come from the image.
-func FromImage() []string { return []string{layout.WorkDir, layout.Home} }
 
 // imageFilesLast is how long the files of an image that no sandbox has asked for are kept.
 const imageFilesLast = 7 * 24 * time.Hour
@@ -34,7 +27,7 @@ const imageNote = "image"
 // each image, for a tar archive of them.
 func (d *Dirs) WholeImage(ctx context.Context, digest string, export func(io.Writer) error) (root string, _ error) {
 	return d.ImageFiles(ctx, "whole "+digest, func(root string) error {
-		return through(export, func(files io.Reader) error {
+		return duplex.Pipe(export, func(files io.Reader) error {
 			if _, err := archive.Apply(ctx, root, files); err != nil {
 				return err
 			}
@@ -44,21 +37,7 @@ func (d *Dirs) WholeImage(ctx context.Context, digest string, export func(io.Wri
 	})
 }
 
-// through has read read what write writes.
-func through(write func(io.Writer) error, read func(io.Reader) error) error {
-	r, w := io.Pipe()
-	written := make(chan struct{})
-	go func() {
-		defer close(written)
-		w.CloseWithError(write(w))
-	}()
-	err := read(r)
-	_ = r.Close()
-	<-written
-	return err
-}
-
-// ImageFiles returns a folder that is like the root of the image with a digest, and has at least what is in [FromImage]. It
+// ImageFiles returns a folder that is like the root of the image with a digest, and has at least what is in [layout.FromImage]. It
 // calls extract to fill the folder, once for each image.
 func (d *Dirs) ImageFiles(ctx context.Context, digest string, extract func(root string) error) (root string, _ error) {
 	unlock, err := d.extracting.Lock(ctx, digest)
@@ -103,33 +82,4 @@ func (d *Dirs) removeUnused(dir string, since time.Time) {
 			_ = tree.Remove(files + ".old") // the next new image tries again
 		}
 	}
-}
-
-// CopyFromImage copies what an image has in each place of [FromImage] to the folder that to returns for it. It follows no
-// symlink out of the image's root.
-func CopyFromImage(root string, to func(place string) string) error {
-	image, err := os.OpenRoot(root)
-	if err != nil {
-		return err
-	}
-	defer image.Close()
-	for _, place := range FromImage() {
-		if info, err := image.Lstat(place[1:]); err != nil || !info.IsDir() {
-			continue
-		}
-		if err := copyFolder(exacttar.Folder{Name: "files", Base: root, Within: place[1:]}, to(place)); err != nil {
-			return fmt.Errorf("copying the image's %s: %w", place, err)
-		}
-	}
-	return nil
-}
-
-func copyFolder(from exacttar.Folder, to string) error {
-	if err := os.MkdirAll(to, fs.ModePerm); err != nil {
-		return err
-	}
-	return through(exacttar.Tree{Folders: []exacttar.Folder{from}}.Pack, func(files io.Reader) error {
-		_, err := exacttar.Tree{Folders: []exacttar.Folder{{Name: from.Name, Base: to, Within: "."}}}.Unpack(files)
-		return err
-	})
 }

@@ -31,7 +31,7 @@ func (d *Dirs) addWritable(ctx context.Context, spec runtime.Spec, imageRoot str
 	}
 	isNew := spec.Volume == "" || spec.NewVolume
 	if isNew && imageRoot != "" {
-		if err := CopyFromImage(imageRoot, func(place string) string { return writableIn(top, place) }); err != nil {
+		if err := layout.CopyFromImage(imageRoot, func(place string) string { return writableIn(top, place) }); err != nil {
 			return err
 		}
 	}
