@@ -95,6 +95,7 @@ func (s setUp) test(t *testing.T, m *guest.Machine) {
 	t.Run("doctor", func(t *testing.T) { s.testDoctor(t, m) })
 	t.Run("run", func(t *testing.T) { s.testRun(t, m) })
 	t.Run("disks", func(t *testing.T) { s.testDisks(t, m) })
+	t.Run("root", func(t *testing.T) { s.testRoot(t, m) })
 	if s.runtime == "podman" {
 		t.Run("oci-runtime", func(t *testing.T) { s.testIgnoredOCIRuntime(t, m) })
 	}
@@ -156,6 +157,18 @@ func (s setUp) testDisks(t *testing.T, m *guest.Machine) {
 		remit session end "$session"
 		echo "left: $(ls "$data/volumes" | grep -c vol_)"`)
 	expect.Contains(t, output, "remit: woke the session", "woken: kept\n", "forked: kept more 0 agent\n", "left: 0")
+}
+
+// Only a broker that gives a sandbox a disk of its own can give it root.
+func (s setUp) testRoot(t *testing.T, m *guest.Machine) {
+	result := m.Login(t, s.user, `echo '{kind: Profile, name: default, scope: default, root: true, limits: {disk: 1Gi}}' >root.yaml
+		remit run -f root.yaml -- sudo sh -c 'touch /usr/bin/added; echo "added by: $(stat -c %U /usr/bin/added)"; cat /proc/1/environ'
+		ls /usr/bin/added`)
+	if !s.limitsDisk {
+		expect.Contains(t, result.Output, "a sandbox cannot have root here")
+		return
+	}
+	expect.Contains(t, result.Output, "added by: root\n", "/proc/1/environ: Permission denied", "cannot access '/usr/bin/added'")
 }
 
 // Podman's Docker API takes the name of any OCI runtime, and uses its own.
