@@ -288,6 +288,11 @@ func (s *server) cleanUp() {
 	}
 	s.asAdmin().Finish()
 	if warm := s.setting("warm"); warm != "" && warm != "0" {
+		// A volume that could not be removed while the engine was down waits for the reaper's next round.
+		testengine.Eventually(s.tb, "only the warm sandboxes have volumes", func() bool {
+			sandboxes, _ := filepath.Glob(s.path("data/sandboxes/*/volume"))
+			return len(s.diskContents()) <= len(sandboxes)
+		})
 		s.stop(syscall.SIGTERM) // which removes the warm ones
 	}
 	s.engine.awaitClean(s.tb, s.path("data"))

@@ -36,12 +36,20 @@ func (d *Dirs) Settle(id string) error {
 		point := filepath.Join(dir, entry.Name())
 		_ = unix.Unmount(point, unix.MNT_DETACH|unix.UMOUNT_NOFOLLOW)
 		// Never recursive: this fails if anything is still mounted here.
-		err = errors.Join(err, os.Remove(point))
+		err = errors.Join(err, removeIfThere(point))
 	}
 	if err != nil {
 		return err
 	}
-	return os.Remove(dir)
+	return removeIfThere(dir)
+}
+
+// removeIfThere allows for the reapers of sandboxes and of volumes, which may both be destroying the sandbox.
+func removeIfThere(path string) error {
+	if err := os.Remove(path); !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	return nil
 }
 
 // mapOwner returns a view of a mount's source in which the ids of [Nobody] and of its owner are swapped. For a sandbox
