@@ -80,6 +80,8 @@ func TestSSHRunsCommandsWithAKeyThatStaysInTheBroker(t *testing.T) {
 	s.policy("connector", `ask contains "person" if contains(input.ssh.command, "once")`)
 	once := "ssh -S /tmp/shared builder 'echo once >>" + w.dir + "/asked'"
 	ses.sh("ssh -S /tmp/shared -MNf builder >/dev/null 2>&1")
+	const late = "ssh -S /tmp/shared builder 'exec >&- 2>&-; sleep 0.3; exit 7'; echo $?"
+	equal(t, "a status that comes after the output's end", ses.sh(late), "7")
 	abandoned := ses.exec(client.ExecRequest{Command: once + " >/dev/null 2>&1", Detach: true}).ID
 	var questions []client.Approval
 	testengine.Eventually(t, "it asks", func() bool {

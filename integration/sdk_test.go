@@ -51,7 +51,7 @@ func node(t *testing.T, script string, env ...string) {
 // servePlaces starts a broker whose default org has the profiles default, apart and laptop, and asks about deploys.
 func servePlaces(t *testing.T) (s deviceServer, platformToken string) {
 	t.Helper()
-	s = serveDevices(t)
+	s = serveDevicesWith(t, engineFor(t, "bubblewrap"), testengine.Runner(t), "", "links: {domain: links.localhost}")
 	s.computer().enrol("laptop")
 	const egress = "egress: {level: allowlist, hosts: [a.example, b.example]}"
 	s.profile(egress)
@@ -116,6 +116,11 @@ func TestE2BsHomeIsOnEachRuntime(t *testing.T) {
 			const command = "id -un; pwd; echo x >mounted/a; cat /workspace/mounted/a"
 			equal(t, "with "+profile, s.openThroughE2B(t).Sh(command), "user\n/home/user\nx")
 		}
+		project := "image: " + testengine.Registry(t).Project
+		s.profile(project)
+		equal(t, "the image's", s.openThroughE2B(t).Sh("cat ~/for-e2b main.c"), "e2b\nsource")
+		s.profile(project + `, setup: ["echo prepared >~/cache"]`)
+		equal(t, "a prepared home", s.openThroughE2B(t).Sh("cat ~/cache"), "prepared")
 	})
 }
 

@@ -178,6 +178,7 @@ type Link struct {
 	Port      int       `json:"port,omitempty"`
 	Path      string    `json:"path,omitempty" doc:"As its maker gave it."`
 	AnyPort   bool      `json:"anyPort,omitempty" doc:"It is for E2B's getHost, and leads to any port. At a visit, port says which."`
+	Upload    bool      `json:"upload,omitempty" doc:"It is a signed URL of E2B's by which the file is written."`
 	OnDevice  bool      `json:"onDevice" doc:"It leads to somebody's computer."`
 	SignIn    bool      `json:"signIn" doc:"Its maker asked for visitors to be signed in."`
 	Lasts     float64   `json:"lasts" doc:"Seconds, from its making."`

@@ -100,5 +100,6 @@ func checkSeal() error {
 // CopyImageFiles is a pod's second init container. It copies what the image has in the places
 // that the sandbox's volumes will cover.
 func CopyImageFiles() error {
-	return layout.CopyFromImage("/", func(place string) string { return layout.CopyDir + place })
+	alias := os.Getenv(layout.EnvUserAlias)
+	return layout.CopyFromImage("/", alias, func(place string) string { return layout.CopyDir + layout.Unalias(place, alias) })
 }

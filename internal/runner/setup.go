@@ -3,12 +3,14 @@
 package runner
 
 import (
+	"cmp"
 	"errors"
 	"os"
 	"path/filepath"
 	"slices"
 
 	"github.com/remit-exec/remit/devicelink"
+	"github.com/remit-exec/remit/internal/domain/layout"
 )
 
 // setUp gives later commands what the session has now, in place of what it had.
@@ -25,7 +27,7 @@ func (s *Sandbox) setUp(setup *devicelink.Setup) error {
 		s.session.javaOptions = ""
 		return err
 	}
-	return errors.Join(err, s.trustInJava(), s.trustInNSS(setup.OwnStores.NSS))
+	return errors.Join(err, s.trustInJava(), s.trustInNSS(cmp.Or(getenv(setup.Env, "HOME"), layout.Home), setup.OwnStores.NSS))
 }
 
 // replace writes a file that commands may be reading. It need not survive a crash, so it is not synced.

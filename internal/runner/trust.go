@@ -132,11 +132,11 @@ func readStore(path string) []byte {
 
 // trustInNSS gives the home the database in which Chromium looks for authorities, unless it has one. It follows no
 // symlink out of the home, which could lead to a person's own browser.
-func (s *Sandbox) trustInNSS(database []byte) error {
+func (s *Sandbox) trustInNSS(homeDir string, database []byte) error {
 	if len(database) == 0 {
 		return nil
 	}
-	home, err := os.OpenRoot(s.host.Root.Locate(layout.Home))
+	home, err := os.OpenRoot(s.host.Root.Locate(homeDir))
 	if err != nil {
 		return err
 	}

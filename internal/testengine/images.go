@@ -38,7 +38,8 @@ type Images struct {
 	Bare string
 	// Blank is for tests that mount all they need. Others count on Bare not having been pulled.
 	Blank string
-	// Project is Busybox with /workspace/src/main.c, a symlink /workspace/main.c to that, and ~/.profile.
+	// Project is Busybox with /workspace/src/main.c, a symlink /workspace/main.c to that, ~/.profile, and
+	// /home/user/for-e2b.
 	Project string
 	// Missing is not in the registry.
 	Missing string
@@ -73,6 +74,7 @@ var registry = sync.OnceValues(func() (Images, error) {
 		push(images.Project, slices.Concat(busybox, []file{
 			{tar.Header{Name: "workspace/src/main.c", Mode: 0o600}, []byte("source\n")},
 			{header: tar.Header{Name: "workspace/main.c", Typeflag: tar.TypeSymlink, Linkname: "/workspace/src/main.c"}},
+			{tar.Header{Name: "home/user/for-e2b", Mode: 0o644}, []byte("e2b\n")},
 			{tar.Header{Name: "home/agent/.profile", Mode: 0o644}, []byte("profile\n")},
 		})),
 		push(images.Bare, []file{{tar.Header{Name: "hello", Mode: 0o644}, []byte("hello\n")}}),

@@ -1,6 +1,7 @@
 package bubblewrap
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"encoding/json"
@@ -44,6 +45,10 @@ func (d *driver) image(ctx context.Context, spec runtime.Spec) (unpacked, error)
 		pulled, err := fetch(ctx, spec)
 		if err != nil {
 			return registry.PullError(spec.Image, err)
+		}
+		if config, err := pulled.ConfigName(); err != nil || config.Hex != image.digest {
+			return cmp.Or(err, fmt.Errorf("the tag %s has moved since it was pulled; remove %s to take up the new image",
+				spec.Image, filepath.Dir(image.root)))
 		}
 		flattened := mutate.Extract(pulled)
 		defer flattened.Close()

@@ -26,9 +26,9 @@ func (d *driver) imageFiles(ctx context.Context, spec runtime.Spec, image client
 			return d.inImage(ctx, spec.ID, image, func(root string) error { return archive.WriteDiff(ctx, w, "", root) })
 		})
 	}
-	return d.dirs.ImageFiles(ctx, digest, func(into string) error {
+	return d.dirs.ImageFiles(ctx, digest+spec.UserAlias, func(into string) error {
 		return d.inImage(ctx, spec.ID, image, func(root string) error {
-			return layout.CopyFromImage(root, func(place string) string { return filepath.Join(into, place) })
+			return layout.CopyFromImage(root, spec.UserAlias, func(place string) string { return filepath.Join(into, place) })
 		})
 	})
 }

@@ -236,6 +236,9 @@ func (d *driver) copyIn(ctx context.Context, id string, spec runtime.Spec, plan 
 		}
 	}
 	if home := layout.AliasHome(spec.UserAlias); spec.UserAlias != "" && !plan.Has(home) {
+		if _, err := d.engine.ContainerStatPath(ctx, id, home); err == nil {
+			return fmt.Errorf("the image has a %s, which cannot show the work directory on an engine that is elsewhere", home)
+		}
 		a.symlink(home, layout.WorkDir)
 	}
 	content, err := a.bytes()

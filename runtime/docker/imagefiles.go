@@ -26,9 +26,9 @@ func (d *driver) imageFiles(ctx context.Context, spec runtime.Spec, imageID stri
 			return d.withContainer(ctx, spec, imageID, func(id string) error { return d.export(ctx, id, w) })
 		})
 	}
-	return d.dirs.ImageFiles(ctx, imageID, func(into string) error {
+	return d.dirs.ImageFiles(ctx, imageID+spec.UserAlias, func(into string) error {
 		return d.withContainer(ctx, spec, imageID, func(id string) error {
-			for _, place := range layout.FromImage() {
+			for _, place := range layout.FromImage(spec.UserAlias) {
 				if err := d.copyOut(ctx, id, place, into); err != nil {
 					return err
 				}

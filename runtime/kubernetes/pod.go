@@ -123,9 +123,10 @@ func filesOf(spec runtime.Spec, user int) corev1.Container {
 	// This is an argument of version so that a runner of the first release, which would refuse a new command, does nothing.
 	files := container(filesContainer, spec.Image, user, spec.Limits, layout.Runner, "version", layout.CopyImageFlag)
 	files.VolumeMounts = []corev1.VolumeMount{{Name: remitVolume, MountPath: layout.Dir, ReadOnly: true}}
-	for _, place := range layout.FromImage() {
+	for _, place := range layout.FromImage("") {
 		files.VolumeMounts = append(files.VolumeMounts, corev1.VolumeMount{Name: volumeOf(place), MountPath: layout.CopyDir + place})
 	}
+	files.Env = []corev1.EnvVar{{Name: layout.EnvUserAlias, Value: spec.UserAlias}}
 	return files
 }
 

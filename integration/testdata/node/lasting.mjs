@@ -10,7 +10,8 @@ import { ALL_TRAFFIC, Sandbox, Template, waitForFile } from "e2b"
 const { E2B_API_URL: url, ADMIN_TOKEN: admin, LISTED_IMAGE: listedImage } = process.env
 const long = { timeoutMs: 3_600_000 }
 const sh = async (box, command, options) => (await box.commands.run(command, options)).stdout.trim()
-const remit = async (path) => (await fetch(`${url}/v1/${path}`, { headers: { Authorization: `Bearer ${admin}` } })).json()
+const remit = async (path, body) =>
+  (await fetch(`${url}/v1/${path}`, { method: body ? "POST" : "GET", body: body && JSON.stringify(body), headers: { Authorization: `Bearer ${admin}` } })).json()
 
 async function create(t, template = "base", options = {}) {
   const box = await Sandbox.create(template, { ...long, ...options })
@@ -70,8 +71,8 @@ test("a pause without memory keeps the files and their metadata", async (t) => {
 })
 
 test("a sandbox pauses at its time-out, and resumes by itself only if that was asked for", async (t) => {
-  for (const autoResume of [true, false]) {
-    const box = await create(t, "base", { lifecycle: { onTimeout: "pause", autoResume } })
+  for (const [autoResume, mode, processes] of [[true, "full", "1"], [false, "full", "1"], [false, "filesystem", "0"]]) {
+    const box = await create(t, "base", { lifecycle: { onTimeout: { action: "pause", mode }, autoResume } })
     await sh(box, "sleep 900 &")
     await box.setTimeout(1000)
     await until(async () => (await box.getInfo()).state === "paused")
@@ -80,7 +81,7 @@ test("a sandbox pauses at its time-out, and resumes by itself only if that was a
       await assert.rejects(sh(box, "true"), { message: /paused/ })
       await box.connect()
     }
-    assert.equal(await sh(box, "pgrep -c sleep"), "1")
+    assert.equal(await sh(box, "pgrep -c sleep || true"), processes)
     assert.ok((await box.getInfo()).endAt - Date.now() > 100_000)
   }
 })
@@ -179,15 +180,19 @@ test("a template is built from an image", async (t) => {
   await box.pause({ mode: "filesystem" })
   assert.equal(await sh(await box.connect(), "greet; echo $IMAGE_SAYS"), 'say "hello"\nhello')
 
+  const plain = await remit("sessions", { scope: "default", from: "greeter" })
+  assert.equal((await remit(`sessions/${plain.id}/execs`, { command: "greet; echo $IMAGE_SAYS" })).stdout, 'say "hello"\nhello\n')
+  await Sandbox.kill(plain.id)
+
   await Template.build(template().fromTemplate("greeter").runCmd("greet >again"), "second")
   assert.equal(await sh(await create(t, "second"), "cat again; echo $IMAGE_SAYS"), 'say "hello"\nhello')
   assert.deepEqual((await remit("sessions")).sessions.filter((s) => !s.labels), [])
 })
 
 test("a build has root only from its profile", async (t) => {
-  const steps = (from) => from.runCmd("id -un >/etc/builder", { user: "root" }).copy("one.txt", "/opt/", { user: "root" })
+  const steps = (from) => from.runCmd("id -un >/etc/builder", { user: "root" }).copy("one.txt", "/opt/", { user: "root" }).copy("src", "/etc", { user: "nobody" })
   await Template.build(steps(template().fromTemplate("rooted")), "with-root")
-  assert.equal(await sh(await create(t, "with-root"), "cat /etc/builder; stat -c %U /opt/one.txt"), "root\nroot")
+  assert.equal(await sh(await create(t, "with-root"), "cat /etc/builder; stat -c %U /opt/one.txt /etc/deep/three.txt /etc /etc/builder"), "root\nroot\nnobody\nroot\nroot")
   for (const [failing, words] of [
     [steps(template().fromBaseImage()), /does not have root/],
     [template().fromBaseImage().copy("one.txt", "/opt/"), /writes only in \/home\/user/],

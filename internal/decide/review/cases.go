@@ -34,7 +34,8 @@ type Origin struct {
 	Session   policies.Session
 	Place     policies.Place
 	// UserAlias, if it is set, is the name that commands run under. Its home is another path of the work directory.
-	UserAlias string
+	// AliasedHome is then where ~ leads.
+	UserAlias, AliasedHome string
 	// Device is nil unless it is one of the broker's.
 	Device *store.DevicePin
 	// Placeholders stand for connectors' secrets there, and URLs holds the variables with their URLs.
@@ -98,9 +99,9 @@ func (s *Service) Command(ctx context.Context, at Origin, req client.ExecRequest
 		Stdin: req.Stdin, MoreStdin: req.OpenStdin || req.Terminal != nil,
 	}
 	if at.UserAlias != "" {
-		command.Home = layout.AliasHome(at.UserAlias)
+		command.Home = at.AliasedHome
 		if !path.IsAbs(req.Cwd) { // .. leads elsewhere from there
-			command.Dir = path.Join(command.Home, req.Cwd)
+			command.Dir = path.Join(layout.AliasHome(at.UserAlias), req.Cwd)
 		}
 	}
 	if req.User == client.UserRoot {

@@ -18,18 +18,23 @@ import (
 
 // The writable places are mounted over whatever an image has there. So a new disk starts with a copy of that.
 
-// FromImage returns the places whose files come from the image.
-func FromImage() []string { return []string{WorkDir, Home} }
+// FromImage returns the places whose files come from the image. The home of the user's alias, if it has one, is among them.
+func FromImage(alias string) []string {
+	if alias == "" {
+		return []string{WorkDir, Home}
+	}
+	return []string{WorkDir, Home, AliasHome(alias)}
+}
 
 // CopyFromImage copies what an image has in each place of [FromImage] to the folder that to returns for it. It follows no
 // symlink out of the image's root, and leaves out what this process may not read.
-func CopyFromImage(root string, to func(place string) string) error {
+func CopyFromImage(root, alias string, to func(place string) string) error {
 	image, err := os.OpenRoot(root)
 	if err != nil {
 		return err
 	}
 	defer image.Close()
-	for _, place := range FromImage() {
+	for _, place := range FromImage(alias) {
 		if info, err := image.Lstat(place[1:]); err != nil || !info.IsDir() {
 			continue
 		}

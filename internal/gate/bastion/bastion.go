@@ -159,8 +159,10 @@ func (s *Server) run(
 			return s.Failed(fmt.Errorf("the server refused the %s request", r.Type))
 		}
 	}
+	inputEnded := make(chan struct{})
 	go func() {
 		_, _ = io.Copy(server, client)
+		close(inputEnded)
 		_ = server.CloseWrite()
 	}()
 	go func() {
@@ -170,12 +172,27 @@ func (s *Server) run(
 	var output sync.WaitGroup
 	output.Go(func() { _, _ = io.Copy(client, server) })
 	output.Go(func() { _, _ = io.Copy(client.Stderr(), server.Stderr()) })
-	var status sync.WaitGroup
-	status.Go(func() { forwardRequests(client, answers, "exit-status", "exit-signal") })
+	exited := make(chan struct{})
+	go func() {
+		forwardRequests(client, answers, "exit-status", "exit-signal")
+		close(exited)
+	}()
 	output.Wait()
+	awaitStatus(exited, inputEnded)
 	_ = client.CloseWrite()
-	status.Wait()
+	<-exited
 	return nil
+}
+
+// awaitStatus holds back the end of a command's output. A client closes the channel once both directions have ended, and
+// the exit status can then no longer be sent. A client that still has input may be waiting for that end, so it waits less.
+func awaitStatus(exited, inputEnded <-chan struct{}) {
+	select {
+	case <-exited:
+	case <-inputEnded:
+		<-exited
+	case <-time.After(time.Second):
+	}
 }
 
 // forwardedFromClient are the requests that a running command gets.

@@ -43,16 +43,21 @@ func (b *builder) copyFiles(ctx context.Context, s step) error {
 		return err
 	}
 
-	into, changed := destination, destination
+	into := destination
 	rename := func(name string) string { return beneath(fixedPart(source), name) }
 	if path.Clean(first.Name) == source && first.Typeflag != tar.TypeDir {
-		if b.isFolder(ctx, s.arg(1)) {
-			changed = path.Join(destination, path.Base(source))
+		name := path.Base(source)
+		if !b.isFolder(ctx, s.arg(1)) {
+			into, name = path.Split(destination)
 		}
-		into = path.Dir(changed)
-		rename = func(string) string { return path.Base(changed) }
+		rename = func(string) string { return name }
 	}
-	renamed := piped(func(w io.Writer) error { return rewrite(w, archive, first, rename, mode) })
+	copied := make(chan []string, 1)
+	renamed := piped(func(w io.Writer) error {
+		names, err := rewrite(w, archive, first, rename, mode)
+		copied <- names
+		return err
+	})
 	defer renamed.Close()
 	if _, err := b.door.cfg.Files.WriteArchive(ctx, b.who, b.file(into), renamed); err != nil {
 		return b.withRootHint(err)
@@ -60,7 +65,22 @@ func (b *builder) copyFiles(ctx context.Context, s step) error {
 	if user, _, _ := strings.Cut(owner, ":"); isUsual(user) {
 		return nil
 	}
-	return b.command(ctx, plain.Shell([]string{"chown", "-R", "--", owner, changed}), rootUser)
+	return b.giveTo(ctx, owner, into, <-copied)
+}
+
+// giveTo changes the owner of some of a folder's entries.
+func (b *builder) giveTo(ctx context.Context, owner, folder string, names []string) error {
+	const atOnce = 100
+	for some := range slices.Chunk(names, atOnce) {
+		words := []string{"chown", "-h", "--", owner}
+		for _, name := range some {
+			words = append(words, path.Join(folder, name))
+		}
+		if err := b.command(ctx, plain.Shell(words), rootUser); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // modeOf returns nil if a step leaves the files' modes as they are.
@@ -120,10 +140,14 @@ func beneath(folder, name string) string {
 	return path.Clean(strings.TrimPrefix(path.Clean(name)+"/", folder+"/"))
 }
 
-// rewrite copies an archive, from an entry that has been read on, with other names. mode, unless it is nil, is for its files.
-func rewrite(w io.Writer, from *tar.Reader, header *tar.Header, rename func(string) string, mode *int64) (err error) {
+// maxNameBytes bounds the names in one step's files, which are kept in memory.
+const maxNameBytes = 16 << 20
+
+// rewrite copies an archive, from an entry that has been read on, with other names. It returns those, but for the top's.
+// mode, unless it is nil, is for its files.
+func rewrite(w io.Writer, from *tar.Reader, header *tar.Header, rename func(string) string, mode *int64) (names []string, err error) {
 	to := tar.NewWriter(w)
-	for ; err == nil; header, err = from.Next() {
+	for room := maxNameBytes; err == nil; header, err = from.Next() {
 		header.Format = tar.FormatPAX // which holds any name
 		header.Name = rename(header.Name)
 		if header.Typeflag == tar.TypeLink {
@@ -132,17 +156,24 @@ func rewrite(w io.Writer, from *tar.Reader, header *tar.Header, rename func(stri
 		if mode != nil && header.Typeflag == tar.TypeReg {
 			header.Mode = *mode
 		}
+		room -= len(header.Name)
+		if room < 0 {
+			return nil, fault.WithHint(fault.New(client.CodeTooLarge, "one step copies too many files"), "Copy an archive, and unpack it.")
+		}
+		if header.Name != "." {
+			names = append(names, header.Name)
+		}
 		if err := to.WriteHeader(header); err != nil {
-			return err
+			return nil, err
 		}
 		if _, err := io.Copy(to, from); err != nil { //nolint:gosec // The disk's limit bounds it.
-			return errBadUpload(err)
+			return nil, errBadUpload(err)
 		}
 	}
 	if !errors.Is(err, io.EOF) {
-		return errBadUpload(err)
+		return nil, errBadUpload(err)
 	}
-	return to.Close()
+	return names, to.Close()
 }
 
 // piped returns a reader of what write writes. Closing it makes write fail.

@@ -22,10 +22,11 @@ type newSandbox struct {
 	Network           network
 	AutoPause         bool
 	AutoResume        struct{ Enabled bool }
-	// These change nothing: each call needs a token, and how long processes are kept is for the profile to say.
-	Secure, AutoPauseMemory json.RawMessage
-	Mcp                     map[string]json.RawMessage
-	VolumeMounts            []json.RawMessage
+	AutoPauseMemory   *bool
+	// Secure changes nothing, since each call needs a token.
+	Secure       json.RawMessage
+	Mcp          map[string]json.RawMessage
+	VolumeMounts []json.RawMessage
 }
 
 func (d *Door) create(c call) error {
@@ -47,9 +48,10 @@ func (d *Door) create(c call) error {
 	maps.Copy(open.Labels, req.Metadata)
 	open.Labels[templateLabel] = template
 	open.SDK.AutoResume = req.AutoResume.Enabled
-	open.SDK.PrivatePorts = req.Network.AllowPublicTraffic != nil && !*req.Network.AllowPublicTraffic
+	open.SDK.PublicPorts = req.Network.AllowPublicTraffic
 	if req.AutoPause {
 		open.SDK.PausesAtDeadline = true
+		open.SDK.StopsAtDeadline = !keepsProcesses(req.AutoPauseMemory)
 		open.Persistent = new(true)
 	}
 	key := c.r.Header.Get("Idempotency-Key")

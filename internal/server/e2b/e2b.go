@@ -180,7 +180,8 @@ func (d *Door) admit(r *http.Request, id string, c *call) error {
 		return err
 	}
 	if r.URL.Query().Has(signatureParameter) {
-		if err := d.cfg.Links.AdmitSigned(ctx, c.who, c.in, c.resolve(r.URL.Query().Get("path"))); err != nil {
+		file := c.at(r.URL.Query().Get("path"))
+		if err := d.cfg.Links.AdmitSigned(ctx, c.who, c.in, file.Path, r.Method == http.MethodPost); err != nil {
 			return err
 		}
 	}

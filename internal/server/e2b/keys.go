@@ -31,6 +31,8 @@ import (
 const (
 	signatureParameter = "signature"
 	maxKnownTokens     = 16_384
+	// maxSignedQuery bounds what is hashed for each of those.
+	maxSignedQuery = 2 << 10
 	// searchWithin bounds the wait for the one search that runs at a time, since anybody can ask for one.
 	searchWithin = 10 * time.Second
 )
@@ -106,12 +108,12 @@ func (k *Keys) identifySigned(r *http.Request) *failure {
 	query := r.URL.Query()
 	operation := map[string]string{http.MethodGet: "read", http.MethodPost: "write"}[r.Method]
 	if text := query.Get("signature_expiration"); text != "" {
-		if expiry, _ := strconv.ParseInt(text, 10, 64); expiry < time.Now().Unix() {
+		if expiry, err := strconv.ParseInt(text, 10, 64); err != nil || expiry < time.Now().Unix() {
 			return &failure{Status: http.StatusUnauthorized, Message: "signature is already expired"}
 		}
 	}
 	// The parts that are signed have colons between them, so one must not be able to pose as the end of another.
-	if operation == "" || strings.Contains(query.Get("username"), ":") || len(query.Get("path")) > 4096 {
+	if operation == "" || strings.Contains(query.Get("username"), ":") || len(r.URL.RawQuery) > maxSignedQuery {
 		return failureOf(errBadSignature)
 	}
 	accessToken, sessionID, err := k.search(r.Context(), func(accessToken string) bool {

@@ -12,7 +12,7 @@ import (
 // network is the part of the SDK's options that a narrowing can express. Decoding refuses the rest.
 type network struct {
 	AllowOut, DenyOut []string
-	// AllowPublicTraffic, if it is false, has visitors to the sandbox's ports show a token.
+	// AllowPublicTraffic says whether visitors to the sandbox's ports need no token.
 	AllowPublicTraffic *bool
 }
 
@@ -58,8 +58,8 @@ type networkInfo struct {
 	AllowPublicTraffic bool     `json:"allowPublicTraffic"`
 }
 
-func describeNetwork(egress client.SessionEgress, privatePorts bool) *networkInfo {
-	info := &networkInfo{AllowOut: egress.Hosts, AllowPublicTraffic: !privatePorts}
+func describeNetwork(egress client.SessionEgress, publicPorts bool) *networkInfo {
+	info := &networkInfo{AllowOut: egress.Hosts, AllowPublicTraffic: publicPorts}
 	if egress.Level == client.EgressNone || egress.Level == client.EgressAllowlist {
 		info.DenyOut = everywhere[:1]
 	}

@@ -157,15 +157,16 @@ func (d *Door) withKeys(c call, s *client.Session, isNew bool) (*sandbox, error)
 	}
 	box := describe(s)
 	if !found && isNew {
-		ports, err = d.cfg.Links.CreateForAnyPort(ctx, c.who, s.ID, ref.SDK().PrivatePorts)
-		if err != nil { // most callers need no port, and any other finds the reason in the name
+		ports, err = d.cfg.Links.CreateForAnyPort(ctx, c.who, s.ID, ref.SDK().PublicPorts)
+		found = err == nil
+		if !found { // most callers need no port, and any other finds the reason in the name
 			ports.Domain = strings.ReplaceAll(string(fault.From(err).Code), "_", "-") + "." + noDomain
 		}
 	}
 	box.Domain = cmp.Or(ports.Domain, noDomain)
 	box.TrafficToken = ports.Token
 	box.AccessToken = d.cfg.Keys.issue(c.who.TokenID, s.ID)
-	box.Network = describeNetwork(s.Egress, ref.SDK().PrivatePorts)
+	box.Network = describeNetwork(s.Egress, found && ports.Token == "")
 	box.Lifecycle = &lifecycle{OnTimeout: "kill", AutoResume: ref.SDK().AutoResume}
 	if ref.SDK().PausesAtDeadline {
 		box.Lifecycle.OnTimeout = "pause"

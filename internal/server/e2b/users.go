@@ -56,15 +56,14 @@ func (c call) ownedByRoot() (bool, error) {
 // dirs returns the home of the call's user, and where its relative paths start.
 func (c call) dirs() (home, start string) {
 	sdk := c.in.SDK()
+	home, start = c.in.Dirs()
 	switch {
 	case c.user == rootUser:
-		home = layout.RootHome
+		home, start = layout.RootHome, layout.RootHome
 	case sdk.UserAlias != "":
-		home = layout.AliasHome(sdk.UserAlias)
-	default:
-		return c.in.Dirs()
+		start = layout.AliasHome(sdk.UserAlias)
 	}
-	return home, cmp.Or(sdk.Launch.Dir, home)
+	return home, cmp.Or(sdk.Launch.Dir, start)
 }
 
 // resolve makes a path absolute, as the caller's commands would.

@@ -255,7 +255,7 @@ func TestNobodyListsTheLinksOfAnothersDirectChat(t *testing.T) {
 	})
 }
 
-// On HTTPS a port's host name must fit a wildcard certificate, so it has no label for a secret.
+// On HTTPS a port's host name must fit a wildcard certificate, so it has no label for a secret, and is not enough.
 func TestOnHTTPSAPortOfE2BsSDKIsOneLabelBeneathTheDomain(t *testing.T) {
 	s := inprocess.Serve(t, func(cfg *broker.Config) {
 		cfg.API.PublicURL = "https://remit.example"
@@ -269,11 +269,13 @@ func TestOnHTTPSAPortOfE2BsSDKIsOneLabelBeneathTheDomain(t *testing.T) {
 	resp, err := b.http.Do(created)
 	expect.OK(t, err)
 	defer resp.Body.Close()
-	var box struct{ SandboxID, Domain string }
+	var box struct{ SandboxID, Domain, TrafficAccessToken string }
 	expect.OK(t, json.NewDecoder(resp.Body).Decode(&box))
 	expect.Equal(t, "the domain", box.Domain, "links.example")
 	drive.Session{T: t, Client: s.Client, ID: box.SandboxID}.Started(client.ExecRequest{Command: "site 3000", Cwd: "/workspace"})
-	expect.Contains(t, b.get("http://3000-"+box.SandboxID+".links.example/page"), "GET localhost:3000/page")
+	page := "http://3000-" + box.SandboxID + ".links.example/page"
+	expect.Contains(t, b.get(page), "sign_in_required")
+	expect.Contains(t, b.get(page, "E2b-Traffic-Access-Token", box.TrafficAccessToken), "GET localhost:3000/page")
 	other := drive.Open(t, s.Client, "acme")
 	expect.Contains(t, b.get("http://3000-"+other.ID+".links.example/"), "link_not_valid")
 }

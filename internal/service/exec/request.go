@@ -69,11 +69,8 @@ func (r *run) command() *devicelink.Command {
 		}
 	}
 	dir := req.Cwd
-	if alias := r.work.SDK().UserAlias; alias != "" && req.Side == client.SideExec && req.Device == "" {
-		if !path.IsAbs(dir) {
-			dir = path.Join(layout.AliasHome(alias), dir)
-		}
-		env = append(env, aliasEnv(alias, req.User)...)
+	if alias := r.work.SDK().UserAlias; alias != "" && req.Side == client.SideExec && req.Device == "" && !path.IsAbs(dir) {
+		dir = path.Join(layout.AliasHome(alias), dir)
 	}
 	for _, name := range slices.Sorted(maps.Keys(req.Env)) {
 		env = append(env, name+"="+req.Env[name])
@@ -82,15 +79,5 @@ func (r *run) command() *devicelink.Command {
 		Shell: req.Command, Argv: req.Argv, Dir: dir, Env: env, Stdin: []byte(req.Stdin), OpenStdin: req.OpenStdin,
 		Terminal: (*devicelink.TerminalSize)(req.Terminal), Timeout: time.Duration(req.Timeout), Watch: r.watch,
 		AsRoot: req.User == client.UserRoot,
-	}
-}
-
-// aliasEnv returns the variables of a command whose user goes by another name. pip's installs still go where the PATH leads.
-func aliasEnv(alias string, user client.User) []string {
-	if user == client.UserRoot {
-		return nil
-	}
-	return []string{
-		"HOME=" + layout.AliasHome(alias), "USER=" + alias, "LOGNAME=" + alias, "PYTHONUSERBASE=" + path.Dir(layout.HomeBin),
 	}
 }

@@ -1,6 +1,7 @@
 package links
 
 import (
+	"cmp"
 	"context"
 	"crypto/hmac"
 	"net"
@@ -18,7 +19,7 @@ import (
 
 // E2B's SDK makes a port's host name by itself, as PORT-SESSION.DOMAIN, from a domain that it is given for the session. So
 // its sessions have one link for all their ports. On HTTP that domain begins with the link's secret. A wildcard certificate
-// covers only one label, so on HTTPS the session's id has to be the secret, as it is at E2B.
+// covers only one label, so on HTTPS the name has only the session's id. That is no secret: any other link's name has it too.
 
 var anyPortLabel = regexp.MustCompile(`^([1-9]\d{0,4})-(ses_[0-9a-z]+)(?:\.([0-9a-z-]+))?$`)
 
@@ -30,8 +31,9 @@ type Ports struct {
 	Token string
 }
 
-// CreateForAnyPort makes the link to all the ports of a session's sandbox. signIn is as in [client.LinkRequest].
-func (s *Service) CreateForAnyPort(ctx context.Context, p guard.Principal, sessionID string, signIn bool) (Ports, error) {
+// CreateForAnyPort makes the link to all the ports of a session's sandbox. Unless public says otherwise, visitors must sign in or
+// show its token where its name has no secret.
+func (s *Service) CreateForAnyPort(ctx context.Context, p guard.Principal, sessionID string, public *bool) (Ports, error) {
 	ref, err := s.sessions.Find(ctx, p, sessionID)
 	switch {
 	case err != nil:
@@ -41,6 +43,7 @@ func (s *Service) CreateForAnyPort(ctx context.Context, p guard.Principal, sessi
 	case ref.Profile.RunMode == client.ModeDevice:
 		return Ports{}, fault.New(client.CodeNotSupported, "no link leads to all the ports of a device")
 	}
+	signIn := !*cmp.Or(public, new(s.hasSecretDomains()))
 	row := s.newRow(p, ref, client.LinkRequest{SignIn: signIn, ExpiresIn: client.Duration(lastsAtMost)})
 	if !s.hasSecretDomains() {
 		row.Digest = guard.Digest(row.SessionID)
@@ -112,7 +115,9 @@ func (l *Link) ShowToken(token string) {
 
 // AdmitSigned decides a request for a session's file whose URL has been signed with a token of p's. That is a link too, but
 // one that the broker first hears of when it is used.
-func (s *Service) AdmitSigned(ctx context.Context, p guard.Principal, ref session.Ref, path string) error {
+func (s *Service) AdmitSigned(ctx context.Context, p guard.Principal, ref session.Ref, path string, isUpload bool) error {
 	row := store.Link{ID: "a signed URL", Scope: ref.Scope, SessionID: ref.ID, Path: path}
-	return s.guard.Authorize(ctx, anonymous(row), requestOf(policies.LinkVisit, ref, row, p))
+	request := requestOf(policies.LinkVisit, ref, row, p)
+	request.Link.Upload = isUpload
+	return s.guard.Authorize(ctx, anonymous(row), request)
 }

@@ -29,7 +29,8 @@ const (
 )
 
 func (r Ref) startsFromEnvironment() bool {
-	return len(r.Profile.Setup) > 0 && r.hasDisks() && r.placement.Asked.From == "" && !isSetup(r.chat)
+	hasProfilesImage := r.placement.SDK.Launch.Image == ""
+	return len(r.Profile.Setup) > 0 && r.hasDisks() && r.placement.Asked.From == "" && hasProfilesImage && !isSetup(r.chat)
 }
 
 func (s *Service) environmentOf(ctx context.Context, profile client.Ref) (store.Disk, error) {

@@ -26,17 +26,19 @@ type source struct {
 	profile client.Profile
 	// id is the session's, or that of the template's disk.
 	id string
+	// sdk has the user's alias and the launch that its files were made with, and nothing else.
+	sdk store.SDK
 }
 
 // sourceFor returns what a new session is to start from, or nil.
 func (s *Service) sourceFor(
-	ctx context.Context, b *audit.Batch, p guard.Principal, chat conversation, req client.SessionRequest,
+	ctx context.Context, b *audit.Batch, p guard.Principal, chat conversation, req Request,
 ) (from *source, err error) {
 	name := req.From
 	if name == "" {
 		terms, err := s.catalog.Terms(ctx, chat.scope, req.Profile)
 		leftToSetup := len(terms.Profile.Setup) > 0 && !isSetup(chat) && s.disks != nil
-		if err != nil || terms.Profile.Template == "" || leftToSetup {
+		if err != nil || terms.Profile.Template == "" || leftToSetup || req.SDK.Launch.Image != "" {
 			return nil, err
 		}
 		name = terms.Profile.Template
@@ -71,7 +73,7 @@ func (s *Service) sessionAsSource(ctx context.Context, b *audit.Batch, p guard.P
 	if !ref.hasDisks() {
 		return nil, errNoDisks(id)
 	}
-	return &source{id: id, profile: ref.Profile, facts: policies.From{
+	return &source{id: id, profile: ref.Profile, sdk: store.SDK{UserAlias: ref.SDK().UserAlias, Launch: ref.SDK().Launch}, facts: policies.From{
 		Kind:         "session",
 		Name:         id,
 		Scope:        guard.ScopeFacts(ref.Scope),

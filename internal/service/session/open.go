@@ -187,13 +187,16 @@ func (s *Service) open(
 	if turn != nil {
 		wanted.asker = turn.Asker
 	}
-	wanted.source, err = s.sourceFor(ctx, b, p, chat, req.SessionRequest)
+	wanted.source, err = s.sourceFor(ctx, b, p, chat, req)
 	if err != nil {
 		return nil, err
 	}
 	blank := seed{row: newRow(chat, req.SessionRequest)}
 	if wanted.source != nil {
 		wanted.asked.From = wanted.source.facts.Name
+		if req.From != "" && req.SDK.UserAlias == "" { // a request through E2B's door has said all this itself
+			wanted.sdk = wanted.source.sdk
+		}
 		blank.copies, err = s.copyIfAllowed(ctx, wanted, blank)
 		if err != nil {
 			return nil, err

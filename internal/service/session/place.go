@@ -53,6 +53,12 @@ func (s *Service) place(ctx context.Context, b *audit.Batch, req placing, from s
 			return seed{}, err
 		}
 	}
+	if req.source != nil && req.source.profile.Image != placement.Profile.Image {
+		placement.Warnings = append(placement.Warnings, client.Warning{
+			Code:    "image_differs",
+			Message: fmt.Sprintf("its files were made with the image %s, and it has %s", req.source.profile.Image, placement.Profile.Image),
+		})
+	}
 	from.row.Placement = placement
 	from.devices = usedDevices{}
 	ref := s.refOf(from.row)

@@ -173,5 +173,5 @@ func (r Ref) Dirs() (home, workDir string) {
 	if pin := r.placement.Device; pin != nil {
 		return r.deviceTarget(*pin).Dirs()
 	}
-	return layout.Home, layout.WorkDir
+	return r.sandboxHome(), layout.WorkDir
 }

@@ -30,11 +30,12 @@ func (r Ref) origin(
 ) (review.Origin, error) {
 	described, err := t.Describe(ctx)
 	return review.Origin{
-		UserAlias: r.userAliasOn(t, side),
-		By:        p.String(),
-		Principal: p.Facts(),
-		Scope:     r.Scope,
-		SessionID: r.ID,
+		UserAlias:   r.userAliasOn(t, side),
+		AliasedHome: r.sandboxHome(),
+		By:          p.String(),
+		Principal:   p.Facts(),
+		Scope:       r.Scope,
+		SessionID:   r.ID,
 		Session: policies.Session{
 			RunMode: string(r.Profile.RunMode),
 			Side:    string(side),

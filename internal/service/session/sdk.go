@@ -2,12 +2,14 @@ package session
 
 import (
 	"context"
+	"path"
 	"time"
 
 	"github.com/remit-exec/remit/client"
 	"github.com/remit-exec/remit/devicelink"
 	"github.com/remit-exec/remit/internal/decide/guard"
 	"github.com/remit-exec/remit/internal/domain/fault"
+	"github.com/remit-exec/remit/internal/domain/layout"
 	"github.com/remit-exec/remit/internal/state/store"
 	"github.com/remit-exec/remit/internal/target"
 	"github.com/remit-exec/remit/policies"
@@ -24,6 +26,25 @@ func (r Ref) userAliasOn(t target.Target, side client.Side) string {
 		return ""
 	}
 	return r.placement.SDK.UserAlias
+}
+
+// sandboxHome returns the home of the commands in the exec side's sandbox. That is the alias's, unless the profile may have
+// put something into the usual one, or has a project in the work directory, which is no place for a home's caches.
+func (r Ref) sandboxHome() string {
+	p, alias := r.Profile, r.placement.SDK.UserAlias
+	if alias == "" || len(p.Setup) > 0 || p.Template != "" || len(p.Mounts) > 0 {
+		return layout.Home
+	}
+	return layout.AliasHome(alias)
+}
+
+// aliasEnv returns the variables of commands whose user goes by another name. pip's installs still go where the PATH leads.
+func (r Ref) aliasEnv() []string {
+	alias := r.placement.SDK.UserAlias
+	if alias == "" {
+		return nil
+	}
+	return []string{"HOME=" + r.sandboxHome(), "USER=" + alias, "LOGNAME=" + alias, "PYTHONUSERBASE=" + path.Dir(layout.HomeBin)}
 }
 
 // Timing says where a session stands in its life.

@@ -8,6 +8,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/remit-exec/remit/client"
+	"github.com/remit-exec/remit/devicelink"
 	"github.com/remit-exec/remit/internal/decide/guard"
 	"github.com/remit-exec/remit/internal/domain/fault"
 	"github.com/remit-exec/remit/internal/domain/ids"
@@ -151,7 +152,7 @@ func (ses *session) sandboxOwner(side client.Side, fence int64) sandbox.Owner {
 		SessionID:      ses.ID,
 		Side:           side,
 		Fence:          fence,
-		Gate:           sandboxGate{ses.gate},
+		Gate:           sandboxGate{ses.gate, ses.aliasEnv()},
 		Failed:         ses.fail,
 		Halt:           func(why *client.Problem) { ses.halt(side, why) },
 		CheckPlacement: ses.checkWeakerSandbox,
@@ -164,7 +165,19 @@ func (ses *session) sandboxOwner(side client.Side, fence int64) sandbox.Owner {
 }
 
 // sandboxGate fits the gate to [sandbox.Gate], whose package is in a lower layer and cannot name the gate's types.
-type sandboxGate struct{ *gate.Session }
+type sandboxGate struct {
+	*gate.Session
+	// execEnv is added to the exec side's setup.
+	execEnv []string
+}
+
+func (g sandboxGate) Setup(ctx context.Context, side client.Side, traits devicelink.Traits) (*devicelink.Setup, error) {
+	setup, err := g.Session.Setup(ctx, side, traits)
+	if err == nil && side == client.SideExec {
+		setup.Env = slices.Concat(g.execEnv, setup.Env)
+	}
+	return setup, err
+}
 
 func (g sandboxGate) Report(side client.Side) sandbox.Report { return g.Session.Report(side) }
 

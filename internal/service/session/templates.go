@@ -77,7 +77,13 @@ func (s *Service) saveTemplateHere(ctx context.Context, p guard.Principal, req T
 	row.Scope = in
 	row.Side = ""
 	row.Template = req.Name
-	row.Origin = &store.Origin{SessionID: ref.ID, Profile: from.profile, By: p.String(), Launch: *cmp.Or(req.Launch, &ref.placement.SDK.Launch)}
+	row.Origin = &store.Origin{
+		SessionID: ref.ID,
+		Profile:   from.profile,
+		By:        p.String(),
+		UserAlias: from.sdk.UserAlias,
+		Launch:    *cmp.Or(req.Launch, &from.sdk.Launch),
+	}
 	auditTemplate(b, "template.saved", p, *row)
 	if err := s.storeTemplate(ctx, b, copies[0], req.Replace); err != nil {
 		return nil, err
@@ -192,19 +198,21 @@ type Named struct {
 	Template *store.Disk
 }
 
-// Lookup returns what a name means in a scope. The empty name is that of the profile in force. It authorizes nothing.
+// Lookup returns what a name means in a scope. The empty name is that of the profile in force. Only whoever may open
+// a session there is told that it means nothing.
 func (s *Service) Lookup(ctx context.Context, p guard.Principal, in, name string) (Named, error) {
 	chat, err := s.resolveConversation(ctx, p, in, "")
 	if err != nil {
 		return Named{}, err
 	}
 	terms, noProfile := s.catalog.Terms(ctx, chat.scope, name)
-	if noProfile == nil || strings.HasPrefix(name, store.EnvironmentPrefix) {
-		return Named{Profile: terms.Profile}, noProfile
+	if noProfile == nil {
+		return Named{Profile: terms.Profile}, nil
 	}
 	row, err := s.nearestTemplate(ctx, chat.scope, name)
-	if errors.Is(err, store.ErrNotFound) {
-		return Named{}, noProfile
+	if errors.Is(err, store.ErrNotFound) || strings.HasPrefix(name, store.EnvironmentPrefix) {
+		refusal := s.guard.Authorize(ctx, p, guard.Request{Action: policies.SessionOpen, Scope: chat.scope})
+		return Named{}, cmp.Or(refusal, noProfile)
 	}
 	if err != nil {
 		return Named{}, err
@@ -299,7 +307,8 @@ func (s *Service) templateAsSource(ctx context.Context, in scope.Scope, name str
 	if err != nil {
 		return nil, err
 	}
-	return &source{id: row.ID, profile: row.Origin.Profile, facts: policies.From{
+	sdk := store.SDK{UserAlias: row.Origin.UserAlias, Launch: row.Origin.Launch}
+	return &source{id: row.ID, profile: row.Origin.Profile, sdk: sdk, facts: policies.From{
 		Kind:    "template",
 		Name:    name,
 		Scope:   guard.ScopeFacts(row.Scope),

@@ -118,7 +118,7 @@ func (ses *session) sweep(ctx context.Context, b *audit.Batch, now time.Time) er
 	}
 	// Its end is not due, so if its time is up it pauses.
 	if at, reason := nextDue(row); now.After(at) && mayStop {
-		if reason == client.EndTimeout && ses.state == stateActive {
+		if reason == client.EndTimeout && ses.state == stateActive && !row.Placement.SDK.StopsAtDeadline {
 			return ses.suspendAtDeadline(ctx, b)
 		}
 		return ses.stop(ctx, b, audit.Broker, store.Ending{Reason: reason})

@@ -34,7 +34,9 @@ type Origin struct {
 	By        string         `json:"by"`
 	// Recipe is that of the session, if it ran a setup.
 	Recipe string `json:"recipe,omitempty"`
-	Launch Launch `json:"launch,omitzero"`
+	// UserAlias and Launch are as in [SDK].
+	UserAlias string `json:"userAlias,omitempty"`
+	Launch    Launch `json:"launch,omitzero"`
 }
 
 // EnvironmentPrefix and a profile's name make the Template of the disk that the profile's setup has left. No

@@ -13,13 +13,14 @@ type SDK struct {
 	// Timeout, if it is set, has the deadline count only while the session runs. It is the least that the session has left
 	// each time that it is resumed.
 	Timeout client.Duration `json:"timeout,omitempty"`
-	// PausesAtDeadline has it pause, and not end.
+	// PausesAtDeadline has it pause, and not end. With StopsAtDeadline it then keeps only its files.
 	PausesAtDeadline bool `json:"pausesAtDeadline,omitempty"`
+	StopsAtDeadline  bool `json:"stopsAtDeadline,omitempty"`
 	// AutoResume lets the SDK's commands and file calls resume it.
 	AutoResume bool `json:"autoResume,omitempty"`
-	// PrivatePorts has visitors to its ports show a token, or sign in.
-	PrivatePorts bool   `json:"privatePorts,omitempty"`
-	Launch       Launch `json:"launch,omitzero"`
+	// PublicPorts, if the opener has said, is whether visitors to its ports need neither a token nor a sign-in.
+	PublicPorts *bool  `json:"publicPorts,omitempty"`
+	Launch      Launch `json:"launch,omitzero"`
 }
 
 // Launch is what a template that E2B's SDK has built gives its sessions, besides its files.

@@ -31,7 +31,8 @@ func (d *Dirs) addWritable(ctx context.Context, spec runtime.Spec, imageRoot str
 	}
 	isNew := spec.Volume == "" || spec.NewVolume
 	if isNew && imageRoot != "" {
-		if err := layout.CopyFromImage(imageRoot, func(place string) string { return writableIn(top, place) }); err != nil {
+		to := func(place string) string { return writableIn(top, layout.Unalias(place, spec.UserAlias)) }
+		if err := layout.CopyFromImage(imageRoot, spec.UserAlias, to); err != nil {
 			return err
 		}
 	}
