@@ -34,7 +34,7 @@ func (b *Broker) serve(l listeners) error {
 	draining, beginDrain := context.WithCancel(context.Background())
 	services := b.apiServices(draining)
 	routes := api.New(services, b.cfg.API.PublicURL)
-	sdkKeys := e2b.NewKeys(b.vault().Derive("e2b access token 1"), b.state)
+	sdkKeys := e2b.NewKeys(b.vault().Derive("e2b access token 1"), b.sessions)
 	doors := frontDoors{
 		forAdministrator: routes.ForAdministrator(),
 		forTokens: sync.OnceValue(func() http.Handler {

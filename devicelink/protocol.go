@@ -301,8 +301,8 @@ type FileRequest struct {
 	LeaveOut *LeaveOut `json:"leaveOut,omitempty"`
 	// Detailed asks for the [FileDetails] of each file in the answer. Older runners ignore it, and the next two.
 	Detailed bool `json:"detailed,omitempty"`
-	// Metadata is for a file that is written, in place of any that it had.
-	Metadata Metadata `json:"metadata,omitempty"`
+	// Metadata is for a file that is written, in place of any that it had. It is a pointer so that requests can be compared.
+	Metadata *Metadata `json:"metadata,omitempty"`
 	// ForRoot has a file that is written, or a folder that is made, belong to root.
 	ForRoot bool `json:"forRoot,omitempty"`
 }
@@ -323,15 +323,15 @@ type Skill struct {
 
 // FileInfo describes a file.
 type FileInfo struct {
-	Name    string      `json:"name"`
-	Size    int64       `json:"size"`
-	Mode    fs.FileMode `json:"mode"`
-	ModTime time.Time   `json:"modTime"`
-	Link    string      `json:"link,omitempty"`
-	UID     uint32      `json:"uid,omitempty"`
-	GID     uint32      `json:"gid,omitempty"`
-	Sparse  bool        `json:"sparse,omitempty"`
-	Details FileDetails `json:"details,omitzero"`
+	Name    string       `json:"name"`
+	Size    int64        `json:"size"`
+	Mode    fs.FileMode  `json:"mode"`
+	ModTime time.Time    `json:"modTime"`
+	Link    string       `json:"link,omitempty"`
+	UID     uint32       `json:"uid,omitempty"`
+	GID     uint32       `json:"gid,omitempty"`
+	Sparse  bool         `json:"sparse,omitempty"`
+	Details *FileDetails `json:"details,omitempty"`
 }
 
 // FileDetails are what E2B's SDK shows of a file, and takes longer to find out.

@@ -128,9 +128,9 @@ func TestE2BsHomeIsOnEachRuntime(t *testing.T) {
 func TestE2BsSDKThroughReplicas(t *testing.T) {
 	_, a, b := twoReplicas(t)
 	var requests atomic.Int64
-	balancer := httptest.NewServer(&httputil.ReverseProxy{FlushInterval: -1, Director: func(r *http.Request) {
-		r.URL.Scheme = "http"
-		r.URL.Host = strings.TrimPrefix([]*server{a, b}[requests.Add(1)%2].url, "http://")
+	balancer := httptest.NewServer(&httputil.ReverseProxy{FlushInterval: -1, Rewrite: func(r *httputil.ProxyRequest) {
+		r.Out.URL.Scheme = "http"
+		r.Out.URL.Host = strings.TrimPrefix([]*server{a, b}[requests.Add(1)%2].url, "http://")
 	}})
 	defer balancer.Close()
 	node(t, "replicas.mjs", "E2B_API_URL="+balancer.URL, "E2B_SANDBOX_URL="+balancer.URL, "E2B_API_KEY="+a.token)

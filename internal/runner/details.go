@@ -23,8 +23,7 @@ func (s *Session) addDetails(dir string, files []devicelink.FileInfo) error {
 	for i := range files {
 		f := &files[i]
 		path := filepath.Join(dir, f.Name)
-		f.Details.Owner = nameOf(f.UID, users, userName)
-		f.Details.Group = nameOf(f.GID, groups, groupName)
+		f.Details = &devicelink.FileDetails{Owner: nameOf(f.UID, users, userName), Group: nameOf(f.GID, groups, groupName)}
 		if f.Link != "" || f.Mode.Type() == fs.ModeSymlink {
 			f.Details.Target = s.Root.name(tree.Resolve(path))
 		}
@@ -80,8 +79,13 @@ func groupName(id string) (string, error) {
 
 // prepareFile gives a new file the metadata and the owner that a request asks for.
 func prepareFile(f *os.File, req *devicelink.FileRequest) error {
-	if err := tree.SetAttributes(f, devicelink.MetadataPrefix, req.Metadata); err != nil || !req.ForRoot {
-		return err
+	if req.Metadata != nil {
+		if err := tree.SetAttributes(f, devicelink.MetadataPrefix, *req.Metadata); err != nil {
+			return err
+		}
 	}
-	return f.Chown(0, 0)
+	if req.ForRoot {
+		return f.Chown(0, 0)
+	}
+	return nil
 }

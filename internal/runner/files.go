@@ -155,8 +155,10 @@ func move(from, to string) error {
 			return err
 		}
 		defer f.Close()
-		notes := &devicelink.FileRequest{Metadata: tree.Attributes(f, devicelink.MetadataPrefix)}
-		if err := tree.WritePrepared(to, info.Mode().Perm(), f, func(moved *os.File) error { return prepareFile(moved, notes) }); err != nil {
+		keepMetadata := func(moved *os.File) error {
+			return tree.SetAttributes(moved, devicelink.MetadataPrefix, tree.Attributes(f, devicelink.MetadataPrefix))
+		}
+		if err := tree.WritePrepared(to, info.Mode().Perm(), f, keepMetadata); err != nil {
 			return err
 		}
 		return os.Remove(from)

@@ -79,7 +79,7 @@ func (d *driver) Create(ctx context.Context, spec runtime.Spec) (_ []runtime.War
 
 // rootArgs builds the root file system: the plan's writable one, or else an unpacked image, or else the host's.
 func (d *driver) rootArgs(spec runtime.Spec, plan *hostdir.Plan, image string) ([]string, error) {
-	mounts := append(plan.Mounts, d.cgroups.mounts(spec.ID)...)
+	mounts := slices.Concat(plan.Mounts, d.cgroups.mounts(spec.ID))
 	var args []string
 	readOnly := []string{"--remount-ro", "/dev", "--remount-ro", "/"}
 	switch {

@@ -48,8 +48,9 @@ const (
 
 	// LastWords is a pod's termination message, in a folder that commands cannot enter.
 	LastWords = Dir + "/closed/termination-log"
-	// CopyDir is where a pod's init container has the volumes that get the image's files, and CopyImageFlag has it copy them.
-	CopyDir       = "/.remit-copy"
+	// CopyDir is where a pod's init container has the volumes that get the image's files.
+	CopyDir = "/.remit-copy"
+	// CopyImageFlag has the runner copy them.
 	CopyImageFlag = "--copy-image-files"
 	// ImageRunner is where Remit's own image has the runner.
 	ImageRunner = "/bin/remit-runner"

@@ -22,7 +22,7 @@ import (
 	"github.com/remit-exec/remit/internal/runner/process"
 )
 
-const usage = "usage: sudo [-u USER] [-g GROUP] [-i | -s] [NAME=VALUE...] COMMAND..."
+const usage = "usage: sudo [-u USER] [-g GROUP] [-i | -s] [NAME=VALUE...] COMMAND [ARGUMENT...]"
 
 // errNothingToRun is for the options that only concern the password, which this sudo never asks for.
 var errNothingToRun = errors.New("nothing to run")

@@ -21,7 +21,6 @@ import (
 	"github.com/remit-exec/remit/internal/service/catalog"
 	"github.com/remit-exec/remit/internal/service/exec"
 	"github.com/remit-exec/remit/internal/service/session"
-	"github.com/remit-exec/remit/internal/state/store"
 	"github.com/remit-exec/remit/internal/transport/telemetry"
 )
 
@@ -104,7 +103,7 @@ type builder struct {
 	step    string
 	session session.Ref
 	// launch is as the steps so far have left it.
-	launch store.Launch
+	launch session.Launch
 }
 
 func (b *builder) run(ctx context.Context) error {

@@ -3,16 +3,13 @@ package e2b
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"path"
 	"strconv"
 	"time"
 
 	"github.com/remit-exec/remit/client"
-	"github.com/remit-exec/remit/devicelink"
 	"github.com/remit-exec/remit/internal/domain/fault"
 	"github.com/remit-exec/remit/internal/service/files"
 )
@@ -33,7 +30,7 @@ type entry struct {
 	Target      string    `json:"symlinkTarget,omitempty"`
 	IsSymlink   bool      `json:"isSymlink,omitempty"`
 
-	Metadata devicelink.Metadata `json:"metadata,omitempty"`
+	Metadata files.Metadata `json:"metadata,omitempty"`
 }
 
 var (
@@ -77,19 +74,17 @@ type entries struct {
 
 const folderService = "/filesystem.Filesystem/"
 
-// fileCall makes a call that is answered with one file, which is at the path shown afterwards.
-func (d *Door) fileCall(
-	ctx context.Context, c call, name, shown string, req devicelink.FileRequest, body io.Reader,
-) (*entry, error) {
-	found, err := d.cfg.Files.Detailed(ctx, c.who, c.at(name), req, body)
-	if err != nil || len(found) != 1 {
-		return nil, cmp.Or(err, errors.New("the runner did not describe the file"))
+// describe turns the answer about the file with a name, which is nil after an error, into the SDK's.
+func (c call) describe(name string, found *files.Entry) *entry {
+	if found == nil {
+		return nil
 	}
-	return new(c.entryOf(c.resolve(shown), found[0])), nil
+	return new(c.entryOf(c.resolve(name), *found))
 }
 
 func (d *Door) stat(ctx context.Context, c call, name string) (*entry, error) {
-	return d.fileCall(ctx, c, name, name, devicelink.FileRequest{Op: devicelink.OpStat}, nil)
+	found, err := d.cfg.Files.StatEntry(ctx, c.who, c.at(name))
+	return c.describe(name, found), err
 }
 
 func (d *Door) folderRoutes() {
@@ -105,14 +100,15 @@ func (d *Door) folderRoutes() {
 		if err != nil {
 			return nil, err
 		}
-		return d.fileCall(ctx, c, in.Path, in.Path, devicelink.FileRequest{Op: devicelink.OpMakeDir, ForRoot: forRoot}, nil)
+		made, err := d.cfg.Files.MakeDirEntry(ctx, c.who, c.at(in.Path), files.Marks{ForRoot: forRoot})
+		return c.describe(in.Path, made), err
 	})
 	single("Move", func(ctx context.Context, c call, in *pathRequest) (*entry, error) {
 		if in.Source == "" || in.Destination == "" {
 			return nil, fault.Invalid("a path is empty")
 		}
-		move := devicelink.FileRequest{Op: devicelink.OpMove, To: c.at(in.Destination).Path}
-		return d.fileCall(ctx, c, in.Source, in.Destination, move, nil)
+		moved, err := d.cfg.Files.MoveEntry(ctx, c.who, c.at(in.Source), c.at(in.Destination).Path)
+		return c.describe(in.Destination, moved), err
 	})
 	unary(d, folderService+"Remove", func(ctx context.Context, c call, in *pathRequest) (nothing, error) {
 		if in.Path == "" {
@@ -143,7 +139,7 @@ func (l *listing) add(ctx context.Context, dir string, depth uint32) error {
 		return fault.Invalid("that is more than %d folders or %d entries; list less deeply, or with a command",
 			maxFolders, maxEntries)
 	}
-	list, err := l.cfg.Files.Detailed(ctx, l.who, l.at(dir), devicelink.FileRequest{Op: devicelink.OpList}, nil)
+	list, err := l.cfg.Files.ListEntries(ctx, l.who, l.at(dir))
 	for i := 0; err == nil && i < len(list); i++ {
 		f := list[i]
 		l.Entries = append(l.Entries, l.entryOf(path.Join(dir, f.Name), f))

@@ -20,7 +20,7 @@ import (
 	"github.com/remit-exec/remit/client"
 	"github.com/remit-exec/remit/internal/domain/fault"
 	"github.com/remit-exec/remit/internal/domain/ids"
-	"github.com/remit-exec/remit/internal/state/store"
+	"github.com/remit-exec/remit/internal/service/session"
 )
 
 // An access token stands for one of Remit's tokens in one session. It needs no store, and dies with that token.
@@ -39,7 +39,7 @@ const (
 
 // Openers lists who opened the sessions.
 type Openers interface {
-	SDKOpeners(ctx context.Context, after string, limit int) ([]store.Opener, error)
+	SDKOpeners(ctx context.Context, after string, limit int) ([]session.Opener, error)
 }
 
 // Keys makes and checks access tokens.
@@ -176,8 +176,7 @@ func (k *Keys) loadOpeners(ctx context.Context) error {
 	const storedWithin = time.Hour // a fork has its id before its files are copied
 	openers, err := k.openers.SDKOpeners(ctx, k.loadedUpTo, maxKnownTokens/2)
 	for _, opener := range slices.Backward(openers) {
-		name := opener.Placement.OpenerName
-		k.known.ContainsOrAdd(k.sign(name[strings.LastIndex(name, ":")+1:], opener.SessionID), opener.SessionID)
+		k.known.ContainsOrAdd(k.sign(opener.TokenID, opener.SessionID), opener.SessionID)
 		if made, _ := ids.TimeOf(opener.SessionID); time.Since(made) > storedWithin {
 			k.loadedUpTo = opener.SessionID
 		}

@@ -11,8 +11,8 @@ import (
 	"strings"
 
 	"github.com/remit-exec/remit/client"
-	"github.com/remit-exec/remit/devicelink"
 	"github.com/remit-exec/remit/internal/domain/fault"
+	"github.com/remit-exec/remit/internal/service/files"
 )
 
 const maxUploads = 10_000
@@ -33,15 +33,15 @@ type written struct {
 	Type client.FileType `json:"type"`
 	Path string          `json:"path"`
 
-	Metadata devicelink.Metadata `json:"metadata,omitempty"`
+	Metadata files.Metadata `json:"metadata,omitempty"`
 }
 
 // maxMetadata is about what ext4 holds for one file.
 const maxMetadata = 3 << 10
 
 // metadataIn returns what an upload's headers say of its files. As at E2B, the names are in lower case.
-func metadataIn(header http.Header) (devicelink.Metadata, error) {
-	metadata := devicelink.Metadata{}
+func metadataIn(header http.Header) (files.Metadata, error) {
+	metadata := files.Metadata{}
 	for name := range header {
 		if key, is := strings.CutPrefix(strings.ToLower(name), "x-metadata-"); is {
 			metadata[key] = header.Get(name)
@@ -53,7 +53,7 @@ func metadataIn(header http.Header) (devicelink.Metadata, error) {
 	return metadata, nil
 }
 
-func metadataSize(metadata devicelink.Metadata) (bytes int) {
+func metadataSize(metadata files.Metadata) (bytes int) {
 	const overhead = 32
 	for name, value := range metadata {
 		bytes += len(name) + len(value) + overhead
@@ -77,15 +77,14 @@ func (d *Door) upload(c call) error {
 		if name == "" || len(done) == maxUploads {
 			return fault.Invalid("each file needs a path, and a call takes up to %d", maxUploads)
 		}
-		req := devicelink.FileRequest{Op: devicelink.OpWrite, Metadata: metadata, ForRoot: forRoot}
-		file, err := d.fileCall(c.r.Context(), c, name, name, req, body)
+		file, err := d.cfg.Files.WriteEntry(c.r.Context(), c.who, c.at(name), files.Marks{Metadata: metadata, ForRoot: forRoot}, body)
 		if err != nil {
 			return err
 		}
 		if len(file.Metadata) < len(metadata) {
 			return unsupported("keep metadata on a device whose runner is this old", "The file is written. Update the runner.")
 		}
-		done = append(done, written{file.Name, client.TypeFile, file.Path, file.Metadata})
+		done = append(done, written{file.Name, client.TypeFile, c.resolve(name), file.Metadata})
 		return nil
 	}
 	if form, notForm := c.r.MultipartReader(); notForm == nil {

@@ -193,28 +193,6 @@ var types = map[fs.FileMode]client.FileType{
 	fs.ModeSymlink: client.TypeSymlink,
 }
 
-// Entry is a file with the details that a request has asked for.
-type Entry struct {
-	client.FileInfo
-	devicelink.FileDetails
-}
-
-// Detailed makes a call that is answered with files, and returns them with their details, by name. If body is not nil, it
-// is sent first.
-func (s *Service) Detailed(ctx context.Context, p guard.Principal, at Path, req devicelink.FileRequest, body io.Reader) ([]Entry, error) {
-	action := policies.FileRead
-	if req.Op != devicelink.OpStat && req.Op != devicelink.OpList {
-		action = policies.FileWrite
-		if err := s.checkSpace(); err != nil {
-			return nil, err
-		}
-	}
-	req.Detailed = true
-	entries, err := s.entries(ctx, p, action, at, req, body)
-	slices.SortFunc(entries, func(a, b Entry) int { return cmp.Compare(a.Name, b.Name) })
-	return entries, err
-}
-
 // describe makes a call that is answered with files. If body is not nil, it is sent first.
 func (s *Service) describe(
 	ctx context.Context, p guard.Principal, action policies.Action, at Path, req devicelink.FileRequest, body io.Reader,
@@ -241,7 +219,7 @@ func (s *Service) entries(
 		}
 		for i := 0; err == nil && i < len(end.Files); i++ {
 			f := end.Files[i]
-			files = append(files, Entry{FileDetails: f.Details, FileInfo: client.FileInfo{
+			files = append(files, Entry{FileDetails: *cmp.Or(f.Details, &devicelink.FileDetails{}), FileInfo: client.FileInfo{
 				Name: f.Name, Type: cmp.Or(types[f.Mode.Type()], client.TypeOther), Size: f.Size,
 				Mode: strconv.FormatUint(uint64(f.Mode.Perm()), 8), ModTime: f.ModTime, Link: f.Link, UID: f.UID, GID: f.GID,
 				Sparse: f.Sparse,
@@ -252,7 +230,7 @@ func (s *Service) entries(
 	return files, err
 }
 
-func single(files []client.FileInfo, err error) (*client.FileInfo, error) {
+func single[File client.FileInfo | Entry](files []File, err error) (*File, error) {
 	if err != nil || len(files) != 1 {
 		return nil, cmp.Or(err, errors.New("the runner did not describe the file"))
 	}

@@ -3,6 +3,7 @@ package session
 import (
 	"context"
 	"path"
+	"strings"
 	"time"
 
 	"github.com/remit-exec/remit/client"
@@ -16,6 +17,23 @@ import (
 )
 
 // These are what E2B's front door needs of a session, beyond what the API has.
+
+// Launch is what a template that the SDK has built gives its sessions, besides its files.
+type Launch = store.Launch
+
+// Opener says which token opened a session.
+type Opener struct{ SessionID, TokenID string }
+
+// SDKOpeners returns, newest first, those of up to limit live sessions of the SDK whose ids are above after. They are of all
+// orgs, so the answer is only for the broker's own use.
+func (s *Service) SDKOpeners(ctx context.Context, after string, limit int) (openers []Opener, _ error) {
+	rows, err := s.store.SDKOpeners(ctx, after, limit)
+	for _, row := range rows {
+		name := row.Placement.OpenerName // which ends in the token's id
+		openers = append(openers, Opener{row.SessionID, name[strings.LastIndex(name, ":")+1:]})
+	}
+	return openers, err
+}
 
 // SDK returns how the session differs if it was opened through E2B's SDK.
 func (r Ref) SDK() store.SDK { return r.placement.SDK }

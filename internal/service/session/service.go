@@ -36,6 +36,7 @@ type Store interface {
 	LastSessionOf(ctx context.Context, in scope.Scope, conversation string) (store.Session, error)
 	ProfilesThatMayHaveSetup(ctx context.Context) ([]store.Resource, error)
 	Environments(ctx context.Context) ([]store.Disk, error)
+	SDKOpeners(ctx context.Context, after string, limit int) ([]store.Opener, error)
 	DueSessions(ctx context.Context, by time.Time, limit int) ([]store.Session, error)
 	EarlierSession(ctx context.Context, in scope.Scope, conversation string) (string, error)
 	Disks(ctx context.Context, sessionID string) ([]store.Disk, error)
