@@ -14,6 +14,7 @@ import (
 	"golang.org/x/crypto/ssh"
 
 	"github.com/remit-exec/remit/devicelink"
+	"github.com/remit-exec/remit/internal/runner/snapshot"
 	"github.com/remit-exec/remit/internal/lib/duplex"
 )
 
@@ -46,7 +47,7 @@ func linkTo(t *testing.T, s *Session) *devicelink.Link {
 
 func TestACallThatIsGivenUpWhileItWaitsDoesNothing(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		s := NewSession(Config{WorkDir: t.TempDir(), DiskCalls: 1})
+		s := NewSession(Config{WorkDir: t.TempDir(), DiskCalls: 1, Snapshots: snapshot.New(t.TempDir(), t.TempDir())})
 		link := linkTo(t, s)
 		makeDir := func(name string) *devicelink.Channel {
 			c, err := link.Open(devicelink.Caller{}, devicelink.Message{
