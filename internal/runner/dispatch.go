@@ -44,7 +44,7 @@ type Route struct {
 var ErrUnknownCall = &devicelink.Error{Kind: devicelink.KindFailed, Message: devicelink.ErrUnknownCall.Error()}
 
 // RouteOf is the one table of the calls that a session serves, in a sandbox and on a device. It knows no other call. The
-// calls about the runner itself never get here: a sandbox takes its Setup and those about its disk first, and a device
+// calls about the runner itself never get here: a sandbox takes its Setup, Measure and those about its disk first, and a device
 // its Welcome and Update.
 func RouteOf(call devicelink.Call) (_ Route, known bool) {
 	switch call := call.(type) {

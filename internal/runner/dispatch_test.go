@@ -41,7 +41,7 @@ func TestOnlyTheseCallsAreServedWithoutAskingTheOwnerFirst(t *testing.T) {
 		"finish": AccessStop, "suspend": AccessStop, "continue": AccessStop,
 	}
 	aboutTheRunner := map[string]bool{
-		"setup": true, "welcome": true, "update": true, "hold": true, "saveDisk": true, "restoreDisk": true,
+		"setup": true, "welcome": true, "update": true, "hold": true, "saveDisk": true, "restoreDisk": true, "measure": true,
 	}
 	unasked := map[string]Access{}
 	for name, call := range allCalls(t) {
