@@ -14,8 +14,8 @@ import (
 	"golang.org/x/crypto/ssh"
 
 	"github.com/remit-exec/remit/devicelink"
-	"github.com/remit-exec/remit/internal/runner/snapshot"
 	"github.com/remit-exec/remit/internal/lib/duplex"
+	"github.com/remit-exec/remit/internal/runner/snapshot"
 )
 
 func check(t *testing.T, err error) {
