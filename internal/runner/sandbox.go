@@ -21,6 +21,10 @@ import (
 // diskCalls is how many of a sandbox's calls may work on files at once.
 const diskCalls = 4
 
+// firstLinkWithin is the least time that a runner waits for its first link. On a busy machine an engine can take longer
+// than a short lease to tell the broker that the sandbox has started.
+const firstLinkWithin = 30 * time.Second
+
 // SandboxConfig configures the runner of a sandbox.
 type SandboxConfig struct {
 	// BrokerKey is the fingerprint of the broker's host key.
@@ -91,7 +95,7 @@ func NewSandbox(cfg SandboxConfig, host SandboxHost) (*Sandbox, error) {
 			Traits:    host.Traits,
 			Inspector: host.Inspector,
 		},
-		lease: time.NewTimer(cfg.Lease),
+		lease: time.NewTimer(max(cfg.Lease, firstLinkWithin)),
 		session: NewSession(Config{
 			Root:      host.Root,
 			WorkDir:   layout.WorkDir,

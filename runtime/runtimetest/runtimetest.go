@@ -311,7 +311,7 @@ func testInstallations(t *installation) {
 }
 
 func testLease(t *installation) {
-	// The lease runs from the sandbox's start, so it must outlast a start on this machine, however slow that is.
+	// The lease must outlast a pause between pings on this machine, however slow that is.
 	began := time.Now()
 	t.start(t.spec()).expect(`true`, "")
 	spec := t.spec()
