@@ -64,6 +64,7 @@ func TestAPodThatIsNotSealedDoesNotStart(t *testing.T) {
 		},
 		"a seal that does nothing": {func(p *corev1.PodSpec) {
 			p.InitContainers[0].Command = []string{"/bin/remit-runner", "version"}
+			p.InitContainers = p.InitContainers[:1] // the next one needs the runner that the seal would have copied
 			p.Containers[0].Image = testengine.RemitImage
 			p.Containers[0].Command[0] = "/bin/remit-runner"
 			p.Containers[0].VolumeMounts = nil
