@@ -206,6 +206,7 @@ linters:
           allow:
             - github.com/remit-exec/remit/runtime
             - github.com/remit-exec/remit/internal/lib
+            - github.com/remit-exec/remit/internal/domain/hostimage
             - github.com/remit-exec/remit/internal/domain/layout
             - github.com/remit-exec/remit/internal/domain/version
           deny: [{pkg: github.com/remit-exec/remit/, desc: a driver knows nothing of the link or of policy}]

@@ -50,8 +50,8 @@ test: $(OPA) $(REGAL) $(KUBERNETES) ## Run every test, on real engines, with the
 
 test-platforms: ## Run the .deb on cgroup v2 with each engine, in an emulated Debian 13; ONLY picks some set-ups
 	@scripts/setup platforms
-	@$(MAKE) --silent $(GUEST)
-	go test -tags platforms -timeout 0 -count 1 -v -run 'TestPlatforms/$(value ONLY)' ./integration/platforms
+	@$(MAKE) --silent $(GUEST) $(OPENCODE)
+	go test -tags platforms -timeout 0 -count 1 -v -run 'TestPlatforms/$(value ONLY)' ./integration/platforms -opencode $(CURDIR)/$(OPENCODE)
 
 lint: apidiff $(OPA) $(REGAL) $(GOLANGCI_LINT) ## Check the Go and the Rego
 	go mod tidy -diff

@@ -176,6 +176,8 @@ func TestLongListsComeInPages(t *testing.T) {
 // unusedDriver is a driver of which a broker that refuses its configuration calls nothing.
 type unusedDriver struct{ runtime.Driver }
 
+func (unusedDriver) Info() runtime.Info { return runtime.Info{} }
+
 func TestADriverTakesThePlaceOfARuntime(t *testing.T) {
 	driver := unusedDriver{}
 	for want, cfg := range map[string]broker.Config{

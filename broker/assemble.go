@@ -142,7 +142,8 @@ func (b *Broker) assembleGate(ctx context.Context) (err error) {
 		Resolve:    b.catalog.Resolve,
 		CheckSpace: b.space.Check,
 		BindingKey: b.vault().Derive("approval binding 1"),
-		Unattended: b.cfg.Ephemeral && b.cfg.API.Listen == "",
+		InPerson:   b.cfg.Ephemeral && b.cfg.Attended,
+		Unattended: b.cfg.Ephemeral && b.cfg.API.Listen == "" && !b.cfg.Attended,
 		Logger:     b.cfg.Logger,
 	})
 	b.whenClosing(b.review.Close)
@@ -189,7 +190,7 @@ func (b *Broker) assembleSessions() {
 		CheckSpace:  b.space.Check,
 		ServeAgent:  b.agentDoor.ServeConn,
 		MaxSessions: b.cfg.MaxSessions,
-		Snapshots:   !b.cfg.Ephemeral,
+		Snapshots:   !b.cfg.Ephemeral || b.sandboxes.Runtime().WorkDir != "",
 		Logger:      b.cfg.Logger,
 	})
 	b.execs = exec.New(exec.Config{

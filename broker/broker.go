@@ -166,6 +166,9 @@ func (b *Broker) openDriver(ctx context.Context) (err error) {
 		b.outside.Dialer.InCluster = cluster.Has
 	}
 	record := runRecord{installation, Runtime(b.driver.Info().Name)}
+	if b.driver.Info().EndsWithProcess {
+		return nil
+	}
 	if b.cfg.Ephemeral {
 		return record.write(b.dir)
 	}

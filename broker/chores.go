@@ -97,7 +97,7 @@ func (b *Broker) startChores(ctx context.Context) error {
 	b.tendSandboxes(ctx, c)
 	b.tendDisks(c)
 	b.tendRecords(c)
-	return b.followDecisions(ctx, c)
+	return errors.Join(b.followDecisions(ctx, c), b.startAlerts(ctx, c))
 }
 
 // guardDisk keeps the last of the disk for the broker itself. It is apart from the sweep, which may wait for a write.

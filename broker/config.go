@@ -35,9 +35,15 @@ type Config struct {
 	// Ephemeral makes a broker that lives for one job. It is an installation of its own, keeps no
 	// catalog, no disks and no snapshots, and removes its sandboxes when it closes. Any number share a DataDir, and append to
 	// the one audit log in it.
-	Ephemeral   bool
+	Ephemeral bool
+	// Attended says that the program which holds an ephemeral broker puts its approvals to a person. A host that the profile
+	// does not list is then a question, and not a refusal.
+	Attended    bool
 	Policy      PolicyConfig
 	DecisionLog DecisionLogConfig
+	// Alerts may be nil.
+	Alerts      *AlertsConfig
+	AuditStream AuditStreamConfig
 	// ReviewFile holds the settings of the reviewers and of approvals. It is watched for changes.
 	ReviewFile string
 	Runtime    RuntimeConfig
@@ -92,7 +98,7 @@ type RuntimeConfig struct {
 	// Driver runs the sandboxes in place of a built-in runtime, so Name and Address must be empty. The caller opens
 	// it, and closes it after the broker. It must list this broker's sandboxes alone, because the broker destroys
 	// every listed sandbox that no session owns. It must also keep DataDir and KeysDir out of every mount. An
-	// ephemeral broker takes no Driver.
+	// ephemeral broker takes only a Driver whose sandboxes end with this process.
 	Driver runtime.Driver
 	// Address is the engine's. By default DOCKER_HOST, Docker contexts, CONTAINERD_ADDRESS and CONTAINER_HOST apply.
 	Address string
@@ -170,7 +176,7 @@ func (c Config) complete() (Config, error) {
 		(public.Scheme != "http" && public.Scheme != "https")):
 		return c, fmt.Errorf("the public URL %q is not like https://remit.example.com", c.API.PublicURL)
 	}
-	if err := cmp.Or(c.checkDriver(), c.checkReplica(), c.checkPolicy(), c.API.OIDC.check(), c.Links.check(c.API)); err != nil {
+	if err := cmp.Or(c.checkDriver(), c.checkReplica(), c.checkPolicy(), c.checkAlerts(), c.API.OIDC.check(), c.Links.check(c.API)); err != nil {
 		return c, err
 	}
 	c.Replica.Listen = cmp.Or(c.Replica.Listen, "127.0.0.1:0")
@@ -188,7 +194,7 @@ func (c Config) checkDriver() error {
 		return nil
 	case c.Runtime.Name != "" || c.Runtime.Address != "":
 		return errors.New("give either a driver, or a runtime's name and address")
-	case c.Ephemeral:
+	case c.Ephemeral && !c.Runtime.Driver.Info().EndsWithProcess:
 		return errors.New("an ephemeral broker takes no driver, since a later one could not clean up after it")
 	}
 	return nil

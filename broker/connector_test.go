@@ -38,7 +38,7 @@ func TestABadConnectorOrRuleIsNamedAndItsSecretIsNot(t *testing.T) {
 		connector + "type: ssh, url: 'ssh://a@a.example', hostKey: x":      "not a private key",
 		web + "secret: {value: sesame}, env: {placeholder: PATH}":          `"PATH" cannot be the name`,
 		web + "secret: {value: sesame}, ca: ca.pem":                        "give the certificate itself",
-		web + "secret: sesame":                                             "secret takes the fields file, value",
+		web + "secret: sesame":                                             "secret takes the fields env, file, value",
 		web + "secret: {value: [sesame]}":                                  "secret.value takes",
 		web + "secret: {value: *sesame}":                                   "quote a value that starts with *",
 		web + "secret: {value:\n@sesame}":                                  "quote a value that starts with * or @",

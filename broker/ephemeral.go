@@ -117,9 +117,10 @@ func (b *Broker) clearAbandoned(ctx context.Context, abandoned map[string]*os.Fi
 func (b *Broker) clearRun(ctx context.Context, dir string) error {
 	record, err := readRunRecord(dir)
 	if err != nil {
-		return removeRun(dir) // it died before it had a runtime
+		return removeRun(dir) // it died before it had a runtime, or its sandboxes have ended with it
 	}
 	cfg := b.cfg
+	cfg.Runtime.Driver = nil
 	if cfg.Runtime.Name != record.Runtime {
 		cfg.Runtime.Name = record.Runtime
 		cfg.Runtime.Address = ""

@@ -29,6 +29,7 @@ type GateConfig struct {
 
 // outside returns the parts of the gate's configuration that concern the network.
 func (c Config) outside() (g gate.Config, err error) {
+	g.AskAboutHosts = c.Ephemeral && c.Attended
 	g.Dialer = &dial.Dialer{Network: c.Network, ProxyResolves: c.Gate.ProxyResolves}
 	if public, err := url.Parse(c.API.PublicURL); err == nil && public.Host != "" {
 		g.PublicAPI, _ = hostport.Parse(public.Host, map[string]int{"http": 80, "https": 443}[public.Scheme])

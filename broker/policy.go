@@ -117,7 +117,7 @@ func (b *Broker) followDecisions(ctx context.Context, c *chores) error {
 	follow := func(cursor, chore string, take func(context.Context, []client.AuditRecord) error) error {
 		follower, err := b.audit.Follow(ctx, cursor)
 		if err == nil {
-			c.every(500*time.Millisecond, chore, func(ctx context.Context) error {
+			c.every(followEvery, chore, func(ctx context.Context) error {
 				if cursor != "" && !b.cluster.Leads() {
 					return nil
 				}

@@ -10,6 +10,7 @@ import (
 	"net/netip"
 	"os"
 	"path/filepath"
+	goruntime "runtime"
 	"slices"
 	"strings"
 
@@ -87,6 +88,14 @@ func runnerPath(configured string) string {
 	self, _ := os.Executable()
 	self, _ = filepath.EvalSymlinks(self)
 	return cmp.Or(configured, filepath.Join(filepath.Dir(self), "remit-runner"))
+}
+
+// FindRunner returns the path of the runner that a broker on this machine would use. configured is as in [RuntimeConfig].
+func FindRunner(configured string) (string, error) {
+	if goruntime.GOOS != "linux" {
+		return runnerPath(configured), nil
+	}
+	return findRunner(configured, goruntime.GOARCH)
 }
 
 // findRunner returns the runner for sandboxes, if it suits arch.

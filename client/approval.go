@@ -29,13 +29,15 @@ const (
 	SubjectCommand   SubjectKind = "command"
 	SubjectFile      SubjectKind = "file"
 	SubjectConnector SubjectKind = "connector"
+	SubjectSQL       SubjectKind = "sql"
+	SubjectEgress    SubjectKind = "egress"
 )
 
 // Subject is the request that an approval is for. The approval covers no request that differs from the subject, or that
 // gives its variables other values.
 type Subject struct {
-	Kind     SubjectKind    `json:"kind" enum:"command,file,connector"`
-	Action   string         `json:"action" doc:"The command, the file call or the use, redacted."`
+	Kind     SubjectKind    `json:"kind" enum:"command,file,connector,egress,sql"`
+	Action   string         `json:"action" doc:"The command, the file call, the use, the connection or request, or the SQL, redacted."`
 	Dir      string         `json:"dir,omitempty"`
 	Device   *Ref           `json:"device,omitempty"`
 	EnvNames []string       `json:"envNames,omitempty"`

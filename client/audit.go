@@ -43,6 +43,28 @@ type AuditRecord struct {
 // Erased reports whether the broker has erased the record's payload, because it was older than the audit retention.
 func (r AuditRecord) Erased() bool { return string(r.Payload) == "null" }
 
+// AuditSubject is the part of a record's payload that every kind of record has.
+type AuditSubject struct {
+	// Conversation and Actor are those of the record's session and of its latest turn, if it has them.
+	Conversation string `json:"conversation,omitempty"`
+	Actor        string `json:"actor,omitempty"`
+	Summary      string `json:"summary"`
+}
+
+// Subject says what the record is about. It is zero if the payload has been erased or damaged.
+func (r AuditRecord) Subject() (subject AuditSubject) {
+	_ = json.Unmarshal(r.Payload, &subject)
+	return subject
+}
+
+// AuditStart says where a chain stood before the first of its records in an export that begins at a time.
+type AuditStart struct {
+	Org    string `json:"org"`
+	Writer string `json:"writer"`
+	Seq    int64  `json:"seq"`
+	Hash   string `json:"hash"`
+}
+
 // AuditCheckpoint is a writer's signature over a chain up to one record.
 type AuditCheckpoint struct {
 	Org       string `json:"org"`
@@ -56,6 +78,7 @@ type AuditCheckpoint struct {
 type AuditLine struct {
 	Record     *AuditRecord     `json:"record,omitempty"`
 	Checkpoint *AuditCheckpoint `json:"checkpoint,omitempty"`
+	Start      *AuditStart      `json:"start,omitempty"`
 }
 
 // AuditQuery selects audit records. They are listed newest first. An empty field matches every record.
@@ -68,6 +91,10 @@ type AuditQuery struct {
 	Verdict Verdict
 	// Device selects the records that name this device, and all records of the sessions that have used it.
 	Device string
+	// Conversation and Actor select the records that name just these.
+	Conversation, Actor string
+	// Search selects the records whose summary or command holds this text, in any letter case.
+	Search string
 	// Since and Until select the records from Since up to, but not including, Until.
 	Since, Until time.Time
 	// Notable leaves out the access decisions that allowed a call. Every call to the API makes such a decision.
@@ -103,6 +130,7 @@ type AuditChain struct {
 	Records int64  `json:"records"`
 	Signed  int64  `json:"signed" doc:"The last record that a checkpoint covers."`
 	Erased  int64  `json:"erased,omitempty" doc:"How many records have lost their payload to retention."`
+	Skipped int64  `json:"skipped,omitempty" doc:"How many records at its start an export has left out."`
 	Head    string `json:"head"`
 }
 
@@ -117,6 +145,7 @@ func (q AuditQuery) values() url.Values {
 	query := url.Values{
 		"id": {q.ID}, "scope": {q.Scope}, "session": {q.SessionID}, "kind": {q.Kind},
 		"verdict": {string(q.Verdict)}, "device": {q.Device}, "notable": {flag(q.Notable)},
+		"conversation": {q.Conversation}, "actor": {q.Actor}, "search": {q.Search},
 	}
 	for name, at := range map[string]time.Time{"since": q.Since, "until": q.Until} {
 		if !at.IsZero() {
@@ -136,6 +165,14 @@ func (c *Client) Audit(ctx context.Context, q AuditQuery) (*AuditPage, error) {
 	return call[AuditPage](ctx, c, request{method: http.MethodGet, path: "/v1/audit", query: query})
 }
 
+// FollowAudit calls each with every new record that matches the query, in order, until ctx ends or each fails. It begins
+// after the record whose id is after, or else with the next one that is written.
+func (c *Client) FollowAudit(ctx context.Context, q AuditQuery, after string, each func(AuditRecord) error) error {
+	query := q.values()
+	query.Set("after", after)
+	return follow(ctx, c, request{method: http.MethodGet, path: "/v1/audit/follow", query: query}, each)
+}
+
 // CountAudit divides the query's time range into equal intervals, and counts the matching decisions in each. If the
 // query has no times, the range is the last day.
 func (c *Client) CountAudit(ctx context.Context, q AuditQuery, intervals int) (*AuditCounts, error) {
@@ -147,7 +184,17 @@ func (c *Client) CountAudit(ctx context.Context, q AuditQuery, intervals int) (*
 // ExportAudit streams an org's audit chains as JSON Lines of [AuditLine]. If org is empty, it streams every chain that
 // the caller may see. The caller closes the stream.
 func (c *Client) ExportAudit(ctx context.Context, org string) (io.ReadCloser, error) {
-	resp, err := c.do(ctx, request{method: http.MethodGet, path: "/v1/audit/export", query: url.Values{"org": {org}}})
+	return c.ExportAuditSince(ctx, org, time.Time{})
+}
+
+// ExportAuditSince is [Client.ExportAudit] for the records from a time on. Each chain that it cuts begins with an
+// [AuditStart], so that the export can still be verified.
+func (c *Client) ExportAuditSince(ctx context.Context, org string, since time.Time) (io.ReadCloser, error) {
+	query := url.Values{"org": {org}}
+	if !since.IsZero() {
+		query.Set("since", since.Format(time.RFC3339Nano))
+	}
+	resp, err := c.do(ctx, request{method: http.MethodGet, path: "/v1/audit/export", query: query})
 	if err != nil {
 		return nil, err
 	}

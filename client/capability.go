@@ -43,6 +43,7 @@ type Skill struct {
 type Capabilities struct {
 	Capabilities []CapabilityStatus `json:"capabilities"`
 	Skills       []Skill            `json:"skills"`
+	Confinement  *Confinement       `json:"confinement,omitempty" doc:"That of the session's device, if the owner has set one."`
 	// SkillsUnknown is set while the exec side cannot be asked, as when its device is offline.
 	SkillsUnknown *Obstacle `json:"skillsUnknown,omitempty" doc:"Why the skills could not be listed."`
 }

@@ -28,6 +28,39 @@ type Connector struct {
 	CA      string        `json:"ca,omitempty" doc:"Certificates in PEM, trusted for this service in place of the broker's own."`
 	HostKey string        `json:"hostKey,omitempty" doc:"For ssh: the server's public key."`
 	Secret  Secret        `json:"secret,omitzero" required:"false"`
+
+	ReadOnly   bool   `json:"readOnly,omitempty" doc:"For postgres and mysql: only statements that are known to read pass."`
+	FormField  string `json:"formField,omitempty" doc:"A field of a URL-encoded form in which the placeholder is replaced too."`
+	PathPrefix string `json:"pathPrefix,omitempty" doc:"The start of a path, such as /bot, right after which the placeholder is replaced too."`
+
+	// At most one of these is set. Each says what the secret is, if it is no token.
+	OAuth             *OAuthClient `json:"oauth,omitempty" doc:"The secret is this client's, and requests get a token that the broker fetches."`
+	GitHubApp         *GitHubApp   `json:"githubApp,omitempty" doc:"The secret is this app's private key, and requests get an installation's token."`
+	AWS               *AWSKey      `json:"aws,omitempty" doc:"The secret is this key's, and the gate signs each request again."`
+	ClientCertificate bool         `json:"clientCertificate,omitempty" doc:"The secret is a certificate with its key in PEM, which every request gets."`
+}
+
+// OAuthClient is a client of OAuth 2's client credentials grant.
+type OAuthClient struct {
+	TokenURL string   `json:"tokenUrl"`
+	ClientID string   `json:"clientId"`
+	Scopes   []string `json:"scopes,omitempty"`
+	Audience string   `json:"audience,omitempty" doc:"For the providers that ask for one."`
+}
+
+// GitHubApp is one installation of an app.
+type GitHubApp struct {
+	AppID          int64    `json:"appId"`
+	InstallationID int64    `json:"installationId"`
+	APIURL         string   `json:"apiUrl,omitempty" doc:"By default https://api.github.com."`
+	Repositories   []string `json:"repositories,omitempty" doc:"The names of the only ones that its tokens are for."`
+}
+
+// AWSKey is an access key of AWS, or of a service that takes the same signatures.
+type AWSKey struct {
+	AccessKeyID string `json:"accessKeyId"`
+	Region      string `json:"region,omitempty" doc:"What commands get as AWS_REGION. By default us-east-1."`
+	Service     string `json:"service,omitempty" doc:"The only one that is signed for. By default it is any but sts and iam."`
 }
 
 // ConnectorEnv names the variables that commands get. For a connector named tracker they default to
@@ -37,9 +70,10 @@ type ConnectorEnv struct {
 	URL         string `json:"url,omitempty"`
 }
 
-// Secret holds a connector's secret, or names its file. If both fields are empty, the broker keeps the stored secret.
+// Secret holds a connector's secret, or names its file or variable. If all fields are empty, the broker keeps the stored secret.
 type Secret struct {
 	File  string `json:"file,omitempty" doc:"A file on the broker's host, read at each use. Only the service administrator sets it."`
+	Env   string `json:"env,omitempty" doc:"A variable of the broker's process. Only the service administrator sets it."`
 	Value string `json:"value,omitempty" writeOnly:"true" doc:"Stored encrypted, and never shown."`
 }
 

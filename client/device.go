@@ -45,6 +45,9 @@ type DeviceSystem struct {
 	Root     bool   `json:"root,omitempty"`
 	Home     string `json:"home"`
 	Runner   string `json:"runner" doc:"The runner's version."`
+
+	Confinement *Confinement `json:"confinement,omitempty" doc:"Missing unless its owner has set one."`
+	OwnerAsks   string       `json:"ownerAsks,omitempty" enum:"irreversible,always" doc:"Which work waits for its owner's own approval."`
 }
 
 // DeviceStatus is a device with its defaults filled in, together with its present state.

@@ -71,7 +71,9 @@ func follow[T any](ctx context.Context, c *Client, r request, each func(T) error
 		return err
 	}
 	defer resp.Body.Close()
+	const maxEvent = 16 << 20 // an audit record can hold a long command
 	lines := bufio.NewScanner(resp.Body)
+	lines.Buffer(nil, maxEvent)
 	failed := false
 	for lines.Scan() {
 		data, isData := bytes.CutPrefix(lines.Bytes(), []byte("data: "))

@@ -87,18 +87,20 @@ const (
 
 // Codes of the gate's own refusals and outages.
 const (
-	CodeHostNotAllowed     Code = "host_not_allowed"
-	CodePrivateAddress     Code = "private_address"
-	CodeBrokerAddress      Code = "broker_address"
-	CodeHostMismatch       Code = "host_mismatch"
-	CodeProtocolNotAllowed Code = "protocol_not_allowed"
-	CodeWrongLogin         Code = "wrong_login"
-	CodeConnectorWithdrawn Code = "connector_withdrawn"
-	CodeTooManyConnections Code = "too_many_connections"
-	CodeAuditLimit         Code = "audit_limit"
-	CodeHostNotFound       Code = "host_not_found"
-	CodeUpstreamFailed     Code = "upstream_failed"
-	CodeSecretUnavailable  Code = "secret_unavailable"
+	CodeHostNotAllowed         Code = "host_not_allowed"
+	CodePrivateAddress         Code = "private_address"
+	CodeBrokerAddress          Code = "broker_address"
+	CodeHostMismatch           Code = "host_mismatch"
+	CodeProtocolNotAllowed     Code = "protocol_not_allowed"
+	CodeWrongLogin             Code = "wrong_login"
+	CodeConnectorWithdrawn     Code = "connector_withdrawn"
+	CodeTooManyConnections     Code = "too_many_connections"
+	CodeUploadLimit            Code = "upload_limit"
+	CodePlaceholderNotReplaced Code = "placeholder_not_replaced"
+	CodeAuditLimit             Code = "audit_limit"
+	CodeHostNotFound           Code = "host_not_found"
+	CodeUpstreamFailed         Code = "upstream_failed"
+	CodeSecretUnavailable      Code = "secret_unavailable"
 )
 
 // Codes of command review, approvals and undo.

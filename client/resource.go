@@ -135,6 +135,7 @@ type Limits struct {
 	Connections          int64   `json:"connections,omitempty" doc:"How many a session has open through the gate."`
 	ConnectionsPerMinute int64   `json:"connectionsPerMinute,omitempty" doc:"Each request that policy is asked about counts as one too."`
 	GateAudit            Size    `json:"gateAudit,omitempty" doc:"How much a session's connections may add to the audit log."`
+	Upload               Size    `json:"upload,omitempty" doc:"How much a session may send through the gate. There is no limit by default."`
 }
 
 // Timeouts bound a session's life. A zero field takes its default.
@@ -172,7 +173,20 @@ type Profile struct {
 	OnStart    []string          `json:"onStart,omitempty" doc:"Shell commands that run on the exec side, in order, whenever a session starts or wakes."`
 	Setup      []string          `json:"setup,omitempty" doc:"Shell commands that run once, in order. Its sessions start from the files that they leave."`
 	Env        map[string]string `json:"env,omitempty" doc:"Variables for every command on the exec side. They are no place for a secret."`
+
+	Irreversible OnIrreversible `json:"irreversible,omitempty" enum:"flag,ask,deny" doc:"What becomes of a command that destroys something for good."`
 }
+
+// OnIrreversible says what becomes of a command that destroys something that undo cannot bring back.
+type OnIrreversible string
+
+// The choices.
+const (
+	// IrreversibleFlag runs it with a warning in the audit log. This is the default.
+	IrreversibleFlag OnIrreversible = "flag"
+	IrreversibleAsk  OnIrreversible = "ask"
+	IrreversibleDeny OnIrreversible = "deny"
+)
 
 // Ceiling is the most that a member's own profile may allow. A field that is left out takes the default that it has in
 // a profile.

@@ -102,7 +102,8 @@ type CheckScript struct {
 // CheckResult is a review, together with the input that policy saw.
 type CheckResult struct {
 	Review
-	Input json.RawMessage `json:"input"`
+	Input        json.RawMessage `json:"input"`
+	Irreversible []string        `json:"irreversible,omitempty" doc:"The kinds of thing that the command destroys for good."`
 }
 
 // Check reviews a command or a file call without carrying it out.

@@ -35,6 +35,7 @@ type Session struct {
 	Device       string            `json:"device,omitempty"`
 	Image        string            `json:"image"`
 	Egress       SessionEgress     `json:"egress"`
+	Confinement  *Confinement      `json:"confinement,omitempty" doc:"That of its device, if the owner has set one."`
 	Connectors   []ConnectorGrant  `json:"connectors,omitempty" doc:"Those that policy gives it now."`
 	Limits       Limits            `json:"limits"`
 	Warnings     []Warning         `json:"warnings,omitempty"`

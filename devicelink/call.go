@@ -7,7 +7,7 @@ import (
 
 // Call is what a broker asks of a runner. It is one of [*Attach], [*Stdin], [*FileRequest], [*Setup], [*Inspect],
 // [*History], [*Welcome], [*Update], [Dial], [KillAll], [Finish], [Suspend], [Continue], [ListSkills], [FindPrograms],
-// [Hold], [*Measure], [*SaveDisk] and [*RestoreDisk].
+// [Hold], [*Measure], [*SaveDisk], [*RestoreDisk], [Listen], [Take] and [*Report].
 //
 // On the wire a call is the first [Message] of a channel, with that call's one field set.
 type Call interface{ message() Message }
@@ -79,6 +79,9 @@ func (m Message) Call() (Call, error) {
 	add(m.SaveDisk != nil, m.SaveDisk)
 	add(m.RestoreDisk != nil, m.RestoreDisk)
 	add(m.Measure != nil, m.Measure)
+	add(m.Listen, Listen{})
+	add(m.Take != 0, Take{ID: m.Take})
+	add(m.Report != nil, m.Report)
 	add(m.Skills, ListSkills{})
 	add(m.Find != nil, FindPrograms{Names: m.Find})
 	if len(calls) != 1 {

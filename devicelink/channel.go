@@ -52,6 +52,14 @@ func newChannel(stream ssh.Channel, requests <-chan *ssh.Request, stuck func()) 
 	})}
 }
 
+// LocalChannel returns a channel between two processes of one runner. Its Done method returns closed.
+func LocalChannel(stream io.ReadWriteCloser, closed <-chan struct{}) *Channel {
+	return &Channel{stream: stream, closed: closed, closing: func() { _ = stream.Close() }}
+}
+
+// SendCall makes a call on a [LocalChannel].
+func (c *Channel) SendCall(call Call) error { return c.Send(call.message()) }
+
 // Close ends the call, without waiting.
 func (c *Channel) Close() error {
 	c.closing()

@@ -41,6 +41,10 @@ type Device struct {
 	Visit bool `json:"visit,omitempty"`
 	// Sessions are those that have worked there, and have not been finished.
 	Sessions []string `json:"sessions,omitempty"`
+	// Confinement is nil unless the owner has set one. When they change it, the runner starts a new boot.
+	Confinement *Confinement `json:"confinement,omitempty"`
+	// Ask says which work waits for the owner's own approval: irreversible or always. It is empty for none.
+	Ask string `json:"ask,omitempty"`
 }
 
 // Welcome tells a device's runner how it stands.

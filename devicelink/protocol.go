@@ -13,6 +13,9 @@
 //	Measure      runner: End                                (in a sandbox)
 //	SaveDisk     runner: Data..., End                       (in a sandbox)
 //	RestoreDisk  broker: Data..., End; runner: End          (in a sandbox)
+//	Listen       runner: End, Connection...                 (on a device)
+//	Take         runner: End; then both: Data..., End       (on a device)
+//	Report       runner: End                                (on a device)
 //	Welcome      runner: End                                (on a device)
 //	Update       broker: Data..., End; runner: End          (on a device)
 //
@@ -170,9 +173,14 @@ type Message struct {
 	SaveDisk    *SaveDisk    `json:"saveDisk,omitempty"`
 	RestoreDisk *RestoreDisk `json:"restoreDisk,omitempty"`
 	Measure     *Measure     `json:"measure,omitempty"`
+	Listen      bool         `json:"listen,omitempty"`
+	Take        uint64       `json:"take,omitempty"`
+	Report      *Report      `json:"report,omitempty"`
 
 	Data *Data `json:"-"`
 	End  *End  `json:"end,omitempty"`
+
+	Connection *Connection `json:"connection,omitempty"`
 
 	Proceed bool `json:"proceed,omitempty"`
 	// Started says that the runner knows the exec, so that it may be sent stdin.
@@ -230,6 +238,8 @@ type Command struct {
 	Watch     *Watch        `json:"watch,omitempty"`
 	// AsRoot is only for a runner whose [Isolation] has Root.
 	AsRoot bool `json:"asRoot,omitempty"`
+	// Reversible says that the broker's review found nothing in it that cannot be undone. It is set only for a device.
+	Reversible bool `json:"reversible,omitempty"`
 }
 
 // TerminalSize is the size of a PTY.

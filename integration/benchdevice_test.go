@@ -110,3 +110,36 @@ func (c *computer) shareSSH(name, setting string) []string {
 	})
 	return options
 }
+
+// BenchmarkConfinedDevice runs commands on a confined device and on one that is not, in turn. The confined one has a
+// project of 10,000 files among its folders. The first command of a session starts its confinement, and is not counted.
+func BenchmarkConfinedDevice(b *testing.B) {
+	s := serveWith(b, testengine.Remit(b), engineFor(b, "bubblewrap"), "devices: {listen: '"+testengine.HostAddress+":0'}")
+	sessions := map[string]string{}
+	for name, flags := range map[string]string{"confined": "--folders app --network gate", "unconfined": ""} {
+		c := s.computer(mayConfine)
+		c.sh("mkdir app; cd app; git init -q; " + tenThousandFiles)
+		c.launch("remit-runner connect " + flags + " " + c.invite(name).Token)
+		s.apply(fmt.Sprintf("{kind: Profile, name: %s, scope: default, runMode: device, device: %[1]s}", name),
+			fmt.Sprintf("{kind: Scope, name: default/%s, profile: %[1]s, devices: [%[1]s]}", name))
+		sessions[name] = got(s.BeginTurn(b.Context(), client.TurnRequest{Scope: "default/" + name, Conversation: "bench"}))(b).SessionID
+	}
+	for name, request := range map[string]client.ExecRequest{
+		"true":  {Command: "true"},
+		"touch": {Command: "touch file", Cwd: deviceHome + "/app"},
+	} {
+		b.Run(name, func(b *testing.B) {
+			run := func(device string) {
+				ended(b, got(s.Exec(b.Context(), sessions[device], request))(b), client.EndExited, 0)
+			}
+			run("confined")
+			run("unconfined")
+			var confined, unconfined timings
+			for b.Loop() {
+				confined.time(func() { run("confined") })
+				unconfined.time(func() { run("unconfined") })
+			}
+			compare(b, confined, "unconfined", unconfined)
+		})
+	}
+}

@@ -105,8 +105,11 @@ func BenchmarkDisks(b *testing.B) {
 			s.profile(base)
 			source := got(s.OpenSession(b.Context(), client.SessionRequest{Scope: "default"}))(b).ID
 			got(s.Files(source, client.SideExec).WriteArchive(b.Context(), ".", got(os.Open(tree))(b)))(b)
-			s.runTrue(source) // which waits until undo has its copy of the tree
-			syscall.Sync()
+			s.runTrue(source)
+			// Undo copies the tree in the background, and that must not count as what a fork adds.
+			for last, now := 0.0, s.usedBytes(); now-last > 1<<20; last, now = now, s.usedBytes() {
+				time.Sleep(3 * time.Second)
+			}
 			peer := dockerPeer{b, peer.host}
 			b.Run("fork", func(b *testing.B) { benchmarkFork(b, s, source, peer) })
 			s.profile(base + ", timeouts: {idle: 1s}")

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"strings"
 	"testing"
 	"time"
@@ -79,6 +80,32 @@ func BenchmarkRun(b *testing.B) {
 		}
 	}
 	compare(b, remit, "srt", peer)
+}
+
+// tenThousandFiles is shell text that makes as many, in 500 folders.
+const tenThousandFiles = `for dir in part{1..20}/package{1..25}; do mkdir -p $dir; for n in {1..20}; do echo $dir $n >$dir/file$n.go; done; done`
+
+// BenchmarkHere runs a command in an unchanged project of 10,000 files as an ordinary user, by `remit run --here` and by srt.
+// The review knows that `true` changes nothing. It does not know that of the other program, so that run takes snapshots.
+func BenchmarkHere(b *testing.B) {
+	testengine.Require(b, "socat", "rg")
+	d := newDeveloper(b)
+	d.sh(tenThousandFiles + "; git add -A; git commit -qm all; echo A=1 >.env; cp /bin/true unknown")
+	node := filepath.Dir(d.home) + "/node"
+	succeeds(b, exec.CommandContext(b.Context(), "cp", "-a", filepath.Dir(filepath.Dir(nodeTools(b, "bin/node"))), node))
+	for name, program := range map[string]string{"true": "true", "unknown": "./unknown"} {
+		b.Run(name, func(b *testing.B) {
+			d.sh("remit run --here -- " + program)
+			var remit, peer timings
+			for b.Loop() {
+				for range 3 {
+					remit.once(func() { d.sh("remit run --here -- " + program) })
+					peer.once(func() { d.sh(node + "/bin/node " + node + "/node_modules/.bin/srt -c " + program) })
+				}
+			}
+			compare(b, remit, "srt", peer)
+		})
+	}
 }
 
 func succeeds(tb testing.TB, cmd *exec.Cmd) {

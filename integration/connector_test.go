@@ -27,7 +27,7 @@ const (
 func (s *server) keptSecret(ses session, secrets ...string) {
 	s.tb.Helper()
 	places := map[string]string{
-		"the sandbox": ses.sh(`env; cat /proc/[0-9]*/{environ,cmdline} 2>/dev/null; find /run/remit ~ /tmp /workspace /etc/ssh /dev/shm -type f -size -900k ! -name ca.pem -exec cat {} + | tr -cd '[:print:]' | head -c 900k`),
+		"the sandbox": ses.sh(`env; cat /proc/[0-9]*/{environ,cmdline} 2>/dev/null; find /run/remit ~ /tmp . /etc/ssh /dev/shm -type f -size -900k ! -name ca.pem -exec cat {} + | tr -cd '[:print:]' | head -c 900k`),
 		"the log":     s.log(),
 		"the API": s.cli().run(0, "get", "--json").stdout +
 			s.cli().run(0, "describe", "session", ses.ID, "--json").stdout,
@@ -56,10 +56,20 @@ func (s *server) keptSecret(ses session, secrets ...string) {
 	}
 }
 
-func TestAConnectorAddsItsSecretAndTakesItOutAgain(t *testing.T) { onEachRuntime(t, testConnector) }
+func TestAConnectorAddsItsSecretAndTakesItOutAgain(t *testing.T) {
+	onEachRuntime(t, testConnector)
+	t.Run(onGatedDevice, func(t *testing.T) {
+		s, w := serveWorldAt(t, onGatedDevice)
+		testConnectorOn(t, s, w)
+	})
+}
 
 func testConnector(t *testing.T, e engine) {
 	s, w := serveWorld(t, e)
+	testConnectorOn(t, s, w)
+}
+
+func testConnectorOn(t *testing.T, s *server, w *world) {
 	s.grant(apiConnector)
 	s.profile("egress: {level: allowlist, hosts: [elsewhere.example.com]}")
 	ses := open(t, s.Client, "default")
@@ -196,12 +206,15 @@ func TestOnlyTheAgentSideCallsTheModel(t *testing.T) {
 
 func TestPackageManagersWorkWithAConnector(t *testing.T) {
 	needNginx(t)
-	s, _ := serveWorld(t, engineFor(t, "docker"))
+	alsoOnADevice(t, "docker", testPackageManagers)
+}
+
+func testPackageManagers(t *testing.T, s *server, _ *world) {
 	s.grant("packages, type: http, url: 'https://packages.example.com', secret: {value: " + webSecret + "}")
 	ses := open(t, s.Client, "default")
 	equal(t, "pip", ses.sh(`python3 -m pip install -q --disable-pip-version-check --target lib -i https://x-access-token:$PACKAGES_TOKEN@packages.example.com/simple greeting && PYTHONPATH=lib python3 -m greeting`), "hello from pip")
-	equal(t, "npm", ses.sh(`echo '//packages.example.com/npm/:_authToken=${PACKAGES_TOKEN}' >~/.npmrc
-		npm install --no-audit --no-update-notifier --registry $PACKAGES_URL/npm/ @team/greeting >&2 && node -e 'require("@team/greeting")'`), "hello from npm")
+	equal(t, "npm", ses.sh(`echo '//packages.example.com/npm/:_authToken=${PACKAGES_TOKEN}' >npm-settings
+		npm install --userconfig npm-settings --no-audit --no-update-notifier --registry $PACKAGES_URL/npm/ @team/greeting >&2 && node -e 'require("@team/greeting")'`), "hello from npm")
 	contains(t, ses.fails("curl -fsS $PACKAGES_URL/simple/").Stdout, "401")
 	s.keptSecret(ses)
 }
@@ -238,7 +251,10 @@ func TestWithoutCaptureProxyVariablesAndPortsStandIn(t *testing.T) {
 }
 
 func TestCurlDoesNotTakeAStreamThatWasCutForAWholeOne(t *testing.T) {
-	s, _ := serveWorld(t, engineFor(t, "bubblewrap"))
+	alsoOnADevice(t, "bubblewrap", testCutStream)
+}
+
+func testCutStream(t *testing.T, s *server, _ *world) {
 	ses := open(t, s.Client, "default")
 	for _, withdraw := range []func(){
 		func() { s.grant() },

@@ -35,7 +35,7 @@ func TestTheOwnersListHoldsWhateverTheBrokerSays(t *testing.T) {
 		refused(t, failure(ses.files().Read(t.Context(), deviceHome+"/runner.log")), client.CodeDeviceRefused)
 	}
 	equal(t, "what is there", c.sh("ls; ls Remit/sessions | wc -l"), "Remit\nrunner.log\n1")
-	contains(t, c.sh("remit-runner log"), "refused the device's owner does not accept work from default/engine")
+	contains(t, c.sh("remit-runner log"), "refused run touch /home/agent/ran (the device's owner does not accept work from default/engine)")
 
 	c.sh(`echo '{"scope": []}' >.local/state/remit/device/settings.json`)
 	contains(t, c.sh("remit-runner status"), "paused", `unknown field "scope"`)

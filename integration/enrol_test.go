@@ -54,6 +54,28 @@ func TestAnOwnerPastesOneCommand(t *testing.T) {
 		fmt.Sprint("remit-runner\n", len(genuine)))
 }
 
+func TestAnEnrolmentOnATerminalOffersConfinement(t *testing.T) {
+	s := serveDevices(t)
+	c := s.computer(mayConfine)
+	// answering pastes a command into a terminal, and types the answers.
+	answering := func(command, answers string) string {
+		write(t, c.home+"/pasted", command)
+		return "printf '" + answers + "' | timeout 60 python3 -c 'import pty; pty.spawn([\"sh\", \"pasted\"])'"
+	}
+	command := c.invite("laptop").Command
+	contains(t, c.sh(answering(command, `3\n`)), "Not confined: all your files", "has not connected")
+	equal(t, "it has connected", c.detail().System != nil, false)
+
+	c.sh("mkdir app; (" + answering(command, `1\nmissing\n1\napp:ro\n`) + ") >runner.log 2>&1 &")
+	c.await(client.PresenceOnline)
+	contains(t, c.said(), "/home/agent/missing does not exist")
+	equal(t, "its confinement", c.detail().System.Confinement.String(), "the work directory, /home/agent/app (read-only); network gate")
+
+	flagged := s.computer(mayConfine)
+	flagged.launch(flagged.invite("other").Command + " --network none")
+	equal(t, "with a flag", flagged.detail().System.Confinement.Network, client.NetworkNone)
+}
+
 func TestAnEnrolmentThatCannotWorkSaysWhatToDo(t *testing.T) {
 	s := serveDevices(t)
 	c := s.computer()

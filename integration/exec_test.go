@@ -68,6 +68,14 @@ func TestCommandsAndFiles(t *testing.T) {
 		equal(t, "its user, and the states of all that user's sockets",
 			c.sh(`id -u; cat /proc/net/{tcp,udp}{,6} | awk '$8 == 1000 {print $4}'`), "1000\n01")
 	})
+	t.Run("confined device", func(t *testing.T) {
+		s := serveDevices(t)
+		c := s.computer(smallDisk, mayConfine)
+		c.launch("remit-runner connect --network gate " + c.invite("laptop").Token)
+		s.profile("limits: {output: 2Mi}, runMode: device, device: laptop")
+		s.apply("{kind: Scope, name: default, devices: [laptop]}")
+		runSuite(t, s.server)
+	})
 }
 
 func smallDisk(config *container.HostConfig) {

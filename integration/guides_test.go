@@ -171,6 +171,11 @@ func TestGuideForASecurityTeam(t *testing.T) {
 	readGuide(t, "docs/guides/workbench.md").follow(tool(t, "opa"))
 }
 
+func TestGuideToWhatLeft(t *testing.T) {
+	testengine.Require(t, "curl", "python3")
+	readGuide(t, "docs/guides/security.md").follow()
+}
+
 func TestGuideToWorkThatLasts(t *testing.T) { readGuide(t, "docs/guides/lasting-work.md").follow() }
 
 func TestGuideToRealWork(t *testing.T) {
@@ -190,16 +195,28 @@ func TestGuideForAnOperator(t *testing.T) {
 	readGuide(t, "docs/guides/operator.md").follow()
 }
 
+func TestGuideToAnAgentInYourOwnProject(t *testing.T) {
+	testengine.Require(t, "curl", "git", "python3", "setpriv")
+	d := newDeveloper(t)
+	d.sh("mkdir ~/empty")
+	g := readGuide(t, "docs/guides/here.md")
+	g.dir = d.home + "/empty"
+	id := fmt.Sprint(developerID)
+	g.run(d.env, "setpriv", "--reuid", id, "--regid", id, "--clear-groups", "setsid", "--wait")
+}
+
 // The runner enrols only an ordinary user with a home under /home. So this page runs as such a user, who sees this
 // machine's programs, and neither its other files nor its service manager.
 func TestGuideForADevicesOwner(t *testing.T) {
-	testengine.Require(t, "bwrap", "curl")
+	testengine.Require(t, "bwrap", "unshare", "curl")
 	g := readGuide(t, "docs/guides/device-owner.md")
 	const home = "/home/owner"
 	passwd := write(t, t.TempDir()+"/passwd", "owner:x:1000:1000::"+home+":/bin/bash\n")
 	computer := []string{
-		"bwrap", "--unshare-user", "--uid", "1000", "--gid", "1000", "--unshare-pid", "--die-with-parent",
-		"--proc", "/proc", "--dev", "/dev", "--tmpfs", "/tmp", "--ro-bind", passwd, "/etc/passwd",
+		// bwrap would cover parts of a /proc of its own, and then no confinement could mount one.
+		"unshare", "--pid", "--fork", "--kill-child", "--mount-proc",
+		"bwrap", "--unshare-user", "--uid", "1000", "--gid", "1000", "--die-with-parent",
+		"--bind", "/proc", "/proc", "--dev", "/dev", "--tmpfs", "/tmp", "--ro-bind", passwd, "/etc/passwd",
 		"--ro-bind", filepath.Dir(testengine.Remit(t)), "/opt/remit", "--bind", g.dir, home, "--chdir", home,
 	}
 	for _, path := range []string{"/usr", "/bin", "/lib", "/lib64", "/etc/alternatives", "/etc/ld.so.cache"} {

@@ -188,6 +188,8 @@ type server struct {
 	process         *exec.Cmd
 	// runner is the file that it offers to devices.
 	runner string
+	// device, if it is set, is the one that profile chooses and that grant keeps granted.
+	device string
 	// links is where a replica takes them.
 	links string
 }
@@ -323,6 +325,9 @@ func (s *server) apply(documents ...string) {
 // profile replaces the default org's profile by one with the fields.
 func (s *server) profile(fields string) {
 	s.tb.Helper()
+	if s.device != "" {
+		fields = "runMode: device, device: " + s.device + ", " + fields
+	}
 	s.asAdmin().Profile(fields)
 }
 

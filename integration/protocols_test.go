@@ -4,6 +4,7 @@ package integration
 
 import (
 	"fmt"
+	"os"
 	"strings"
 	"testing"
 	"time"
@@ -14,7 +15,11 @@ import (
 
 func TestGitFetchesAndPushesWhatPolicyAllows(t *testing.T) {
 	needNginx(t)
-	s, w := serveWorld(t, engineFor(t, "docker"))
+	alsoOnADevice(t, "docker", testGit)
+}
+
+func testGit(t *testing.T, s *server, w *world) {
+	t.Cleanup(func() { ok(t, w.script("git -C git/team/app.git update-ref -d refs/heads/work")) })
 	s.grant("code, type: git, url: 'https://git.example.com/team', secret: {value: " + webSecret + "}")
 	s.policy("connector", `
 deny contains {"code": "no_main", "message": "Open a pull request."} if { some ref in input.git.refs; ref.name == "refs/heads/main" }
@@ -51,7 +56,10 @@ func sshConnector(t *testing.T, w *world, hostKey string) string {
 
 func TestSSHRunsCommandsWithAKeyThatStaysInTheBroker(t *testing.T) {
 	needSSH(t)
-	s, w := serveWorld(t, engineFor(t, "docker"))
+	alsoOnADevice(t, "docker", testSSH)
+}
+
+func testSSH(t *testing.T, s *server, w *world) {
 	s.grant(sshConnector(t, w, "ssh-host.pub"))
 	s.policy("connector",
 		`deny contains {"code": "no_uptime", "message": "Not that."} if contains(input.ssh.command, "uptime")`)
@@ -78,6 +86,7 @@ func TestSSHRunsCommandsWithAKeyThatStaysInTheBroker(t *testing.T) {
 		"use second: exec : by URL")
 
 	s.policy("connector", `ask contains "person" if contains(input.ssh.command, "once")`)
+	write(t, w.dir+"/asked", "")
 	once := "ssh -S /tmp/shared builder 'echo once >>" + w.dir + "/asked'"
 	ses.sh("ssh -S /tmp/shared -MNf builder >/dev/null 2>&1")
 	const late = "ssh -S /tmp/shared builder 'exec >&- 2>&-; sleep 0.3; exit 7'; echo $?"
@@ -111,7 +120,10 @@ const (
 func TestDatabaseClientsLogInWithAPlaceholder(t *testing.T) {
 	needPostgres(t)
 	needMariaDB(t)
-	s, _ := serveWorld(t, engineFor(t, "docker"))
+	alsoOnADevice(t, "docker", testDatabases)
+}
+
+func testDatabases(t *testing.T, s *server, _ *world) {
 	s.grant(postgresConnector, mysqlConnector)
 	ses := open(t, s.Client, "default")
 	ses.blocked(client.CodePrivateAddress, "psql -c ''")
@@ -126,7 +138,7 @@ func TestDatabaseClientsLogInWithAPlaceholder(t *testing.T) {
 	}
 	equal(t, "many rows", ses.sh(`psql -Atc 'select generate_series(1, 500000)' | wc -l`), "500000")
 	contains(t, ses.fails(`psql -c 'select pg_sleep(9000)' &
-		until psql -Atc 'select wait_event from pg_stat_activity' | grep PgSleep >/dev/null; do sleep 0.1; done
+		until psql -Atc "select wait_event from pg_stat_activity where query ~ '9000'" | grep PgSleep >/dev/null; do sleep 0.1; done
 		kill -INT $!; wait $!`).Stdout, "canceling statement")
 	contains(t, ses.blocked("other_database", "psql -d postgres -c ''"), "is for the database shop")
 	ses.blocked(client.CodeWrongLogin, "psql -U admin -c ''")
@@ -204,17 +216,23 @@ func TestADatabaseLoginWaitsForAPersonAndItsGrantLapsesWithTime(t *testing.T) {
 
 func TestKubectlHasAReadyConfig(t *testing.T) {
 	needKubernetes(t)
-	s, w := serveWorld(t, engineFor(t, "docker"))
+	alsoOnADevice(t, "docker", testKubectl)
+}
+
+func testKubectl(t *testing.T, s *server, w *world) {
 	const cluster = "type: kubernetes, url: 'https://k8s.example.com:6443', secret: "
 	s.grant("cluster, "+cluster+"{value: "+clusterSecret+"}",
 		fmt.Sprintf("second, %s{value: %q}", cluster, w.read(t, "client.pem")+w.read(t, "client.key")))
-	s.profile("mounts: [{source: " + testengine.KubernetesProgram("") + ", target: /opt/bin, readOnly: true}]")
 	s.policy("connector", `deny contains {"code": "read_only", "message": "Only look."} if {
 	not input.kubernetes.verb in {"get", "list", "watch"}
 	input.kubernetes.namespace == "kube-system"
 }`)
 	ses := open(t, s.Client, "default")
-	const kubectl = "/opt/bin/kubectl "
+	program := got(os.Open(testengine.KubernetesProgram("kubectl")))(t)
+	defer program.Close()
+	got(ses.files().Write(t.Context(), "kubectl", 0o755, program))(t)
+	const kubectl = "./kubectl "
+	ses.sh(kubectl + "delete configmap --ignore-not-found first second")
 	contains(t, ses.sh(kubectl+"auth whoami"), "by-token")
 	contains(t, ses.sh(kubectl+"--context second auth whoami"), "by-certificate")
 	watch := ses.started(client.ExecRequest{

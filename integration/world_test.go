@@ -193,6 +193,14 @@ func (w *world) settings(more ...string) string {
 func (s *server) grant(connectors ...string) {
 	s.tb.Helper()
 	s.asAdmin().Grant(connectors...)
+	if s.device != "" {
+		var names []string
+		for _, fields := range connectors {
+			name, _, _ := strings.Cut(fields, ",")
+			names = append(names, name)
+		}
+		s.apply("{kind: Scope, name: default, devices: [" + s.device + "], connectors: [" + strings.Join(names, ", ") + "]}")
+	}
 }
 
 // fails runs shell text, which must fail.

@@ -29,15 +29,36 @@ type Place struct {
 
 // CommandInput is the input of remit.command.
 type CommandInput struct {
-	Time         string        `json:"time" doc:"RFC 3339, in UTC, to the minute."`
-	Principal    Principal     `json:"principal"`
-	Scope        Scope         `json:"scope"`
-	Session      Session       `json:"session"`
-	Place        Place         `json:"place"`
-	Placeholders []Placeholder `json:"placeholders" nullable:"false"`
-	Granted      bool          `json:"granted" doc:"A person has approved just this."`
+	Time           string        `json:"time" doc:"RFC 3339, in UTC, to the minute."`
+	Principal      Principal     `json:"principal"`
+	Scope          Scope         `json:"scope"`
+	Session        Session       `json:"session"`
+	Place          Place         `json:"place"`
+	Placeholders   []Placeholder `json:"placeholders" nullable:"false"`
+	Granted        bool          `json:"granted" doc:"A person has approved just this."`
+	Irreversible   []Loss        `json:"irreversible" nullable:"false" enum:"git_history,database,cloud,cluster,container,storage,secrets,backup,http_delete,resource" doc:"What it destroys for good."`
+	OnIrreversible string        `json:"onIrreversible" enum:"flag,ask,deny" doc:"The profile's irreversible."`
 	Shell
 }
+
+// Loss is a kind of thing that a command destroys for good.
+type Loss string
+
+// The kinds of loss.
+const (
+	LossGitHistory Loss = "git_history"
+	LossDatabase   Loss = "database"
+	LossCloud      Loss = "cloud"
+	LossCluster    Loss = "cluster"
+	LossContainer  Loss = "container"
+	// LossStorage is objects, volumes, and files on another machine.
+	LossStorage    Loss = "storage"
+	LossSecrets    Loss = "secrets"
+	LossBackup     Loss = "backup"
+	LossHTTPDelete Loss = "http_delete"
+	// LossResource is whatever a tool looks after that the review does not know.
+	LossResource Loss = "resource"
+)
 
 // Placeholder is a variable that stands for a connector's secret.
 type Placeholder struct {
@@ -95,6 +116,7 @@ type FileUse struct {
 	Pattern   string     `json:"pattern,omitempty" doc:"If it has either: a regular expression for the paths that it may be."`
 	Recursive bool       `json:"recursive,omitempty"`
 	Redirect  bool       `json:"redirect,omitempty" doc:"The shell does it, and no program."`
+	Moved     bool       `json:"moved,omitempty" doc:"For a removal: it is only moved somewhere else."`
 	Covered   bool       `json:"covered,omitempty" doc:"For a recursive removal on a device: a snapshot holds it all."`
 }
 

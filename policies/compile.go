@@ -22,7 +22,7 @@ import (
 )
 
 var decidingPackages = []string{
-	accessPackage, placementPackage, egressPackage, connectorPackage, commandPackage, filePackage,
+	accessPackage, placementPackage, egressPackage, connectorPackage, commandPackage, filePackage, sqlPackage,
 }
 
 // Policy is one compiled revision of the rules and data. It is safe for concurrent use.
@@ -31,6 +31,7 @@ type Policy struct {
 	loadedAt time.Time
 	timeout  time.Duration
 	queries  map[string]func() (query, error)
+	readsSQL bool
 }
 
 type query struct {
@@ -65,6 +66,9 @@ func compile(ctx context.Context, files *sources, timeout time.Duration) (*Polic
 	if err != nil {
 		return nil, err
 	}
+	if err := addDefaultSQL(modules); err != nil {
+		return nil, err
+	}
 	data, err := mergeData(files.data)
 	if err != nil {
 		return nil, err
@@ -91,6 +95,7 @@ func prepareAll(
 	ctx context.Context, files *sources, compiler *ast.Compiler, data map[string]any, timeout time.Duration,
 ) (*Policy, error) {
 	p := newPolicy(files, timeout)
+	p.readsSQL = hasOwnSQLRules(compiler.Modules)
 	store := newStore(data)
 	deterministic := isDeterministic(compiler)
 	for _, pkg := range decidingPackages {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 )
 
 // CodeError is the code of the denial that is returned when the policy could not decide.
@@ -14,6 +15,18 @@ const CodeError = "policy_error"
 type Decision struct {
 	Allow bool     `json:"allow"`
 	Deny  []Denial `json:"deny,omitempty"`
+	// Warn holds what is to be recorded and alerted about. It has no bearing on Allow.
+	Warn []Denial `json:"warn,omitempty"`
+}
+
+// Warnings words a decision's warnings for the end of a summary, or returns "".
+func (d Decision) Warnings() string {
+	const maxShown = 5
+	var text strings.Builder
+	for _, warning := range d.Warn[:min(len(d.Warn), maxShown)] {
+		fmt.Fprintf(&text, "; warning: %.300s [%.64s]", warning.Message, warning.Code)
+	}
+	return text.String()
 }
 
 // Denial is one reason for a refusal.
@@ -80,7 +93,9 @@ func (p *Placement) check(input PlacementInput) error {
 	levels := []string{"none", "allowlist", "public"}
 	if input.Profile.RunMode == "device" || input.Configured.RunMode == "device" {
 		modes = []string{input.Configured.RunMode}
-		levels = []string{input.Configured.Egress.Level}
+	}
+	if input.Configured.Egress.Level == "unrestricted" { // a device's own network cannot be narrowed
+		levels = []string{"unrestricted"}
 	}
 	var errs []error
 	if !slices.Contains(modes, p.RunMode) {

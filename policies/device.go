@@ -11,6 +11,23 @@ type Device struct {
 	Selected  bool    `json:"selected" doc:"The session's profile, as it is now, still chooses it."`
 	Turns     int     `json:"turns" doc:"How many other turns are working on it."`
 	MaxTurns  int     `json:"maxTurns"`
+
+	Confinement *Confinement `json:"confinement,omitempty" doc:"What its owner lets commands have, as its runner last said. Missing if there is none."`
+	OwnerAsks   string       `json:"ownerAsks,omitempty" enum:"irreversible,always" doc:"Which work waits for its owner's own approval."`
+}
+
+// Confinement is what a device's owner lets commands have.
+type Confinement struct {
+	Folders   []Folder `json:"folders" nullable:"false" doc:"What commands can use, besides their work directory."`
+	Network   string   `json:"network" enum:"own,none,gate"`
+	Env       []string `json:"env" nullable:"false" doc:"The owner's variables that commands get, besides the harmless ones."`
+	Unguarded []string `json:"unguarded" nullable:"false" doc:"The guards that the owner has lifted: secrets, git or settings."`
+}
+
+// Folder is one of a [Confinement].
+type Folder struct {
+	Path     string `json:"path"`
+	ReadOnly bool   `json:"readOnly"`
 }
 
 // System describes a device's computer.

@@ -2,7 +2,7 @@
 //
 // A broker does this by itself, so you need this package only to evaluate or test a policy without a broker. [New]
 // loads a policy into an [Engine], which has one method for each Rego package: [Engine.Access], [Engine.Placement],
-// [Engine.Egress], [Engine.Connector], [Engine.Command] and [Engine.File]. The type of each method's input describes
+// [Engine.Egress], [Engine.Connector], [Engine.SQL], [Engine.Command] and [Engine.File]. The type of each method's input describes
 // what the rules see as input. [Test] runs the tests in a policy folder, and [Policy.Explain] names the rules that made
 // a decision.
 //
@@ -31,6 +31,7 @@ const (
 	connectorPackage = "remit.connector"
 	commandPackage   = "remit.command"
 	filePackage      = "remit.file"
+	sqlPackage       = "remit.sql"
 	patternsPackage  = "remit.patterns"
 	cacheSize        = 4096
 	defaultTimeout   = 2 * time.Second

@@ -22,6 +22,7 @@ type Connector struct {
 	Path      string   `json:"path" doc:"Its URL's, with no slash at either end."`
 	Methods   []string `json:"methods,omitempty" nullable:"false"`
 	Paths     []string `json:"paths,omitempty" nullable:"false"`
+	ReadOnly  bool     `json:"readOnly,omitempty" doc:"For a database: it takes only statements that read."`
 }
 
 // Destination is where a connection goes.
@@ -42,6 +43,7 @@ type Address struct {
 type HTTPRequest struct {
 	Method string `json:"method" doc:"UPGRADE for a switch of protocol, as to a WebSocket."`
 	Path   string `json:"path" doc:"Decoded, with no query and no doubled slash."`
+	Size   int64  `json:"size" doc:"The bytes of its body, or -1 if it does not say beforehand."`
 }
 
 // EgressInput is the input of remit.egress.
@@ -55,6 +57,15 @@ type EgressInput struct {
 	Connectors  []Connector  `json:"connectors" nullable:"false" doc:"The session's that serve this destination."`
 	HTTP        *HTTPRequest `json:"http,omitempty" doc:"For each request on a connection that is inspected or leads to a connector."`
 	Using       []string     `json:"using,omitempty" nullable:"false" doc:"The connectors whose secret that request asks for."`
+
+	AskAboutHosts bool       `json:"askAboutHosts,omitempty" doc:"A person is at hand to say whether a host that is not listed may be reached."`
+	Approved      []Question `json:"approved,omitempty" nullable:"false" doc:"The questions that a person has answered with yes."`
+}
+
+// Question is an entry of ask.
+type Question struct {
+	Code    string `json:"code"`
+	Message string `json:"message"`
 }
 
 // EgressDecision is the decision of remit.egress.
@@ -62,6 +73,14 @@ type EgressDecision struct {
 	Decision
 	// Inspect makes the gate terminate TLS, and ask policy again about each request.
 	Inspect bool `json:"inspect,omitempty"`
+	// Ask holds the reasons why a person must decide. It has no effect if Deny has an entry.
+	Ask []Denial `json:"ask,omitempty"`
+}
+
+func (d *EgressDecision) settle(err error) {
+	ruling := Ruling{Decision: d.Decision, Ask: d.Ask}
+	ruling.settle(err)
+	d.Decision = ruling.Decision
 }
 
 // ConnectorPhase says why remit.connector is asked.
@@ -102,14 +121,16 @@ type GitRequest struct {
 	Repository string   `json:"repository" doc:"In lower case, like acme/app."`
 	Operation  string   `json:"operation" enum:"fetch,push"`
 	Refs       []GitRef `json:"refs" nullable:"false" doc:"What a push changes. Empty in its first step, and in a fetch."`
+	LFS        bool     `json:"lfs,omitempty" doc:"It is a request of Git LFS, and has no refs."`
 }
 
 // GitRef is a change to a ref.
 type GitRef struct {
-	Name   string `json:"name" doc:"Such as refs/heads/main."`
-	Action string `json:"action" enum:"create,update,delete"`
-	Old    string `json:"old"`
-	New    string `json:"new"`
+	Name        string `json:"name" doc:"Such as refs/heads/main."`
+	Action      string `json:"action" enum:"create,update,delete"`
+	Old         string `json:"old"`
+	New         string `json:"new"`
+	FastForward bool   `json:"fastForward,omitempty" doc:"For an update: the push's own commits prove that new descends from old."`
 }
 
 // SSHRequest is a command, a shell or a subsystem to run on an SSH server.

@@ -42,6 +42,8 @@ type Profile struct {
 	OnStart    []string          `json:"onStart" nullable:"false"`
 	Setup      []string          `json:"setup" nullable:"false"`
 	Env        map[string]string `json:"env"`
+
+	Irreversible string `json:"irreversible,omitempty" enum:"flag,ask,deny"`
 }
 
 // Retention says how long a session's files outlive its sandbox. A profile has these among its time-outs. They are apart
@@ -94,6 +96,7 @@ type Limits struct {
 	Connections          int64   `json:"connections"`
 	ConnectionsPerMinute int64   `json:"connectionsPerMinute"`
 	GateAudit            int64   `json:"gateAudit" doc:"Bytes."`
+	Upload               int64   `json:"upload,omitempty" doc:"Bytes. Missing if there is no limit."`
 }
 
 // Timeouts bound a session's life.
@@ -208,7 +211,7 @@ type Port struct {
 
 // Approval describes the question that a person is about to answer.
 type Approval struct {
-	Kind        string `json:"kind" enum:"command,file,connector"`
+	Kind        string `json:"kind" enum:"command,file,connector,egress,sql"`
 	Code        string `json:"code" doc:"Of the rule that asked or refused."`
 	Device      string `json:"device,omitempty"`
 	DeviceOwner string `json:"deviceOwner,omitempty" doc:"The member whose own device that is."`

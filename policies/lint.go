@@ -16,12 +16,13 @@ import (
 
 // extensible lists, by package, the rules that a team can add to.
 var extensible = map[string][]string{
-	accessPackage:    {"deny", "permitted", "waive"},
-	placementPackage: {"deny", "ineligible", "narrow", "wait", "waive", "withhold"},
-	egressPackage:    {"deny", "inspect", "waive"},
-	connectorPackage: {"ask", "deny", "waive"},
-	commandPackage:   {"ask", "deny", "safe", "waive"},
-	filePackage:      {"ask", "deny", "waive"},
+	accessPackage:    {"deny", "permitted", "waive", "warn"},
+	placementPackage: {"deny", "ineligible", "narrow", "wait", "waive", "warn", "withhold"},
+	egressPackage:    {"deny", "ask", "inspect", "waive", "warn"},
+	connectorPackage: {"ask", "deny", "waive", "warn"},
+	commandPackage:   {"ask", "deny", "safe", "waive", "warn"},
+	filePackage:      {"ask", "deny", "waive", "warn"},
+	sqlPackage:       {"ask", "deny", "waive", "warn"},
 	patternsPackage:  {"commands", "edits", "reads"},
 }
 

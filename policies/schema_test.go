@@ -23,6 +23,7 @@ func TestSchemasMatchTheInputTypes(t *testing.T) {
 		"egress":    reflect.TypeFor[policies.EgressInput](),
 		"command":   reflect.TypeFor[policies.CommandInput](),
 		"file":      reflect.TypeFor[policies.FileInput](),
+		"sql":       reflect.TypeFor[policies.SQLInput](),
 		"connector": reflect.TypeFor[policies.ConnectorInput](),
 	} {
 		registry := huma.NewMapRegistry("#/definitions/", huma.DefaultSchemaNamer)

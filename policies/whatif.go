@@ -19,6 +19,7 @@ var inputTypes = map[string]reflect.Type{
 	egressPackage:    reflect.TypeFor[EgressInput](),
 	connectorPackage: reflect.TypeFor[ConnectorInput](),
 	commandPackage:   reflect.TypeFor[CommandInput](),
+	sqlPackage:       reflect.TypeFor[SQLInput](),
 	filePackage:      reflect.TypeFor[FileInput](),
 }
 
@@ -51,7 +52,7 @@ func CompleteInput(pkg string, input []byte) (json.RawMessage, error) {
 func chooseFirst(v reflect.Value) {
 	for field, value := range v.Fields() {
 		first, _, _ := strings.Cut(field.Tag.Get("enum"), ",")
-		if first != "" &&
+		if first != "" && value.Kind() == reflect.String &&
 			!strings.Contains(field.Tag.Get("json"), ",omit") {
 			value.SetString(first)
 		} else if value.Kind() == reflect.Struct {
@@ -60,19 +61,29 @@ func chooseFirst(v reflect.Value) {
 	}
 }
 
+// checkEnum checks a field's value, or each item of its list, against the field's enum if it has one.
+func checkEnum(field reflect.StructField, value reflect.Value) (err error) {
+	choices := strings.Split(field.Tag.Get("enum"), ",")
+	switch {
+	case choices[0] == "":
+	case value.Kind() == reflect.Slice:
+		for _, item := range value.Seq2() {
+			err = cmp.Or(err, checkEnum(field, item))
+		}
+	case value.String() != "" && !slices.Contains(choices, value.String()):
+		name, _, _ := strings.Cut(field.Tag.Get("json"), ",")
+		return fmt.Errorf("%s is never %.80q; %s", name, value, suggest.For(value.String(), choices))
+	}
+	return err
+}
+
 // settle replaces missing lists with empty lists, and checks the value of each enum.
 func settle(v reflect.Value) (err error) {
 	v = reflect.Indirect(v)
 	switch v.Kind() {
 	case reflect.Struct:
 		for field, value := range v.Fields() {
-			choices := strings.Split(field.Tag.Get("enum"), ",")
-			if choices[0] != "" && value.String() != "" &&
-				!slices.Contains(choices, value.String()) {
-				name, _, _ := strings.Cut(field.Tag.Get("json"), ",")
-				return fmt.Errorf("%s is never %.80q; %s", name, value, suggest.For(value.String(), choices))
-			}
-			err = cmp.Or(err, settle(value))
+			err = cmp.Or(err, checkEnum(field, value), settle(value))
 		}
 	case reflect.Slice:
 		if v.IsNil() {

@@ -100,6 +100,11 @@ type Info struct {
 	Version      string
 	DefaultImage string
 	Unenforced   []Unenforced
+	// Home and WorkDir are empty, unless sandboxes work in a folder of the machine at its own path. Their runners then keep
+	// undo's snapshots on the machine too.
+	Home, WorkDir string
+	// EndsWithProcess says that the sandboxes end with the process that created them, and leave nothing to clean up.
+	EndsWithProcess bool
 }
 
 // Limit names one of the [Limits].

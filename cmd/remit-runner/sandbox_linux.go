@@ -6,17 +6,21 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/remit-exec/remit/internal/runner"
+	"github.com/remit-exec/remit/internal/runner/confinement"
+	"github.com/remit-exec/remit/internal/runner/confinement/restrict"
 	"github.com/remit-exec/remit/internal/runner/strain"
 	"github.com/remit-exec/remit/internal/runner/sudo"
 )
 
-// sandboxCommands are those with which a runtime starts and reaches a sandbox.
+// sandboxCommands are those with which Remit starts and reaches a sandbox or a confinement.
 var sandboxCommands = map[string]func(args []string) error{
-	"sandbox":      sandbox,
-	"seal":         seal,
-	strain.Command: strain.Run,
-	"capture":      runner.CaptureThen,
-	"relay":        func([]string) error { return runner.Relay() },
+	"sandbox":                 sandbox,
+	"seal":                    seal,
+	strain.Command:            strain.Run,
+	"capture":                 runner.CaptureThen,
+	confinement.WardenCommand: func([]string) error { return confinement.Ward() },
+	confinement.InsideCommand: confined,
+	"relay":                   func([]string) error { return runner.Relay() },
 }
 
 var (
@@ -43,6 +47,18 @@ func sandbox(args []string) error {
 		return err
 	}
 	return runner.ServeSandbox(cfg)
+}
+
+// confined is the first process of a confinement.
+func confined([]string) error {
+	inside, sockets, err := confinement.Enter()
+	if err != nil {
+		return err
+	}
+	if err := restrict.Apply(inside); err != nil {
+		return err
+	}
+	return runner.ServeConfined(inside, sockets)
 }
 
 func sealFlags(cfg *runner.SealConfig) *pflag.FlagSet {

@@ -12,7 +12,10 @@ import (
 	"github.com/remit-exec/remit/internal/testengine/guest"
 )
 
-var image = flag.String("guest", "../../.tools/guest", "the folder that scripts/guest has built")
+var (
+	image    = flag.String("guest", "../../.tools/guest", "the folder that scripts/guest has built")
+	openCode = flag.String("opencode", "", "the path of OpenCode's program")
+)
 
 // The guest's users besides root.
 const (
@@ -72,6 +75,9 @@ func TestPlatforms(t *testing.T) {
 	if output, err := exec.CommandContext(t.Context(), "../../scripts/dist", shared, "linux-amd64").CombinedOutput(); err != nil {
 		t.Fatalf("building the .deb: %v\n%s", err, output)
 	}
+	if output, err := exec.CommandContext(t.Context(), "cp", *openCode, shared).CombinedOutput(); err != nil {
+		t.Fatalf("-opencode must name OpenCode, as it does under `make test-platforms`: %v\n%s", err, output)
+	}
 	m := guest.Boot(t, *image, shared)
 	m.Root(t, `dpkg --install /mnt/*.deb
 		systemd-run --quiet --unit tracker python3 /mnt/tracker.py
@@ -80,6 +86,7 @@ func TestPlatforms(t *testing.T) {
 	for _, s := range setUps {
 		t.Run(s.name, func(t *testing.T) { s.test(t, m) })
 	}
+	t.Run("here", func(t *testing.T) { testOpenCodeUnderHere(t, m) })
 	t.Run("no-user-namespaces", func(t *testing.T) { testWithoutUserNamespaces(t, m) })
 	t.Run("delegated-service", func(t *testing.T) { testDelegatedService(t, m) })
 	t.Run("packaged-service", func(t *testing.T) { testPackagedService(t, m) })
@@ -185,7 +192,9 @@ func testWithoutUserNamespaces(t *testing.T, m *guest.Machine) {
 	result := m.Login(t, ordinary, "remit run -- true")
 	expect.Equal(t, "status", result.Status, 125)
 	expect.Contains(t, result.Output, "no runtime can be used", "user.max_user_namespaces", "podman.socket")
+	result = m.Login(t, ordinary, `cd "$(mktemp -d)"; remit run --here -- touch ran; echo "status $?, files: $(ls | wc -l)"`)
+	expect.Contains(t, result.Output, "user.max_user_namespaces", "status 125, files: 0")
 
 	// This kernel lacks Ubuntu's restriction, so only the loading of the profile that lifts it can be tested.
-	expect.Contains(t, m.Root(t, "grep remit /sys/kernel/security/apparmor/profiles"), "remit (unconfined)")
+	expect.Contains(t, m.Root(t, "grep remit /sys/kernel/security/apparmor/profiles"), "remit (unconfined)", "remit-runner (unconfined)")
 }

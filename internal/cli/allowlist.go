@@ -17,19 +17,11 @@ import (
 	"github.com/remit-exec/remit/policies"
 )
 
-// allowlistEntry returns the entry that allows an endpoint. On the web's own ports that is the host.
-func allowlistEntry(host string, port int) string {
-	if port == 80 || port == 443 {
-		port = 0
-	}
-	return hostport.Endpoint{Host: host, Port: port}.String()
-}
-
 // suggestHosts prints the flags that would have let a run's refused connections through.
 func suggestHosts(e *client.Exec) {
 	var flags []string
 	for _, r := range e.Refusals {
-		if entry := allowlistEntry(r.Host, r.Port); r.Code == client.CodeHostNotAllowed && !slices.Contains(flags, entry) {
+		if entry := (hostport.Endpoint{Host: r.Host, Port: r.Port}).AllowlistEntry(); r.Code == client.CodeHostNotAllowed && !slices.Contains(flags, entry) {
 			flags = append(flags, "--allow-host", entry)
 		}
 	}
@@ -122,7 +114,7 @@ func allow(egress *client.Egress, record egressRecord) bool {
 	case len(denials) != 1:
 		return false
 	case denials[0].Code == string(client.CodeHostNotAllowed):
-		egress.Hosts = append(egress.Hosts, allowlistEntry(to.Host, to.Port))
+		egress.Hosts = append(egress.Hosts, hostport.Endpoint{Host: to.Host, Port: to.Port}.AllowlistEntry())
 	case denials[0].Code == "request_not_allowed" && input.HTTP != nil &&
 		!strings.ContainsAny(input.HTTP.Path, `*?[]{}#%`):
 		addRule(client.EgressRule{

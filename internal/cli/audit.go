@@ -21,11 +21,12 @@ import (
 	"github.com/remit-exec/remit/broker"
 	"github.com/remit-exec/remit/client"
 	"github.com/remit-exec/remit/internal/lib/duration"
+	"github.com/remit-exec/remit/internal/lib/plain"
 	"github.com/remit-exec/remit/internal/state/audit"
 )
 
 func auditCommand() *cobra.Command {
-	return parent("audit", "Read and verify the audit log", auditListCommand(), auditAllowlistCommand(),
+	return parent("audit", "Read and verify the audit log", auditListCommand(), auditTrafficCommand(), auditAllowlistCommand(),
 		auditExportCommand(), auditVerifyCommand())
 }
 
@@ -48,11 +49,11 @@ func remoteOrLocal(run clientFunc) func(*cobra.Command, []string) error {
 func auditListCommand() *cobra.Command {
 	var query client.AuditQuery
 	var limit int
-	var asJSON bool
+	var asJSON, follow bool
 	cmd := &cobra.Command{
 		Use:     "list [ID]",
 		Short:   "List the latest records, oldest first",
-		Example: "  remit audit list --verdict deny\n  remit audit list --kind exec\n  remit audit list \"$decision\" --json",
+		Example: "  remit audit list --verdict deny\n  remit audit list --conversation \"$thread\" --notable -f\n  remit audit list \"$decision\" --json",
 		Args:    takes(0, 1),
 		RunE: remoteOrLocal(func(ctx context.Context, c *client.Client, args []string) error {
 			if limit < 1 {
@@ -73,15 +74,15 @@ func auditListCommand() *cobra.Command {
 				return fmt.Errorf("there is no record %q", query.ID)
 			}
 			slices.Reverse(records)
-			if asJSON {
+			switch {
+			case follow:
+				return followAudit(ctx, c, query, records, asJSON)
+			case asJSON:
 				return printJSON(records)
 			}
 			t := newTable("TIME", "ID", "SCOPE", "BY", "KIND", "VERDICT", "WHAT")
 			for _, r := range records {
-				payload := struct{ Summary string }{"(erased)"}
-				_ = json.Unmarshal(r.Payload, &payload) // verify is what reports a damaged one
-				by, _, _ := strings.Cut(r.Principal, ":tok_")
-				t.row(timeText(&r.Time), r.ID, r.Scope, by, r.Kind, string(r.Verdict), payload.Summary)
+				t.row(recordCells(r)...)
 			}
 			return t.flush()
 		}),
@@ -90,15 +91,52 @@ func auditListCommand() *cobra.Command {
 	auditFilterFlags(set, &query)
 	set.BoolVar(&query.Notable, "notable", false, "leave out the allowed access decisions, of which each call makes one")
 	set.IntVarP(&limit, "limit", "n", 50, "how many")
+	set.BoolVarP(&follow, "follow", "f", false, "go on printing new records; with --json, one to a line")
 	return jsonFlag(cmd, &asJSON)
 }
 
+func recordCells(r client.AuditRecord) []string {
+	by, _, _ := strings.Cut(r.Principal, ":tok_")
+	summary := r.Subject().Summary
+	if r.Erased() {
+		summary = "(erased)"
+	}
+	return []string{timeText(&r.Time), r.ID, r.Scope, by, r.Kind, string(r.Verdict), summary}
+}
+
+// followAudit prints some records, and then each later one.
+func followAudit(ctx context.Context, c *client.Client, query client.AuditQuery, first []client.AuditRecord, asJSON bool) error {
+	lastID := ""
+	show := func(r client.AuditRecord) error {
+		lastID = r.ID
+		if asJSON {
+			return json.NewEncoder(os.Stdout).Encode(r)
+		}
+		_, err := fmt.Println(plain.Line(strings.Join(recordCells(r), "  ")))
+		return err
+	}
+	for _, r := range first {
+		if err := show(r); err != nil {
+			return err
+		}
+	}
+	return c.FollowAudit(ctx, query, lastID, show)
+}
+
 func auditFilterFlags(set *pflag.FlagSet, query *client.AuditQuery) {
+	auditSubjectFlags(set, query)
+	set.StringVar(&query.Kind, "kind", "", "only this kind, such as decision, exec or decision.command")
+	set.Var(oneOf(&query.Verdict, "allow", "deny", "ask"), "verdict", "only decisions with this verdict")
+}
+
+// auditSubjectFlags say whose records are meant, and from when.
+func auditSubjectFlags(set *pflag.FlagSet, query *client.AuditQuery) {
 	set.StringVar(&query.Scope, "scope", "", "only this scope and those beneath it")
 	set.StringVar(&query.SessionID, "session", "", "only this session")
 	set.StringVar(&query.Device, "device", "", "only this device, and the sessions that have used it")
-	set.StringVar(&query.Kind, "kind", "", "only this kind, such as decision, exec or decision.command")
-	set.Var(oneOf(&query.Verdict, "allow", "deny", "ask"), "verdict", "only decisions with this verdict")
+	set.StringVar(&query.Conversation, "conversation", "", "only this conversation")
+	set.StringVar(&query.Actor, "actor", "", "only what was done for this actor")
+	set.StringVar(&query.Search, "search", "", "only records with this `TEXT` in their summary, command or intent, such as a host")
 	set.Var(moment{&query.Since}, "since", "only from this time on, such as 2026-12-24, or from this long ago, such as 7d")
 	set.Var(moment{&query.Until}, "until", "only before this time")
 }
@@ -119,10 +157,11 @@ func (m moment) Set(text string) (err error) {
 
 func auditExportCommand() *cobra.Command {
 	var org string
+	var since time.Time
 	cmd := &cobra.Command{
 		Use: "export", Short: "Print the whole log as JSON Lines, signed", Args: takes(0, 0),
 		RunE: remoteOrLocal(func(ctx context.Context, c *client.Client, _ []string) error {
-			lines, err := c.ExportAudit(ctx, org)
+			lines, err := c.ExportAuditSince(ctx, org, since)
 			if err != nil {
 				return err
 			}
@@ -132,6 +171,7 @@ func auditExportCommand() *cobra.Command {
 		}),
 	}
 	cmd.Flags().StringVar(&org, "scope", "", "only this org")
+	cmd.Flags().Var(moment{&since}, "since", "only from this time on, such as 2026-12-24, or from this long ago, such as 7d")
 	return cmd
 }
 
@@ -183,6 +223,11 @@ func printReport(report *client.AuditReport, err error, asJSON bool) error {
 	}
 	if !report.OK {
 		return errors.New("the audit log does not verify:\n" + strings.Join(report.Faults, "\n"))
+	}
+	for _, chain := range report.Chains {
+		if chain.Skipped > 0 {
+			say("the export leaves out the first %d records of a chain of %s", chain.Skipped, cmp.Or(chain.Org, "the broker"))
+		}
 	}
 	say("the audit log verifies")
 	return nil

@@ -79,7 +79,7 @@ The scripts that it would run are read from here.
 
 The exit status is 0 if it would run, 126 if it would be refused or wait for a
 person, and 125 if Remit failed. With --jsonl each line of input is a JSON string,
-and gets one line of verdict, code and reason. Any other line, even a blank one, is denied.`,
+and gets one line of verdict, code, reason and irreversible. Any other line, even a blank one, is denied.`,
 		Example: "  remit check 'cd ~/.ssh && cat id_rsa'\n  remit check --mode device 'rm -rf ~/notes'",
 	}
 	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
@@ -126,6 +126,9 @@ and gets one line of verdict, code and reason. Any other line, even a blank one,
 
 func showCheck(t table, result *client.CheckResult) {
 	t.field("Verdict", fmt.Sprintf("%s [%s], by the stage %s", result.Verdict, result.Code, result.Stage))
+	if len(result.Irreversible) > 0 {
+		t.field("Irreversible", strings.Join(result.Irreversible, ", "))
+	}
 	t.field("Reason", result.Reason)
 	t.field("Hint", result.Hint)
 	var facts policies.Shell

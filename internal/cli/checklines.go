@@ -20,9 +20,10 @@ const maxCheckLine = 1 << 20
 
 // lineVerdict is the answer to one line of `check --jsonl`.
 type lineVerdict struct {
-	Verdict client.Verdict `json:"verdict"`
-	Code    client.Code    `json:"code"`
-	Reason  string         `json:"reason"`
+	Verdict      client.Verdict `json:"verdict"`
+	Code         client.Code    `json:"code"`
+	Reason       string         `json:"reason"`
+	Irreversible []string       `json:"irreversible,omitempty"`
 }
 
 // commandJudge reviews one command.
@@ -90,9 +91,9 @@ func judgeLine(number int, line []byte, judge commandJudge) (lineVerdict, error)
 	if err != nil {
 		return lineVerdict{}, err
 	}
-	return lineVerdict{result.Verdict, result.Code, result.Reason}, nil
+	return lineVerdict{result.Verdict, result.Code, result.Reason, result.Irreversible}, nil
 }
 
 func invalidLine(number int, why string) lineVerdict {
-	return lineVerdict{client.VerdictDeny, client.CodeInvalidRequest, fmt.Sprintf("line %d %s", number, why)}
+	return lineVerdict{Verdict: client.VerdictDeny, Code: client.CodeInvalidRequest, Reason: fmt.Sprintf("line %d %s", number, why)}
 }

@@ -98,11 +98,16 @@ func (r *localRules) register(set *pflag.FlagSet) {
 
 // openLocal starts a broker in this process.
 func openLocal(ctx context.Context, runtime string, rules localRules) (*broker.Broker, error) {
-	dir, err := broker.DefaultDataDir("local")
+	cfg, err := localConfig(runtime, rules)
 	if err != nil {
 		return nil, err
 	}
-	return broker.Open(ctx, broker.Config{
+	return broker.Open(ctx, cfg)
+}
+
+func localConfig(runtime string, rules localRules) (broker.Config, error) {
+	dir, err := broker.DefaultDataDir("local")
+	return broker.Config{
 		DataDir:    dir,
 		Ephemeral:  true,
 		Policy:     broker.PolicyConfig{Source: rules.policy},
@@ -114,7 +119,7 @@ func openLocal(ctx context.Context, runtime string, rules localRules) (*broker.B
 			Runner:     os.Getenv(envRunner),
 			Kubernetes: kubernetes.Config{RunnerImage: os.Getenv(envRunnerImage)},
 		},
-	})
+	}, err
 }
 
 // scopeOr returns given, or else the scope in which the caller usually works.

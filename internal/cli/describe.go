@@ -140,8 +140,12 @@ func showEgress(t table, e client.Egress) {
 }
 
 func limitsText(l client.Limits) string {
+	upload := ""
+	if l.Upload > 0 {
+		upload = ", upload " + l.Upload.String()
+	}
 	return fmt.Sprintf("cpus %g, memory %s, pids %d, disk %s, output %s, sessionOutput %s, connections %d and %d a minute, gateAudit %s",
-		l.CPUs, l.Memory, l.Pids, l.Disk, l.Output, l.SessionOutput, l.Connections, l.ConnectionsPerMinute, l.GateAudit)
+		l.CPUs, l.Memory, l.Pids, l.Disk, l.Output, l.SessionOutput, l.Connections, l.ConnectionsPerMinute, l.GateAudit) + upload
 }
 
 func showSession(t table, s *client.Session) {
@@ -153,6 +157,9 @@ func showSession(t table, s *client.Session) {
 	t.field("Profile", s.Profile)
 	t.field("Run mode", string(s.RunMode))
 	t.field("Device", s.Device)
+	if s.Confinement != nil {
+		t.field("Confinement", s.Confinement.String())
+	}
 	t.field("Waiting for", string(s.WaitingFor))
 	showEgress(t, client.Egress(s.Egress))
 	showGrants(t, s.Connectors)

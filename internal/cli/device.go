@@ -195,6 +195,8 @@ func showDevice(t table, d *client.DeviceDetail) {
 	if d.System != nil {
 		t.field("Home", d.System.Home)
 		t.field("Runner", d.System.Runner)
+		t.field("Confinement", d.System.Confinement.String())
+		t.field("Owner asks", d.System.OwnerAsks)
 	}
 	t.field("Key", d.Key)
 	t.field("Last seen", timeText(d.SeenAt))
@@ -211,6 +213,9 @@ func capabilitiesCommand() *cobra.Command {
 		RunE: remote(func(ctx context.Context, c *client.Client, args []string) error {
 			report, err := c.Capabilities(ctx, args[0])
 			return show(report, err, asJSON, func(t table, report *client.Capabilities) {
+				if report.Confinement != nil {
+					t.row("confinement", "yes", report.Confinement.String())
+				}
 				for _, capability := range report.Capabilities {
 					t.row(string(capability.Name), yesOrNo(capability.Allowed), obstacleText(capability.Refusal))
 				}

@@ -35,21 +35,12 @@ func portForwardCommand() *cobra.Command {
 				return err
 			}
 			for _, pair := range args[1:] {
-				local, text, paired := strings.Cut(pair, ":")
-				if !paired {
-					text = local
-				}
-				port, err := strconv.ParseUint(text, 10, 16)
-				if err != nil || port == 0 {
-					return fmt.Errorf("%q is not like 3000, 8080:3000 or :3000", pair)
-				}
-				listener, err := new(net.ListenConfig).Listen(ctx, "tcp", net.JoinHostPort(address, cmp.Or(local, "0")))
+				listener, port, err := publish(ctx, c, args[0], side, address, pair)
 				if err != nil {
 					return err
 				}
 				defer listener.Close()
 				fmt.Printf("%s -> %d\n", listener.Addr(), port)
-				go forward(listener, func() (*client.PortConn, error) { return c.DialPort(ctx, args[0], side, uint16(port)) })
 			}
 			return untilEnded(ctx, c, args[0])
 		}),
@@ -57,6 +48,26 @@ func portForwardCommand() *cobra.Command {
 	cmd.Flags().Var(oneOf(&side, "exec", "agent"), "side", "side that has the port")
 	cmd.Flags().StringVar(&address, "address", "127.0.0.1", "listen on this address")
 	return cmd
+}
+
+// publish has a port of this computer lead to one of a session's, until the listener is closed. pair is [LOCAL:]PORT.
+func publish(
+	ctx context.Context, c *client.Client, sessionID string, side client.Side, address, pair string,
+) (_ net.Listener, inSession uint16, _ error) {
+	local, text, paired := strings.Cut(pair, ":")
+	if !paired {
+		text = local
+	}
+	port, err := strconv.ParseUint(text, 10, 16)
+	if err != nil || port == 0 {
+		return nil, 0, fmt.Errorf("%q is not like 3000, 8080:3000 or :3000", pair)
+	}
+	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", net.JoinHostPort(address, cmp.Or(local, "0")))
+	if err != nil {
+		return nil, 0, err
+	}
+	go forward(listener, func() (*client.PortConn, error) { return c.DialPort(ctx, sessionID, side, uint16(port)) })
+	return listener, uint16(port), nil
 }
 
 func stillLive(ctx context.Context, c *client.Client, id string) error {

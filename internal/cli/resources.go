@@ -196,7 +196,7 @@ func flatten(r *client.Resources) []listed {
 	}
 	for _, n := range r.Connectors {
 		all = append(all, list(n.Ref, n, string(n.Type), n.URL,
-			cmp.Or(labelled("secret in", n.Secret.File), "secret stored")))
+			cmp.Or(labelled("secret in", n.Secret.File), labelled("secret in the variable", n.Secret.Env), "secret stored")))
 	}
 	for _, d := range r.Devices {
 		all = append(all, list(d.Ref, d))

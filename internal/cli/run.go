@@ -7,6 +7,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"slices"
 	"strings"
 	"time"
@@ -90,6 +91,7 @@ type runFlags struct {
 	files, volumes []string
 	runtime        string
 	rules          localRules
+	here           hereFlags
 }
 
 func runCommand() *cobra.Command {
@@ -101,18 +103,23 @@ func runCommand() *cobra.Command {
 
 With REMIT_URL set, that broker runs it, and the flags can only narrow its
 profile. Otherwise a broker inside this process does, and only then do -f, -v,
---policy, --review and --runtime apply.
+--policy, --review, --runtime and --here apply.
+
+With --here the command works in this project itself. It has your toolchains, a
+home of its own, and none of your other files. You are asked about each new host.
 
 The exit status is the command's: 128+N for signal N, 124 on time-out, 125 if
 Remit failed, 126 if policy refused, and 127 if the program was not found.`,
-		Example: "  remit run -v \"$PWD:/workspace\" -- make test\n  remit run -t --image alpine -- sh",
-		RunE:    f.run,
+		Example: "  remit run --here --secret ANTHROPIC_API_KEY=api.anthropic.com -- opencode\n" +
+			"  remit run -v \"$PWD:/workspace\" -- make test\n  remit run -t --image alpine -- sh",
+		RunE: f.run,
 	}
 	set := cmd.Flags()
 	f.command.Register(set)
 	f.register(set)
 	set.Var(oneOf(&f.side, "exec", "agent"), "side", "side to run on")
 	f.registerLocal(set)
+	f.here.register(set)
 	return cmd
 }
 
@@ -125,12 +132,15 @@ func (f *runFlags) registerLocal(set *pflag.FlagSet) {
 
 func (f *runFlags) run(cmd *cobra.Command, argv []string) error {
 	req, err := f.command.Request(argv)
-	if err != nil {
+	if err := cmp.Or(err, f.here.check(cmd.Flags())); err != nil {
 		return usage(cmd, err)
 	}
 	req.Side = f.side
 	ctx, process := foreground.Begin(cmd.Context())
 	process.Ended = suggestHosts
+	if f.here.on {
+		return f.runHere(ctx, process, req)
+	}
 	if isRemote() {
 		return f.runRemote(ctx, cmd.Flags(), process, req)
 	}
@@ -139,11 +149,7 @@ func (f *runFlags) run(cmd *cobra.Command, argv []string) error {
 	if err != nil {
 		return cmp.Or(context.Cause(ctx), err)
 	}
-	defer func() {
-		if err := b.Close(); err != nil {
-			say("%v", err)
-		}
-	}()
+	defer closeAndSay(b)
 	if f.runtime == "" || f.runtime == "auto" {
 		say("using %s", b.Runtime().Name)
 	}
@@ -156,6 +162,12 @@ func (f *runFlags) run(cmd *cobra.Command, argv []string) error {
 		return err
 	}
 	return exitStatus(process.Run(ctx, b.Client(), session.ID, req, f.command.TTY))
+}
+
+func closeAndSay(c io.Closer) {
+	if err := c.Close(); err != nil {
+		say("%v", err)
+	}
 }
 
 func refuseLocal(set *pflag.FlagSet) error {
@@ -220,7 +232,7 @@ func (f *runFlags) configure(ctx context.Context, c *client.Client) (string, err
 			strings.Join(orgs, ", "))
 	}
 	in := cmp.Or(f.scope, strings.Join(orgs, ""), catalog.DefaultName)
-	if len(f.volumes) > 0 || *f.narrowing(client.Egress{}) != (client.Narrowing{}) {
+	if len(f.volumes) > 0 || f.here.on || *f.narrowing(client.Egress{}) != (client.Narrowing{}) {
 		if err := f.overrideProfile(ctx, c, in); err != nil {
 			return "", err
 		}
@@ -250,6 +262,9 @@ func (f *runFlags) overrideProfile(ctx context.Context, c *client.Client, in str
 	n := f.narrowing(p.Egress)
 	p.RunMode = cmp.Or(n.RunMode, p.RunMode)
 	p.Image = cmp.Or(n.Image, p.Image)
+	if f.here.on {
+		p.Irreversible = cmp.Or(p.Irreversible, client.IrreversibleAsk)
+	}
 	if len(f.hosts) > 0 {
 		n.Egress.Hosts = append(n.Egress.Hosts, p.Egress.Hosts...)
 		n.Egress.Rules = p.Egress.Rules

@@ -11,6 +11,7 @@ import (
 	"github.com/remit-exec/remit/broker"
 	"github.com/remit-exec/remit/client"
 	"github.com/remit-exec/remit/internal/lib/document"
+	"github.com/remit-exec/remit/internal/state/alert"
 	"github.com/remit-exec/remit/runtime/kubernetes"
 )
 
@@ -48,6 +49,14 @@ type serveSettings struct {
 		TokenFile string `json:"tokenFile"`
 		Proxy     string `json:"proxy"`
 	} `json:"decisionLog"`
+	Alerts      []alert.Settings `json:"alerts"`
+	AuditStream struct {
+		File      string `json:"file"`
+		URL       string `json:"url"`
+		TokenFile string `json:"tokenFile"`
+		Proxy     string `json:"proxy"`
+		Format    string `json:"format"`
+	} `json:"auditStream"`
 	OIDC struct {
 		Issuer           string `json:"issuer"`
 		ClientID         string `json:"clientId"`
@@ -117,11 +126,15 @@ func readSettings(name string) (serveSettings, error) {
 	for _, warning := range file.Warnings() {
 		say("warning: %s", warning)
 	}
-	for _, path := range []*string{
+	paths := []*string{
 		&s.DataDir, &s.KeysDir, &s.Policy, &s.ShadowPolicy, &s.Bundle.Key, &s.Bundle.TokenFile, &s.DecisionLog.File,
-		&s.DecisionLog.TokenFile,
+		&s.DecisionLog.TokenFile, &s.AuditStream.File, &s.AuditStream.TokenFile,
 		&s.OIDC.ClientSecretFile, &s.Review, &s.TLS.Cert, &s.TLS.Key, &s.Runner, &s.Gate.CAFile,
-	} {
+	}
+	for i := range s.Alerts {
+		paths = append(paths, &s.Alerts[i].URLFile, &s.Alerts[i].KeyFile)
+	}
+	for _, path := range paths {
 		if *path != "" && !strings.Contains(*path, "://") && !filepath.IsAbs(*path) {
 			*path = filepath.Join(filepath.Dir(name), *path)
 		}
@@ -130,6 +143,10 @@ func readSettings(name string) (serveSettings, error) {
 }
 
 func (flags serveSettings) over(file serveSettings) (cfg broker.Config, err error) {
+	alerts := &broker.AlertsConfig{}
+	for _, hook := range file.Alerts {
+		alerts.Webhooks = append(alerts.Webhooks, broker.AlertWebhook(hook))
+	}
 	cfg = broker.Config{
 		DataDir:  cmp.Or(flags.DataDir, file.DataDir),
 		KeysDir:  file.KeysDir,
@@ -147,6 +164,8 @@ func (flags serveSettings) over(file serveSettings) (cfg broker.Config, err erro
 			Poll:         time.Duration(file.Bundle.Poll),
 		},
 		DecisionLog:    broker.DecisionLogConfig(file.DecisionLog),
+		Alerts:         alerts,
+		AuditStream:    broker.AuditStreamConfig(file.AuditStream),
 		AuditRetention: time.Duration(file.AuditRetention),
 		ReviewFile:     cmp.Or(flags.Review, file.Review),
 		API: broker.APIConfig{

@@ -2,6 +2,7 @@ package cli
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"strings"
@@ -9,8 +10,10 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/remit-exec/remit/client"
+	"github.com/remit-exec/remit/devicelink"
+	"github.com/remit-exec/remit/internal/cli/changes"
+	"github.com/remit-exec/remit/internal/cli/here"
 	"github.com/remit-exec/remit/internal/domain/ids"
-	"github.com/remit-exec/remit/internal/lib/plain"
 )
 
 // historyOf returns the session and the turn or undo that arguments name. A turn alone will do.
@@ -25,75 +28,113 @@ func historyOf(ctx context.Context, c *client.Client, args []string) (sessionID,
 	return turn.SessionID, turn.ID, nil
 }
 
+// history is where a diff or an undo is asked for: on a broker, or in the project that this process is in.
+type history struct {
+	// sessionID is set once it is known.
+	sessionID string
+	diff      func(client.DiffQuery) (*client.Diff, error)
+	undo      func(client.UndoRequest) (*client.Diff, error)
+	// id is the turn or the undo that the arguments name, or "".
+	id string
+}
+
+// findHistory returns the history that arguments name. With none, or with no broker, it is that of a `remit run --here`.
+func findHistory(ctx context.Context, args []string) (*history, error) {
+	if len(args) == 0 || !isRemote() {
+		return projectHistory(args)
+	}
+	c, err := connect()
+	if err != nil {
+		return nil, err
+	}
+	h := &history{}
+	h.sessionID, h.id, err = historyOf(ctx, c, args)
+	h.diff = func(query client.DiffQuery) (*client.Diff, error) { return c.Diff(ctx, h.sessionID, query) }
+	h.undo = func(req client.UndoRequest) (*client.Diff, error) { return c.Undo(ctx, h.sessionID, req) }
+	return h, err
+}
+
+func projectHistory(args []string) (*history, error) {
+	project, err := here.Find()
+	if err != nil {
+		return nil, err
+	}
+	h := &history{}
+	if len(args) > 0 {
+		h.sessionID, h.id = args[0], strings.Join(args[1:], "")
+	}
+	ask := func(request devicelink.History) (*client.Diff, error) {
+		run, found, err := project.History(h.sessionID, request)
+		if errors.Is(err, here.ErrNoRun) {
+			where := strings.TrimSpace(project.Dir + " " + labelled("as", h.sessionID))
+			return nil, fmt.Errorf("%w in %s; for a broker's session, set %s and name the session", err, where, envURL)
+		}
+		if failure, is := errors.AsType[*devicelink.Error](err); is && failure.Kind == devicelink.KindConflict {
+			return nil, fmt.Errorf("%w; nothing was restored, and --force would overwrite them", err)
+		}
+		if err != nil {
+			return nil, err
+		}
+		h.sessionID = run.SessionID
+		return changes.FromSnapshots(found), nil
+	}
+	h.diff = func(query client.DiffQuery) (*client.Diff, error) {
+		return ask(devicelink.History{ID: query.ID, Patch: query.Patch})
+	}
+	h.undo = func(req client.UndoRequest) (*client.Diff, error) {
+		return ask(devicelink.History{ID: req.ID, UndoID: ids.New(ids.Undo), Force: req.Force})
+	}
+	return h, nil
+}
+
 func diffCommand() *cobra.Command {
 	var query client.DiffQuery
 	var namesOnly, asJSON bool
 	cmd := &cobra.Command{
-		Use:   "diff SESSION [TURN] | TURN",
+		Use:   "diff [SESSION [TURN] | TURN]",
 		Short: "Show what a turn has changed",
-		Long:  "Show what a turn has changed. With only a session, it is the latest turn or undo that has changed anything.",
-		Args:  takes(1, 2),
-		RunE: remote(func(ctx context.Context, c *client.Client, args []string) (err error) {
-			var sessionID string
-			sessionID, query.ID, err = historyOf(ctx, c, args)
+		Long: `Show what a turn has changed. With only a session, it is the latest turn or undo that has
+changed anything. With nothing, it is the last "remit run --here" that has changed this
+project.`,
+		Args: takes(0, 2),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			h, err := findHistory(cmd.Context(), args)
 			if err != nil {
 				return err
 			}
+			query.ID = h.id
 			query.Patch = !namesOnly
-			diff, err := c.Diff(ctx, sessionID, query)
+			diff, err := h.diff(query)
 			if err != nil {
 				return err
 			}
 			if asJSON {
 				return printJSON(diff)
 			}
-			say("%s has changed %s in %s", diff.ID, plain.Count(len(diff.Changes)+diff.Omitted, "path"),
-				strings.Join(diff.Roots, " and "))
-			printDiff(diff, "not covered")
+			changes.ShowDiff(diff, say)
 			return nil
-		}),
+		},
 	}
 	cmd.Flags().StringVar(&query.Device, "device", "", "on this device, which the session has operated")
 	cmd.Flags().BoolVar(&namesOnly, "name-only", false, "list the paths, without patches")
 	return jsonFlag(cmd, &asJSON)
 }
 
-func printDiff(diff *client.Diff, gaps string) {
-	for _, change := range diff.Changes {
-		name := change.Path
-		modes := ""
-		if strings.HasPrefix(change.OldMode+change.NewMode, "d") {
-			name += "/"
-		}
-		if change.Kind == client.FileModified && change.OldMode != change.NewMode {
-			modes = change.OldMode + " to " + change.NewMode
-		}
-		fmt.Printf("%-8s %s\n", change.Kind, plain.Line(joinSet(name, modes, change.Note)))
-		fmt.Print(plain.Text(change.Patch))
-	}
-	if diff.Omitted > 0 {
-		say("%d more are not listed", diff.Omitted)
-	}
-	for _, gap := range diff.NotCovered {
-		say("%s: %s (%s)", gaps, gap.Path, gap.Reason)
-	}
-}
-
 func undoCommand() *cobra.Command {
 	var req client.UndoRequest
 	var yes, asJSON bool
 	cmd := &cobra.Command{
-		Use:   "undo SESSION [TURN] | TURN",
+		Use:   "undo [SESSION [TURN] | TURN]",
 		Short: "Restore the paths that a turn has changed",
 		Long: `Restore the paths that a turn has changed, and no others. If somebody has changed one
 of them since, nothing is restored.
 
 With only a session, it is the latest turn or undo that has changed anything. So a
-second undo takes back the first, and an earlier turn must be named.`,
-		Args: takes(1, 2),
-		RunE: remote(func(ctx context.Context, c *client.Client, args []string) (err error) {
-			var sessionID string
-			sessionID, req.ID, err = historyOf(ctx, c, args)
+second undo takes back the first, and an earlier turn must be named. With nothing,
+the session is that of the last "remit run --here" that has changed this project.`,
+		Args: takes(0, 2),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			h, err := findHistory(cmd.Context(), args)
 			if err != nil {
 				return err
 			}
@@ -103,26 +144,17 @@ second undo takes back the first, and an earlier turn must be named.`,
 					return err
 				}
 			}
-			diff, err := c.Undo(ctx, sessionID, req)
+			req.ID = h.id
+			diff, err := h.undo(req)
 			if err != nil {
 				return err
 			}
 			if asJSON {
 				return printJSON(diff)
 			}
-			printDiff(diff, "left as it is")
-			if len(diff.Changes) == 0 {
-				say("nothing was restored")
-			} else {
-				say("to take this back: %s",
-					strings.TrimSpace(fmt.Sprintf("remit undo %s %s %s", sessionID, diff.ID,
-						labelled("--device", req.Device))))
-			}
-			if n := len(diff.NotCovered); n > 0 {
-				return fmt.Errorf("not all of it was undone: %d left", n)
-			}
-			return nil
-		}),
+			takeBack := fmt.Sprintf("remit undo %s %s %s", h.sessionID, diff.ID, labelled("--device", req.Device))
+			return changes.ShowUndo(diff, strings.TrimSpace(takeBack), say)
+		},
 	}
 	cmd.Flags().StringVar(&req.Device, "device", "", "on this device, which the session has operated")
 	cmd.Flags().BoolVar(&req.Force, "force", false, "also overwrite what somebody has changed since")

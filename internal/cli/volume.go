@@ -11,6 +11,7 @@ import (
 	"github.com/remit-exec/remit/client"
 	"github.com/remit-exec/remit/internal/lib/plain"
 	"github.com/remit-exec/remit/internal/lib/tree"
+	"github.com/remit-exec/remit/internal/runner/confinement"
 )
 
 // parseVolume reads the value of -v. A shell leaves a ~ alone in quotes, and after = or a colon.
@@ -56,14 +57,14 @@ func suggestRepositories(mounts []client.Mount) {
 // repositoryOf returns the mount that git needs in a sandbox, if the source of a mount is a linked worktree.
 func repositoryOf(worktree client.Mount) (_ client.Mount, isLinked bool) {
 	dotGit := filepath.Join(worktree.Source, ".git")
-	gitDir, isLinked := strings.CutPrefix(readGitPath(dotGit), "gitdir: ")
+	gitDir, isLinked := strings.CutPrefix(confinement.ReadGitPath(dotGit), "gitdir: ")
 	if !isLinked {
 		return client.Mount{}, false
 	}
 	// An earlier sandbox may have written .git, to have the user mount some other folder. So the repository must name
 	// the worktree too. It keeps what it knows of each in worktrees/NAME.
 	ownDir := resolveFrom(tree.Resolve(worktree.Source), gitDir)
-	namedBack := resolveFrom(ownDir, readGitPath(filepath.Join(ownDir, "gitdir")))
+	namedBack := resolveFrom(ownDir, confinement.ReadGitPath(filepath.Join(ownDir, "gitdir")))
 	repository := filepath.Dir(filepath.Dir(ownDir))
 	isGenuine := sameFile(namedBack, dotGit) && filepath.Base(filepath.Dir(ownDir)) == "worktrees"
 	if !isGenuine || tree.Within(tree.Resolve(worktree.Source), tree.Resolve(ownDir)) {
@@ -72,12 +73,6 @@ func repositoryOf(worktree client.Mount) (_ client.Mount, isLinked bool) {
 	// Git in the sandbox reads a relative path from where the worktree is mounted.
 	inSandbox := resolveFrom(worktree.Target, gitDir)
 	return client.Mount{Source: repository, Target: path.Dir(path.Dir(inSandbox))}, true
-}
-
-// readGitPath returns the line in one of git's small files that hold a path, or "" if it cannot be read.
-func readGitPath(file string) string {
-	text, _ := tree.ReadFile(file, tree.MaxPath)
-	return strings.TrimRight(string(text), "\r\n")
 }
 
 func resolveFrom(dir, name string) string {

@@ -31,21 +31,21 @@ func (c *connection) admit() (release func(), _ *client.Problem) {
 	switch {
 	case len(c.grants) > 0:
 		c.mode = modeConnector
-	case c.evaluateEgress(ent, nil, nil).Inspect:
+	case c.evaluateEgress(ent, nil, nil, nil).Inspect:
 		c.mode = modeInspect
 	default:
 		c.mode = modePassThrough
 	}
-	return c.authorize(nil, c.decideConnection)
+	return c.authorize(hangUpOnDone(c.ctx), c.decideConnection)
 }
 
 // decideConnection is the [decideFunc] of the connection as a whole.
-func (c *connection) decideConnection(_ *authorization, ent *entitlements, b *audit.Batch) *client.Problem {
+func (c *connection) decideConnection(a *authorization, ent *entitlements, b *audit.Batch) *client.Problem {
 	if problem := c.checkStillGranted(ent, b, c.grants...); problem != nil {
 		return problem
 	}
-	evaluation := c.evaluateEgress(ent, nil, nil)
-	if refusal := evaluation.record(b); refusal != nil {
+	evaluation := c.evaluateEgress(ent, a, nil, nil)
+	if refusal := a.decideEgress(b, evaluation); refusal != nil {
 		return refusal
 	}
 	if evaluation.Inspect && c.mode == modePassThrough {
@@ -68,7 +68,13 @@ func (c *connection) resolveAddresses(ent *entitlements) *client.Problem {
 	}
 	// A DNS query is itself a message to the outside, so policy is asked about the name first. That decision is
 	// recorded only if the connection ends here. Otherwise the decision on the addresses takes its place.
-	onName := c.evaluateEgress(ent, nil, nil)
+	onName := c.evaluateEgress(ent, nil, nil, nil)
+	if onName.asks() {
+		if problem := c.askAboutName(); problem != nil {
+			return problem
+		}
+		onName = c.evaluateEgress(ent, nil, nil, nil)
+	}
 	if !onName.Allow {
 		return c.report(c.commit(onName))
 	}
@@ -87,6 +93,17 @@ func (c *connection) resolveAddresses(ent *entitlements) *client.Problem {
 	return nil
 }
 
+// askAboutName waits for a person's answer about a destination that has not been looked up.
+func (c *connection) askAboutName() *client.Problem {
+	release, problem := c.authorize(hangUpOnDone(c.ctx), func(a *authorization, ent *entitlements, b *audit.Batch) *client.Problem {
+		return a.decideEgress(b, c.evaluateEgress(ent, a, nil, nil))
+	})
+	if problem == nil {
+		release()
+	}
+	return problem
+}
+
 // eligibleGrants returns the connectors whose secrets this connection could get, narrowest first. A connection speaks
 // one protocol: that of the narrowest connector at the time when it was admitted.
 func (c *connection) eligibleGrants(ent *entitlements) []grant {
@@ -103,10 +120,19 @@ func (c *connection) eligibleGrants(ent *entitlements) []grant {
 
 var denyBroker = &policies.Denial{Code: string(client.CodeBrokerAddress), Message: "that is the broker itself"}
 
+var denyUnconfined = &policies.Denial{
+	Code:    string(client.CodeNotSupported),
+	Message: "the session's device is not known to be confined to the gate",
+}
+
 // backstop returns why an address is forbidden whatever policy says, or nil.
 func (c *connection) backstop(ent *entitlements, address netip.Addr) *policies.Denial {
+	return c.backstopAt(ent, address, c.to.Port)
+}
+
+func (c *connection) backstopAt(ent *entitlements, address netip.Addr, port int) *policies.Denial {
 	dialer := c.gate.dialer
-	if dialer.IsListener(netip.AddrPortFrom(address, uint16(c.to.Port))) {
+	if dialer.IsListener(netip.AddrPortFrom(address, uint16(port))) {
 		return denyBroker
 	}
 	kind := dialer.Kind(address)
@@ -123,12 +149,17 @@ func (c *connection) backstop(ent *entitlements, address netip.Addr) *policies.D
 // its strength until it is.
 type egressEvaluation struct {
 	policies.EgressDecision
-	entry audit.Entry
-	add   func(*audit.Batch, audit.Entry) *client.Problem
+	input    policies.EgressInput
+	backstop *policies.Denial
+	entry    audit.Entry
+	add      func(*audit.Batch, audit.Entry) *client.Problem
 }
 
 // record adds the decision to b, and returns the refusal if it is one.
 func (e egressEvaluation) record(b *audit.Batch) *client.Problem { return e.add(b, e.entry) }
+
+// asks reports whether a person's approval would allow it.
+func (e egressEvaluation) asks() bool { return len(e.Deny) == 0 && len(e.Ask) > 0 }
 
 // commit writes an evaluation to the audit log by itself, and returns the refusal if it is one.
 func (c *connection) commit(e egressEvaluation) *client.Problem {
@@ -140,8 +171,10 @@ func (c *connection) commit(e egressEvaluation) *client.Problem {
 }
 
 // evaluateEgress asks policy about the connection or, if request is not nil, about a request on it. using names the
-// connectors whose secrets that request would get.
-func (c *connection) evaluateEgress(ent *entitlements, request *policies.HTTPRequest, using []string) egressEvaluation {
+// connectors whose secrets that request would get. a may be nil.
+func (c *connection) evaluateEgress(
+	ent *entitlements, a *authorization, request *policies.HTTPRequest, using []string,
+) egressEvaluation {
 	s := c.session
 	input := policies.EgressInput{
 		Scope:   guard.ScopeFacts(s.scope),
@@ -156,11 +189,16 @@ func (c *connection) evaluateEgress(ent *entitlements, request *policies.HTTPReq
 			Addresses:   []policies.Address{},
 			LeftToProxy: c.leftToProxy,
 		},
-		Connectors: []policies.Connector{},
+		Connectors:    []policies.Connector{},
+		AskAboutHosts: c.gate.askAboutHosts,
+		Approved:      c.approvedFor(a),
 	}
 	var backstop *policies.Denial
 	if c.to == c.gate.publicAPI {
 		backstop = denyBroker
+	}
+	if c.side == client.SideExec && input.Egress.Level == string(client.EgressUnrestricted) {
+		backstop = denyUnconfined
 	}
 	for _, address := range c.addresses {
 		input.Destination.Addresses = append(input.Destination.Addresses, policies.Address{
@@ -179,5 +217,5 @@ func (c *connection) evaluateEgress(ent *entitlements, request *policies.HTTPReq
 		summary = fmt.Sprintf("%s %s%s", request.Method, c.to, plain.Cut(request.Path, 200))
 	}
 	decision, add := c.gate.guard.Egress(c.ctx, input, backstop)
-	return egressEvaluation{decision, c.auditEntry(summary), add}
+	return egressEvaluation{decision, input, backstop, c.auditEntry(summary), add}
 }

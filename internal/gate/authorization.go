@@ -9,7 +9,6 @@ import (
 
 	"github.com/remit-exec/remit/client"
 	"github.com/remit-exec/remit/internal/decide/guard"
-	"github.com/remit-exec/remit/internal/decide/review"
 	"github.com/remit-exec/remit/internal/domain/connector"
 	"github.com/remit-exec/remit/internal/domain/fault"
 	"github.com/remit-exec/remit/internal/lib/plain"
@@ -46,6 +45,8 @@ type authorization struct {
 	answeredApproval string
 	// approvedConnectors are the names of the connectors whose use a person has approved.
 	approvedConnectors []string
+	// approvedQuestions are those of remit.egress that a person has approved for this request.
+	approvedQuestions []policies.Question
 }
 
 // decideFunc decides an authorization under the given entitlements, and adds its decisions to the batch. It returns nil
@@ -65,8 +66,7 @@ func hangUpOnDone(ctx context.Context) hangUpDetector {
 }
 
 // authorize decides something, waits for a person if the decision asks for one, and returns once the outcome is in the
-// audit log. Until the caller calls release, every change has decide called again. detect may be nil if decide never
-// asks for a person.
+// audit log. Until the caller calls release, every change has decide called again.
 func (c *connection) authorize(detect hangUpDetector, decide decideFunc) (release func(), _ *client.Problem) {
 	a := &authorization{connection: c, decide: decide, state: undecided}
 	c.session.addAuthorization(a) // before the decision, so that no change can slip between the two
@@ -186,25 +186,15 @@ func (a *authorization) decideUse(ent *entitlements, b *audit.Batch, use connect
 		Connector: guard.ConnectorFacts(g.Grant),
 		Use:       use.facts,
 	})
-	question.Awaited = a.answeredApproval
 	question.Granted = slices.Contains(a.approvedConnectors, g.Name)
-	if a.state == active {
-		question.Purpose = review.Elsewhere // what is under way cannot wait for a person, so nobody is asked
-	}
-	outcome, err := c.gate.review.Decide(c.ctx, b, question)
-	switch {
-	case err != nil:
-		return fault.From(err)
-	case outcome.Verdict == client.VerdictAsk:
-		a.pendingApproval = outcome.ApprovalID
-		problem := fault.Refusal(outcome.Code, outcome.Reason)
-		problem.DecisionID = outcome.DecisionID
-		return problem
-	case outcome.GrantID != "":
+	granted, refusal := a.consult(b, question)
+	if granted {
 		a.approvedConnectors = append(a.approvedConnectors, g.Name)
-		a.answeredApproval = ""
 	}
-	return outcome.Refusal
+	if refusal == nil {
+		c.account.noteConnector(g.Name)
+	}
+	return refusal
 }
 
 // checkStillGranted refuses if the session has lost one of the connectors, or if its destination has changed.
@@ -225,13 +215,7 @@ func (c *connection) readSecret(g grant) (string, *client.Problem) {
 	if err != nil {
 		return "", c.report(fault.From(err))
 	}
-	for _, current := range ent.grants {
-		if current.Ref == g.Ref && current.sameDestination(g) {
-			g = current
-			break
-		}
-	}
-	secret, err := g.Open()
+	secret, err := ent.current(g).Open()
 	if err != nil {
 		c.gate.logger.ErrorContext(c.ctx, "cannot read a connector's secret",
 			"connector", g.Name, "scope", g.Scope, "error", err)

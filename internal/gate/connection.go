@@ -18,6 +18,7 @@ import (
 	"github.com/remit-exec/remit/internal/lib/duplex"
 	"github.com/remit-exec/remit/internal/lib/plain"
 	"github.com/remit-exec/remit/internal/state/audit"
+	"github.com/remit-exec/remit/policies"
 )
 
 // handshakeTimeout is how long a peer has for a handshake that it has begun, or that the gate awaits.
@@ -52,9 +53,15 @@ const (
 
 // connection is one connection from a sandbox.
 type connection struct {
+	// approvedQuestions are those of remit.egress that a person has approved for it. The session's mu guards them.
+	approvedQuestions []policies.Question
+
 	gate    *Gate
 	session *Session
 	side    client.Side
+	// thread is whose work the session was doing when the connection was made.
+	thread  audit.Thread
+	account account
 
 	// ctx ends when the connection does, and that closes all that the connection has open. cut ends it early.
 	ctx context.Context //nolint:containedctx // It is the connection's lifetime, not a request's.
@@ -85,7 +92,11 @@ type connection struct {
 func (s *Session) Serve(ctx context.Context, side client.Side, to devicelink.Destination, stream io.ReadWriteCloser) {
 	c := &connection{gate: s.gate, session: s, side: side, socket: stream, proxy: notProxied, mode: modeUnsettled}
 	c.ctx, c.cut = context.WithCancelCause(ctx)
-	defer c.cut(nil)
+	defer func() {
+		c.cut(nil)
+		c.account.close()
+	}()
+	c.openAccount()
 	c.outer = sniff.Watch(muteAfterCut{stream, c})
 	c.client = c.outer
 	context.AfterFunc(c.ctx, func() { _ = stream.Close() })
@@ -136,6 +147,11 @@ func (c *connection) serve(to devicelink.Destination) *client.Problem {
 		return problem
 	}
 	defer release()
+	recorded := c.gate.countServing()
+	c.account.close = func() {
+		c.recordTraffic()
+		recorded()
+	}
 
 	switch c.mode {
 	case modePassThrough:
@@ -212,20 +228,7 @@ func (c *connection) dial(ctx context.Context) (net.Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &upstreamConn{conn, context.AfterFunc(c.ctx, func() { _ = conn.Close() })}, nil
-}
-
-// upstreamConn is a connection to the destination.
-type upstreamConn struct {
-	net.Conn
-	cancelAutoClose func() bool
-}
-
-func (u *upstreamConn) CloseWrite() error { return duplex.CloseWrite(u.Conn) }
-
-func (u *upstreamConn) Close() error {
-	u.cancelAutoClose()
-	return u.Conn.Close()
+	return &upstreamConn{conn, c, context.AfterFunc(c.ctx, func() { _ = conn.Close() })}, nil
 }
 
 // isDestination reports whether a Host header or a TLS server name names the connection's destination. A port in it is

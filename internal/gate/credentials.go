@@ -4,9 +4,11 @@ import (
 	"cmp"
 	"encoding/base64"
 	"net/http"
+	"slices"
 	"strings"
 
 	"github.com/remit-exec/remit/client"
+	"github.com/remit-exec/remit/internal/domain/connector"
 	"github.com/remit-exec/remit/internal/gate/scrub"
 	"github.com/remit-exec/remit/policies"
 )
@@ -20,9 +22,10 @@ type credentials struct {
 	secrets scrub.Set
 	// clientCertificate is a secret in PEM that goes into the TLS handshake, and not into the request.
 	clientCertificate string
-	// loginRejected is reported if the server answers 401. It is set for a login that the client cannot see, and would
-	// only ask a person for.
-	loginRejected error
+	// onUnauthorized is called if the server answers 401.
+	onUnauthorized []func()
+	// bodyStart is set if the request might have a placeholder in its body.
+	bodyStart *bodyStart
 }
 
 // secretUse is one secret that an HTTP request asks for.
@@ -66,13 +69,25 @@ func (e *exchange) injectSecrets(out *http.Request) *client.Problem {
 		if problem != nil {
 			return problem
 		}
-		if !g.protocol.IsCertificate(secret) {
+		// A key that only signs is never sent, so no server can echo it.
+		if !g.protocol.IsCertificate(secret) && !g.ClientCertificate && g.GitHubApp == nil && g.AWS == nil {
 			e.secrets.Add(secret, e.session.placeholder(g))
 		}
-		for _, use := range e.uses {
-			if use.grant.Ref == g.Ref {
-				use.inject(out, secret)
+		i := slices.IndexFunc(e.uses, func(use secretUse) bool { return use.grant.Ref == g.Ref })
+		if connector.TokenURL(g.Connector) != "" {
+			// The server may echo a token that it got earlier, also to a request that has none.
+			for _, token := range e.gate.mint.Recent(g.Connector, secret) {
+				e.secrets.Add(token, e.session.placeholder(g))
 			}
+			if i >= 0 {
+				if secret, problem = e.mintToken(g, secret); problem != nil {
+					return problem
+				}
+				e.secrets.Add(secret, e.session.placeholder(g))
+			}
+		}
+		if i >= 0 {
+			e.uses[i].inject(out, secret)
 		}
 	}
 	return nil

@@ -23,9 +23,12 @@
 //  4. The connection is served in one of three modes. Its bytes pass through (passthrough.go); or the gate reads each
 //     HTTP request because policy asked to inspect them (http.go); or the destination has a connector, and the handler
 //     of the connector's type serves it (protocols.go).
-//  5. Each use of a secret is an authorization of its own, which may wait for a person (authorization.go).
+//  5. Each use of a secret is an authorization of its own, which may wait for a person (authorization.go). So is each
+//     SQL statement, where the gate reads those (sql.go).
 //  6. The connection ends when either end hangs up or the gate cuts it. Its context then ends, which closes all that it
-//     has open, and Serve returns.
+//     has open, and Serve records what it has carried (traffic.go).
+//
+// Some connectors' secrets are first exchanged for a token (minted.go), or only sign a request (protocol_aws.go).
 //
 // To add a type of connector, start at the table in package connector.
 //

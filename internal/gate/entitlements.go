@@ -38,6 +38,14 @@ func (e *entitlements) grantsAt(to hostport.Endpoint) []grant {
 	return found
 }
 
+// current returns a connector as it is now, since its secret or its rules may have changed after a connection opened.
+func (e *entitlements) current(g grant) grant {
+	if i := slices.IndexFunc(e.grants, g.sameDestination); i >= 0 {
+		return e.grants[i]
+	}
+	return g
+}
+
 // entitlements returns what the session has now, and loads that if it must.
 func (s *Session) entitlements(ctx context.Context) (*entitlements, error) {
 	if ent := s.freshEntitlements(); ent != nil {
@@ -85,6 +93,9 @@ func (s *Session) loadEntitlements(ctx context.Context, asker Asker) (*entitleme
 	if err != nil {
 		return nil, err
 	}
+	if err := s.loadUploaded(context.WithoutCancel(ctx)); err != nil {
+		return nil, err
+	}
 	ent.privateRanges = reach.PrivateRanges
 	offered, err := s.gate.withProtocols(reach.Grants)
 	if err != nil {
@@ -93,7 +104,7 @@ func (s *Session) loadEntitlements(ctx context.Context, asker Asker) (*entitleme
 	var allowed []connector.Grant
 	b := s.gate.audit.Begin()
 	for _, g := range offered {
-		if s.profile().RunMode == string(client.ModeDevice) && g.protocol.Side != client.SideAgent {
+		if s.isClosedToDevice() && g.protocol.Side != client.SideAgent {
 			continue // commands on a device use the device's own logins
 		}
 		if refusal := s.decideGrant(ctx, b, asker, g, reach.Ceiling); refusal != nil {

@@ -43,6 +43,9 @@ func (e *exchange) admitRequest() (release func(), _ *client.Problem) {
 	if problem := e.checkDestination(); problem != nil {
 		return nil, problem
 	}
+	if !e.session.limits.canUpload(e.in.ContentLength) {
+		return nil, e.refuseUpload()
+	}
 	if !e.inspected() {
 		return e.takeSlot(e.session.limits.requests, "requests")
 	}
@@ -74,7 +77,7 @@ func (e *exchange) authorizeRequest() (release func(), _ *client.Problem) {
 	if err != nil {
 		return nil, e.report(fault.From(err))
 	}
-	request := &policies.HTTPRequest{Method: e.in.Method, Path: e.path}
+	request := &policies.HTTPRequest{Method: e.in.Method, Path: e.path, Size: e.in.ContentLength}
 	if e.in.Header.Get("Upgrade") != "" { // it looks like a GET, and can go on to do anything
 		request.Method = "UPGRADE"
 	}
@@ -89,7 +92,7 @@ func (e *exchange) authorizeRequest() (release func(), _ *client.Problem) {
 		if problem := e.checkStillGranted(ent, b, e.grants...); problem != nil {
 			return problem
 		}
-		if refusal := e.evaluateEgress(ent, request, using).record(b); refusal != nil {
+		if refusal := a.decideEgress(b, e.evaluateEgress(ent, a, request, using)); refusal != nil {
 			return refusal
 		}
 		for _, use := range e.uses {

@@ -22,6 +22,7 @@ func (e *exchange) forward(rw http.ResponseWriter) (problem *client.Problem) {
 	if problem := e.injectSecrets(out); problem != nil {
 		return problem
 	}
+	e.keepBodyStart(out)
 	key := transportKey{
 		ca:          e.serverCA(),
 		certificate: e.clientCertificate,
@@ -39,9 +40,7 @@ func (e *exchange) forward(rw http.ResponseWriter) (problem *client.Problem) {
 			return e.upstreams.get(key).RoundTrip(r.WithContext(out.Context()))
 		}),
 		ModifyResponse: func(res *http.Response) (err error) {
-			if res.StatusCode == http.StatusUnauthorized && e.loginRejected != nil {
-				_ = e.outage(e.loginRejected) // for the exec's result; the client gets the server's own answer
-			}
+			e.explainFailedLogin(res.StatusCode)
 			if !e.secrets.Empty() {
 				err = e.secrets.Response(res)
 			}
@@ -81,13 +80,11 @@ func (e *exchange) rewrite(r *httputil.ProxyRequest) {
 	to.Host = e.to.String()
 	to.RawQuery = r.In.URL.RawQuery
 	to.User = nil
-	defaultPort := ":80"
 	if e.upstreamTLS {
 		to.Scheme = "https"
-		defaultPort = ":443"
 	}
 	if e.inspected() {
-		r.Out.Host = strings.TrimSuffix(to.Host, defaultPort)
+		r.Out.Host = e.hostHeader()
 	}
 	if raw, _, _ := strings.Cut(r.In.RequestURI, "?"); strings.HasPrefix(raw, "/") && !strings.HasPrefix(raw, "//") {
 		to.Opaque = raw
@@ -95,6 +92,14 @@ func (e *exchange) rewrite(r *httputil.ProxyRequest) {
 	if !e.secrets.Empty() {
 		scrub.Request(r.Out.Header)
 	}
+}
+
+// hostHeader is that of an inspected request as the server gets it.
+func (e *exchange) hostHeader() string {
+	if e.upstreamTLS {
+		return strings.TrimSuffix(e.to.String(), ":443")
+	}
+	return strings.TrimSuffix(e.to.String(), ":80")
 }
 
 type roundTripper func(*http.Request) (*http.Response, error)

@@ -26,6 +26,9 @@ type limits struct {
 	decisions             *rate.Limiter
 	auditBudget           client.Size
 	auditWritten          atomic.Int64
+	// uploadBudget is 0 if the session may send any amount.
+	uploadBudget client.Size
+	uploaded     atomic.Int64
 
 	// mu guards the last record of a refusal for being over a limit. A minute's refusals share that record, and the
 	// next record says how many they were.
@@ -37,10 +40,11 @@ type limits struct {
 
 func newLimits(l client.Limits) *limits {
 	return &limits{
-		connections: make(slots, l.Connections),
-		requests:    make(slots, l.Connections),
-		decisions:   rate.NewLimiter(rate.Limit(l.ConnectionsPerMinute)/60, int(l.ConnectionsPerMinute)),
-		auditBudget: l.GateAudit,
+		connections:  make(slots, l.Connections),
+		requests:     make(slots, l.Connections),
+		decisions:    rate.NewLimiter(rate.Limit(l.ConnectionsPerMinute)/60, int(l.ConnectionsPerMinute)),
+		auditBudget:  l.GateAudit,
+		uploadBudget: l.Upload,
 	}
 }
 

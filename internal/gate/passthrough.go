@@ -31,7 +31,7 @@ func (c *connection) passThrough() *client.Problem {
 	checked := &hostChecker{Stream: c.client, connection: c}
 	duplex.Splice(
 		duplex.Fronted{ReadWriteCloser: checked, Socket: c.socket, Clear: checked.canBeBypassed},
-		duplex.Fronted{ReadWriteCloser: server, Socket: serverSocket, Clear: server.Clear},
+		duplex.Fronted{ReadWriteCloser: server, Socket: serverSocket, Clear: server.Clear, Bypassed: c.countBypassed},
 	)
 	return nil
 }
@@ -106,7 +106,7 @@ func (h *hostChecker) checkFirstBytes() *client.Problem {
 }
 
 // canBeBypassed reports whether the kernel may move the rest of the bytes, as nothing is left to check and nothing is
-// buffered. After a CONNECT, the outer stream has a buffer too.
+// buffered. After a CONNECT, the outer stream has a buffer too. A limit on uploads needs each write to pass the gate.
 func (h *hostChecker) canBeBypassed() bool {
-	return h.state == hostCheckedTLS && h.Clear() && h.connection.outer.Clear()
+	return h.connection.session.limits.uploadBudget == 0 && h.state == hostCheckedTLS && h.Clear() && h.connection.outer.Clear()
 }

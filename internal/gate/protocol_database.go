@@ -13,8 +13,11 @@ import (
 	"time"
 
 	"github.com/remit-exec/remit/client"
+	"github.com/remit-exec/remit/internal/domain/fault"
 	"github.com/remit-exec/remit/internal/gate/database"
+	"github.com/remit-exec/remit/internal/gate/sqlfacts"
 	"github.com/remit-exec/remit/internal/lib/duplex"
+	"github.com/remit-exec/remit/internal/state/audit"
 	"github.com/remit-exec/remit/policies"
 )
 
@@ -25,17 +28,18 @@ const maxDatabaseName = 63
 // dialect is all that the gate does differently for each kind of database.
 type dialect struct {
 	logIn func(context.Context, net.Conn, database.Config) *database.Streams
+	sql   sqlfacts.Dialect
 	// userNamesDatabase says that a login that names no database opens the one with the user's name.
 	userNamesDatabase bool
 }
 
 func servePostgres(c *connection) *client.Problem {
-	c.serveDatabase(dialect{logIn: database.Postgres, userNamesDatabase: true})
+	c.serveDatabase(dialect{logIn: database.Postgres, sql: sqlfacts.Postgres, userNamesDatabase: true})
 	return nil
 }
 
 func serveMySQL(c *connection) *client.Problem {
-	c.serveDatabase(dialect{logIn: database.MySQL})
+	c.serveDatabase(dialect{logIn: database.MySQL, sql: sqlfacts.MySQL})
 	return nil
 }
 
@@ -87,10 +91,21 @@ func (l *databaseLogin) authorizeLogin(asked database.Login) (database.Credentia
 	if len(name) > maxDatabaseName {
 		return database.Credential{}, asLine(l.refuse(client.CodeWrongLogin, "the database's name is over 63 bytes"))
 	}
-	release, problem := l.authorizeUse(l.detectHangUp, connectorUse{
+	login := policies.DatabaseLogin{User: user, Name: name}
+	readsSQL := l.readsSQL(g)
+	use := connectorUse{
 		grant:   g,
-		facts:   policies.Use{Database: &policies.DatabaseLogin{User: user, Name: name}},
+		facts:   policies.Use{Database: &login},
 		summary: "log in to " + cmp.Or(name, "no database") + " as " + user,
+	}
+	if problem := l.throttle(); problem != nil {
+		return database.Credential{}, asLine(problem)
+	}
+	release, problem := l.authorize(l.detectHangUp, func(a *authorization, ent *entitlements, b *audit.Batch) *client.Problem {
+		if now := ent.current(g); (l.readsSQL(now) && !readsSQL) || (now.ReadOnly && !g.ReadOnly) {
+			return l.recordRefusal(b, fault.New(client.CodeProtocolNotAllowed, "there are now rules on SQL; connect again"))
+		}
+		return a.decideUse(ent, b, use)
 	})
 	if problem != nil {
 		return database.Credential{}, asLine(problem)
@@ -100,7 +115,10 @@ func (l *databaseLogin) authorizeLogin(asked database.Login) (database.Credentia
 	if problem != nil {
 		return database.Credential{}, asLine(problem)
 	}
-	credential := database.Credential{User: user, Database: name, Password: password}
+	credential := database.Credential{User: user, Database: name, Password: password, ReadOnly: g.ReadOnly}
+	if readsSQL {
+		credential.Judge = l.newSQLJudge(l.dialect.sql, g, login)
+	}
 	if g.Target.TLS {
 		credential.TLS = l.tlsTowardsDatabase(g)
 	}

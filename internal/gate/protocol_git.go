@@ -36,13 +36,20 @@ func findGitUse(e *exchange, g grant) (*secretUse, error) {
 	if step == nil || gitConnectorFor(e.eligible, step.Repository) != g.Ref {
 		return nil, nil //nolint:nilnil // The request is not for this connector.
 	}
+	// A server can hand its client a token for one object. That request needs no secret.
+	if login := e.in.Header.Get("Authorization"); step.LFS && login != "" && len(headersHolding(e.in.Header, e.session.placeholder(g))) == 0 {
+		return nil, nil //nolint:nilnil // The request is not for this connector.
+	}
 	e.writeProblem = func(rw http.ResponseWriter, p *client.Problem) {
 		step.Refuse(rw, e.in, p.Status, asLine(p).Error())
 	}
-	if err := step.ReadRefs(e.in); err != nil {
+	if err := step.ReadBody(e.in); err != nil {
 		return nil, err
 	}
 	words := []string{step.Operation, step.Repository}
+	if step.LFS {
+		words = append(words, "(LFS)")
+	}
 	for _, ref := range step.Refs[:min(len(step.Refs), maxSummaryRefs)] {
 		words = append(words, ref.Name)
 	}
@@ -51,9 +58,11 @@ func findGitUse(e *exchange, g grant) (*secretUse, error) {
 	use.summary = strings.Join(words, " ")
 	use.inject = func(out *http.Request, secret string) {
 		user := gitUser(g.Target, secret)
-		e.loginRejected = fmt.Errorf("it rejected the token of the connector %s with the user %s. "+
+		// The client cannot see this login, and would only ask a person for one.
+		rejected := fmt.Errorf("it rejected the token of the connector %s with the user %s. "+
 			"If the token is good, name the user that the host wants in the connector's url, as in %s://USER@%s",
 			g.Name, user, g.Target.Scheme, g.Target.Host)
+		e.onUnauthorized = append(e.onUnauthorized, func() { _ = e.outage(rejected) })
 		out.Header.Set("Authorization", e.encodeBasic(user+":"+secret, user+":"+e.session.placeholder(g)))
 	}
 	return use, nil

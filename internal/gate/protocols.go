@@ -22,8 +22,8 @@ type handler struct {
 // protocol.
 func handlers() map[client.ConnectorType]handler {
 	return map[client.ConnectorType]handler{
-		client.ConnectorHTTP:       {serve: serveRequests, findUse: findPlaceholderUse},
-		client.ConnectorModel:      {serve: serveRequests, findUse: findPlaceholderUse},
+		client.ConnectorHTTP:       {serve: serveRequests, findUse: findHTTPUse, configure: configureAWS},
+		client.ConnectorModel:      {serve: serveRequests, findUse: findHTTPUse, configure: configureAWS},
 		client.ConnectorGit:        {serve: serveRequests, findUse: findGitUse},
 		client.ConnectorKubernetes: {serve: serveRequests, findUse: findKubernetesUse, configure: configureKubectl},
 		client.ConnectorSSH:        {serve: serveSSH, configure: configureSSH},

@@ -18,8 +18,9 @@ import (
 
 // Asker says on whose behalf a session works.
 type Asker struct {
-	Actor   string
-	Trigger client.Trigger
+	Conversation string
+	Actor        string
+	Trigger      client.Trigger
 }
 
 // sessionState says whether a session's connections are served.
@@ -39,12 +40,15 @@ type Session struct {
 	gate  *Gate
 	id    string
 	scope scope.Scope
-	// pinned is replaced only by a narrowing.
+	// pinned is replaced only by a narrowing, or when a device's confinement changes.
 	pinned atomic.Pointer[policies.Profile]
 	limits *limits
+	// changes counts the times that all had to be decided again.
+	changes atomic.Int64
 
 	// loading is held while entitlements are loaded, so that older ones never replace newer ones.
-	loading sync.Mutex
+	loading       sync.Mutex
+	knowsUploaded bool
 
 	mu    sync.Mutex
 	state sessionState
@@ -58,6 +62,7 @@ type Session struct {
 	connections    map[*connection]struct{}
 	authorizations map[*authorization]struct{}
 	reports        map[*Report]struct{}
+	execs          map[client.Side]sideExecs
 }
 
 // Open gives a session its way out, with the profile that it pinned. The caller must Close it.
@@ -72,6 +77,7 @@ func (g *Gate) Open(id string, in scope.Scope, profile client.Profile, asker Ask
 		connections:    map[*connection]struct{}{},
 		authorizations: map[*authorization]struct{}{},
 		reports:        map[*Report]struct{}{},
+		execs:          map[client.Side]sideExecs{},
 	}
 	s.pinned.Store(guard.ProfileFacts(&profile))
 	g.mu.Lock()
@@ -86,6 +92,18 @@ func (s *Session) profile() *policies.Profile { return s.pinned.Load() }
 func (s *Session) Narrow(ctx context.Context, profile client.Profile) {
 	s.pinned.Store(guard.ProfileFacts(&profile))
 	s.recheck(ctx)
+}
+
+// ServeDevice says whether the commands on the session's device connect through the gate, and gives the profile that applies.
+func (s *Session) ServeDevice(ctx context.Context, profile client.Profile, throughGate bool) {
+	if s.isClosedToDevice() == throughGate {
+		s.Narrow(ctx, profile)
+	}
+}
+
+// isClosedToDevice reports whether the session's commands run on a device that does not use the gate.
+func (s *Session) isClosedToDevice() bool {
+	return s.profile().Egress.Level == string(client.EgressUnrestricted)
 }
 
 // Close cuts the session's connections, and refuses any more.
@@ -145,6 +163,7 @@ func (s *Session) addConnection(c *connection) *client.Problem {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.connections[c] = struct{}{}
+	c.thread = audit.Thread{Conversation: s.asker.Conversation, Actor: s.asker.Actor}
 	if s.state != sessionOpen {
 		return s.refusal
 	}
@@ -177,6 +196,7 @@ func (s *Session) recheck(ctx context.Context) {
 	s.loading.Lock()
 	s.mu.Lock()
 	s.cached = nil
+	s.changes.Add(1)
 	authorizations := slices.Collect(maps.Keys(s.authorizations))
 	s.mu.Unlock()
 	s.loading.Unlock()

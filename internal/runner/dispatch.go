@@ -22,6 +22,8 @@ const (
 	AccessCommand
 	// AccessHistory reads or undoes what a session has changed. It needs consent, and works after the session's end.
 	AccessHistory
+	// AccessGate prepares a session's way to the gate. It starts nothing, so it needs no consent.
+	AccessGate
 	// AccessStop only ends processes, or pauses and continues them, which no owner refuses.
 	AccessStop
 )
@@ -44,8 +46,8 @@ type Route struct {
 var ErrUnknownCall = &devicelink.Error{Kind: devicelink.KindFailed, Message: devicelink.ErrUnknownCall.Error()}
 
 // RouteOf is the one table of the calls that a session serves, in a sandbox and on a device. It knows no other call. The
-// calls about the runner itself never get here: a sandbox takes its Setup, Measure and those about its disk first, and a device
-// its Welcome and Update.
+// calls about the runner itself never get here: a sandbox takes its Measure and those about its disk first, and a device
+// its Welcome, Update, Listen, Take and Report.
 func RouteOf(call devicelink.Call) (_ Route, known bool) {
 	switch call := call.(type) {
 	case *devicelink.Attach:
@@ -65,6 +67,12 @@ func RouteOf(call devicelink.Call) (_ Route, known bool) {
 			Notes:        []Note{{string(call.Op), strings.TrimSpace(call.Path + " " + call.To)}},
 			serve: func(s *Session, caller devicelink.Caller, c *devicelink.Channel) {
 				watched := s.watch(caller, call.Watch)
+				if s.Confined != nil {
+					unwatched := *call
+					unwatched.Watch = nil
+					s.Confined.relay(&unwatched, c, watched)
+					return
+				}
 				end := s.file(call, c)
 				watched()
 				Answer(c, end)
@@ -74,7 +82,22 @@ func RouteOf(call devicelink.Call) (_ Route, known bool) {
 	case devicelink.Dial:
 		return Route{
 			Notes: []Note{{"connect", fmt.Sprint("port ", call.Port)}},
-			serve: func(s *Session, _ devicelink.Caller, c *devicelink.Channel) { s.dialPort(c, call.Port) },
+			serve: inside(call, func(s *Session, c *devicelink.Channel) { s.dialPort(c, call.Port) }),
+		}, true
+
+	case *devicelink.Setup:
+		return Route{
+			Access: AccessGate,
+			serve: func(s *Session, _ devicelink.Caller, c *devicelink.Channel) {
+				switch {
+				case s.Confined != nil:
+					Answer(c, devicelink.End{Error: describe(s.Confined.setUp(call))})
+				case s.Forward != nil:
+					Answer(c, devicelink.End{Error: describe(s.setUp(call))})
+				default:
+					Answer(c, devicelink.End{Error: ErrUnknownCall})
+				}
+			},
 		}, true
 
 	case *devicelink.Inspect:
@@ -82,7 +105,7 @@ func RouteOf(call devicelink.Call) (_ Route, known bool) {
 			NeedsWorkDir: call.Watch != nil,
 			Notes:        reviewNotes(call),
 			serve: func(s *Session, caller devicelink.Caller, c *devicelink.Channel) {
-				Answer(c, devicelink.End{Findings: s.inspect(caller, call)})
+				Answer(c, s.inspect(caller, call))
 			},
 		}, true
 
@@ -97,23 +120,21 @@ func RouteOf(call devicelink.Call) (_ Route, known bool) {
 
 	case devicelink.ListSkills:
 		return Route{
-			serve: func(s *Session, _ devicelink.Caller, c *devicelink.Channel) {
-				Answer(c, devicelink.End{Skills: s.skills()})
-			},
+			serve: inside(call, func(s *Session, c *devicelink.Channel) { Answer(c, devicelink.End{Skills: s.skills()}) }),
 		}, true
 
 	case devicelink.FindPrograms:
 		return Route{
-			serve: func(s *Session, _ devicelink.Caller, c *devicelink.Channel) {
+			serve: inside(call, func(s *Session, c *devicelink.Channel) {
 				Answer(c, devicelink.End{Missing: s.missing(call.Names)})
-			},
+			}),
 		}, true
 
 	case devicelink.KillAll:
 		return Route{
 			Access: AccessStop,
 			serve: func(s *Session, _ devicelink.Caller, c *devicelink.Channel) {
-				s.Processes.KillAll()
+				s.processes().KillAll()
 				s.SetPaused(false)
 				Answer(c, devicelink.End{})
 			},
@@ -138,6 +159,19 @@ func RouteOf(call devicelink.Call) (_ Route, known bool) {
 		}, true
 	}
 	return Route{}, false
+}
+
+// inside returns what serves a call where the session's commands are, which may be in a confinement.
+func inside(
+	call devicelink.Call, serve func(*Session, *devicelink.Channel),
+) func(*Session, devicelink.Caller, *devicelink.Channel) {
+	return func(s *Session, _ devicelink.Caller, c *devicelink.Channel) {
+		if s.Confined != nil {
+			s.Confined.relay(call, c, func() {})
+		} else {
+			serve(s, c)
+		}
+	}
 }
 
 func reviewNotes(call *devicelink.Inspect) []Note {

@@ -18,6 +18,7 @@ func allCalls(t *testing.T) map[string]devicelink.Call {
 		reflect.Pointer: `{}`,
 		reflect.Bool:    `true`,
 		reflect.Uint16:  `1`,
+		reflect.Uint64:  `1`,
 		reflect.Slice:   `["a"]`,
 	}
 	calls := map[string]devicelink.Call{}
@@ -37,11 +38,12 @@ func allCalls(t *testing.T) map[string]devicelink.Call {
 // A call that is added to this list gets past a device's owner, so think twice.
 func TestOnlyTheseCallsAreServedWithoutAskingTheOwnerFirst(t *testing.T) {
 	want := map[string]Access{
-		"attach": AccessCommand, "killAll": AccessStop,
+		"attach": AccessCommand, "killAll": AccessStop, "setup": AccessGate,
 		"finish": AccessStop, "suspend": AccessStop, "continue": AccessStop,
 	}
 	aboutTheRunner := map[string]bool{
-		"setup": true, "welcome": true, "update": true, "hold": true, "saveDisk": true, "restoreDisk": true, "measure": true,
+		"listen": true, "take": true, "report": true,
+		"welcome": true, "update": true, "hold": true, "saveDisk": true, "restoreDisk": true, "measure": true,
 	}
 	unasked := map[string]Access{}
 	for name, call := range allCalls(t) {

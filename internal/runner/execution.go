@@ -3,6 +3,8 @@
 package runner
 
 import (
+	"cmp"
+	"context"
 	"errors"
 	"os"
 	"runtime"
@@ -45,9 +47,11 @@ type execution struct {
 	// killed says that the runner has done that itself.
 	timedOut, killed bool
 	// stopped is why the runner itself is ending it.
-	stopped   *devicelink.Error
-	closed    bool
-	followers int
+	stopped *devicelink.Error
+	// stopAdmitting ends a wait for the owner of a device.
+	stopAdmitting context.CancelFunc
+	closed        bool
+	followers     int
 	// followedAt is by the calendar, so that time asleep counts.
 	followedAt time.Time
 }
@@ -59,8 +63,35 @@ func (e *execution) update(change func()) {
 	e.changed.Broadcast()
 }
 
+// stop notes why the runner is ending the command, unless it has a reason already. It is called within update.
+func (e *execution) stop(why *devicelink.Error) {
+	e.stopped = cmp.Or(e.stopped, why)
+	e.stopAdmitting()
+}
+
+// admit asks whether a command may start.
+func (s *Session) admit(e *execution, caller devicelink.Caller, command *devicelink.Command) (Observer, *devicelink.Error) {
+	if s.Admit == nil {
+		return unobserved{}, nil
+	}
+	ctx, cancel := context.WithCancel(context.Background())
+	defer cancel()
+	e.update(func() {
+		e.stopAdmitting = cancel
+		if e.stopped != nil {
+			cancel()
+		}
+	})
+	return s.Admit(ctx, caller, command)
+}
+
 func newExecution(command *devicelink.Command) *execution {
-	e := &execution{begun: make(chan struct{}), input: newInput(nil, command), followedAt: time.Now().Round(0)}
+	e := &execution{
+		begun:         make(chan struct{}),
+		input:         newInput(nil, command, unobserved{}),
+		stopAdmitting: func() {},
+		followedAt:    time.Now().Round(0),
+	}
 	e.changed = sync.NewCond(&e.mu)
 	return e
 }
@@ -68,15 +99,11 @@ func newExecution(command *devicelink.Command) *execution {
 // start starts a command, or else ends its execution with the reason. p is nil unless it was prepared.
 func (s *Session) start(e *execution, caller devicelink.Caller, command *devicelink.Command, p *spawned) {
 	defer close(e.begun)
-	ended := func(devicelink.Exit) {}
-	if s.Admit != nil {
-		var refusal *devicelink.Error
-		ended, refusal = s.Admit(caller, command)
-		if refusal != nil {
-			p.discard()
-			e.update(func() { e.exit = &devicelink.Exit{Code: 125, Error: refusal} })
-			return
-		}
+	observer, refusal := s.admit(e, caller, command)
+	if refusal != nil {
+		p.discard()
+		e.update(func() { e.exit = &devicelink.Exit{Code: 125, Error: cmp.Or(e.stopped, refusal)} })
+		return
 	}
 	var failure *devicelink.Exit
 	if p == nil {
@@ -99,19 +126,19 @@ func (s *Session) start(e *execution, caller devicelink.Caller, command *devicel
 		p.discard()
 		e.update(func() { e.exit = failure })
 		go watched()
-		ended(*failure)
+		observer.Ended(*failure)
 		return
 	}
 	e.child = p.Child
 	e.reading = len(p.Outputs)
-	e.input = newInput(p.Stdin, command)
+	e.input = newInput(p.Stdin, command, observer)
 	if e.size != nil {
 		e.input.resize(*e.size)
 	}
 	for stream, f := range p.Outputs {
 		go e.collect(devicelink.Stream(stream), f)
 	}
-	go e.await(p, command.Timeout, watched, ended)
+	go e.await(p, command.Timeout, watched, observer.Ended)
 }
 
 func (e *execution) await(p *spawned, timeout time.Duration, watched func(), ended func(devicelink.Exit)) {

@@ -51,11 +51,11 @@ func ServeSandbox(cfg SandboxConfig) error {
 	if cfg.Capture {
 		_ = capture.Install() // without it, commands get proxy variables
 	}
-	reaper, err := process.NewReaper() // before confine, which takes the runner's files in /proc out of its reach
+	reaper, err := process.NewReaper() // before dropPrivileges, which takes the runner's files in /proc out of its reach
 	if err != nil {
 		return err
 	}
-	if err := confine(cfg.Become, keptCapabilities(cfg.Root)); err != nil {
+	if err := dropPrivileges(cfg.Become, keptCapabilities(cfg.Root)); err != nil {
 		return err
 	}
 	s, err := openSandbox(cfg, reaper)
@@ -96,7 +96,7 @@ func openSandbox(cfg SandboxConfig, reaper *process.Reaper) (*Sandbox, error) {
 		Forward:   ports.forward,
 		Env: [][]string{
 			{"LC_CTYPE=C.UTF-8"}, // LANG would do, but makes every program load a dozen files as it starts
-			homeInstalls(),
+			homeInstalls(path.Dir(layout.HomeBin)),
 			os.Environ(),
 			ports.variables(),
 			{
@@ -109,20 +109,20 @@ func openSandbox(cfg SandboxConfig, reaper *process.Reaper) (*Sandbox, error) {
 	if err != nil {
 		return nil, err
 	}
-	ports.dial = s.DialGate
+	ports.carry = s.CarryToGate
 	return s, ports.start()
 }
 
 // homeInstalls returns the variables with which global installs go to the home, since the image is read-only. pip goes
 // there by itself, once Debian's refusal is lifted. npm gets its prefix from a file, as nvm refuses one in a variable.
-func homeInstalls() []string {
+func homeInstalls(npmPrefix string) []string {
 	variables := []string{"PIP_BREAK_SYSTEM_PACKAGES=1"}
 	var config []byte
 	for _, name := range []string{"/etc/npmrc", "/usr/etc/npmrc", "/usr/local/etc/npmrc"} { // the image's, which it replaces
 		settings, _ := tree.ReadFile(name, 1<<20)
 		config = append(append(config, settings...), '\n')
 	}
-	config = fmt.Appendf(config, "prefix=%s\n", path.Dir(layout.HomeBin))
+	config = fmt.Appendf(config, "prefix=%s\n", npmPrefix)
 	if os.WriteFile(layout.NPMConfig, config, 0o644) == nil {
 		variables = append(variables, npmInstallsAtHome)
 	}

@@ -31,6 +31,8 @@ var errSuperseded = errors.New("a later write to stdin took this one's place")
 type input struct {
 	file     Input // nil if the command reads /dev/null
 	terminal bool
+	// seen is given each byte that the command is.
+	seen io.Writer
 
 	mu     sync.Mutex
 	latest context.CancelCauseFunc
@@ -41,8 +43,8 @@ type input struct {
 	ended   bool
 }
 
-func newInput(file Input, command *devicelink.Command) *input {
-	in := &input{file: file, terminal: command.Terminal != nil, writing: make(chan struct{}, 1)}
+func newInput(file Input, command *devicelink.Command, seen io.Writer) *input {
+	in := &input{file: file, terminal: command.Terminal != nil, seen: seen, writing: make(chan struct{}, 1)}
 	if file != nil {
 		in.writing <- struct{}{} // taken here, so that no later input can overtake the first
 		go func() {
@@ -143,6 +145,7 @@ func (in *input) write(offset int64, p []byte) error {
 	if in.file == nil || in.ended {
 		return errStdinClosed
 	}
+	_, _ = in.seen.Write(p) // first, since the command may end as soon as it has them
 	n, err := in.file.Write(p)
 	in.written += int64(n)
 	in.midLine = !bytes.HasSuffix(p, []byte("\n"))

@@ -3,13 +3,11 @@
 package runner
 
 import (
-	"io"
 	"net"
 	"net/netip"
 	"sync"
 
 	"github.com/remit-exec/remit/devicelink"
-	"github.com/remit-exec/remit/internal/lib/duplex"
 	"github.com/remit-exec/remit/internal/runner/capture"
 )
 
@@ -20,7 +18,8 @@ var loopback = netip.AddrFrom4([4]byte{127, 0, 0, 1})
 
 // network carries a sandbox's connections to the gate.
 type network struct {
-	dial     func(devicelink.Destination) (io.ReadWriteCloser, error)
+	// carry takes a connection to the gate.
+	carry    func(net.Conn, devicelink.Destination)
 	captured bool
 	names    capture.Names
 
@@ -70,12 +69,6 @@ func (n *network) listen(on netip.Addr) error {
 		}
 	})
 	return err
-}
-
-func (n *network) carry(conn net.Conn, to devicelink.Destination) {
-	if stream, err := n.dial(to); err == nil {
-		duplex.Splice(conn, stream)
-	}
 }
 
 // forward makes wanted the ports that lead to the gate. One that a command holds is left to it.

@@ -75,7 +75,7 @@ func (s *Session) provide(name string, inProject bool) error {
 
 // Finish ends the session's processes, and takes back what the platform added to a project.
 func (s *Session) Finish() {
-	s.Processes.KillAll()
+	s.processes().KillAll()
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	workDir := s.locate(".")

@@ -59,6 +59,8 @@ type SandboxHost struct {
 	// Cores and Inspector may be nil.
 	Cores     *Cores
 	Inspector devicelink.Inspector
+	// Session, if it is set, is served in place of one that is made from the fields above.
+	Session *Session
 }
 
 // Sandbox serves a sandbox's one session to its broker, over one link after another.
@@ -85,6 +87,18 @@ func NewSandbox(cfg SandboxConfig, host SandboxHost) (*Sandbox, error) {
 	if err != nil {
 		return nil, err
 	}
+	if host.Session == nil {
+		host.Session = NewSession(Config{
+			Root:      host.Root,
+			WorkDir:   layout.WorkDir,
+			Env:       host.Env,
+			RootEnv:   host.RootEnv,
+			Processes: host.Processes,
+			Forward:   host.Forward,
+			Snapshots: snapshot.New(host.Root.Locate(layout.Snapshots), host.Root.Locate(layout.Home)),
+			DiskCalls: diskCalls,
+		})
+	}
 	return &Sandbox{
 		cfg:  cfg,
 		host: host,
@@ -95,16 +109,8 @@ func NewSandbox(cfg SandboxConfig, host SandboxHost) (*Sandbox, error) {
 			Traits:    host.Traits,
 			Inspector: host.Inspector,
 		},
-		lease: time.NewTimer(max(cfg.Lease, firstLinkWithin)),
-		session: NewSession(Config{
-			Root:      host.Root,
-			WorkDir:   layout.WorkDir,
-			Env:       host.Env,
-			RootEnv:   host.RootEnv,
-			Processes: host.Processes,
-			Snapshots: snapshot.New(host.Root.Locate(layout.Snapshots), host.Root.Locate(layout.Home)),
-			DiskCalls: diskCalls,
-		}),
+		lease:   time.NewTimer(max(cfg.Lease, firstLinkWithin)),
+		session: host.Session,
 	}, nil
 }
 
@@ -122,8 +128,6 @@ func (s *Sandbox) handle(caller devicelink.Caller, call devicelink.Call, c *devi
 	done := s.host.Cores.Use()
 	defer done()
 	switch call := call.(type) {
-	case *devicelink.Setup:
-		Answer(c, devicelink.End{Error: describe(s.setUp(call))})
 	case devicelink.Suspend:
 		s.session.SetPaused(true)
 		s.session.Snapshots.Settle(settleWithin) // the sandbox may be destroyed next
@@ -192,6 +196,13 @@ func (s *Sandbox) ForwardAgent(conn net.Conn) {
 		if stream, err := uplink.DialAgent(); err == nil {
 			duplex.Join(conn, stream)
 		}
+	}
+}
+
+// CarryToGate carries a command's connection through the gate.
+func (s *Sandbox) CarryToGate(conn net.Conn, to devicelink.Destination) {
+	if stream, err := s.DialGate(to); err == nil {
+		duplex.Splice(conn, stream)
 	}
 }
 

@@ -13,6 +13,8 @@ package runner
 
 import (
 	"cmp"
+	"context"
+	"io"
 	"sync"
 	"time"
 
@@ -30,11 +32,46 @@ type Config struct {
 	// RootEnv is nil unless commands can run as root. It then holds what differs in their environment.
 	RootEnv   []string
 	Processes Launcher
+	// Forward is nil unless connections can go to the gate. It makes these ports on loopback lead there.
+	Forward func([]devicelink.Forward)
+	// EnvFile, if it is set, is where each setup leaves the variables that commands get.
+	EnvFile string
+	// Confined, if it is set, has the session's commands and files, in place of the fields above but WorkDir.
+	Confined  *Confined
 	Snapshots *snapshot.Store
+	// OneRecord keeps all the session's changes together, under its own id, and not turn by turn.
+	OneRecord bool
 	// DiskCalls, if it is set, is how many calls may work on files at once.
 	DiskCalls int
-	// Admit, if it is set, is asked before each command starts. ended is then told of its end.
-	Admit func(devicelink.Caller, *devicelink.Command) (ended func(devicelink.Exit), refusal *devicelink.Error)
+	// Admit, if it is set, is asked before each command starts. It may wait until the context ends, which it does when the
+	// command is stopped.
+	Admit func(context.Context, devicelink.Caller, *devicelink.Command) (Observer, *devicelink.Error)
+}
+
+// Observer is told what becomes of a command that has been admitted.
+type Observer interface {
+	// Write is given what the command gets on stdin.
+	io.Writer
+	Ended(devicelink.Exit)
+}
+
+// unobserved is the [Observer] of a command in a sandbox.
+type unobserved struct{}
+
+func (unobserved) Write(p []byte) (int, error) { return len(p), nil }
+func (unobserved) Ended(devicelink.Exit)       {}
+
+// allProcesses is what a session can do to all its processes at once.
+type allProcesses interface {
+	KillAll()
+	Suspend() (proceed func())
+}
+
+func (s *Session) processes() allProcesses {
+	if s.Confined != nil {
+		return s.Confined
+	}
+	return s.Processes
 }
 
 // Session serves the calls of one session. It outlives any one link.
@@ -96,10 +133,10 @@ func (s *Session) Stop(why devicelink.Error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, e := range s.execs {
-		e.update(func() { e.stopped = cmp.Or(e.stopped, &why) })
+		e.update(func() { e.stop(&why) })
 	}
 	s.mayStart.Broadcast()
-	s.Processes.KillAll()
+	s.processes().KillAll()
 }
 
 // EndDeserted kills the commands that no broker has followed since a time. They are remembered, so
@@ -112,7 +149,7 @@ func (s *Session) EndDeserted(since time.Time, why devicelink.Error) {
 		e.update(func() {
 			deserted = e.followers == 0 && e.exit == nil && e.followedAt.Before(since)
 			if deserted {
-				e.stopped = cmp.Or(e.stopped, &why)
+				e.stop(&why)
 			}
 		})
 		if deserted {
@@ -124,6 +161,9 @@ func (s *Session) EndDeserted(since time.Time, why devicelink.Error) {
 
 // Close lets go of the output that no broker has taken. Call it once the processes have ended.
 func (s *Session) Close() {
+	if s.Confined != nil {
+		s.Confined.Close()
+	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, e := range s.execs {
@@ -191,7 +231,7 @@ func (s *Session) signal(e *execution, name string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if e.child.Signal == nil {
-		e.update(func() { e.stopped = cmp.Or(e.stopped, errCancelled) })
+		e.update(func() { e.stop(errCancelled) })
 		s.mayStart.Broadcast()
 	}
 	e.signal(name)

@@ -25,6 +25,8 @@ type spawned struct {
 	Streams
 	name    string
 	program Program
+	// confined is set, in place of program, for a command that runs in a confinement.
+	confined *confinedCommand
 }
 
 func notStarted(kind devicelink.ErrorKind, format string, args ...any) *devicelink.Exit {
@@ -38,7 +40,7 @@ func notStarted(kind devicelink.ErrorKind, format string, args ...any) *deviceli
 
 // prepare plans a command that may not be wanted, or returns nil. Nothing outside shows it.
 func (s *Session) prepare(command *devicelink.Command) *spawned {
-	if command == nil {
+	if command == nil || s.Confined != nil { // a confinement is not started before its owner has consented
 		return nil
 	}
 	p, _ := s.plan(command)
@@ -47,6 +49,13 @@ func (s *Session) prepare(command *devicelink.Command) *spawned {
 
 // plan finds what to start and makes its streams, or returns the exit that says why nothing can be.
 func (s *Session) plan(command *devicelink.Command) (*spawned, *devicelink.Exit) {
+	if s.Confined != nil {
+		confined, err := s.Confined.prepare(command)
+		if err != nil {
+			return nil, notStarted(devicelink.KindFailed, "%v", err)
+		}
+		return &spawned{confined: confined}, nil
+	}
 	dir := s.resolve(command.Dir)
 	if command.AsRoot && s.RootEnv == nil {
 		return nil, notStarted(devicelink.KindFailed, "there is no root here")
@@ -109,13 +118,20 @@ func withoutHomeInstalls(env []string) []string {
 const npmInstallsAtHome = "NPM_CONFIG_GLOBALCONFIG=" + layout.NPMConfig
 
 func (p *spawned) discard() {
-	if p != nil {
+	switch {
+	case p == nil:
+	case p.confined != nil:
+		p.confined.close()
+	default:
 		p.program.Discard()
 	}
 }
 
 // spawn starts the command, or returns the exit that says why not.
 func (p *spawned) spawn() *devicelink.Exit {
+	if p.confined != nil {
+		return p.confined.start(p)
+	}
 	var err error
 	p.Child, err = p.program.Start()
 	switch {

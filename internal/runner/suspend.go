@@ -31,7 +31,7 @@ func (s *Session) changeSuspension(change func()) {
 	now := &s.suspension
 	switch wanted := now.paused || now.holds > 0; {
 	case wanted && now.proceed == nil:
-		now.proceed = s.Processes.Suspend()
+		now.proceed = s.processes().Suspend()
 	case !wanted && now.proceed != nil:
 		now.proceed()
 		now.proceed = nil

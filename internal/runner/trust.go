@@ -62,9 +62,9 @@ func trustFiles(setup *devicelink.Setup) []devicelink.SetupFile {
 
 // trustInJava writes a key store, and has every JVM use it. That includes one that a build downloads. The session's
 // lock is held.
-func (s *Sandbox) trustInJava() error {
+func (s *Session) trustInJava() error {
 	certificates := s.javaAuthorities()
-	bundle := readStore(s.host.Root.Locate(bundleFile))
+	bundle := readStore(s.Root.Locate(bundleFile))
 	for block, rest := pem.Decode(bundle); block != nil; block, rest = pem.Decode(rest) {
 		if block.Type == "CERTIFICATE" {
 			certificates = append(certificates, block.Bytes)
@@ -81,20 +81,20 @@ func (s *Sandbox) trustInJava() error {
 	if err := store.Store(&file, []byte(javaPassword)); err != nil {
 		return err
 	}
-	if err := replace(s.host.Root.Locate(javaStoreFile), file.Bytes()); err != nil {
+	if err := replace(s.Root.Locate(javaStoreFile), file.Bytes()); err != nil {
 		return err
 	}
-	s.session.javaOptions = "-Djavax.net.ssl.trustStore=" + javaStoreFile
+	s.javaOptions = "-Djavax.net.ssl.trustStore=" + javaStoreFile
 	return nil
 }
 
 // javaAuthorities returns what the image's own Java trusts. An image may have added a company's authority only there.
-func (s *Sandbox) javaAuthorities() (certificates [][]byte) {
-	java := s.host.Root.lookPath("java", "/", getenv(s.session.env, "PATH"))
+func (s *Session) javaAuthorities() (certificates [][]byte) {
+	java := s.Root.lookPath("java", "/", getenv(s.env, "PATH"))
 	if java == "" {
 		return nil
 	}
-	java, _ = filepath.EvalSymlinks(s.host.Root.Locate(java))
+	java, _ = filepath.EvalSymlinks(s.Root.Locate(java))
 	bin := filepath.Dir(java)
 	file := readStore(filepath.Join(bin, "../lib/security/cacerts"))
 	if len(file) == 0 {
@@ -132,11 +132,11 @@ func readStore(path string) []byte {
 
 // trustInNSS gives the home the database in which Chromium looks for authorities, unless it has one. It follows no
 // symlink out of the home, which could lead to a person's own browser.
-func (s *Sandbox) trustInNSS(homeDir string, database []byte) error {
+func (s *Session) trustInNSS(homeDir string, database []byte) error {
 	if len(database) == 0 {
 		return nil
 	}
-	home, err := os.OpenRoot(s.host.Root.Locate(homeDir))
+	home, err := os.OpenRoot(s.Root.Locate(homeDir))
 	if err != nil {
 		return err
 	}

@@ -123,6 +123,8 @@ type Description struct {
 	Place policies.Place
 	// Device is nil for a sandbox.
 	Device *store.DevicePin
+	// Confined says that the device's owner has set a confinement.
+	Confined bool
 	// Placeholders and URLs are the variables that connectors have set there.
 	Placeholders []policies.Placeholder
 	URLs         map[string]string

@@ -15,10 +15,10 @@ import (
 	"golang.org/x/mod/semver"
 	"golang.org/x/sys/unix"
 
+	"github.com/remit-exec/remit/internal/domain/hostimage"
 	"github.com/remit-exec/remit/internal/domain/layout"
 	"github.com/remit-exec/remit/runtime"
 	"github.com/remit-exec/remit/runtime/internal/hostdir"
-	"github.com/remit-exec/remit/runtime/internal/hostimage"
 )
 
 func (d *driver) Create(ctx context.Context, spec runtime.Spec) (_ []runtime.Warning, err error) {

@@ -15,8 +15,8 @@ import (
 	"github.com/docker/docker/api/types/image"
 	dockerregistry "github.com/docker/docker/api/types/registry"
 
+	"github.com/remit-exec/remit/internal/domain/hostimage"
 	"github.com/remit-exec/remit/runtime"
-	"github.com/remit-exec/remit/runtime/internal/hostimage"
 	"github.com/remit-exec/remit/runtime/internal/registry"
 )
 

@@ -6,10 +6,13 @@ package agentcli
 import (
 	"context"
 	"errors"
+	"maps"
 	"net"
 	"net/http"
 	"os"
 	"path/filepath"
+	"slices"
+	"strings"
 
 	"github.com/spf13/pflag"
 	"golang.org/x/term"
@@ -94,10 +97,31 @@ func run(req client.ExecRequest, tty bool) int {
 	if err != nil {
 		return foreground.Fail(err)
 	}
+	dir := relativeDir()
+	if sessions, err := os.ReadFile(layout.SessionEnv); err == nil { // the command runs beside its caller
+		dir, _ = os.Getwd()
+		req.Env = withOwnVariables(req.Env, strings.Split(string(sessions), "\x00"))
+		process.PersonAtHand = true
+	}
 	if !filepath.IsAbs(req.Cwd) && req.Device == "" {
-		req.Cwd = filepath.Join(relativeDir(), req.Cwd)
+		req.Cwd = filepath.Join(dir, req.Cwd)
 	}
 	return process.Run(ctx, c, client.OwnSession, req, tty)
+}
+
+// withOwnVariables adds to env what this process has that the session's commands do not. The review sees each of those.
+func withOwnVariables(env map[string]string, sessions []string) map[string]string {
+	// The shell and the runner set these themselves. What the shell starts is part of the command that has been reviewed.
+	own := []string{"SHELL", "TERM", "PWD", "OLDPWD", "SHLVL", "_", layout.EnvSession}
+	all := map[string]string{}
+	for _, entry := range os.Environ() {
+		name, value, _ := strings.Cut(entry, "=")
+		if name != "" && !slices.Contains(sessions, entry) && !slices.Contains(own, name) {
+			all[name] = value
+		}
+	}
+	maps.Copy(all, env)
+	return all
 }
 
 // relativeDir maps the current folder to the exec side: a place in the work directory is the same

@@ -34,7 +34,15 @@ func (i Interrupted) Error() string { return "interrupted by " + unix.SignalName
 type Process struct {
 	// Ended, if it is set, is shown the command once it has ended.
 	Ended func(*client.Exec)
+	// Finishing is called before the terminal is put back as it was.
+	Finishing func()
+	// These are this process's own streams, unless a caller stands in between.
+	Stdin          io.Reader
+	Stdout, Stderr io.Writer
+	// PersonAtHand says that approvals are asked for on the person's terminal.
+	PersonAtHand bool
 
+	redraws chan struct{}
 	cancel  context.CancelCauseFunc
 	running chan struct{}
 	signals chan string
@@ -43,7 +51,11 @@ type Process struct {
 // Begin takes over this process's signals, for the rest of its life.
 func Begin(parent context.Context) (context.Context, *Process) {
 	ctx, cancel := context.WithCancelCause(parent)
-	p := &Process{cancel: cancel, running: make(chan struct{}), signals: make(chan string, 8)}
+	p := &Process{
+		Finishing: func() {},
+		Stdin:     os.Stdin, Stdout: os.Stdout, Stderr: os.Stderr,
+		cancel: cancel, running: make(chan struct{}), signals: make(chan string, 8), redraws: make(chan struct{}, 1),
+	}
 	caught := make(chan os.Signal, 8)
 	for _, sig := range []os.Signal{syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGQUIT} {
 		if sig != syscall.SIGHUP || !signal.Ignored(sig) { // nohup means what it says
@@ -85,14 +97,14 @@ func (p *Process) route(caught <-chan os.Signal) {
 
 // Run runs the command, on a terminal if tty is set, and returns the status to exit with.
 func (p *Process) Run(ctx context.Context, c *client.Client, sessionID string, req client.ExecRequest, tty bool) int {
-	streams := client.Streams{Stdin: os.Stdin, Stdout: os.Stdout, Stderr: os.Stderr, Signals: p.signals}
+	streams := client.Streams{Stdin: p.Stdin, Stdout: p.Stdout, Stderr: p.Stderr, Signals: p.signals}
 	if flags, err := unix.FcntlInt(uintptr(syscall.Stdin), unix.F_GETFL, 0); err != nil ||
 		flags&unix.O_ACCMODE == unix.O_WRONLY {
 		streams.Stdin = nil // as nohup leaves it
 	}
 	restore := func() {}
 	if tty {
-		req.Terminal, streams.Resizes, restore = takeTerminal()
+		req.Terminal, streams.Resizes, restore = takeTerminal(p.redraws)
 	}
 	say := func(format string, args ...any) {
 		lineEnd := "\n"
@@ -109,10 +121,11 @@ func (p *Process) Run(ctx context.Context, c *client.Client, sessionID string, r
 		case e.Woken:
 			say("woke the session; its files are there, and its earlier processes are gone")
 		}
-		if e.ApprovalID != "" {
-			say("waiting for a person to run `remit approval approve %s`",
-				plain.Line(e.ApprovalID))
-		} else if e.WaitingFor != "" && e.WaitingFor != client.CodeSandboxStarting {
+		switch {
+		case p.PersonAtHand:
+		case e.ApprovalID != "":
+			say("waiting for a person to run `remit approval approve %s`", plain.Line(e.ApprovalID))
+		case e.WaitingFor != "" && e.WaitingFor != client.CodeSandboxStarting:
 			say("waiting for the device [%s]", plain.Line(string(e.WaitingFor)))
 		}
 		started <- e.ID
@@ -133,6 +146,7 @@ func (p *Process) Run(ctx context.Context, c *client.Client, sessionID string, r
 	case <-ctx.Done(): // Run may be stuck writing to a pipe that nobody reads
 		o.err = context.Cause(ctx)
 	}
+	p.Finishing()
 	restore()
 
 	if o.exec == nil && len(started) > 0 {
@@ -181,8 +195,19 @@ func Report(w io.Writer, err error) {
 	}
 }
 
+// redrawAfter is longer than a program waits for a change of size to settle.
+const redrawAfter = 250 * time.Millisecond
+
+// Redraw has a full-screen command paint all of its screen again. A change of size is the one request that they all know.
+func (p *Process) Redraw() {
+	select {
+	case p.redraws <- struct{}{}:
+	default:
+	}
+}
+
 // takeTerminal puts this process's terminal, if it has one, in raw mode, and follows its size.
-func takeTerminal() (size *client.TerminalSize, resizes <-chan client.TerminalSize, restore func()) {
+func takeTerminal(redraws <-chan struct{}) (size *client.TerminalSize, resizes <-chan client.TerminalSize, restore func()) {
 	measure := func() client.TerminalSize {
 		for _, f := range []*os.File{os.Stdout, os.Stdin} {
 			if cols, rows, err := term.GetSize(int(f.Fd())); err == nil && cols > 0 {
@@ -195,7 +220,15 @@ func takeTerminal() (size *client.TerminalSize, resizes <-chan client.TerminalSi
 	sizes := make(chan client.TerminalSize)
 	signal.Notify(resized, syscall.SIGWINCH)
 	go func() {
-		for range resized {
+		for {
+			select {
+			case <-resized:
+			case <-redraws:
+				narrower := measure()
+				narrower.Cols--
+				sizes <- narrower
+				time.Sleep(redrawAfter)
+			}
 			sizes <- measure()
 		}
 	}()

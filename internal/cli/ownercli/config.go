@@ -32,13 +32,15 @@ func config(set *pflag.FlagSet) func(context.Context, daemon.State) error {
 	awake := set.String("keep-awake", "", "keep the computer awake `WHEN`: never, when-busy or always")
 	updates := set.String("updates", "", "take the runner that the broker offers: `on` or off")
 	limit := set.String("snapshot-limit", "", "let the copies for undo take up to `SIZE`, such as 2Gi")
-	return func(_ context.Context, s daemon.State) error {
-		settings, err := s.Settings()
-		if err == nil && set.Changed("snapshot-limit") {
-			err = settings.SnapshotLimit.UnmarshalText([]byte(*limit))
-		}
-		if err != nil {
+	limits := addLimitFlags(set)
+	change := func(settings *daemon.Settings) error {
+		if err := limits.apply(settings); err != nil {
 			return err
+		}
+		if set.Changed("snapshot-limit") {
+			if err := settings.SnapshotLimit.UnmarshalText([]byte(*limit)); err != nil {
+				return err
+			}
 		}
 		if set.Changed("scopes") {
 			settings.Scopes = accepted(*scopes, strings.TrimSpace)
@@ -56,10 +58,17 @@ func config(set *pflag.FlagSet) func(context.Context, daemon.State) error {
 		} else if set.Changed("updates") {
 			return fmt.Errorf("--updates takes on or off, not %q", *updates)
 		}
+		return nil
+	}
+	return func(_ context.Context, s daemon.State) error {
 		if set.NFlag() > 0 {
-			if err := s.Configure(settings); err != nil {
+			if err := configure(s, change); err != nil {
 				return err
 			}
+		}
+		settings, err := s.Settings()
+		if err != nil {
+			return err
 		}
 		return printFields(settingsFields(settings))
 	}

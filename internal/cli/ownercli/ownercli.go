@@ -7,6 +7,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"os"
 	"os/signal"
 	"runtime"
@@ -16,6 +17,7 @@ import (
 
 	"github.com/spf13/pflag"
 
+	"github.com/remit-exec/remit/devicelink"
 	"github.com/remit-exec/remit/internal/lib/plain"
 	"github.com/remit-exec/remit/internal/runner"
 	"github.com/remit-exec/remit/internal/runner/daemon"
@@ -23,12 +25,14 @@ import (
 
 // Usage lists the commands.
 const Usage = `On a device:
-  remit-runner connect TOKEN [--install]   enrol this computer, and run
+  remit-runner connect TOKEN [flags]       enrol this computer, and run
   remit-runner run                         run in the foreground
   remit-runner install | uninstall         run as a service; or stop, and forget the broker
-  remit-runner status | log                what it is doing; what ran, when, and for which chat
+  remit-runner status | log [-f]           what it is doing; what ran, when, and for which chat
   remit-runner pause | resume              end all its commands and go offline; or come back
-  remit-runner config [flags]              whom it accepts, keeping awake, and updates
+  remit-runner config [flags]              what commands may have, whom it accepts, and when it asks you
+  remit-runner approve | deny [ID]         answer what is waiting for you
+  remit-runner diff | undo [SESSION [TURN]]   see or take back what a turn has changed
 `
 
 // A command adds its flags to a set, and returns what to do once they are parsed.
@@ -46,6 +50,10 @@ var commands = map[string]command{
 	"status":          status,
 	"log":             log,
 	"config":          config,
+	"approve":         answer(true),
+	"deny":            answer(false),
+	"diff":            diff,
+	"undo":            undo,
 	"install":         simple(install),
 	"uninstall":       simple(uninstall),
 	"pause":           simple(pause(true)),
@@ -54,6 +62,9 @@ var commands = map[string]command{
 	daemon.TryCommand: simple(func(s daemon.State) error { return s.Try(context.Background()) }),
 	daemon.EnvCommand: simple(func(daemon.State) error { return daemon.PrintEnv() }),
 }
+
+// maxArguments is how many each command takes, if any. A mail program may have broken a token into many.
+var maxArguments = map[string]int{"connect": math.MaxInt, "enrol": math.MaxInt, "approve": 1, "deny": 1, "diff": 2, "undo": 2}
 
 // Has reports whether name is one of the commands.
 func Has(name string) bool { return commands[name] != nil }
@@ -78,8 +89,8 @@ func Main(name string, args []string) error {
 		return nil
 	case err != nil:
 		return err
-	case set.NArg() > 0 && name != "connect" && name != "enrol":
-		return fmt.Errorf("unexpected argument %q", set.Arg(0))
+	case set.NArg() > maxArguments[name]:
+		return fmt.Errorf("unexpected argument %q", set.Arg(maxArguments[name]))
 	}
 	state, err := daemon.UserState()
 	if err != nil {
@@ -97,30 +108,64 @@ Chats that are granted this device run commands as you, with your files, logins 
 network. They can read each other's files, which are under ~/Remit/sessions. When a
 session ends, or you pause the runner, what it started ends too, and windows that it
 opened may close. See what ran with "remit-runner log", stop it with "remit-runner pause",
-and choose whom to accept with "remit-runner config".
+and confine it or choose whom to accept with "remit-runner config".
 
 `
 
+const confinedNotice = `
+Chats that are granted this device run commands in the confinement above. See what ran
+with "remit-runner log", see and take back changes with "remit-runner diff" and "undo",
+stop it with "remit-runner pause", and change any of this with "remit-runner config".
+
+`
+
+// enrolWith enrols the computer with the token in a command's arguments, once the owner's limits are in place.
+func enrolWith(ctx context.Context, s daemon.State, limits *limitFlags) (name, owner string, _ error) {
+	set := limits.set
+	if set.NArg() == 0 {
+		return "", "", errors.New("give the token that `remit device invite` printed")
+	}
+	token := strings.Join(set.Args(), "")
+	invitation, err := devicelink.ParseToken(token)
+	if err != nil {
+		return "", "", err
+	}
+	switch {
+	case limits.isAnyGiven():
+		err = configure(s, limits.apply)
+	case set.NFlag() == 0 && isInteractive() && !s.IsEnrolled():
+		err = offerConfinement(s, invitation.URL, os.Stdin)
+	}
+	if err != nil {
+		return "", "", err
+	}
+	return s.Enrol(ctx, daemon.LocalComputer(), token)
+}
+
 // enrol is the first half of connect, for a download that is not to be kept if the token is refused.
 func enrol(set *pflag.FlagSet) func(context.Context, daemon.State) error {
+	limits := addLimitFlags(set)
 	return func(ctx context.Context, s daemon.State) error {
-		_, _, err := s.Enrol(ctx, daemon.LocalComputer(), set.Arg(0))
+		_, _, err := enrolWith(ctx, s, limits)
 		return err
 	}
 }
 
 func connect(set *pflag.FlagSet) func(context.Context, daemon.State) error {
 	asService := set.Bool("install", false, "then run as a service, where there is a service manager")
+	limits := addLimitFlags(set)
 	return func(ctx context.Context, s daemon.State) error {
-		if set.NArg() == 0 {
-			return errors.New("give the token that `remit device invite` printed")
-		}
-		name, owner, err := s.Enrol(ctx, daemon.LocalComputer(), strings.Join(set.Args(), ""))
+		name, owner, err := enrolWith(ctx, s, limits)
 		if err != nil {
 			return err
 		}
 		say("this computer is the device %s in %s", name, owner)
-		fmt.Fprint(os.Stderr, notice)
+		if settings, _ := s.Settings(); settings.Confinement == nil {
+			fmt.Fprint(os.Stderr, notice)
+		} else {
+			_ = printFields(describeConfinement(settings.Confinement))
+			fmt.Fprint(os.Stderr, confinedNotice)
+		}
 		if *asService {
 			err = install(s)
 			if err == nil {

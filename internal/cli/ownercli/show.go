@@ -10,7 +10,6 @@ import (
 	"os"
 	"strings"
 	"text/tabwriter"
-	"time"
 
 	"github.com/spf13/pflag"
 
@@ -35,13 +34,14 @@ func settingsFields(s daemon.Settings) [][2]string {
 		}
 		return cmp.Or(strings.Join(words, ", "), "none")
 	}
-	return [][2]string{
+	return append(describeConfinement(s.Confinement), [][2]string{
+		{"Ask", cmp.Or(string(s.Ask), "never")},
 		{"Scopes", list(s.Scopes)},
 		{"Triggers", list(s.Triggers)},
 		{"Keep awake", string(s.KeepAwake)},
 		{"Updates", plain.OnOff(s.Updates)},
 		{"Snapshot limit", s.SnapshotLimit.String()},
-	}
+	}...)
 }
 
 func status(set *pflag.FlagSet) func(context.Context, daemon.State) error {
@@ -58,52 +58,20 @@ func status(set *pflag.FlagSet) func(context.Context, daemon.State) error {
 		if now.Commands > 0 {
 			work = fmt.Sprintf("busy, with %d running", now.Commands)
 		}
+		waiting := ""
+		if n := len(now.Questions); n > 0 {
+			waiting = plain.Count(n, "question") + "; see `remit-runner approve`"
+		}
 		return printFields(append([][2]string{
 			{"Device", now.Device + " in " + now.Scope},
 			{"Broker", now.Broker},
 			{"State", now.State},
 			{"Detail", now.Detail},
 			{"Commands", work},
+			{"Waiting for you", waiting},
 			{"Sessions", fmt.Sprint(now.Sessions)},
 			{"Update", now.Update},
 			{"Sleep", now.Awake},
 		}, settingsFields(now.Settings)...))
-	}
-}
-
-func log(set *pflag.FlagSet) func(context.Context, daemon.State) error {
-	asJSON := set.Bool("json", false, "print one JSON object to a line")
-	last := set.IntP("last", "n", 100, "print only the last `N` entries, or with 0 all")
-	return func(_ context.Context, s daemon.State) error {
-		var entries []daemon.Entry
-		for entry, err := range s.Log() {
-			if err != nil {
-				return err
-			}
-			entries = append(entries, entry)
-			if *last > 0 && len(entries) > *last {
-				entries = entries[1:]
-			}
-		}
-		w := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
-		if !*asJSON {
-			fmt.Fprintln(w, "TIME\tCHAT\tBY\tSESSION\tWHAT")
-		}
-		for _, e := range entries {
-			if *asJSON {
-				_ = json.NewEncoder(os.Stdout).Encode(e)
-				continue
-			}
-			what := e.Action + " " + e.What
-			if e.Status != nil {
-				what = fmt.Sprintf("status %d from %s", *e.Status, e.What)
-			} else if e.Dir != "" && e.Dir != "." {
-				what = fmt.Sprintf("in %s, %s", e.Dir, what)
-			}
-			fmt.Fprintf(w, "%s\t%s\t%s\t%s\t%s\n", e.Time.Local().Format(time.DateTime),
-				plain.Line(strings.TrimSpace(e.Scope+" "+e.Conversation)),
-				plain.Line(strings.TrimSpace(e.Trigger+" "+e.Actor)), plain.Line(e.SessionID), plain.Line(what))
-		}
-		return w.Flush()
 	}
 }

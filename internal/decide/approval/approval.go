@@ -199,6 +199,12 @@ func (s *Service) find(ctx context.Context, id string) (store.Approval, error) {
 	return withExpiry(a), err
 }
 
+// WasUsed reports whether an approval was for one time, and has been spent.
+func (s *Service) WasUsed(ctx context.Context, id string) bool {
+	a, err := s.find(ctx, id)
+	return err == nil && a.State == client.ApprovalUsed
+}
+
 // withExpiry marks a question or a grant whose time is up. Expiry is never stored.
 func withExpiry(a store.Approval) store.Approval {
 	canExpire := a.State == client.ApprovalPending || a.State == client.ApprovalApproved

@@ -4,13 +4,9 @@ import (
 	"bytes"
 	"context"
 	"encoding/json"
-	"errors"
 	"net/http"
-	"strconv"
 	"strings"
 	"time"
-
-	standardwebhooks "github.com/standard-webhooks/standard-webhooks/libraries/go"
 
 	"github.com/remit-exec/remit/client"
 	"github.com/remit-exec/remit/internal/decide/guard"
@@ -37,19 +33,6 @@ type Webhook struct {
 type Approver struct {
 	Member string       `json:"member"`
 	Key    outbound.Key `json:"key"`
-}
-
-func signer(key outbound.Key) (*standardwebhooks.Webhook, error) {
-	secret, err := key.Read()
-	switch {
-	case err != nil:
-		return nil, err
-	case len(secret) < 24:
-		return nil, errors.New("a signing key has at least 24 characters")
-	case strings.HasPrefix(secret, "whsec_"):
-		return standardwebhooks.NewWebhook(secret)
-	}
-	return standardwebhooks.NewWebhookRaw([]byte(secret))
 }
 
 // announce tells the org's webhooks of an event, in the background.
@@ -79,31 +62,13 @@ func (s *Service) deliverWithRetries(hook Webhook, event client.EventType, a cli
 	body, _ := json.Marshal(client.ApprovalEvent{Type: string(event), Timestamp: time.Now().UTC(), Data: a})
 	retry := backoff.New(time.Second, 2*time.Minute)
 	for attempt := 1; attempt <= maxAttempts; attempt++ {
-		err := s.deliver(hook, id, body)
+		err := s.clients.PostSigned(s.life, hook.Address, hook.Key, id, body)
 		if err == nil || s.life.Err() != nil {
 			return
 		}
 		s.logger.Warn("cannot deliver a webhook", "org", hook.Org, "approval", a.ID, "attempt", attempt, "error", err)
 		retry.Wait(s.life)
 	}
-}
-
-func (s *Service) deliver(hook Webhook, id string, body []byte) error {
-	key, err := signer(hook.Key)
-	if err != nil {
-		return err
-	}
-	now := time.Now()
-	signature, err := key.Sign(id, now, body)
-	if err != nil {
-		return err
-	}
-	return s.clients.Post(s.life, hook.Address, http.Header{
-		"Content-Type":      {"application/json"},
-		"Webhook-Id":        {id},
-		"Webhook-Timestamp": {strconv.FormatInt(now.Unix(), 10)},
-		"Webhook-Signature": {signature},
-	}, body, 10*time.Second)
 }
 
 // Receive takes an answer that an approver has signed. It answers only an open question, so that
@@ -134,7 +99,7 @@ func (s *Service) Receive(ctx context.Context, header http.Header, body []byte) 
 func (s *Service) signedBy(ctx context.Context, header http.Header, body []byte) (guard.Principal, error) {
 	for _, hook := range s.settings().Webhooks {
 		for _, approver := range hook.Approvers {
-			key, err := signer(approver.Key)
+			key, err := outbound.Signer(approver.Key)
 			if err != nil {
 				s.logger.WarnContext(ctx, "cannot read an approver's key", "member", approver.Member, "error", err)
 			} else if key.Verify(body, header) == nil {

@@ -1,6 +1,7 @@
 package guard
 
 import (
+	"cmp"
 	"maps"
 	"time"
 
@@ -52,6 +53,7 @@ func ProfileFacts(p *client.Profile) *policies.Profile {
 			Connections:          p.Limits.Connections,
 			ConnectionsPerMinute: p.Limits.ConnectionsPerMinute,
 			GateAudit:            int64(p.Limits.GateAudit),
+			Upload:               int64(p.Limits.Upload),
 		},
 		Timeouts: policies.Timeouts{
 			Idle:     seconds(p.Timeouts.Idle),
@@ -64,6 +66,8 @@ func ProfileFacts(p *client.Profile) *policies.Profile {
 		OnStart:    append([]string{}, p.OnStart...),
 		Setup:      append([]string{}, p.Setup...),
 		Env:        map[string]string{},
+
+		Irreversible: string(cmp.Or(p.Irreversible, client.IrreversibleFlag)),
 	}
 	maps.Copy(facts.Env, p.Env)
 	for _, rule := range p.Egress.Rules {
@@ -111,5 +115,6 @@ func ConnectorFacts(g connector.Grant) policies.Connector {
 		Path:      g.Target.Path,
 		Methods:   g.Methods,
 		Paths:     g.Paths,
+		ReadOnly:  g.ReadOnly,
 	}
 }

@@ -144,17 +144,39 @@ func (g *Guard) Authorize(ctx context.Context, p Principal, r Request) error {
 func (g *Guard) Egress(
 	ctx context.Context, input policies.EgressInput, backstop *policies.Denial,
 ) (policies.EgressDecision, func(*audit.Batch, audit.Entry) *client.Problem) {
+	decision, how := g.evaluateEgress(ctx, input, backstop)
+	return decision, func(b *audit.Batch, entry audit.Entry) *client.Problem {
+		entry.Kind = "decision.egress"
+		verdict := decision.Decision
+		if len(verdict.Deny) == 0 { // a question that is recorded here has been put to nobody
+			verdict.Deny = decision.Ask
+		}
+		return record(b, entry, verdict, decisionDetails[policies.EgressDecision]{how, decision})
+	}
+}
+
+// EgressRuling is Egress for a review, which records the decision itself.
+func (g *Guard) EgressRuling(
+	ctx context.Context, input policies.EgressInput, backstop *policies.Denial,
+) (policies.Ruling, policies.Evaluation) {
+	decision, how := g.evaluateEgress(ctx, input, backstop)
+	return policies.Ruling{Decision: decision.Decision, Ask: decision.Ask}, how
+}
+
+func (g *Guard) evaluateEgress(
+	ctx context.Context, input policies.EgressInput, backstop *policies.Denial,
+) (policies.EgressDecision, policies.Evaluation) {
 	input.Time = Minute()
 	decision, how := g.engine.Egress(ctx, input)
 	how.Overruled = backstop != nil
-	if how.Overruled && decision.Allow {
+	if how.Overruled && len(decision.Deny) == 0 {
 		decision.Decision = policies.Decision{Deny: []policies.Denial{*backstop}}
 	}
-	return decision, func(b *audit.Batch, entry audit.Entry) *client.Problem {
-		entry.Kind = "decision.egress"
-		return record(b, entry, decision.Decision, decisionDetails[policies.EgressDecision]{how, decision})
-	}
+	return decision, how
 }
+
+// ReadsSQL reports whether policy has any rule about SQL.
+func (g *Guard) ReadsSQL() bool { return g.engine.ReadsSQL() }
 
 // Connector decides whether a session gets a connector, and adds the decision to b.
 func (g *Guard) Connector(
@@ -171,6 +193,7 @@ func (g *Guard) Connector(
 func record[T any](b *audit.Batch, entry audit.Entry, d policies.Decision, details T) *client.Problem {
 	if d.Allow {
 		entry.Verdict = client.VerdictAllow
+		entry.Summary += d.Warnings()
 		audit.Add(b, entry, details)
 		return nil
 	}

@@ -100,6 +100,7 @@ func summarize(r policies.Result) string {
 		}
 	}
 	add(r.Safe, "known safe")
+	add(len(r.Warn) > 0, "warns "+codes(r.Warn))
 	add(r.Inspect, "inspected")
 	add(r.RunMode != "", r.RunMode+" mode")
 	add(r.Egress.Level != "", "egress "+r.Egress.Level)

@@ -3,7 +3,6 @@ package review
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"maps"
 	"path"
 	"slices"
@@ -38,10 +37,13 @@ type Origin struct {
 	UserAlias, AliasedHome string
 	// Device is nil unless it is one of the broker's.
 	Device *store.DevicePin
+	// Confined says that the device's commands can change only the files that undo covers, and their own.
+	Confined bool
 	// Placeholders stand for connectors' secrets there, and URLs holds the variables with their URLs.
-	Placeholders []policies.Placeholder
-	URLs         map[string]string
-	Intent       string
+	Placeholders   []policies.Placeholder
+	URLs           map[string]string
+	Intent         string
+	OnIrreversible client.OnIrreversible
 }
 
 func (at Origin) newCase(kind client.SubjectKind, action string, bound ...string) Case {
@@ -82,6 +84,15 @@ func (at Origin) unaliasFacts(facts *policies.Shell) {
 	for i := range facts.Programs {
 		facts.Programs[i].Dir = layout.Unalias(facts.Programs[i].Dir, at.UserAlias)
 	}
+}
+
+// CanUndo reports whether a command is known to do nothing that cannot be taken back.
+func (at Origin) CanUndo(facts shell.Facts) bool {
+	losesFile := func(f policies.FileUse) bool {
+		isScratch := tree.Within(at.Place.WorkDir, f.Path) || tree.Within(layout.Temp, f.Path)
+		return f.Action == policies.ActionRemove && !f.Covered && !isScratch && (f.Recursive || !at.Confined)
+	}
+	return len(facts.Irreversible) == 0 && len(facts.Unknown) == 0 && !slices.ContainsFunc(facts.Files, losesFile)
 }
 
 // Host is where a command would run.
@@ -129,6 +140,9 @@ func (s *Service) Command(ctx context.Context, at Origin, req client.ExecRequest
 	}
 	c := at.newCase(client.SubjectCommand, redact.Command(text), text, command.Dir, req.Stdin)
 	c.began = began
+	for _, kind := range facts.Irreversible {
+		c.irreversible = append(c.irreversible, string(kind))
+	}
 	c.subject.Dir = command.Dir
 	c.subject.EnvNames = slices.Sorted(maps.Keys(req.Env))
 	c.matter = &reviewer.Matter{Command: text, Directory: command.Dir, RunsOn: at.Place.Kind, Intent: at.Intent}
@@ -159,6 +173,9 @@ func (s *Service) Command(ctx context.Context, at Origin, req client.ExecRequest
 		Place:        at.Place,
 		Placeholders: []policies.Placeholder{},
 		Shell:        facts.Shell,
+
+		Irreversible:   facts.Irreversible,
+		OnIrreversible: string(cmp.Or(at.OnIrreversible, client.IrreversibleFlag)),
 	}
 	for _, placeholder := range at.Placeholders {
 		if _, replaced := req.Env[placeholder.Variable]; !replaced && len(facts.Sends) > 0 {
@@ -222,21 +239,4 @@ func (s *Service) File(ctx context.Context, at Origin, what string, use policies
 func (c Case) Passes() bool {
 	ruling, _ := c.rules(c.Granted)
 	return ruling.Allow
-}
-
-// Use returns the case of one use of a connector. destination stands for where its secret goes.
-func (s *Service) Use(ctx context.Context, entry audit.Entry, destination string, input policies.ConnectorInput) Case {
-	use, _ := json.Marshal(input.Use)
-	entry.Kind = "decision.connector"
-	input.Time = guard.Minute()
-	return Case{
-		entry:   entry,
-		began:   time.Now(),
-		subject: client.Subject{Kind: client.SubjectConnector, Action: entry.Summary},
-		bound:   []string{destination, string(use)},
-		rules: func(granted bool) (policies.Ruling, policies.Evaluation) {
-			input.Granted = granted
-			return s.engine.Connector(ctx, input)
-		},
-	}
 }

@@ -51,8 +51,11 @@ type Case struct {
 	// bound is what a grant is bound to, besides the scope.
 	bound []string
 	rules func(granted bool) (policies.Ruling, policies.Evaluation)
+	// sharesAnswer lets one approval serve all that have waited for it. A client opens many connections to a host at once.
+	sharesAnswer bool
 	// matter is nil unless it is a command.
-	matter *reviewer.Matter
+	matter       *reviewer.Matter
+	irreversible []string
 }
 
 // Outcome is what has come of a case. With neither a refusal nor an approval, it may go ahead.
@@ -188,6 +191,12 @@ func (s *Service) seekConsent(ctx context.Context, settings *Settings, c Case, d
 			return err
 		}
 	}
+	if c.sharesAnswer && c.Awaited != "" && s.approvals.WasUsed(ctx, c.Awaited) {
+		if ruling, how := c.rules(true); ruling.Allow {
+			d.grant(ruling, how, c.Awaited)
+			return nil
+		}
+	}
 	switch {
 	case standing.State == client.ApprovalDenied && d.Review.Verdict != client.VerdictDeny:
 		d.Review = client.Review{
@@ -228,6 +237,12 @@ func (s *Service) applyGrant(ctx context.Context, c Case, d *details, grantID st
 			return false, err
 		}
 	}
+	d.grant(ruling, how, grantID)
+	return true, nil
+}
+
+// grant makes the decision one that a person's approval has allowed.
+func (d *details) grant(ruling policies.Ruling, how policies.Evaluation, grantID string) {
 	d.Result = ruling
 	d.Evaluation = how
 	d.Request = nil
@@ -238,7 +253,6 @@ func (s *Service) applyGrant(ctx context.Context, c Case, d *details, grantID st
 		Reason:  "a person has approved it",
 		GrantID: grantID,
 	}
-	return true, nil
 }
 
 // consult asks the reviewers about a command, if their word counts, and escalates what they leave open.
@@ -276,13 +290,15 @@ func (s *Service) record(ctx context.Context, b *audit.Batch, c Case, d details)
 	entry.Verdict = r.Verdict
 	if r.Verdict != client.VerdictAllow {
 		entry.Summary += fmt.Sprintf(": %s [%s]", r.Reason, r.Code)
+	} else {
+		entry.Summary += d.Result.Warnings()
 	}
 	r.DecisionID = audit.Add(b, entry, d)
 	if r.Verdict == client.VerdictDeny {
 		o.Refusal = fault.Refusal(r.Code, r.Reason)
 		r.Hint = cmp.Or(r.Hint, o.Refusal.Hint)
 	}
-	if r.Liftable && r.Code != client.CodeApprovalDenied && c.Purpose != Dry {
+	if r.Liftable && r.Code != client.CodeApprovalDenied && c.Purpose != Dry && !s.inPerson {
 		r.Hint = strings.TrimSpace(r.Hint +
 			" A person can allow it, from outside this session, with `remit approval approve " + r.DecisionID + "`.")
 	}
@@ -290,7 +306,7 @@ func (s *Service) record(ctx context.Context, b *audit.Batch, c Case, d details)
 		o.Refusal.DecisionID = r.DecisionID
 		o.Refusal.Hint = r.Hint
 	}
-	o.CheckResult = (client.CheckResult{Review: *r, Input: d.Input})
+	o.CheckResult = client.CheckResult{Review: *r, Input: d.Input, Irreversible: c.irreversible}
 	if r.Verdict == client.VerdictAsk && c.Purpose == Final {
 		o.ApprovalID, err = s.approvals.Ask(ctx, b, c.entry, *d.Request, *r)
 	}

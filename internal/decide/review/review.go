@@ -2,7 +2,7 @@
 // safe, the reviewers, and escalation. The first stage that decides ends it. A file call and a use of
 // a connector go through the first two.
 //
-// A caller describes what it is about to do as a [Case] (cases.go), and passes that to [Service.Decide] (chain.go). If
+// A caller describes what it is about to do as a [Case] (cases.go, gatecases.go), and passes that to [Service.Decide] (chain.go). If
 // the outcome names an approval, the caller awaits it, describes the case afresh, and has it decided once more.
 package review
 
@@ -26,6 +26,7 @@ type Engine interface {
 	Command(ctx context.Context, input policies.CommandInput) (policies.Ruling, policies.Evaluation)
 	File(ctx context.Context, input policies.FileInput) (policies.Ruling, policies.Evaluation)
 	Connector(ctx context.Context, input policies.ConnectorInput) (policies.Ruling, policies.Evaluation)
+	SQL(ctx context.Context, input policies.SQLInput) (policies.Ruling, policies.Evaluation)
 }
 
 // Guard asks policy what a caller may do.
@@ -45,6 +46,7 @@ type Approvals interface {
 	Use(ctx context.Context, id, by string) (stands bool, _ error)
 	Ask(ctx context.Context, b *audit.Batch, entry audit.Entry, req approval.Request, why client.Review) (string, error)
 	Await(ctx context.Context, id string) error
+	WasUsed(ctx context.Context, id string) bool
 }
 
 // Config is what a [Service] works with.
@@ -62,7 +64,9 @@ type Config struct {
 	BindingKey []byte
 	// Unattended says that nobody can reach the broker to approve anything.
 	Unattended bool
-	Logger     *slog.Logger
+	// InPerson says that questions go straight to a person, who has no command with which to lift a refusal.
+	InPerson bool
+	Logger   *slog.Logger
 }
 
 // Service takes commands, file calls and uses of connectors through the chain.
@@ -76,6 +80,7 @@ type Service struct {
 	checkSpace func() error
 	bindingKey []byte
 	unattended bool
+	inPerson   bool
 	logger     *slog.Logger
 
 	panel     reviewer.Panel
@@ -99,6 +104,7 @@ func New(cfg Config) *Service {
 		checkSpace: cfg.CheckSpace,
 		bindingKey: cfg.BindingKey,
 		unattended: cfg.Unattended,
+		inPerson:   cfg.InPerson,
 		logger:     cfg.Logger,
 		observing:  make(chan struct{}, maxObserved),
 	}

@@ -46,7 +46,7 @@ func (s *state) use(w word, use policies.FileUse) stream {
 	if w.unsure && use.Action != policies.ActionMention {
 		s.unknown(policies.UnknownPath, w.shown)
 	}
-	if s.admitFact(len(s.Files), maxFiles, "files", use.Path, string(use.Action), fmt.Sprint(use.Recursive, use.Redirect)) {
+	if s.admitFact(len(s.Files), maxFiles, "files", use.Path, string(use.Action), fmt.Sprint(use.Recursive, use.Redirect, use.Moved)) {
 		s.Files = append(s.Files, use)
 	}
 	switch {

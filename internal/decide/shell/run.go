@@ -388,6 +388,7 @@ func (s *state) applyFile(fx *effects, r role, w word) {
 		use := policies.FileUse{Action: action, Recursive: fx.recursive || empties}
 		if r == move && action == policies.ActionRemove { // it loses nothing, so it is no recursive removal
 			use.Recursive = false
+			use.Moved = true
 			w.whole = ""
 			w.glob = strings.ReplaceAll(w.glob, "/**/", "/*/")
 		}

@@ -79,6 +79,8 @@ type Facts struct {
 	Supplied []string
 	// Arrivals are paths that something is moved to, and which then hold what no snapshot does.
 	Arrivals []string
+	// Irreversible is what it destroys for good, besides files that are at hand.
+	Irreversible []policies.Loss
 }
 
 // walker is one analysis.
@@ -95,6 +97,12 @@ type walker struct {
 
 // Analyze returns the facts of a command.
 func Analyze(c Command) Facts {
+	facts := analyze(c)
+	facts.Irreversible = lossesOf(facts.Shell, c.Text+"\n"+c.Stdin)
+	return facts
+}
+
+func analyze(c Command) Facts {
 	w := &walker{command: c, written: map[string]stream{}, seen: map[string]bool{}, Facts: Facts{Shell: policies.Shell{
 		Programs: []policies.Program{},
 		Files:    []policies.FileUse{},

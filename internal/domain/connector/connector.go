@@ -121,7 +121,12 @@ func sslMode(query, host string) (bool, error) {
 // Binding returns all that decides where a connector's secret is sent. A stored secret is sealed to its binding, so
 // nobody can redirect the secret by editing the connector.
 func Binding(c client.Connector) string {
-	text, _ := json.Marshal([]string{c.Scope, c.Name, string(c.Type), c.URL, c.Query, c.CA, c.HostKey})
+	parts := []string{c.Scope, c.Name, string(c.Type), c.URL, c.Query, c.CA, c.HostKey}
+	// These are added only if one is set, so that what was sealed without them still opens.
+	if logins := LoginsOf(c); len(logins) > 0 || c.FormField != "" || c.PathPrefix != "" {
+		parts = append(parts, c.FormField, c.PathPrefix, fmt.Sprint(logins), TokenURL(c))
+	}
+	text, _ := json.Marshal(parts)
 	return string(text)
 }
 

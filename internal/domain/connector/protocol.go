@@ -22,8 +22,12 @@ type Protocol struct {
 	Side client.Side
 	// OverHTTP says that clients send HTTP requests, and so know how to use a proxy.
 	OverHTTP bool
-	// RequestFields says that the connector takes the fields query, methods and paths.
+	// RequestFields says that the connector takes the fields that choose requests, and places in them.
 	RequestFields bool
+	// Logins are those that it can have in place of a fixed token.
+	Logins []Login
+	// SpeaksSQL says that the connector takes the field readOnly.
+	SpeaksSQL bool
 	// SSLMode says that the URL's sslmode parameter, and not its scheme, decides whether TLS is used.
 	SSLMode bool
 }
@@ -43,14 +47,16 @@ var protocols = []Protocol{
 	{
 		Type: client.ConnectorHTTP, Schemes: []Scheme{https, http}, User: NoUser,
 		Secret: Token, ServerProof: ByCertificate, Side: client.SideExec, OverHTTP: true, RequestFields: true,
+		Logins: []Login{OAuth, GitHubApp, AWS, Certificate},
 	},
 	{
 		Type: client.ConnectorModel, Schemes: []Scheme{https, http}, User: NoUser,
 		Secret: Token, ServerProof: ByCertificate, Side: client.SideAgent, OverHTTP: true, RequestFields: true,
+		Logins: []Login{OAuth, AWS, Certificate},
 	},
 	{
 		Type: client.ConnectorGit, Schemes: []Scheme{https, http}, User: OptionalUser,
-		Secret: Token, ServerProof: ByCertificate, Side: client.SideExec, OverHTTP: true,
+		Secret: Token, ServerProof: ByCertificate, Side: client.SideExec, OverHTTP: true, Logins: []Login{OAuth, GitHubApp},
 	},
 	{
 		Type: client.ConnectorSSH, Schemes: []Scheme{{Name: "ssh", Port: 22}}, User: RequiredUser,
@@ -59,12 +65,12 @@ var protocols = []Protocol{
 	{
 		Type: client.ConnectorPostgres, User: RequiredUser,
 		Schemes: []Scheme{{Name: "postgres", Port: 5432}, {Name: "postgresql", Port: 5432}},
-		Secret:  Token, ServerProof: ByCertificate, Side: client.SideExec, SSLMode: true,
+		Secret:  Token, ServerProof: ByCertificate, Side: client.SideExec, SSLMode: true, SpeaksSQL: true,
 	},
 	{
 		Type: client.ConnectorMySQL, User: RequiredUser,
 		Schemes: []Scheme{{Name: "mysql", Port: 3306}, {Name: "mariadb", Port: 3306}},
-		Secret:  Token, ServerProof: ByCertificate, Side: client.SideExec, SSLMode: true,
+		Secret:  Token, ServerProof: ByCertificate, Side: client.SideExec, SSLMode: true, SpeaksSQL: true,
 	},
 	{
 		Type: client.ConnectorKubernetes, Schemes: []Scheme{https}, User: NoUser,

@@ -60,7 +60,7 @@ func TestATypeWithoutARowIsRefused(t *testing.T) {
 	for _, unknown := range []client.ConnectorType{"", "redis", "Postgres"} {
 		c := client.Connector{Type: unknown, URL: "postgres://reader@db.example.com/shop"}
 		_, parseErr := Parse(c)
-		for _, err := range []error{parseErr, CheckSecret(unknown, "secret")} {
+		for _, err := range []error{parseErr, CheckSecret(c, "secret")} {
 			if err == nil || !strings.Contains(err.Error(), "knows no connector of the type") {
 				t.Errorf("the type %q gives %v", unknown, err)
 			}

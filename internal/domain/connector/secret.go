@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"os"
 	"strings"
 	"unicode"
 	"unicode/utf8"
@@ -18,30 +19,34 @@ import (
 
 const maxSecret = 16 << 10
 
-// ReadSecret reads a secret's file as an editor may have saved it, and checks it.
-func ReadSecret(t client.ConnectorType, path string) (string, error) {
-	f, err := tree.OpenRegular(path)
-	if err != nil {
-		return "", err
+// ReadSecret reads a connector's secret from its file, as an editor may have saved it, or from its variable.
+func ReadSecret(c client.Connector) (string, error) {
+	from, text := "the variable "+c.Secret.Env, os.Getenv(c.Secret.Env)
+	if c.Secret.File != "" {
+		f, err := tree.OpenRegular(c.Secret.File)
+		if err != nil {
+			return "", err
+		}
+		defer f.Close()
+		content, err := io.ReadAll(io.LimitReader(textfile.NewReader(f), maxSecret+1))
+		if err != nil {
+			return "", err
+		}
+		from, text = c.Secret.File, string(content)
 	}
-	defer f.Close()
-	text, err := io.ReadAll(io.LimitReader(textfile.NewReader(f), maxSecret+1))
-	if err != nil {
-		return "", err
-	}
-	secret := strings.TrimSpace(strings.ReplaceAll(string(text), "\r\n", "\n"))
+	secret := strings.TrimSpace(strings.ReplaceAll(text, "\r\n", "\n"))
 	if len(text) > maxSecret {
-		secret = string(text) // the file was not read to its end, so trimming must not bring it under the limit
+		secret = text // the file was not read to its end, so trimming must not bring it under the limit
 	}
-	if err := CheckSecret(t, secret); err != nil {
-		return "", fmt.Errorf("%s: %w", path, err)
+	if err := CheckSecret(c, secret); err != nil {
+		return "", fmt.Errorf("%s: %w", from, err)
 	}
 	return secret, nil
 }
 
-// CheckSecret checks that a secret suits a type of connector. Its errors quote none of it.
-func CheckSecret(t client.ConnectorType, secret string) error {
-	p, err := ProtocolOf(t)
+// CheckSecret checks that a secret suits a connector. Its errors quote none of it.
+func CheckSecret(c client.Connector, secret string) error {
+	p, err := ProtocolOf(c.Type)
 	if err != nil {
 		return err
 	}
@@ -50,11 +55,14 @@ func CheckSecret(t client.ConnectorType, secret string) error {
 		return errors.New("the secret is empty")
 	case len(secret) > maxSecret:
 		return errors.New("the secret is over 16 KiB")
+	case c.GitHubApp != nil:
+		_, err := AppKey(secret)
+		return err
 	case p.Secret == PrivateKey:
 		if _, err := ssh.ParsePrivateKey([]byte(secret)); err != nil {
 			return errors.New("the secret is not a private key without a passphrase")
 		}
-	case p.IsCertificate(secret):
+	case c.ClientCertificate, p.IsCertificate(secret):
 		if _, err := tls.X509KeyPair([]byte(secret), []byte(secret)); err != nil {
 			return errors.New("the secret is not a client certificate with its key")
 		}

@@ -147,6 +147,13 @@ var classes = map[client.Code]class{
 	client.CodeTooManyConnections: {
 		http.StatusTooManyRequests, true, "Slow down and reuse connections, or raise the profile's limits.",
 	},
+	client.CodeUploadLimit: {
+		http.StatusForbidden, false, "Send less, or ask whoever keeps the profile to raise limits.upload.",
+	},
+	client.CodePlaceholderNotReplaced: {
+		http.StatusForbidden, false,
+		"Send it in a header, or have the connector name the place with query, formField or pathPrefix.",
+	},
 	client.CodeAuditLimit: {
 		http.StatusForbidden, false, "Restart the session, or raise limits.gateAudit in the profile.",
 	},

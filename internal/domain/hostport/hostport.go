@@ -91,3 +91,11 @@ func Loopback(host string) (netip.Addr, bool) {
 	address, _ := Address(host)
 	return address, address.IsLoopback()
 }
+
+// AllowlistEntry returns the entry that allows the endpoint. On the web's own ports that is the host.
+func (e Endpoint) AllowlistEntry() string {
+	if e.Port == 80 || e.Port == 443 {
+		e.Port = 0
+	}
+	return e.String()
+}

@@ -28,6 +28,8 @@ const (
 	Snapshots = Run + "/snapshots"
 	// NPMConfig is npm's global configuration.
 	NPMConfig = Run + "/npmrc"
+	// SessionEnv is there only under `remit run --here`. It has the variables that every command gets, each ended by a NUL.
+	SessionEnv = Run + "/env"
 	// SSHConfig is included by the system's.
 	SSHConfig = Run + "/ssh_config"
 

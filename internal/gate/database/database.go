@@ -1,5 +1,6 @@
 // Package database logs a sandbox's client in to PostgreSQL or MySQL. The client shows the gate its
-// placeholder, and the gate shows the server the secret. No SQL is read.
+// placeholder, and the gate shows the server the secret. If the gate wants that, it is then asked about each
+// statement (filter.go).
 package database
 
 import (
@@ -39,6 +40,10 @@ type Credential struct {
 	User, Database, Password string
 	// TLS is nil for a connection in the clear.
 	TLS *tls.Config
+	// ReadOnly has the server refuse writes too, as it sees those in views and triggers.
+	ReadOnly bool
+	// Judge is nil if the bytes are to pass unread.
+	Judge Judge
 }
 
 // Streams are the two ends of a login that succeeded, for the caller to join.

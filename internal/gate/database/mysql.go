@@ -1,16 +1,17 @@
 package database
 
 import (
-	"bufio"
 	"bytes"
 	"cmp"
 	"context"
 	"crypto/rand"
 	"crypto/subtle"
 	"crypto/tls"
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"net"
+	"strings"
 	"sync"
 	"time"
 )
@@ -38,46 +39,16 @@ func MySQL(ctx context.Context, client net.Conn, cfg Config) *Streams {
 	}
 	_ = client.SetReadDeadline(time.Time{})
 	_ = m.server.SetDeadline(time.Time{})
-	filtered := &commandFilter{Conn: m.client.Conn, in: bufio.NewReader(m.client.Conn), refuse: cfg.Refuse}
-	return &Streams{Client: filtered, Server: m.server.Conn}
-}
-
-// commandFilter reads a client that has logged in, and stops it from logging in again as someone else.
-type commandFilter struct {
-	net.Conn
-	in     *bufio.Reader
-	refuse func(string) error
-	// left is how much of the current packet has not been read.
-	left int
-}
-
-func (c *commandFilter) Read(p []byte) (int, error) {
-	const changeUser = 0x11
-	if c.left == 0 {
-		header, err := c.in.Peek(4)
-		if err != nil {
-			return 0, err
-		}
-		size := int(header[0]) | int(header[1])<<8 | int(header[2])<<16
-		if header[3] == 0 && size > 0 {
-			start, err := c.in.Peek(5)
-			if err != nil {
-				return 0, err
-			}
-			if start[4] == changeUser {
-				return 0, c.refuse("a connection cannot change its user")
-			}
-		}
-		c.left = 4 + size
-	}
-	n, err := c.in.Read(p[:min(len(p), c.left)])
-	c.left -= n
-	return n, err
+	m.commands.filter = newFilter(m.client.Conn)
+	m.commands.next = m.commands.fromClient
+	m.commands.refuse = cfg.Refuse
+	return &Streams{Client: m.commands.filter, Server: m.server.Conn}
 }
 
 type mysql struct {
 	Config
 	client, server packets
+	commands       mysqlFilter
 }
 
 // greeting connects to the server, and returns its first packet.
@@ -131,7 +102,20 @@ func (m *mysql) login(ctx context.Context) error {
 			return m.Failed(errors.New("the server has changed during the login"))
 		}
 	}
+	if credential.Judge != nil {
+		// The packets of a client's file could not be told from commands.
+		asked.capabilities &^= capLocalFiles
+	}
+	m.commands = mysqlFilter{
+		judge:             credential.Judge,
+		hasAttributes:     asked.capabilities&capQueryAttributes != 0,
+		backslashesEscape: binary.LittleEndian.Uint16(hello.state[1:])&statusNoBackslashEscapes == 0,
+		isMariaDB:         strings.Contains(hello.version, "MariaDB"),
+	}
 	ok, err := m.logInToServer(ctx, hello, asked, credential)
+	if err == nil {
+		err = m.settleSession(credential)
+	}
 	if err != nil {
 		return m.Failed(err)
 	}
@@ -141,6 +125,19 @@ func (m *mysql) login(ctx context.Context) error {
 		}
 	}
 	return m.client.write(ok)
+}
+
+// settleSession makes the session read-only if it is to be.
+func (m *mysql) settleSession(c Credential) error {
+	if !c.ReadOnly {
+		return nil
+	}
+	m.server.sequence = 0
+	answer, err := m.server.exchange(m.commands.query("SET SESSION TRANSACTION READ ONLY"))
+	if err != nil {
+		return err
+	}
+	return serverError(answer)
 }
 
 // greetClient greets the client in the server's name, and returns its answer.

@@ -19,19 +19,23 @@ import (
 
 // Capabilities.
 const (
-	capDatabase   = 1 << 3
-	capCompress   = 1 << 5
-	capProtocol41 = 1 << 9
-	capSSL        = 1 << 11
-	capSecure     = 1 << 15
-	capPlugins    = 1 << 19
-	capAttributes = 1 << 20
-	capLongProof  = 1 << 21
-	capZstd       = 1 << 26
+	capDatabase        = 1 << 3
+	capCompress        = 1 << 5
+	capLocalFiles      = 1 << 7
+	capProtocol41      = 1 << 9
+	capSSL             = 1 << 11
+	capSecure          = 1 << 15
+	capPlugins         = 1 << 19
+	capAttributes      = 1 << 20
+	capLongProof       = 1 << 21
+	capZstd            = 1 << 26
+	capQueryAttributes = 1 << 27
 
 	required    = capProtocol41 | capSecure | capPlugins
 	unsupported = capCompress | capZstd | capAttributes
 )
+
+const statusNoBackslashEscapes = 1 << 9
 
 // What packets start with during a login, and what follows moreData.
 const (

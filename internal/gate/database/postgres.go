@@ -46,12 +46,16 @@ func Postgres(ctx context.Context, client net.Conn, cfg Config) *Streams {
 		return nil
 	}
 	_ = client.SetReadDeadline(time.Time{})
+	if p.judge != nil {
+		return filterPostgres(p.client, server, p.judge)
+	}
 	return &Streams{p.client, server}
 }
 
 type postgres struct {
 	Config
 	client net.Conn
+	judge  Judge
 }
 
 // read returns the body of a message that starts with its length. pgproto3 would read ahead.
@@ -174,6 +178,7 @@ func (p *postgres) login(ctx context.Context) (net.Conn, error) {
 	if err != nil {
 		return nil, err
 	}
+	p.judge = credential.Judge
 	server, err := p.connect(ctx, credential, asked)
 	if err != nil {
 		return nil, p.Failed(err)
@@ -222,6 +227,11 @@ func (p *postgres) connect(ctx context.Context, c Credential, asked map[string]s
 	config.RuntimeParams = maps.Clone(asked)
 	delete(config.RuntimeParams, "user")
 	delete(config.RuntimeParams, "database")
+	if c.ReadOnly {
+		const setting = "default_transaction_read_only"
+		maps.DeleteFunc(config.RuntimeParams, func(name, _ string) bool { return strings.EqualFold(name, setting) })
+		config.RuntimeParams[setting] = "on"
+	}
 	config.LookupFunc = func(_ context.Context, host string) ([]string, error) { return []string{host}, nil }
 	config.DialFunc = func(ctx context.Context, _, _ string) (net.Conn, error) { return p.Dial(ctx) }
 	conn, err := pgconn.ConnectConfig(ctx, config)

@@ -22,7 +22,7 @@ func FuzzPush(f *testing.F) {
 			bytes.NewReader(body))
 		r.Header.Set("Content-Type", "application/x-git-receive-pack-request")
 		push := githttp.Recognise(r, r.URL.Path)
-		if push.ReadRefs(r) != nil {
+		if push.ReadBody(r) != nil {
 			return
 		}
 		if passed, _ := io.ReadAll(r.Body); !bytes.Equal(passed, body) {

@@ -23,6 +23,8 @@ const maxCommands = 256 << 10
 type Request struct {
 	policies.GitRequest
 	capabilities []string
+	// isBatch says that it is LFS's request for addresses, whose body has the operation.
+	isBatch bool
 }
 
 var operations = map[string]string{"git-upload-pack": "fetch", "git-receive-pack": "push"}
@@ -48,7 +50,7 @@ func Recognise(r *http.Request, path string) *Request {
 			}
 		}
 	}
-	return nil
+	return recogniseLFS(r, path)
 }
 
 // Name returns the one name for the spellings of a path that hosting services take as the same.
@@ -58,9 +60,12 @@ func Name(path string) string {
 
 var command = regexp.MustCompile(`^([0-9a-f]{40}|[0-9a-f]{64}) ([0-9a-f]{40}|[0-9a-f]{64}) (refs/[^\x00-\x20]+)$`)
 
-// ReadRefs fills in the refs that a push changes. The request's body stays whole.
-func (g *Request) ReadRefs(r *http.Request) (err error) {
-	if g.Operation != "push" || r.Method != http.MethodPost {
+// ReadBody fills in what only the body says: the refs that a push changes, or what LFS is asked for. The body stays whole.
+func (g *Request) ReadBody(r *http.Request) (err error) {
+	if g.isBatch {
+		return g.readBatch(r)
+	}
+	if g.LFS || g.Operation != "push" || r.Method != http.MethodPost {
 		return nil
 	}
 	var body io.Reader = r.Body
@@ -86,6 +91,7 @@ func (g *Request) ReadRefs(r *http.Request) (err error) {
 			return errors.New("its list of refs is malformed, or over 256 KiB; push fewer at once")
 		}
 		if end {
+			g.proveFastForwards(io.TeeReader(io.LimitReader(body, maxProof), &start))
 			return nil
 		}
 		line, capabilities, _ := strings.Cut(strings.TrimSuffix(line, "\n"), "\x00")
@@ -134,6 +140,10 @@ func packet(text string) string { return fmt.Sprintf("%04x%s", len(text)+4, text
 
 // Refuse answers in the way in which git shows its user a reason, which is one short line.
 func (g *Request) Refuse(w http.ResponseWriter, r *http.Request, status int, reason string) {
+	if g.LFS {
+		refuseLFS(w, status, reason)
+		return
+	}
 	if !slices.Contains(g.capabilities, "report-status") && !slices.Contains(g.capabilities, "report-status-v2") ||
 		len(g.Refs) == 0 {
 		http.Error(w, reason, status)

@@ -51,7 +51,7 @@ func readRefs(t *testing.T, body io.Reader, encoding string) (refs, passed strin
 	r := httptest.NewRequestWithContext(t.Context(), http.MethodPost, "/app/git-receive-pack", body)
 	r.Header = http.Header{"Content-Type": {"application/x-git-receive-pack-request"}, "Content-Encoding": {encoding}}
 	step := githttp.Recognise(r, r.URL.Path)
-	err = step.ReadRefs(r)
+	err = step.ReadBody(r)
 	for _, ref := range step.Refs {
 		refs += ref.Action + " " + ref.Name + ";"
 	}

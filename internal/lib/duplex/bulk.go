@@ -18,6 +18,14 @@ type Fronted struct {
 	// Clear reports whether a read of the stream is now the same as a read of the socket, and will stay so. Only the
 	// goroutine that reads the stream calls it.
 	Clear func() bool
+	// Bypassed, if it is set, is told of the bytes that were read from and written to the socket behind the stream's back.
+	Bypassed func(read, written int64)
+}
+
+func noteBypassed(stream io.Closer, read, written int64) {
+	if f, ok := stream.(Fronted); ok && f.Bypassed != nil {
+		f.Bypassed(read, written)
+	}
 }
 
 // CloseWrite ends what is written to the stream.
@@ -62,6 +70,8 @@ func copyInKernel(dst, src io.Closer, moved *atomic.Bool) error {
 		n, err := io.Copy(to, from)
 		if n > 0 {
 			moved.Store(true)
+			noteBypassed(src, n, 0)
+			noteBypassed(dst, 0, n)
 		}
 		if !errors.Is(err, os.ErrDeadlineExceeded) {
 			// io.Copy does not say which end has failed. An empty write finds out.

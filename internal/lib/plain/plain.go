@@ -6,6 +6,8 @@ import (
 	"strconv"
 	"strings"
 	"unicode"
+
+	"github.com/dustin/go-humanize"
 )
 
 // Line escapes what is not printable: line breaks, terminal escapes, and marks that reorder text.
@@ -72,3 +74,6 @@ func OnOff(on bool) string {
 	}
 	return "off"
 }
+
+// Bytes words an amount of data, such as 1.5 MiB.
+func Bytes(n int64) string { return humanize.IBytes(uint64(max(n, 0))) }

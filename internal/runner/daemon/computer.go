@@ -35,6 +35,8 @@ type Computer interface {
 	// KeepAwake keeps the computer from sleeping, or lets it sleep again. AwakeStatus tells the owner how that went.
 	KeepAwake(wanted bool)
 	AwakeStatus() string
+	// Notify shows a question on the owner's desktop, until they answer it there or ctx ends.
+	Notify(context.Context, Question) (approved, answered bool)
 }
 
 // LocalComputer returns the computer that this process runs on.
@@ -75,6 +77,10 @@ func (*localComputer) SessionEnv(login []string, tmuxDir string) []string {
 
 func (*localComputer) Launcher(ledger string) runner.Launcher {
 	return runner.NewLauncher(&process.Keeper{Ledger: ledger})
+}
+
+func (*localComputer) Notify(ctx context.Context, q Question) (approved, answered bool) {
+	return notify(ctx, q)
 }
 
 func (c *localComputer) KeepAwake(wanted bool) { c.awake.hold(wanted) }

@@ -12,7 +12,7 @@ import (
 )
 
 // A runner listens on nothing. Its lock says which process it is, and SIGUSR1 has it read its
-// settings and write its status.
+// settings and its owner's requests, and write its status.
 
 // Status is what a runner is doing.
 type Status struct {
@@ -28,6 +28,8 @@ type Status struct {
 	Update   string   `json:"update,omitempty"`
 	Awake    string   `json:"awake,omitempty"`
 	Settings Settings `json:"settings"`
+	// Questions wait for the owner.
+	Questions []Question `json:"questions,omitempty"`
 	// At is when it began to read those settings.
 	At time.Time `json:"at"`
 }
@@ -65,9 +67,13 @@ func (s State) holder() int {
 	return max(int(held.Pid), 0)
 }
 
+// actsWithin is how long a runner has to act on a signal.
+const actsWithin = 30 * time.Second
+
 // signalUntil signals the running runner until it is gone or done returns true.
-func (s State) signalUntil(sig syscall.Signal, done func() bool) error {
-	for try := range 1500 {
+func (s State) signalUntil(sig syscall.Signal, within time.Duration, done func() bool) error {
+	const pause = 20 * time.Millisecond
+	for try := range within / pause {
 		pid := s.holder()
 		if pid == 0 || done() {
 			return nil
@@ -75,7 +81,7 @@ func (s State) signalUntil(sig syscall.Signal, done func() bool) error {
 		if try%25 == 0 {
 			_ = syscall.Kill(pid, sig)
 		}
-		time.Sleep(20 * time.Millisecond)
+		time.Sleep(pause)
 	}
 	return fmt.Errorf("the runner, process %d, does not answer", s.holder())
 }
@@ -83,7 +89,7 @@ func (s State) signalUntil(sig syscall.Signal, done func() bool) error {
 // ask returns the running runner's status, or nil if there is none.
 func (s State) ask() (answer *Status, _ error) {
 	asked := time.Now()
-	err := s.signalUntil(syscall.SIGUSR1, func() bool {
+	err := s.signalUntil(syscall.SIGUSR1, actsWithin, func() bool {
 		var status Status
 		if load(s, statusFile, &status) == nil && status.At.After(asked) && status.At.Before(time.Now()) {
 			answer = &status
@@ -111,7 +117,9 @@ func (s State) Status() (*Status, error) {
 	return status, err
 }
 
-func (s State) stop() error { return s.signalUntil(syscall.SIGTERM, func() bool { return false }) }
+func (s State) stop() error {
+	return s.signalUntil(syscall.SIGTERM, actsWithin, func() bool { return false })
+}
 
 // forget removes the key and the settings. The log stays, and so does the list of sessions, which
 // go on in their directories if this computer is enrolled again.

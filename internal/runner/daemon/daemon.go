@@ -8,9 +8,10 @@
 // [State.Enrol] turns an invitation into a key that the broker knows. [State.Run] then stays online: it dials the
 // broker, is welcomed, serves calls, and dials again whenever the link breaks. Commands outlive a broken link for the
 // grace that the broker has named. Each time online is one boot, which ends, with all its processes, when the owner
-// pauses or stops the runner, when it updates, or when the broker turns it away.
+// pauses or stops the runner or changes its confinement, when it updates, or when the broker turns it away.
 //
-// Each call for a session passes the owner's consent and is written to the owner's log, in sessions.go.
+// Each call for a session passes the owner's consent and is written to the owner's log, in sessions.go. Some
+// wait for the owner's approval (ask.go), and a session may be confined (confine.go).
 package daemon
 
 import (
@@ -18,6 +19,7 @@ import (
 	"context"
 	"errors"
 	"os"
+	"reflect"
 	"slices"
 	"sync"
 	"time"
@@ -60,9 +62,12 @@ type daemon struct {
 
 	mu       sync.Mutex
 	settings Settings
-	welcome  devicelink.Welcome
-	uplink   *devicelink.Uplink // nil until it has been welcomed
-	linkedAt time.Time
+	// confinement is that of this boot, or nil.
+	confinement *devicelink.Confinement
+	questions   map[string]*openQuestion
+	welcome     devicelink.Welcome
+	uplink      *devicelink.Uplink // nil until it has been welcomed
+	linkedAt    time.Time
 	// failure is why the last link ended. leaving is what calls are told while the runner is going.
 	failure  string
 	leaving  *devicelink.Error
@@ -137,6 +142,7 @@ func newDaemon(s State, opts Options) (*daemon, error) {
 		refused:   make(chan Refused, 1),
 		root:      layout.DeviceWorkDir(home, ""),
 		sessions:  map[string]*session{},
+		questions: map[string]*openQuestion{},
 		snapshots: snapshot.New(s.path(snapshotsDir), opts.Computer.Root().Locate(home)),
 	}
 	d.settings, err = s.Settings()
@@ -170,9 +176,13 @@ func (d *daemon) reload() {
 		d.Say("paused: %v", cmp.Or(err, errPaused))
 	case !settings.Paused && d.hangUp == nil:
 		d.goOnline()
-	case uplink != nil && settings.Updates && !before.Updates:
-		_ = uplink.Close() // an update is offered to a new link
+	case !settings.Paused && !reflect.DeepEqual(settings.Confinement, before.Confinement):
+		d.leave(devicelink.Stopped) // no process may keep what it had
+		d.goOnline()
+	case uplink != nil && ((settings.Updates && !before.Updates) || settings.Ask != before.Ask):
+		_ = uplink.Close() // a new link tells the broker, and is offered any update
 	}
+	d.serveRequests()
 	if !slices.Equal(before.Scopes, settings.Scopes) || !slices.Equal(before.Triggers, settings.Triggers) {
 		d.stopSessions(func(s *session) *devicelink.Error { return s.unwelcome(settings) })
 	}
@@ -190,17 +200,18 @@ func (d *daemon) status(at time.Time) Status {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	status := Status{
-		Device:   d.dialer.Name,
-		Scope:    d.dialer.Scope,
-		Broker:   d.dialer.Broker.URL,
-		State:    "connected",
-		Detail:   d.failure,
-		Commands: d.commands,
-		Sessions: len(d.sessions),
-		Update:   d.updater.status(),
-		Awake:    d.Computer.AwakeStatus(),
-		Settings: d.settings,
-		At:       at,
+		Device:    d.dialer.Name,
+		Scope:     d.dialer.Scope,
+		Broker:    d.dialer.Broker.URL,
+		State:     "connected",
+		Detail:    d.failure,
+		Commands:  d.commands,
+		Sessions:  len(d.sessions),
+		Update:    d.updater.status(),
+		Awake:     d.Computer.AwakeStatus(),
+		Settings:  d.settings,
+		Questions: d.openQuestions(),
+		At:        at,
 	}
 	switch {
 	case d.settings.Paused:

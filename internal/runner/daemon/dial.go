@@ -30,6 +30,7 @@ const tcpWithin, webSocketWithin = 5 * time.Second, 20 * time.Second
 type dialer struct {
 	enrolment
 	computer Computer
+	traits   devicelink.Traits
 	// webSocketFirst is set while that is the way that worked last.
 	webSocketFirst bool
 }
@@ -58,6 +59,7 @@ func (d *dialer) connect(ctx context.Context, bootID string, hello *devicelink.D
 				Key:       key,
 				BrokerKey: d.Broker.Key,
 				BootID:    bootID,
+				Traits:    d.traits,
 				Device:    hello,
 			})
 			stop()

@@ -56,6 +56,12 @@ func (s State) enrolled() (enrolment, error) {
 	return e, err
 }
 
+// IsEnrolled reports whether the computer is a device that its broker has not turned away.
+func (s State) IsEnrolled() bool {
+	e, err := s.enrolled()
+	return err == nil && e.Refusal == ""
+}
+
 // Enrol makes a computer the device that a token invites, and returns that device's name and owner.
 func (s State) Enrol(ctx context.Context, computer Computer, token string) (name, owner string, _ error) {
 	invitation, err := devicelink.ParseToken(token)
@@ -93,7 +99,11 @@ func (s State) Enrol(ctx context.Context, computer Computer, token string) (name
 	if err := save(s, enrolmentFile, e); err != nil {
 		return "", "", err
 	}
-	welcome, err := e.visit(ctx, computer, e.Secret)
+	settings, err := s.Settings()
+	if err != nil {
+		return "", "", err
+	}
+	welcome, err := e.visit(ctx, computer, settings, e.Secret)
 	if err != nil {
 		return "", "", err
 	}
@@ -107,15 +117,17 @@ func (s State) Enrol(ctx context.Context, computer Computer, token string) (name
 func (s State) Try(ctx context.Context) error {
 	d, err := newDaemon(s, Options{Computer: LocalComputer(), Say: func(string, ...any) {}})
 	if err == nil {
-		_, err = d.dialer.visit(ctx, d.Computer, "")
+		_, err = d.dialer.visit(ctx, d.Computer, d.settings, "")
 	}
 	return err
 }
 
-func (e enrolment) visit(ctx context.Context, computer Computer, secret string) (*devicelink.Welcome, error) {
+func (e enrolment) visit(ctx context.Context, computer Computer, settings Settings, secret string) (*devicelink.Welcome, error) {
 	hello := computer.Describe()
 	hello.Visit = true
 	hello.Secret = secret
+	hello.Confinement = settings.Confinement
+	hello.Ask = string(settings.Ask)
 	uplink, err := (&dialer{enrolment: e, computer: computer}).connect(ctx, rand.Text(), hello)
 	if err != nil {
 		return nil, err

@@ -3,11 +3,7 @@
 package daemon
 
 import (
-	"bufio"
 	"encoding/json"
-	"errors"
-	"io/fs"
-	"iter"
 	"os"
 	"sync"
 	"time"
@@ -23,10 +19,14 @@ const maxJournal, maxEntryText = 8 << 20, 16 << 10
 type Entry struct {
 	Time time.Time `json:"time"`
 	devicelink.Caller
-	// Action is run, ended, refused, review, diff, undo, or an operation on a file.
+	// Action is run, stdin, ended, refused, held, approved, guard, review, diff, undo, or an operation on a file.
 	Action string `json:"action"`
 	What   string `json:"what"`
 	Dir    string `json:"dir,omitempty"`
+	// Stdin is the input of a command that is held.
+	Stdin string `json:"stdin,omitempty"`
+	// Why is the reason for a refusal or a wait, or a remark.
+	Why string `json:"why,omitempty"`
 	// Status is set when a command has ended.
 	Status *int `json:"status,omitempty"`
 }
@@ -42,17 +42,16 @@ type journal struct {
 	broken   bool
 }
 
-func (j *journal) add(caller devicelink.Caller, action, what, dir string) {
-	j.write(Entry{Caller: caller, Action: action, What: plain.Cut(what, maxEntryText), Dir: dir})
-}
-
-func (j *journal) ended(caller devicelink.Caller, command string, exit devicelink.Exit) {
-	j.write(Entry{Caller: caller, Action: "ended", What: plain.Cut(command, 80), Status: &exit.Code})
+func (j *journal) add(caller devicelink.Caller, action, what string) {
+	j.write(Entry{Caller: caller, Action: action, What: what})
 }
 
 // write lets work go on if it fails, or no command could free a full disk.
 func (j *journal) write(entry Entry) {
 	entry.Time = time.Now()
+	for _, text := range []*string{&entry.What, &entry.Stdin, &entry.Why} {
+		*text = plain.Cut(*text, maxEntryText)
+	}
 	line, _ := json.Marshal(entry)
 	j.mu.Lock()
 	defer j.mu.Unlock()
@@ -80,34 +79,4 @@ func (j *journal) append(line []byte) (err error) {
 	n, err := j.file.Write(line)
 	j.size += int64(n)
 	return err
-}
-
-// Log yields the owner's log, oldest first. A line that a crash cut short is left out.
-func (s State) Log() iter.Seq2[Entry, error] {
-	return func(yield func(Entry, error) bool) {
-		for _, name := range []string{journalFile + ".old", journalFile} {
-			if err := readJournal(s.path(name), yield); err != nil && !errors.Is(err, fs.ErrNotExist) {
-				if !errors.Is(err, fs.SkipAll) {
-					yield(Entry{}, err)
-				}
-				return
-			}
-		}
-	}
-}
-
-func readJournal(path string, yield func(Entry, error) bool) error {
-	f, err := os.Open(path)
-	if err != nil {
-		return err
-	}
-	defer f.Close()
-	lines := bufio.NewScanner(f)
-	for lines.Buffer(nil, maxJournal); lines.Scan(); {
-		var entry Entry
-		if json.Unmarshal(lines.Bytes(), &entry) == nil && !yield(entry, nil) {
-			return fs.SkipAll
-		}
-	}
-	return lines.Err()
 }

@@ -22,9 +22,14 @@ var digits = regexp.MustCompile(`\d+`)
 // goOnline keeps a link up until hangUp. Each time online is a boot of its own, as no command
 // outlives one.
 func (d *daemon) goOnline() {
+	d.mu.Lock()
+	confined := d.settings.Confinement
+	d.mu.Unlock()
+	d.beginConfinement(confined)
 	ctx, cancel := context.WithCancel(context.Background())
 	done := make(chan struct{})
 	d.mu.Lock()
+	d.confinement = confined
 	d.leaving = nil
 	d.mu.Unlock()
 	d.hangUp = func() {
@@ -49,6 +54,10 @@ func (d *daemon) serveLink(ctx context.Context, bootID string) (welcomed bool) {
 	hello := d.Computer.Describe()
 	hello.Sessions = d.state.names(sessionsDir)
 	hello.Sessions = hello.Sessions[max(len(hello.Sessions)-devicelink.MaxSessions, 0):]
+	d.mu.Lock()
+	hello.Confinement = d.confinement
+	hello.Ask = string(d.settings.Ask)
+	d.mu.Unlock()
 	if d.wantsUpdates() {
 		hello.Digest = d.updater.digest
 	}

@@ -150,7 +150,8 @@ func (s State) Install() (string, error) {
 	return svc.path, nil
 }
 
-// Uninstall stops the runner with all its sessions' processes, and removes its service, its key and its snapshots.
+// Uninstall stops the runner with all its sessions' processes, and removes its service, its key, its
+// snapshots and the homes of confined sessions.
 func (s State) Uninstall() error {
 	svc, err := s.service()
 	if err == nil {
@@ -162,5 +163,6 @@ func (s State) Uninstall() error {
 	for _, name := range s.names(ledgersDir) {
 		process.Sweep(s.path(ledgersDir, name))
 	}
-	return errors.Join(os.RemoveAll(svc.path), s.forget(), os.RemoveAll(s.path(snapshotsDir)))
+	return errors.Join(os.RemoveAll(svc.path), s.forget(), os.RemoveAll(s.path(snapshotsDir)),
+		tree.Remove(s.path(confinedDir)), tree.Remove(s.path(cacheDir)))
 }

@@ -4,16 +4,19 @@ package daemon
 
 import (
 	"cmp"
+	"context"
+	"errors"
 	"maps"
 	"os"
 	"path/filepath"
 	"regexp"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
 	"github.com/remit-exec/remit/devicelink"
-	"github.com/remit-exec/remit/internal/lib/plain"
+	"github.com/remit-exec/remit/internal/lib/tree"
 	"github.com/remit-exec/remit/internal/runner"
 )
 
@@ -36,6 +39,7 @@ var (
 
 type session struct {
 	*runner.Session
+	gate *gateConnections
 	// admitted holds each scope and trigger that may have left a process. The daemon's lock guards it.
 	admitted map[devicelink.Caller]struct{}
 }
@@ -53,6 +57,9 @@ func (s *session) unwelcome(settings Settings) *devicelink.Error {
 
 // serve serves a call for a session, if the owner consents to it.
 func (d *daemon) serve(caller devicelink.Caller, call devicelink.Call, c *devicelink.Channel) {
+	if d.serveBeside(caller, call, c) {
+		return
+	}
 	d.count(&d.calls, 1)
 	defer d.count(&d.calls, -1)
 	done := d.Cores.Use()
@@ -63,17 +70,17 @@ func (d *daemon) serve(caller devicelink.Caller, call devicelink.Call, c *device
 		runner.Answer(c, devicelink.End{Error: runner.ErrUnknownCall})
 		return
 	}
-	opensSession := route.Access == runner.AccessWork || route.Access == runner.AccessCommand
+	opensSession := route.Access != runner.AccessHistory && route.Access != runner.AccessStop
 	s, refusal := d.session(caller, opensSession)
 	if refusal == nil {
-		refusal = d.consent(caller, route)
+		refusal = d.consent(caller, call, route, c)
 	}
 	if refusal != nil {
 		route.Refuse(c, refusal)
 		return
 	}
 	for _, note := range route.Notes {
-		d.journal.add(caller, note.Action, note.Subject, "")
+		d.journal.add(caller, note.Action, note.Subject)
 	}
 
 	// Two calls concern what a session has left on the computer, so they are served even if it is not in memory.
@@ -95,19 +102,63 @@ func (d *daemon) serve(caller devicelink.Caller, call devicelink.Call, c *device
 	}
 }
 
+// serveBeside serves the calls that start nothing and keep no update waiting, and reports whether the call is one.
+func (d *daemon) serveBeside(caller devicelink.Caller, call devicelink.Call, c *devicelink.Channel) bool {
+	withGate := func(serve func(*gateConnections)) {
+		if s, _ := d.session(caller, false); s != nil {
+			serve(s.gate)
+		} else {
+			runner.Answer(c, devicelink.End{Error: errEnded})
+		}
+	}
+	switch call := call.(type) {
+	case devicelink.Listen:
+		withGate(func(gate *gateConnections) { gate.listen(c) })
+	case devicelink.Take:
+		done := d.Cores.Use()
+		defer done()
+		withGate(func(gate *gateConnections) { gate.take(call.ID, c) })
+	case *devicelink.Report:
+		entry := Entry{Caller: caller, Action: "refused", What: "run " + call.Command, Why: "by the broker: " + call.Reason}
+		if call.Held {
+			entry.Action = "held"
+		}
+		d.journal.write(entry)
+		runner.Answer(c, devicelink.End{})
+	default:
+		return false
+	}
+	return true
+}
+
 // consent returns why the owner does not accept a call now, or nil.
-func (d *daemon) consent(caller devicelink.Caller, route runner.Route) *devicelink.Error {
+func (d *daemon) consent(
+	caller devicelink.Caller, call devicelink.Call, route runner.Route, c *devicelink.Channel,
+) *devicelink.Error {
+	work := Entry{Caller: caller, Action: "look"}
+	if len(route.Notes) > 0 {
+		work.Action, work.What = route.Notes[0].Action, route.Notes[0].Subject
+	}
+	ctx, cancel := context.WithCancel(context.Background())
+	defer cancel()
+	isAsked := d.asksAboutCall(caller, call)
+	if isAsked {
+		go func() {
+			<-c.Done()
+			cancel()
+		}()
+	}
 	switch route.Access {
-	case runner.AccessStop:
+	case runner.AccessStop, runner.AccessGate:
 		return nil
 	case runner.AccessCommand:
 		return nil // admitCommand is asked when it starts
 	case runner.AccessHistory:
-		d.mu.Lock()
-		defer d.mu.Unlock()
-		return d.refusal(caller)
+		return d.allow(ctx, work, isAsked, func() *devicelink.Error { return nil })
 	default:
-		return d.admit(caller, route.NeedsWorkDir)
+		// A confinement has the work directory mounted.
+		s, _ := d.session(caller, false)
+		return d.admit(ctx, work, route.NeedsWorkDir || (s != nil && s.Confined != nil), isAsked)
 	}
 }
 
@@ -119,28 +170,43 @@ func (d *daemon) session(caller devicelink.Caller, open bool) (*session, *device
 	}
 	d.mu.Lock()
 	s := d.sessions[id]
+	confined := d.confinement
 	d.mu.Unlock()
 	if s != nil || !open {
 		return s, nil
 	}
-	s = &session{admitted: map[devicelink.Caller]struct{}{}, Session: runner.NewSession(runner.Config{
-		Root:      d.Computer.Root(),
-		WorkDir:   filepath.Join(d.root, id),
-		Env:       [][]string{d.loginEnv, d.Computer.SessionEnv(d.loginEnv, d.tmuxDir(id))},
-		Processes: d.Computer.Launcher(d.state.path(ledgersDir, id)),
-		Admit:     d.admitCommand,
-		Snapshots: d.snapshots,
-	})}
+	s = d.newSession(caller, confined)
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	switch {
-	case slices.Contains(d.finished, id):
+	case d.leaving != nil: // the next boot may have another confinement
+		return nil, d.leaving
+	case slices.Contains(d.finished, id) || d.confinement != confined:
 		return nil, errEnded
 	case len(d.sessions) >= maxSessions:
 		return nil, &devicelink.Error{Kind: devicelink.KindFailed, Message: "the device has as many sessions as it takes"}
 	}
 	d.sessions[id] = cmp.Or(d.sessions[id], s)
 	return d.sessions[id], nil
+}
+
+func (d *daemon) newSession(caller devicelink.Caller, confined *devicelink.Confinement) *session {
+	id := caller.SessionID
+	s := &session{admitted: map[devicelink.Caller]struct{}{}, gate: newGateConnections()}
+	cfg := runner.Config{
+		Root:      d.Computer.Root(),
+		WorkDir:   filepath.Join(d.root, id),
+		Admit:     d.admitCommand,
+		Snapshots: d.snapshots,
+	}
+	if confined != nil {
+		cfg.Confined = d.confine(caller, *confined, s.gate)
+	} else {
+		cfg.Env = [][]string{d.loginEnv, d.Computer.SessionEnv(d.loginEnv, d.tmuxDir(id))}
+		cfg.Processes = d.Computer.Launcher(d.state.path(ledgersDir, id))
+	}
+	s.Session = runner.NewSession(cfg)
+	return s
 }
 
 // refusal returns why the device takes no call of a caller's now, or nil. The lock is held.
@@ -152,22 +218,42 @@ func (d *daemon) refusal(caller devicelink.Caller) *devicelink.Error {
 	return refusal
 }
 
-// admit returns why a caller may not work now, or nil. If it needs its directory, that is made.
-func (d *daemon) admit(caller devicelink.Caller, needsDir bool) *devicelink.Error {
-	d.mu.Lock()
-	s := d.sessions[caller.SessionID]
-	refusal := d.refusal(caller)
-	switch {
-	case refusal != nil:
-	case s == nil:
-		refusal = errEnded
-	default:
-		s.admitted[devicelink.Caller{Scope: caller.Scope, Trigger: caller.Trigger}] = struct{}{}
+// allow returns why some work is not done, and logs that if it is the owner's choice. With isAsked it waits for the owner.
+// Otherwise, or once they have approved, it calls accept with the lock held.
+func (d *daemon) allow(ctx context.Context, work Entry, isAsked bool, accept func() *devicelink.Error) (refusal *devicelink.Error) {
+	check := func() {
+		d.mu.Lock()
+		defer d.mu.Unlock()
+		refusal = d.refusal(work.Caller)
+		if refusal == nil {
+			refusal = accept()
+		}
 	}
-	d.mu.Unlock()
+	check()
+	if refusal == nil && isAsked {
+		refusal = d.askOwner(ctx, work)
+		if refusal == nil {
+			check() // much can change while a person thinks
+		}
+	}
 	if refusal != nil && refusal.Kind == devicelink.KindRefused {
-		d.journal.add(caller, "refused", refusal.Message, "")
+		what := strings.TrimSpace(work.Action + " " + work.What)
+		d.journal.write(Entry{Caller: work.Caller, Action: "refused", What: what, Dir: work.Dir, Why: refusal.Message})
 	}
+	return refusal
+}
+
+// admit is allow for work in a live session. If that needs its directory, the directory is made.
+func (d *daemon) admit(ctx context.Context, work Entry, needsDir, isAsked bool) *devicelink.Error {
+	caller := work.Caller
+	refusal := d.allow(ctx, work, isAsked, func() *devicelink.Error {
+		s := d.sessions[caller.SessionID]
+		if s == nil {
+			return errEnded
+		}
+		s.admitted[devicelink.Caller{Scope: caller.Scope, Trigger: caller.Trigger}] = struct{}{}
+		return nil
+	})
 	if refusal != nil || !needsDir {
 		return refusal
 	}
@@ -185,21 +271,6 @@ func (d *daemon) admit(caller devicelink.Caller, needsDir bool) *devicelink.Erro
 	return nil
 }
 
-func (d *daemon) admitCommand(
-	caller devicelink.Caller, command *devicelink.Command,
-) (ended func(devicelink.Exit), _ *devicelink.Error) {
-	if refusal := d.admit(caller, true); refusal != nil {
-		return nil, refusal
-	}
-	text := cmp.Or(command.Shell, plain.Shell(command.Argv))
-	d.journal.add(caller, "run", text, command.Dir)
-	d.count(&d.commands, 1)
-	return func(exit devicelink.Exit) {
-		d.count(&d.commands, -1)
-		d.journal.ended(caller, text, exit)
-	}, nil
-}
-
 // finish ends a session, which is nil if it has not worked here since this runner started.
 func (d *daemon) finish(id string, s *session) {
 	d.mu.Lock()
@@ -210,8 +281,9 @@ func (d *daemon) finish(id string, s *session) {
 		s.Stop(*errEnded)
 		s.Finish()
 		s.Close()
+		s.gate.endListening()
 	}
-	if err := runner.CleanUp(d.locateWorkDir(id)); err != nil {
+	if err := errors.Join(runner.CleanUp(d.locateWorkDir(id)), tree.Remove(d.state.path(confinedDir, id))); err != nil {
 		d.Say("cannot clean up after session %s: %v", id, err)
 	}
 	_ = os.RemoveAll(d.tmuxDir(id))

@@ -4,12 +4,14 @@ package daemon
 
 import (
 	"fmt"
+	"reflect"
 	"slices"
 	"strings"
 
 	"github.com/remit-exec/remit/client"
 	"github.com/remit-exec/remit/devicelink"
 	"github.com/remit-exec/remit/internal/domain/scope"
+	"github.com/remit-exec/remit/internal/runner/confinement"
 	"github.com/remit-exec/remit/internal/runner/snapshot"
 )
 
@@ -24,6 +26,9 @@ type Settings struct {
 	Updates   bool      `json:"updates"`
 	// SnapshotLimit is how much room the copies for undo may take.
 	SnapshotLimit client.Size `json:"snapshotLimit"`
+	// Confinement is nil for none. A runner that does not know this field or the next pauses when it finds one.
+	Confinement *devicelink.Confinement `json:"confinement,omitempty"`
+	Ask         Ask                     `json:"ask,omitempty"`
 }
 
 // KeepAwake says when the computer is kept from sleeping.
@@ -49,6 +54,12 @@ func (s State) Settings() (Settings, error) {
 func (s State) Configure(settings Settings) error {
 	if err := settings.check(); err != nil {
 		return err
+	}
+	before, _ := s.Settings()
+	if c := settings.Confinement; c != nil && !reflect.DeepEqual(c, before.Confinement) {
+		if _, err := s.tryConfinement(LocalComputer(), *c); err != nil {
+			return err
+		}
 	}
 	if err := save(s, settingsFile, settings); err != nil {
 		return err
@@ -87,6 +98,12 @@ func (s Settings) check() error {
 	}
 	if !slices.Contains([]KeepAwake{Never, WhenBusy, Always}, s.KeepAwake) {
 		return fmt.Errorf("%.80q is not a time to keep awake; use never, when-busy or always", s.KeepAwake)
+	}
+	if !slices.Contains([]Ask{AskNever, AskIrreversible, AskAlways}, s.Ask) {
+		return fmt.Errorf("%.80q is not a time to ask; use never, irreversible or always", s.Ask)
+	}
+	if s.Confinement != nil {
+		return confinement.CheckForm(*s.Confinement)
 	}
 	return nil
 }

@@ -30,6 +30,10 @@ const (
 	sessionsDir  = "sessions"
 	ledgersDir   = "processes"
 	snapshotsDir = "snapshots"
+	// confinedDir has the home and the /tmp of each confined session.
+	confinedDir = "confined"
+	cacheDir    = "cache"
+	requestsDir = "requests"
 )
 
 // format is the version of all that.

@@ -30,11 +30,8 @@ func TestAStateOfTheFirstFormatOpens(t *testing.T) {
 		t.Errorf("got %+v, %v", got, err)
 	}
 	var log []string
-	for entry, err := range s.Log() {
-		log = append(log, entry.Scope+" "+entry.What)
-		if err != nil {
-			t.Error(err)
-		}
+	if err := s.Log().ReadNew(func(entry Entry) { log = append(log, entry.Scope+" "+entry.What) }); err != nil {
+		t.Error(err)
 	}
 	if !slices.Equal(log, []string{"acme/eng ls"}) {
 		t.Errorf("the log has %q", log)

@@ -10,6 +10,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"time"
 	"unicode/utf8"
 
 	"github.com/aymanbagabas/go-udiff"
@@ -41,7 +42,7 @@ func (s *Store) History(session string, req devicelink.History) (*devicelink.Cha
 		r.mu.Lock()
 		defer r.mu.Unlock()
 		r.load()
-		if r.Path == "" {
+		if r.Path == "" || !s.mayShow(session, r.Path) {
 			continue
 		}
 		r.sync()
@@ -53,7 +54,7 @@ func (s *Store) History(session string, req devicelink.History) (*devicelink.Cha
 	}
 	if req.ID == "" && len(all) > 0 {
 		req.ID = slices.MaxFunc(all, func(a, b part) int {
-			return cmp.Or(min(len(a.Changes), 1)-min(len(b.Changes), 1), a.Changed.Compare(b.Changed),
+			return cmp.Or(a.weight()-b.weight(), a.Changed.Compare(b.Changed),
 				a.Used.Compare(b.Used))
 		}).Key.ID
 	}
@@ -101,6 +102,10 @@ func describe(parts []part, patches bool) *devicelink.Changes {
 			}
 			answer.Changes = append(answer.Changes, shown)
 		}
+		lost := p.describeLost()
+		listed := min(len(lost), maxReported)
+		answer.Changes = append(answer.Changes, lost[:listed]...)
+		answer.Omitted += len(lost) - listed
 	}
 	return answer
 }
@@ -136,4 +141,25 @@ func (r *root) patch(path string, c *change) (patch, note string) {
 		labels[i] = path
 	}
 	return udiff.Unified(labels[0], labels[1], texts[0], texts[1]), ""
+}
+
+// LatestSession returns the session that has changed something last, or "".
+func (s *Store) LatestSession() (session string) {
+	var latest time.Time
+	entries, _ := os.ReadDir(s.dir)
+	for _, entry := range entries {
+		r := s.root(entry.Name(), "")
+		r.mu.Lock()
+		r.load()
+		if r.Path != "" && r.isDue() {
+			r.sync()
+		}
+		for key, rec := range r.records {
+			if rec.weight() > 0 && rec.Changed.After(latest) && s.mayShow(key.Session, r.Path) {
+				session, latest = key.Session, rec.Changed
+			}
+		}
+		r.mu.Unlock()
+	}
+	return session
 }

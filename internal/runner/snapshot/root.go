@@ -52,6 +52,8 @@ type saved struct {
 	// Scanned is false until there is a Tree to compare with, which is nil if the root is gone.
 	Scanned bool
 	Tree    *node
+	// Refs holds those of each repository, by the path of its .git from the root.
+	Refs map[string]refs
 }
 
 // record is what one turn or undo has changed in one root.
@@ -59,6 +61,8 @@ type record struct {
 	Key     Key
 	Changes map[string]*change
 	Gaps    []devicelink.Omission
+	// Lost is by the path of each .git from the root.
+	Lost map[string]*lostRefs
 	// Used is when it last watched, and Changed when it last saw a change.
 	Used, Changed time.Time
 	// Open says that the saved tree may not show all that it has done.
@@ -83,6 +87,9 @@ type change struct {
 }
 
 func (rec *record) watching() bool { return (rec.running > 0 || rec.due) && !rec.superseded }
+
+// weight is 1 if the record has anything to show or undo, and otherwise 0.
+func (rec *record) weight() int { return min(len(rec.Changes)+len(rec.Lost), 1) }
 
 func (rec *record) note(left devicelink.Omission) {
 	if len(rec.Gaps) < maxReported && !slices.Contains(rec.Gaps, left) {
@@ -175,10 +182,15 @@ func (r *root) saveAndClose() {
 func (r *root) settle() {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if slices.ContainsFunc(slices.Collect(maps.Values(r.records)), func(rec *record) bool { return rec.due }) {
+	if r.isDue() {
 		r.sync()
 	}
 	r.saveAndClose()
+}
+
+// isDue reports whether a call has ended since the last scan.
+func (r *root) isDue() bool {
+	return slices.ContainsFunc(slices.Collect(maps.Values(r.records)), func(rec *record) bool { return rec.due })
 }
 
 func (r *root) busy() bool {
@@ -220,6 +232,7 @@ func (r *root) sync() {
 		now, gaps = r.scan(now)
 		r.compare(now)
 	}
+	r.syncRefs(gaps)
 	for _, rec := range r.records {
 		rec.due = false
 		rec.pauses = nil

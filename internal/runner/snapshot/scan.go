@@ -99,6 +99,8 @@ func (s *scanner) entry(in openFolder, name string, old *node) *node {
 	switch {
 	case name == ".git":
 		n.Version.Gap = gitData
+	case s.isGuarded(in, name, mode):
+		n.Version.Gap = guarded
 	case mode.IsDir():
 		n.Children, n.Version.Gap = s.folder(in, name, uint64(st.Dev), old, unchanged) //nolint:unconvert // The type differs on macOS.
 	case mode.IsRegular():
@@ -119,6 +121,11 @@ func (s *scanner) entry(in openFolder, name string, old *node) *node {
 		return old
 	}
 	return n
+}
+
+func (s *scanner) isGuarded(in openFolder, name string, mode fs.FileMode) bool {
+	bounds := s.root.store.bounds.Load()
+	return bounds != nil && bounds.IsGuarded(in.path, name, mode.IsDir())
 }
 
 func (s *scanner) leaveOut(in openFolder, name string, why reason) {

@@ -54,6 +54,8 @@ type Store struct {
 	counting  sync.Once
 	// touched says that the runner has done something that may have changed a file.
 	touched atomic.Bool
+	// bounds is nil unless the commands are confined.
+	bounds atomic.Pointer[Bounds]
 
 	mu         sync.Mutex
 	roots      map[string]*root // by the name of their folder
@@ -70,6 +72,25 @@ func New(dir, home string) *Store {
 // SetLimit sets how many bytes of copies are kept.
 func (s *Store) SetLimit(bytes int64) { s.limit.Store(bytes) }
 
+// Bounds are those of confined commands.
+type Bounds struct {
+	// Folders are all that they can change, besides the work directory. None is inside another.
+	Folders []string
+	// IsGuarded reports whether something is to be left out, since the commands may not see it or change it.
+	IsGuarded func(dir, name string, isDir bool) bool
+}
+
+// SetBounds has every call watch the folders, and no other. Nil lifts the bounds.
+func (s *Store) SetBounds(bounds *Bounds) { s.bounds.Store(bounds) }
+
+// mayShow reports whether a root is within the bounds. It may be from before they were set.
+func (s *Store) mayShow(session, root string) bool {
+	bounds := s.bounds.Load()
+	isWorkDir := filepath.Base(root) == session
+	return bounds == nil || isWorkDir ||
+		slices.ContainsFunc(bounds.Folders, func(folder string) bool { return tree.Within(folder, root) })
+}
+
 // Key names a record: what one turn, or one undo, of a session has changed.
 type Key struct{ Session, ID string }
 
@@ -80,6 +101,14 @@ func (k Key) file() string { return k.Session + "." + k.ID }
 // rootsOf returns the roots for a call, of which the first is the work directory, and the folders that are in none.
 func (s *Store) rootsOf(workDir string, dirs []string) (roots []*root, outside []string) {
 	paths := []string{tree.Resolve(workDir)}
+	if bounds := s.bounds.Load(); bounds != nil {
+		dirs = nil
+		for _, folder := range bounds.Folders {
+			if folder != paths[0] {
+				paths = append(paths, folder)
+			}
+		}
+	}
 	for _, dir := range dirs {
 		if dir == workDir {
 			continue

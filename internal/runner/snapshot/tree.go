@@ -14,6 +14,7 @@ type reason string
 
 const (
 	gitData    reason = "git's own data"
+	guarded    reason = "hidden or protected by the confinement"
 	cache      reason = "a cache, or installed packages"
 	readOnly   reason = "a read-only mount"
 	ownStore   reason = "the snapshots themselves"

@@ -51,6 +51,7 @@ func undo(parts []part, key Key, force bool) (*devicelink.Changes, error) {
 			Message: "somebody has changed these since: " + strings.Join(conflicts, ", "),
 		}
 	}
+	var addedRefs []devicelink.Change
 	for i, p := range plans {
 		rec := p.begin(key, nil)
 		for rounds := 0; len(p.wanted)+len(p.moves) > 0 && rounds < maxDepth; rounds++ {
@@ -59,13 +60,19 @@ func undo(parts []part, key Key, force bool) (*devicelink.Changes, error) {
 			p.wanted = p.revealed(rec.Changes)
 			p.moves = nil
 		}
+		if lost := parts[i].Lost; len(lost) > 0 {
+			addedRefs = append(addedRefs, p.restoreRefs(lost)...)
+			p.sync()
+		}
 		rec.running = 0
 		rec.Gaps = p.left[:min(len(p.left), maxReported)]
 		rec.dirty = true
 		p.saveAndClose()
 		parts[i].record = rec
 	}
-	return describe(parts, false), nil
+	answer := describe(parts, false)
+	answer.Changes = append(answer.Changes, addedRefs[:min(len(addedRefs), maxReported)]...)
+	return answer, nil
 }
 
 func (r *root) plan(changes map[string]*change, force bool) *plan {

@@ -2,8 +2,10 @@ package api
 
 import (
 	"bufio"
+	"cmp"
 	"context"
 	"encoding/json"
+	"fmt"
 	"time"
 
 	"github.com/remit-exec/remit/client"
@@ -20,12 +22,17 @@ type AuditFilter struct {
 	Since     time.Time      `query:"since"`
 	Until     time.Time      `query:"until" doc:"The first time that is too late."`
 	Notable   bool           `query:"notable" doc:"Leave out the allowed access decisions, of which each call makes one."`
+
+	Conversation string `query:"conversation" maxLength:"1024"`
+	Actor        string `query:"actor" maxLength:"1024"`
+	Search       string `query:"search" maxLength:"256" doc:"Text in a record's summary, command or intent, such as a host."`
 }
 
 func (f AuditFilter) query(limit int, cursor string) client.AuditQuery {
 	return client.AuditQuery{
 		ID: f.ID, Scope: f.Scope, SessionID: f.SessionID, Kind: f.Kind, Verdict: f.Verdict, Device: f.Device,
 		Since: f.Since, Until: f.Until, Notable: f.Notable, Limit: limit, Cursor: cursor,
+		Conversation: f.Conversation, Actor: f.Actor, Search: f.Search,
 	}
 }
 
@@ -40,8 +47,17 @@ type countsInput struct {
 	Intervals int `query:"intervals" minimum:"1" maximum:"500" default:"24"`
 }
 
+type trafficInput struct{ AuditFilter }
+
+type followAuditInput struct {
+	AuditFilter
+	After string `query:"after" maxLength:"64" doc:"The last record that the caller has."`
+	Last  string `header:"Last-Event-ID" maxLength:"64"`
+}
+
 type exportInput struct {
-	Org string `query:"org" maxLength:"64"`
+	Org   string    `query:"org" maxLength:"64"`
+	Since time.Time `query:"since" doc:"Leave out earlier records. Each chain that is cut then begins with a start line."`
 }
 
 type verifyInput struct {
@@ -61,6 +77,25 @@ func (d *router) adminRoutes() {
 	route(d, d.operation("listAudit", "GET /v1/audit", "List audit records, newest first"),
 		func(ctx context.Context, c call, in *auditInput) (*client.AuditPage, error) {
 			return d.Admin.ListAudit(ctx, c.principal, in.query(in.Limit, in.Cursor))
+		})
+	download(d, d.operation("followAudit", "GET /v1/audit/follow", "Follow new audit records, as server-sent events"),
+		eventStream,
+		func(ctx context.Context, c call, in *followAuditInput, body *responseBody) error {
+			return d.sendEvents(ctx, body, func(ctx context.Context) error {
+				after := cmp.Or(in.Last, in.After)
+				return d.Admin.FollowAudit(ctx, c.principal, in.query(0, ""), after, func(records []client.AuditRecord) error {
+					text := []byte(keepAlive)
+					for _, record := range records {
+						text = appendEvent(fmt.Appendf(text, "id: %s\n", record.ID), record)
+					}
+					_, err := body.Write(text)
+					return err
+				})
+			})
+		})
+	route(d, d.operation("auditTraffic", "GET /v1/audit/traffic", "Sum up the connections that have ended, by host"),
+		func(ctx context.Context, c call, in *trafficInput) (*client.Traffic, error) {
+			return d.Admin.AuditTraffic(ctx, c.principal, in.query(0, ""))
 		})
 	route(d, d.operation("countAudit", "GET /v1/audit/counts", "Count decisions over time, by verdict"),
 		func(ctx context.Context, c call, in *countsInput) (*client.AuditCounts, error) {
@@ -83,7 +118,7 @@ func (d *router) adminRoutes() {
 		func(ctx context.Context, c call, in *exportInput, body *responseBody) error {
 			buffered := bufio.NewWriterSize(body, 64<<10)
 			lines := json.NewEncoder(buffered)
-			err := d.Admin.ExportAudit(ctx, c.principal, in.Org, func(line client.AuditLine) error {
+			err := d.Admin.ExportAudit(ctx, c.principal, in.Org, in.Since, func(line client.AuditLine) error {
 				return lines.Encode(line)
 			})
 			if err != nil {

@@ -2,6 +2,7 @@ package api
 
 import (
 	"context"
+	"io"
 	"net/http"
 	"time"
 
@@ -87,6 +88,10 @@ func (d *router) runnerRoutes() {
 		if socket, err := websocket.Accept(w, r, nil); err == nil {
 			d.Devices.ServeWebSocket(socket)
 		}
+	})
+	d.mux.HandleFunc("GET "+device.RunnerPath+device.InstallerName, func(w http.ResponseWriter, _ *http.Request) {
+		w.Header().Set("Content-Type", "text/plain; charset=utf-8")
+		_, _ = io.WriteString(w, d.Devices.Installer())
 	})
 	d.mux.HandleFunc("GET "+device.RunnerPath+"{platform}", func(w http.ResponseWriter, r *http.Request) {
 		runner, found := d.Devices.Runner(r.PathValue("platform"))

@@ -25,6 +25,9 @@ type watchInput struct {
 	Recursive bool `query:"recursive"`
 }
 
+// keepAlive is a comment, which keeps proxies from closing a quiet stream.
+const keepAlive = ":\n\n"
+
 func (d *router) eventRoutes() {
 	download(d, d.operation("followEvents", "GET /v1/events",
 		"Follow sessions, turns and approvals, as server-sent events"), eventStream,
@@ -32,7 +35,7 @@ func (d *router) eventRoutes() {
 			q := client.EventQuery{Scope: in.Scope, SessionID: in.Session, After: cmp.Or(in.Last, in.After)}
 			return d.sendEvents(ctx, body, func(ctx context.Context) error {
 				return d.Sessions.Events(ctx, c.principal, q, func(events []client.Event) error {
-					text := []byte(":\n\n") // a comment, which keeps proxies from closing it
+					text := []byte(keepAlive)
 					for _, event := range events {
 						text = appendEvent(fmt.Appendf(text, "id: %s\n", event.ID), event)
 					}

@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"strings"
+	"time"
 
 	"github.com/remit-exec/remit/client"
 	"github.com/remit-exec/remit/internal/decide/guard"
@@ -27,7 +28,9 @@ type Guard interface {
 type Audit interface {
 	List(ctx context.Context, in scope.Scope, q client.AuditQuery) (*client.AuditPage, error)
 	Count(ctx context.Context, in scope.Scope, q client.AuditQuery, intervals int) (*client.AuditCounts, error)
-	Export(ctx context.Context, org string, each func(client.AuditLine) error) error
+	Traffic(ctx context.Context, in scope.Scope, q client.AuditQuery) (*client.Traffic, error)
+	Tail(ctx context.Context, in scope.Scope, q client.AuditQuery, afterID string, each func([]client.AuditRecord) error) error
+	Export(ctx context.Context, org string, since time.Time, each func(client.AuditLine) error) error
 	Verify(ctx context.Context, org string, expect []string) (*client.AuditReport, error)
 	Damage(ctx context.Context) ([]string, error)
 }
@@ -131,6 +134,28 @@ func (s *Service) ListAudit(ctx context.Context, p guard.Principal, q client.Aud
 	return s.audit.List(ctx, in, q)
 }
 
+// FollowAudit passes on new records until ctx ends, or p may no longer read them.
+func (s *Service) FollowAudit(
+	ctx context.Context, p guard.Principal, q client.AuditQuery, afterID string, each func([]client.AuditRecord) error,
+) error {
+	in, err := s.readAudit(ctx, p, q.Scope)
+	if err != nil {
+		return err
+	}
+	ctx, stop := s.guard.Watch(ctx, p, guard.Request{Action: policies.AuditRead, Scope: in})
+	defer stop()
+	return s.audit.Tail(ctx, in, q, afterID, each)
+}
+
+// AuditTraffic sums up connections by their hosts.
+func (s *Service) AuditTraffic(ctx context.Context, p guard.Principal, q client.AuditQuery) (*client.Traffic, error) {
+	in, err := s.readAudit(ctx, p, q.Scope)
+	if err != nil {
+		return nil, err
+	}
+	return s.audit.Traffic(ctx, in, q)
+}
+
 // CountAudit counts decisions over time.
 func (s *Service) CountAudit(
 	ctx context.Context, p guard.Principal, q client.AuditQuery, intervals int,
@@ -144,7 +169,7 @@ func (s *Service) CountAudit(
 
 // ExportAudit passes the chains of an org, or of all that p may see, to each.
 func (s *Service) ExportAudit(
-	ctx context.Context, p guard.Principal, org string, each func(client.AuditLine) error,
+	ctx context.Context, p guard.Principal, org string, since time.Time, each func(client.AuditLine) error,
 ) error {
 	org, err := s.readChains(ctx, p, org)
 	if err != nil {
@@ -152,7 +177,7 @@ func (s *Service) ExportAudit(
 	}
 	ctx, stop := s.guard.Watch(ctx, p, guard.Request{Action: policies.AuditRead, Scope: scope.Scope(org)})
 	defer stop()
-	return s.audit.Export(ctx, org, each)
+	return s.audit.Export(ctx, org, since, each)
 }
 
 // VerifyAudit checks the chains of an org, or of all that p may see. For the service administrator it first checks the

@@ -217,6 +217,7 @@ func (c checker) bounds(
 	between(c, prefix+"limits.connections", limits.Connections, 1, 2048)
 	between(c, prefix+"limits.connectionsPerMinute", limits.ConnectionsPerMinute, 1, 10_000_000)
 	between(c, prefix+"limits.gateAudit", limits.GateAudit, 64*client.KiB, client.TiB)
+	between(c, prefix+"limits.upload", limits.Upload, client.KiB, 1024*client.TiB)
 	const second, year = client.Duration(time.Second), client.Duration(365 * 24 * time.Hour)
 	between(c, prefix+"timeouts.idle", timeouts.Idle, second, year)
 	between(c, prefix+"timeouts.maxLife", timeouts.MaxLife, second, year)

@@ -45,6 +45,7 @@ func shown(row store.Resource) string {
 var (
 	variableName  = regexp.MustCompile(`^([A-Za-z_]\w*)?$`)
 	takenVariable = regexp.MustCompile(`^(PATH|HOME|SHELL|REMIT_SESSION|REMIT_SIDE)$`)
+	pathPrefix    = regexp.MustCompile(`^(/[\w.~/-]{0,200})?$`)
 	parameterName = regexp.MustCompile(`^[\w.~-]*$`)
 )
 
@@ -62,9 +63,14 @@ func (c checker) connector(n *client.Connector) client.Ref {
 	c.require("env", n.Env.URL == "" || n.Env.URL != n.Env.Placeholder, "the two variables need different names")
 	c.connectorRequests(n, protocol)
 	c.connectorServerProof(n, protocol)
+	c.connectorLogin(n, protocol)
+	c.require("readOnly", !n.ReadOnly || protocol.SpeaksSQL, "it is for the types %s",
+		typesWhere("and", func(p connector.Protocol) bool { return p.SpeaksSQL }))
 	c.require("secret", n.Secret.File == "" || n.Secret.Value == "", "give a file or a value, not both")
+	c.require("secret", n.Secret.Env == "" || n.Secret.File+n.Secret.Value == "", "give a variable, or else a file or a value")
+	c.require("secret.env", variableName.MatchString(n.Secret.Env), "give the variable's name, with no $, and not its value")
 	if n.Secret.Value != "" {
-		c.note("secret.value", connector.CheckSecret(n.Type, n.Secret.Value))
+		c.note("secret.value", connector.CheckSecret(*n, n.Secret.Value))
 	}
 	return c.ref(n.Ref)
 }
@@ -79,12 +85,37 @@ func (c checker) connectorRequests(n *client.Connector, protocol connector.Proto
 	if !protocol.RequestFields {
 		types := typesWhere("and", func(p connector.Protocol) bool { return p.RequestFields })
 		c.require("query", n.Query == "", "it is for the types %s", types)
+		c.require("type", n.FormField+n.PathPrefix == "", "formField and pathPrefix are for the types %s", types)
 		c.require("type", len(n.Methods)+len(n.Paths) == 0, "methods and paths are for the types %s", types)
 	}
 	c.note("methods", checkRequests(n.Methods, nil))
 	c.note("paths", checkRequests(nil, n.Paths))
 	c.require("query", len(n.Query) <= 128 && parameterName.MatchString(n.Query),
 		"give the name of a parameter, such as api_key")
+	c.require("formField", len(n.FormField) <= 128 && parameterName.MatchString(n.FormField),
+		"give the name of a field, such as api_key")
+	c.require("pathPrefix", pathPrefix.MatchString(n.PathPrefix), "give all that comes before the secret, such as /bot")
+}
+
+// connectorLogin checks the fields that say what the secret is, if it is no token.
+func (c checker) connectorLogin(n *client.Connector, protocol connector.Protocol) {
+	for i, login := range connector.LoginsOf(*n) {
+		c.require(string(login), i == 0, "a connector has one of oauth, githubApp, aws and clientCertificate")
+		c.require(string(login), slices.Contains(protocol.Logins, login), "it is for the types %s",
+			typesWhere("and", func(p connector.Protocol) bool { return slices.Contains(p.Logins, login) }))
+		if login == connector.OAuth || login == connector.GitHubApp {
+			_, err := connector.TokenEndpoint(*n)
+			c.note(string(login), err)
+		} else {
+			c.require(string(login), n.Query+n.FormField+n.PathPrefix == "", "it goes with no query, formField or pathPrefix")
+		}
+	}
+	c.require("oauth.clientId", n.OAuth == nil || n.OAuth.ClientID != "", "give the client's id")
+	c.require("githubApp", n.GitHubApp == nil || (n.GitHubApp.AppID > 0 && n.GitHubApp.InstallationID > 0),
+		"give appId and installationId")
+	c.require("aws", n.AWS == nil || (n.AWS.AccessKeyID != "" && parameterName.MatchString(n.AWS.AccessKeyID+n.AWS.Region)),
+		"give accessKeyId, and perhaps a region such as eu-west-1")
+	c.require("clientCertificate", !n.ClientCertificate || strings.HasPrefix(n.URL, "https:"), "it needs an https URL")
 }
 
 // connectorServerProof checks the fields by which the gate knows the real server.
@@ -119,7 +150,7 @@ func typesWhere(conjunction string, matches func(connector.Protocol) bool) strin
 }
 
 // settleSecret seals a connector's new secret, or carries over its old one. dir is where a relative
-// file is. Whatever policy says, only the service administrator directs a file's secret anywhere.
+// file is. Whatever policy says, only the service administrator directs the secret of a file or a variable anywhere.
 func (c *Catalog) settleSecret(p guard.Principal, r declared, dir string, before, after *view) error {
 	next := get[storedConnector](after, r.Ref)
 	old := get[storedConnector](before, r.Ref)
@@ -128,32 +159,39 @@ func (c *Catalog) settleSecret(p guard.Principal, r declared, dir string, before
 	}
 	binding := connector.Binding(next.Connector)
 	sameDestination := old != nil && connector.Binding(old.Connector) == binding
+	onHost := isOnHost(next.Secret)
 	switch secret := &next.Secret; {
 	case secret.Value != "":
 		next.Sealed = c.vault.Seal(secret.Value, binding)
 		secret.Value = ""
-	case sameDestination && (secret.File == "" ||
-		(secret.File == old.Secret.File && p.Kind != client.PrincipalAdministrator)):
+	case sameDestination && (!onHost || (*secret == old.Secret && p.Kind != client.PrincipalAdministrator)):
 		next.Secret = old.Secret
 		next.Sealed = old.Sealed
-	case secret.File == "" && old != nil:
+	case !onHost && old != nil:
 		r.doc.Complain("secret",
-			"secret: it is bound to the type, url, query, ca and hostKey, so changing one needs the secret again")
-	case secret.File == "":
+			"secret: it is bound to the type, url, query, ca and hostKey, and to its place and kind of login, so changing one "+
+				"needs the secret again")
+	case !onHost:
 		r.doc.Complain("secret", "secret: give it as {value: ...} or {file: ...}")
 	case p.Kind != client.PrincipalAdministrator:
 		return fault.New(client.CodeForbidden,
-			"only the service administrator takes a secret from a file, or changes where that goes")
+			"only the service administrator takes a secret from a file or a variable, or changes where that goes")
+	case secret.Env != "":
+		_, err := connector.ReadSecret(next.Connector)
+		checker{doc: r.doc}.note("secret.env", err)
 	default:
 		if !filepath.IsAbs(secret.File) {
 			secret.File, _ = filepath.Abs(filepath.Join(dir, secret.File))
 		}
-		_, err := connector.ReadSecret(next.Type, secret.File)
+		_, err := connector.ReadSecret(next.Connector)
 		checker{doc: r.doc}.note("secret.file", err)
 	}
 	after.changed[r.Ref] = new(encode(r.Ref, next))
 	return nil
 }
+
+// isOnHost reports whether a secret is read from the broker's host at each use.
+func isOnHost(secret client.Secret) bool { return secret.File != "" || secret.Env != "" }
 
 // exposed describes a secret's file that lies in a mount, where a sandbox could read it or
 // put a symlink in its place, or returns "". It looks at every org, as they share the host.
@@ -219,8 +257,8 @@ func (c *Catalog) grants(v *view, s scope.Scope) []connector.Grant {
 			Target:    target,
 			GrantedAt: string(at),
 			Open: func() (string, error) {
-				if stored.Secret.File != "" {
-					return connector.ReadSecret(stored.Type, stored.Secret.File)
+				if isOnHost(stored.Secret) {
+					return connector.ReadSecret(stored.Connector)
 				}
 				return c.vault.Open(stored.Sealed, connector.Binding(stored.Connector))
 			},

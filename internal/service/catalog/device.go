@@ -38,15 +38,16 @@ type Device struct {
 
 // Facts returns the device as policy sees it, but for what only the hub knows.
 func (d Device) Facts() *policies.Device {
-	return &policies.Device{
+	facts := &policies.Device{
 		Name:      d.Name,
 		Scope:     d.Scope,
 		State:     cmp.Or(string(d.Row.State), "missing"),
 		Presence:  string(client.PresenceOffline),
-		System:    (*policies.System)(d.Row.System),
 		GrantedAt: string(d.GrantedAt),
 		MaxTurns:  d.MaxTurns,
 	}
+	addSystemFacts(facts, d.Row.System)
+	return facts
 }
 
 // named returns the device that a name means in a scope. A direct chat's own hides the org's.
@@ -152,7 +153,11 @@ func (c *Catalog) DeviceTerms(
 	}
 	facts := d.Facts()
 	facts.Selected = selected
-	return device.Terms{Facts: facts, WaitLimit: d.Wait}, v.err
+	var confinement *client.Confinement
+	if d.Row.System != nil {
+		confinement = d.Row.System.Confinement
+	}
+	return device.Terms{Confinement: confinement, Facts: facts, WaitLimit: d.Wait}, v.err
 }
 
 // DevicesIn lists the devices that a chat's scope has. It authorizes nothing.

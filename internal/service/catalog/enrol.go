@@ -27,13 +27,17 @@ const askAgain = "Ask for a new invitation, from `remit device invite` or `remit
 func (c *Catalog) Identify(ctx context.Context, key string, hello *devicelink.Device) (store.Device, error) {
 	text := func(said string) string { return plain.Cut(plain.Line(plain.Cut(said, 256)), 256) }
 	system := &client.DeviceSystem{
-		OS:       text(hello.OS),
-		Arch:     text(hello.Arch),
-		Hostname: text(hello.Hostname),
-		User:     text(hello.User),
-		Root:     hello.Root,
-		Home:     text(hello.Home),
-		Runner:   text(hello.Runner),
+		OS:          text(hello.OS),
+		Arch:        text(hello.Arch),
+		Hostname:    text(hello.Hostname),
+		User:        text(hello.User),
+		Root:        hello.Root,
+		Home:        text(hello.Home),
+		Runner:      text(hello.Runner),
+		Confinement: reportedConfinement(hello.Confinement),
+	}
+	if hello.Ask == "irreversible" || hello.Ask == "always" {
+		system.OwnerAsks = hello.Ask
 	}
 	row, err := c.store.DeviceByKey(ctx, key)
 	switch {

@@ -6,7 +6,7 @@ import "github.com/remit-exec/remit/client"
 // The fields are not refused, so that a profile can change its run mode and keep them.
 func (c checker) warnOfUnusedOnDevice(p *client.Profile) {
 	const (
-		ownNetwork = "they have the device's own network"
+		ownNetwork = "they have the device's own network, unless its owner confines them with --network gate"
 		ownFiles   = "they have the files of the device's user"
 		agentOnly  = "only the agent's own process runs in a sandbox"
 	)
@@ -28,6 +28,7 @@ func (c checker) warnOfUnusedOnDevice(p *client.Profile) {
 		{"limits.connections", p.Limits.Connections != 0, ownNetwork},
 		{"limits.connectionsPerMinute", p.Limits.ConnectionsPerMinute != 0, ownNetwork},
 		{"limits.gateAudit", p.Limits.GateAudit != 0, ownNetwork},
+		{"limits.upload", p.Limits.Upload != 0, ownNetwork},
 	} {
 		if field.isSet {
 			c.doc.Warn(field.name, "%s does not apply to commands on a device: %s", field.name, field.why)

@@ -28,6 +28,7 @@ func withDefaults(p client.Profile, defaultImage string) *client.Profile {
 		Connections:          cmp.Or(p.Limits.Connections, 256),
 		ConnectionsPerMinute: cmp.Or(p.Limits.ConnectionsPerMinute, 1200),
 		GateAudit:            cmp.Or(p.Limits.GateAudit, 256*client.MiB),
+		Upload:               p.Limits.Upload,
 	}
 	p.Timeouts = client.Timeouts{
 		Idle:     cmp.Or(p.Timeouts.Idle, client.Duration(30*time.Minute)),

@@ -78,6 +78,6 @@ func (r *run) command() *devicelink.Command {
 	return &devicelink.Command{
 		Shell: req.Command, Argv: req.Argv, Dir: dir, Env: env, Stdin: []byte(req.Stdin), OpenStdin: req.OpenStdin,
 		Terminal: (*devicelink.TerminalSize)(req.Terminal), Timeout: time.Duration(req.Timeout), Watch: r.watch,
-		AsRoot: req.User == client.UserRoot,
+		AsRoot: req.User == client.UserRoot, Reversible: r.reversible && r.work.Kind().HasOwner,
 	}
 }

@@ -1,12 +1,14 @@
 package exec
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"time"
 
 	"github.com/remit-exec/remit/devicelink"
 	"github.com/remit-exec/remit/internal/decide/review"
+	"github.com/remit-exec/remit/internal/lib/plain"
 	"github.com/remit-exec/remit/internal/service/session"
 	"github.com/remit-exec/remit/internal/state/audit"
 	"github.com/remit-exec/remit/internal/state/store"
@@ -18,6 +20,9 @@ import (
 // answerAtOnce is how long a new exec waits for its runner before it is accepted. Until then it has no id that a caller
 // could kill, and no watchdog.
 const answerAtOnce = 2 * time.Second
+
+// maxReported is as much of a command as the log of a device's owner keeps.
+const maxReported = 16 << 10
 
 // reviewNew reviews a new exec as far as can be done now, and returns its refusal. If the exec may be sent at once, it
 // is tied to its runner's boot, which the caller's commit then stores.
@@ -124,6 +129,10 @@ func (r *run) review(ctx context.Context, b *audit.Batch, purpose review.Purpose
 	c.Awaited = r.answeredApproval
 	c.ExecID = r.id
 	outcome, err := r.service.review.Decide(ctx, b, c)
+	if outcome.Refusal != nil || outcome.ApprovalID != "" {
+		text := cmp.Or(r.request.Command, plain.Shell(r.request.Argv))
+		r.work.TellOwner(devicelink.Report{Held: outcome.Refusal == nil, Command: plain.Cut(text, maxReported), Reason: outcome.Reason})
+	}
 	if outcome.Refusal != nil {
 		return outcome.Refusal
 	}
@@ -131,6 +140,7 @@ func (r *run) review(ctx context.Context, b *audit.Batch, purpose review.Purpose
 		return err
 	}
 
+	r.reversible = at.CanUndo(facts)
 	r.watch = nil
 	if facts.MayWrite {
 		r.watch = r.work.Watch(facts.Dirs...)

@@ -55,6 +55,8 @@ type run struct {
 	span             trace.Span
 	watch            *devicelink.Watch
 	answeredApproval string
+	// reversible says that the review found nothing in the command that cannot be undone.
+	reversible bool
 
 	mu      sync.Mutex
 	changed chan struct{} // closed and replaced at each change

@@ -58,6 +58,7 @@ func (r *run) attach(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	r.work.RunsExec(r.id)
 	c, err := r.sendCommand(ctx, link)
 	if err != nil {
 		return err

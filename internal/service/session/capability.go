@@ -31,6 +31,9 @@ func (r Ref) Capabilities(
 		return nil, err
 	}
 	report := &client.Capabilities{Skills: append([]client.Skill{}, skills...)}
+	if ses, isHeld := r.service.held(r.ID); isHeld {
+		report.Confinement = ses.confinement()
+	}
 	for _, name := range capabilities {
 		refusal := withheld(decision, string(name))
 		report.Capabilities = append(report.Capabilities, client.CapabilityStatus{
@@ -82,6 +85,8 @@ func (r Ref) checkCapability(ctx context.Context, p guard.Principal, req client.
 			return err
 		}
 		about = r.deviceTarget(pin)
+	} else if pin := r.placement.Device; pin != nil && req.Capability == client.CanUseConnectors {
+		about = r.deviceTarget(*pin) // which has connectors if it is confined to the gate
 	}
 	_, err := r.askLive(ctx, p, func(q *question) {
 		q.about = about

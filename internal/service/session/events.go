@@ -15,6 +15,7 @@ import (
 type beginDetails struct {
 	TurnID string `json:"turnId"`
 	store.Asker
+	Intent string `json:"intent,omitempty"`
 }
 
 type endDetails struct {

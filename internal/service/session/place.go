@@ -64,8 +64,10 @@ func (s *Service) place(ctx context.Context, b *audit.Batch, req placing, from s
 	ref := s.refOf(from.row)
 
 	q := question{phase: policies.PhaseOpen, by: req.by.String(), asker: req.asker, about: target.NoDevice{}}
+	q.configured = &terms.Profile
+	var home *usedDevice
 	if pin := placement.Device; pin != nil {
-		home := from.devices.find(ref, *pin)
+		home = from.devices.find(ref, *pin)
 		from.devices[pin.ID] = home
 		home.target.Locate()
 		q.about = home.target
@@ -91,7 +93,7 @@ func (s *Service) place(ctx context.Context, b *audit.Batch, req placing, from s
 	if err != nil {
 		return seed{}, err
 	}
-	from.row.Placement.Profile = narrowed(placement.Profile, narrowingOf(decision))
+	pinDecision(&from.row.Placement, decision, home)
 	return from, nil
 }
 
@@ -129,13 +131,14 @@ func (s *Service) propose(wanted client.Profile, terms catalog.Terms, req placin
 			terms.Profile.Name, req.asked.From)
 	}
 	placement.Device = &terms.Device
+	placement.DeviceReach = &store.DeviceReach{Egress: wanted.Egress, Routes: wanted.Routes}
 	placement.SDK.UserAlias = ""
 	placement.Warnings = []client.Warning{{
 		Code:    "limit_not_enforced",
 		Message: "no limit on cpus, memory, pids, disk: a device is no sandbox",
 	}, {
-		Code:    "not_on_device",
-		Message: "egress, routes and mounts do not apply: commands have the device's own network and files",
+		Code:    codeNotOnDevice,
+		Message: ownNetworkAndFiles,
 	}}
 	return placement, nil
 }

@@ -32,6 +32,8 @@ type question struct {
 	polling bool
 	// aboutPast is for what the session has done on a device, whichever device its profile chooses now.
 	aboutPast bool
+	// configured is the profile in force, if the session is being placed.
+	configured *client.Profile
 }
 
 // question returns the usual question about a live session: whether its exec side is still allowed. The lock is held.
@@ -57,7 +59,9 @@ func (r Ref) evaluate(
 		if q.aboutPast {
 			device.Selected = true
 		}
+		input := input // this may be called again, with other facts
 		input.Device = device
+		r.showReach(&input, q.configured)
 		decision = r.service.guard.Placement(ctx, input)
 		return decision.Placement
 	})
@@ -107,9 +111,11 @@ func (r Ref) unenforcedLimits() []string {
 // session. The lock is held.
 func (ses *session) checkPlacement(ctx context.Context, b *audit.Batch, q question) error {
 	_, err := ses.ask(ctx, b, q)
+	ses.followConfinement(ctx)
 	if err == nil {
+		ses.service.audit.SetThread(ses.ID, ses.threadOf(q.asker))
 		if ses.stopping.unsaved == nil && !ses.stopping.isOutdated {
-			ses.gate.Resume(ctx, gateAsker(q.asker))
+			ses.gate.Resume(ctx, ses.gateAsker(q.asker))
 		}
 		return nil
 	}

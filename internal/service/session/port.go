@@ -52,7 +52,9 @@ func (s *Service) Dial(
 	}
 	defer work.Done()
 	traits := devicelink.Traits{Captures: !work.Status().Proxied}
-	if p.LinkID != "" && !work.Kind().HasOwner && work.session.gate.ListensAt(ctx, port, traits) {
+	confinement := work.session.confinement()
+	hasGate := !work.Kind().HasOwner || (confinement != nil && confinement.Network == client.NetworkGate)
+	if p.LinkID != "" && hasGate && work.session.gate.ListensAt(ctx, port, traits) {
 		return fault.New(client.CodeForbidden, "port %d leads to the gate, so no link can lead to it", port)
 	}
 	ctx, cancel := Bind(ctx, work.Stopped)

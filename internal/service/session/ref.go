@@ -9,7 +9,6 @@ import (
 	"github.com/remit-exec/remit/client"
 	"github.com/remit-exec/remit/internal/decide/guard"
 	"github.com/remit-exec/remit/internal/domain/fault"
-	"github.com/remit-exec/remit/internal/domain/layout"
 	"github.com/remit-exec/remit/internal/domain/scope"
 	"github.com/remit-exec/remit/internal/state/audit"
 	"github.com/remit-exec/remit/internal/state/replica"
@@ -147,7 +146,11 @@ func (r Ref) Request(action policies.Action) guard.Request {
 }
 
 func (r Ref) entry(kind, by, summary string) audit.Entry {
-	return audit.Entry{Kind: kind, Principal: by, Scope: r.Scope, SessionID: r.ID, Summary: summary}
+	return audit.Entry{Kind: kind, Principal: by, Scope: r.Scope, SessionID: r.ID, Conversation: r.chat.name, Summary: summary}
+}
+
+func (r Ref) threadOf(asker store.Asker) audit.Thread {
+	return audit.Thread{Conversation: r.chat.name, Actor: asker.Actor}
 }
 
 // Env returns the variables that each command on the exec side gets. The caller must not change them.
@@ -173,5 +176,6 @@ func (r Ref) Dirs() (home, workDir string) {
 	if pin := r.placement.Device; pin != nil {
 		return r.deviceTarget(*pin).Dirs()
 	}
-	return r.sandboxHome(), layout.WorkDir
+	_, workDir = r.service.sandboxes.Dirs()
+	return r.sandboxHome(), workDir
 }

@@ -43,10 +43,12 @@ func (r Ref) origin(
 			Actor:   asker.Actor,
 			Trigger: string(asker.Trigger),
 		},
-		Place:        described.Place,
-		Device:       described.Device,
-		Placeholders: described.Placeholders,
-		URLs:         described.URLs,
+		OnIrreversible: r.Profile.Irreversible,
+		Place:          described.Place,
+		Device:         described.Device,
+		Confined:       described.Confined,
+		Placeholders:   described.Placeholders,
+		URLs:           described.URLs,
 	}, err
 }
 

@@ -51,7 +51,8 @@ func (r Ref) userAliasOn(t target.Target, side client.Side) string {
 func (r Ref) sandboxHome() string {
 	p, alias := r.Profile, r.placement.SDK.UserAlias
 	if alias == "" || len(p.Setup) > 0 || p.Template != "" || len(p.Mounts) > 0 {
-		return layout.Home
+		home, _ := r.service.sandboxes.Dirs()
+		return home
 	}
 	return layout.AliasHome(alias)
 }

@@ -54,6 +54,7 @@ type Store interface {
 // Audit records what the service does, and streams it as events.
 type Audit interface {
 	Begin() *audit.Batch
+	SetThread(sessionID string, thread audit.Thread)
 	Events(ctx context.Context, in scope.Scope, q client.EventQuery, each func([]client.Event) error) error
 }
 
@@ -82,6 +83,7 @@ type Sandboxes interface {
 	Expect(spec runtime.Spec, base string)
 	Forget(base string)
 	Runtime() runtime.Info
+	Dirs() (home, workDir string)
 }
 
 // Devices makes the targets on devices.
@@ -247,6 +249,7 @@ func (s *Service) register(ses *session) {
 // forget closes a session's way out, and takes the session out of memory.
 func (s *Service) forget(ses *session) {
 	ses.gate.Close()
+	s.audit.SetThread(ses.ID, audit.Thread{})
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.sessions[ses.ID] == ses {

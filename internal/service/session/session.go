@@ -89,8 +89,10 @@ func (s *Service) newSession(from seed) *session {
 		devices:        from.devices,
 	}
 	ses.mu.Lock()
-	ses.gate = s.gate.Open(ses.ID, ses.Scope, ses.Profile, gateAsker(ses.lastAsker()))
+	ses.gate = s.gate.Open(ses.ID, ses.Scope, ses.Profile, ses.gateAsker(ses.lastAsker()))
+	s.audit.SetThread(ses.ID, ses.threadOf(ses.lastAsker()))
 	ses.makeTargets(from)
+	ses.followConfinement(context.Background()) // with no connection yet, that waits for nothing
 	return ses
 }
 
@@ -204,4 +206,6 @@ func (ses *session) lastAsker() store.Asker {
 	return ses.placement.OpenedBy
 }
 
-func gateAsker(a store.Asker) gate.Asker { return gate.Asker{Actor: a.Actor, Trigger: a.Trigger} }
+func (r Ref) gateAsker(a store.Asker) gate.Asker {
+	return gate.Asker{Conversation: r.chat.name, Actor: a.Actor, Trigger: a.Trigger}
+}

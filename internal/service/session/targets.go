@@ -48,6 +48,7 @@ func (ses *session) makeTargets(from seed) {
 	case pin != nil:
 		home := ses.devices.find(ses.Ref, *pin)
 		ses.devices[pin.ID] = home
+		home.target.UseGate(targetGate{Session: ses.gate})
 		ses.execSide = home.target
 		ses.agentSide = newSandbox(ses.effectiveSide(client.SideAgent))
 	case ses.Profile.RunMode == client.ModeSandbox:
@@ -152,7 +153,7 @@ func (ses *session) sandboxOwner(side client.Side, fence int64) sandbox.Owner {
 		SessionID:      ses.ID,
 		Side:           side,
 		Fence:          fence,
-		Gate:           sandboxGate{ses.gate, ses.aliasEnv()},
+		Gate:           targetGate{ses.gate, ses.aliasEnv()},
 		Failed:         ses.fail,
 		Halt:           func(why *client.Problem) { ses.halt(side, why) },
 		CheckPlacement: ses.checkWeakerSandbox,
@@ -164,14 +165,14 @@ func (ses *session) sandboxOwner(side client.Side, fence int64) sandbox.Owner {
 	return owner
 }
 
-// sandboxGate fits the gate to [sandbox.Gate], whose package is in a lower layer and cannot name the gate's types.
-type sandboxGate struct {
+// targetGate fits the gate to [target.Gate], whose package is in a lower layer and cannot name the gate's types.
+type targetGate struct {
 	*gate.Session
 	// execEnv is added to the exec side's setup.
 	execEnv []string
 }
 
-func (g sandboxGate) Setup(ctx context.Context, side client.Side, traits devicelink.Traits) (*devicelink.Setup, error) {
+func (g targetGate) Setup(ctx context.Context, side client.Side, traits devicelink.Traits) (*devicelink.Setup, error) {
 	setup, err := g.Session.Setup(ctx, side, traits)
 	if err == nil && side == client.SideExec {
 		setup.Env = slices.Concat(g.execEnv, setup.Env)
@@ -179,7 +180,7 @@ func (g sandboxGate) Setup(ctx context.Context, side client.Side, traits devicel
 	return setup, err
 }
 
-func (g sandboxGate) Report(side client.Side) sandbox.Report { return g.Session.Report(side) }
+func (g targetGate) Report(side client.Side) target.Report { return g.Session.Report(side) }
 
 // Expect has sandboxes kept warm for a scope's first session, if its profile starts one.
 func (s *Service) Expect(ctx context.Context, in scope.Scope) {
@@ -199,7 +200,7 @@ func (r Ref) deviceTarget(pin store.DevicePin) *device.Target {
 // usedDevice is a device that a session runs on, or that it operates as a person would: by a terminal, say.
 type usedDevice struct {
 	pin    store.DevicePin
-	target target.Target
+	target *device.Target
 	// operatedBy holds the capabilities by which the session has operated the device. Each is decided again in a recheck.
 	operatedBy map[client.Capability]struct{}
 }

@@ -12,6 +12,8 @@ import (
 	"github.com/remit-exec/remit/internal/decide/guard"
 	"github.com/remit-exec/remit/internal/domain/fault"
 	"github.com/remit-exec/remit/internal/domain/ids"
+	"github.com/remit-exec/remit/internal/lib/plain"
+	"github.com/remit-exec/remit/internal/lib/redact"
 	"github.com/remit-exec/remit/internal/state/audit"
 	"github.com/remit-exec/remit/internal/state/store"
 	"github.com/remit-exec/remit/policies"
@@ -137,7 +139,13 @@ func (r Ref) newTurn(b *audit.Batch, p guard.Principal, turn store.Turn) *store.
 	turn.SessionID = r.ID
 	turn.CreatedAt = store.Now()
 	summary := strings.TrimSpace(fmt.Sprintf("%s, by %s %s", turn.ID, turn.Asker.Trigger, turn.Asker.Actor))
-	audit.Add(b, r.entry(string(client.EventTurnBegun), p.String(), summary), beginDetails{turn.ID, turn.Asker})
+	intent := redact.Command(turn.Intent)
+	if intent != "" {
+		summary += ": " + plain.Cut(intent, 200)
+	}
+	entry := r.entry(string(client.EventTurnBegun), p.String(), summary)
+	entry.Thread = r.threadOf(turn.Asker)
+	audit.Add(b, entry, beginDetails{turn.ID, turn.Asker, intent})
 	return &turn
 }
 

@@ -89,6 +89,7 @@ func storedView(row store.Session) *client.Session {
 		Persistent:   profile.Persistent,
 		WokenAt:      unlessZero(row.WokenAt),
 	}
+	showConfinement(view, row.Placement, row.Placement.Confinement)
 	if asked := row.Placement.Asked; asked != nil {
 		view.From = asked.From
 	}
@@ -137,6 +138,7 @@ func (ses *session) view(ctx context.Context) *client.Session {
 	if turn, open := ses.openTurn(); open {
 		view.TurnID = turn.ID
 	}
+	showConfinement(view, ses.placement, ses.confinement())
 	connectors, warnings := ses.gate.Connectors(ctx)
 	view.Connectors = connectors
 	view.Warnings = slices.Concat(view.Warnings, warnings, ses.startWarnings)
@@ -165,8 +167,8 @@ func (ses *session) showSandbox(view *client.Session, status target.Status) {
 		view.Progress = status.Progress
 	}
 	warnings := slices.Clone(status.Warnings)
-	commandsUseGate := ses.execSide.Status().HasSandbox
-	hasWayOut := ses.Profile.Egress.Level != client.EgressNone || len(ses.Profile.Routes) > 0 || len(view.Connectors) > 0
+	commandsUseGate := ses.execSide.Status().HasSandbox || view.Confinement != nil
+	hasWayOut := view.Egress.Level != client.EgressNone || len(ses.Profile.Routes) > 0 || len(view.Connectors) > 0
 	if status.Proxied && commandsUseGate && hasWayOut {
 		warnings = append(warnings, client.Warning{
 			Code:    "no_capture",

@@ -4,6 +4,7 @@ import (
 	"context"
 	"maps"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/remit-exec/remit/client"
@@ -34,8 +35,18 @@ type Work struct {
 	// ready is closed once the work may be sent, as far as the session's onStart goes. It is nil if that is no matter.
 	ready <-chan struct{}
 
+	execID atomic.Pointer[string]
+
 	stop, abandon context.CancelCauseFunc
 	done          chan struct{}
+}
+
+// RunsExec says that the work is an exec that is about to start, so that the gate puts its connections down to that.
+func (w *Work) RunsExec(id string) {
+	if w.target == w.session.execSide || w.side == client.SideAgent { // a device that is only operated has no gate
+		w.execID.Store(&id)
+		w.session.gate.BeginExec(w.side, id)
+	}
 }
 
 // Stop tells the work to stop.
@@ -59,6 +70,9 @@ func (ses *session) endWork(w *Work) {
 	delete(ses.works, w)
 	ses.row.ActiveAt = store.Now()
 	w.onTarget.End()
+	if id := w.execID.Load(); id != nil {
+		ses.gate.EndExec(w.side, *id)
+	}
 	w.stop(nil)
 	close(w.done)
 }

@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/remit-exec/remit/client"
 	"github.com/remit-exec/remit/internal/domain/scope"
@@ -103,7 +104,7 @@ func change(t *testing.T, path, statements string) {
 func TestAnExportVerifiesOnItsOwn(t *testing.T) {
 	log, _ := filled(t, 1001) // more than two pages
 	var export bytes.Buffer
-	check(t, log.Export(t.Context(), "acme", func(line client.AuditLine) error {
+	check(t, log.Export(t.Context(), "acme", time.Time{}, func(line client.AuditLine) error {
 		return json.NewEncoder(&export).Encode(line)
 	}))
 	lines := strings.Split(strings.TrimSpace(export.String()), "\n")

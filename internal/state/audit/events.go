@@ -37,17 +37,7 @@ func (l *Log) committed(records []pending) {
 // Events passes on the events within a scope as they happen, until ctx ends or each fails. It passes none
 // when it has begun, and now and then while it is quiet.
 func (l *Log) Events(ctx context.Context, in scope.Scope, q client.EventQuery, each func([]client.Event) error) error {
-	after, err := l.records.SettledAuditPosition(ctx)
-	if q.After != "" && err == nil {
-		found, err := l.records.AuditRecords(ctx, scope.Scope(in.Org()), client.AuditQuery{ID: q.After, Limit: 1}, 0)
-		if err != nil {
-			return err
-		}
-		if len(found) == 0 {
-			return fault.WithHint(fault.NotFound("event", q.After), "Begin without it, and list what is live now.")
-		}
-		after = found[0].Position
-	}
+	after, err := l.positionOf(ctx, in, q.After)
 	for quiet := time.After(0); err == nil; {
 		news := *l.news.Load()
 		after, err = l.eventsAfter(ctx, in, q.SessionID, after, each)
@@ -62,6 +52,57 @@ func (l *Log) Events(ctx context.Context, in scope.Scope, q client.EventQuery, e
 			err = each(nil)
 		case <-ctx.Done():
 			err = context.Cause(ctx)
+		}
+	}
+	return err
+}
+
+// positionOf returns that of a record, or with no id that of the log's end.
+func (l *Log) positionOf(ctx context.Context, in scope.Scope, id string) (int64, error) {
+	if id == "" {
+		return l.records.SettledAuditPosition(ctx)
+	}
+	found, err := l.records.AuditRecords(ctx, scope.Scope(in.Org()), client.AuditQuery{ID: id, Limit: 1}, 0)
+	if err != nil {
+		return 0, err
+	}
+	if len(found) == 0 {
+		return 0, fault.WithHint(fault.NotFound("event", id), "Begin without it, and list what is live now.")
+	}
+	return found[0].Position, nil
+}
+
+// Tail is [Log.Events] for the records that match a query, from the one after a record if that is named.
+func (l *Log) Tail(
+	ctx context.Context, in scope.Scope, q client.AuditQuery, afterID string, each func([]client.AuditRecord) error,
+) error {
+	const stride = 200
+	after, err := l.positionOf(ctx, in, afterID)
+	for heardAt := (time.Time{}); err == nil; err = context.Cause(ctx) {
+		last, err := l.records.SettledAuditPosition(ctx)
+		if err != nil {
+			return err
+		}
+		upTo := min(after+stride, last)
+		rows, err := l.records.AuditBetween(ctx, in, q, after, upTo)
+		var records []client.AuditRecord
+		for _, row := range rows {
+			if matchesSubject(row.AuditRecord, q) {
+				records = append(records, row.AuditRecord)
+			}
+		}
+		if err == nil && (len(records) > 0 || time.Since(heardAt) > quietFor) {
+			heardAt = time.Now()
+			err = each(records)
+		}
+		if err != nil {
+			return err
+		}
+		if after = upTo; after == last {
+			select {
+			case <-ctx.Done():
+			case <-time.After(othersWithin):
+			}
 		}
 	}
 	return err

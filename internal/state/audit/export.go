@@ -25,7 +25,7 @@ func ReadExport(r io.Reader, each func(number int, text []byte, line client.Audi
 			continue
 		}
 		var line client.AuditLine
-		if err := json.Unmarshal(text, &line); err != nil || (line.Record == nil && line.Checkpoint == nil) {
+		if err := json.Unmarshal(text, &line); err != nil || line == (client.AuditLine{}) {
 			return fmt.Errorf("line %d is neither a record nor a checkpoint; give the file as `remit audit export` wrote it", n)
 		}
 		if err := each(n, text, line); err != nil {
@@ -35,11 +35,26 @@ func ReadExport(r io.Reader, each func(number int, text []byte, line client.Audi
 	return lines.Err()
 }
 
-// Matches reports whether a query selects a record by its scope, session, kind, verdict and time.
+// Matches reports whether a query selects a record by its scope, session, kind, verdict, time and subject.
 func Matches(r client.AuditRecord, q client.AuditQuery) bool {
 	return scope.Scope(q.Scope).Contains(scope.Scope(r.Scope)) && (q.SessionID == "" || q.SessionID == r.SessionID) &&
 		(q.Kind == "" || strings.HasPrefix(r.Kind+".", q.Kind+".")) && (q.Verdict == "" || q.Verdict == r.Verdict) &&
-		!r.Time.Before(q.Since) && (q.Until.IsZero() || r.Time.Before(q.Until))
+		!r.Time.Before(q.Since) && (q.Until.IsZero() || r.Time.Before(q.Until)) && matchesSubject(r, q)
+}
+
+// matchesSubject reports whether a record has a query's conversation, actor and text.
+func matchesSubject(r client.AuditRecord, q client.AuditQuery) bool {
+	if q.Conversation == "" && q.Actor == "" && q.Search == "" {
+		return true
+	}
+	var payload struct {
+		client.AuditSubject
+		Details struct{ Command, Intent string } // of which a summary has only the start
+	}
+	_ = json.Unmarshal(r.Payload, &payload) // an erased one matches nothing
+	text := strings.Join([]string{payload.Summary, payload.Details.Command, payload.Details.Intent}, "\n")
+	return (q.Conversation == "" || q.Conversation == payload.Conversation) && (q.Actor == "" || q.Actor == payload.Actor) &&
+		strings.Contains(strings.ToLower(text), strings.ToLower(q.Search))
 }
 
 // ParseTime reads a time as a person gives one: a date or a time, which is in loc unless it says

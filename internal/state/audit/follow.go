@@ -3,6 +3,7 @@ package audit
 import (
 	"context"
 	"errors"
+	"slices"
 
 	"github.com/remit-exec/remit/client"
 	"github.com/remit-exec/remit/internal/state/store"
@@ -13,6 +14,16 @@ type Follower struct {
 	log      *Log
 	name     string
 	position int64
+}
+
+// FollowAll is [Log.Follow] for a follower that begins at the log's start.
+func (l *Log) FollowAll(ctx context.Context, name string) (*Follower, error) {
+	f := &Follower{log: l, name: name}
+	_, err := l.records.AuditCursor(ctx, name)
+	if errors.Is(err, store.ErrNotFound) {
+		err = f.move(ctx, 0)
+	}
+	return f, err
 }
 
 // Follow returns a follower that begins at the log's end. One with a name goes on from where it last was.
@@ -40,6 +51,17 @@ func (f *Follower) move(ctx context.Context, to int64) error {
 
 // CatchUp passes on the decisions since the last call, some at a time. Those that take fails on come again.
 func (f *Follower) CatchUp(ctx context.Context, take func([]client.AuditRecord) error) error {
+	return f.CatchUpOnAll(ctx, func(records []client.AuditRecord) error {
+		decisions := slices.DeleteFunc(records, func(r client.AuditRecord) bool { return r.Verdict == "" || r.Erased() })
+		if len(decisions) == 0 {
+			return nil
+		}
+		return take(decisions)
+	})
+}
+
+// CatchUpOnAll is CatchUp for records of every kind.
+func (f *Follower) CatchUpOnAll(ctx context.Context, take func([]client.AuditRecord) error) error {
 	if f.name != "" { // another replica may have gone on meanwhile
 		position, err := f.log.records.AuditCursor(ctx, f.name)
 		if err != nil {
@@ -52,15 +74,11 @@ func (f *Follower) CatchUp(ctx context.Context, take func([]client.AuditRecord) 
 		if err != nil || len(rows) == 0 {
 			return err
 		}
-		var decisions []client.AuditRecord
-		for _, row := range rows {
-			if row.Verdict != "" && !row.Erased() {
-				decisions = append(decisions, row.AuditRecord)
-			}
+		records := make([]client.AuditRecord, len(rows))
+		for i, row := range rows {
+			records[i] = row.AuditRecord
 		}
-		if len(decisions) > 0 {
-			err = take(decisions)
-		}
+		err = take(records)
 		if err == nil {
 			err = f.move(ctx, rows[len(rows)-1].Position)
 		}

@@ -9,6 +9,7 @@
 package audit
 
 import (
+	"cmp"
 	"context"
 	"crypto/ed25519"
 	"crypto/sha256"
@@ -49,6 +50,8 @@ type Log struct {
 	// pollOthers yields when it is time to look for other writers' events.
 	pollOthers func() <-chan time.Time
 	erasing    sync.RWMutex
+	// threads holds the [Thread] of each session that this broker has in memory, by the session's id.
+	threads sync.Map
 	// news is closed and replaced when there is an event.
 	news atomic.Pointer[chan struct{}]
 }
@@ -101,12 +104,35 @@ func WithOtherWriters(keys ...ed25519.PrivateKey) Option {
 // Wrote reports whether a record is in one of the chains that the log appends to.
 func (l *Log) Wrote(r client.AuditRecord) bool { return r.Writer == l.writer }
 
+// Thread says whose work a session is doing.
+type Thread struct{ Conversation, Actor string }
+
+// SetThread has a session's records name a thread from now on, whichever service writes them. The zero Thread ends that.
+func (l *Log) SetThread(sessionID string, thread Thread) {
+	if thread == (Thread{}) {
+		l.threads.Delete(sessionID)
+	} else {
+		l.threads.Store(sessionID, thread)
+	}
+}
+
+func (l *Log) subjectOf(e Entry) client.AuditSubject {
+	stored, _ := l.threads.Load(e.SessionID)
+	thread, _ := stored.(Thread)
+	thread = cmp.Or(e.Thread, thread, Thread{Conversation: e.Conversation})
+	return client.AuditSubject{Conversation: thread.Conversation, Actor: thread.Actor, Summary: e.Summary}
+}
+
 // Entry is the header of a record.
 type Entry struct {
 	Kind      string
 	Principal string
 	Scope     scope.Scope
 	SessionID string
+	// Thread is set by what begins a turn, and so comes before [Log.SetThread]. Conversation is for a session that may not
+	// be in memory.
+	Thread       Thread
+	Conversation string
 	// Device names one that it concerns. A session's other records are found by one that does.
 	Device string
 	// Verdict is set for a decision.
@@ -135,9 +161,9 @@ func (l *Log) Begin() *Batch { return &Batch{log: l} }
 // only if the batch's next Commit succeeds.
 func Add[T any](b *Batch, e Entry, details T) string {
 	payload, err := json.Marshal(struct {
-		Summary string `json:"summary"`
-		Details T      `json:"details,omitzero"`
-	}{e.Summary, details})
+		client.AuditSubject
+		Details T `json:"details,omitzero"`
+	}{b.log.subjectOf(e), details})
 	b.err = errors.Join(b.err, err)
 	record := client.AuditRecord{
 		Org: e.Scope.Org(), Writer: b.log.writer, Time: store.Now(), Kind: e.Kind, Principal: e.Principal,

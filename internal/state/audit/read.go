@@ -21,15 +21,32 @@ func (l *Log) List(ctx context.Context, in scope.Scope, q client.AuditQuery) (*c
 	if q.Cursor != "" && err != nil {
 		return nil, fault.Invalid("%q is not a cursor", q.Cursor)
 	}
-	rows, err := l.records.AuditRecords(ctx, in, q, before)
-	page := &client.AuditPage{Records: make([]client.AuditRecord, len(rows))}
-	for i, row := range rows {
-		page.Records[i] = row.AuditRecord
-		if i == q.Limit-1 {
-			page.Next = strconv.FormatInt(row.Position, 10)
+	// The store lets through some records that do not match, so a page can take several rounds, or come out short.
+	const maxRounds = 20
+	page := &client.AuditPage{Records: []client.AuditRecord{}}
+	limit := q.Limit
+	for range maxRounds {
+		rows, err := l.records.AuditRecords(ctx, in, q, before)
+		if err != nil {
+			return nil, err
 		}
+		for _, row := range rows {
+			before = row.Position
+			if matchesSubject(row.AuditRecord, q) {
+				page.Records = append(page.Records, row.AuditRecord)
+			}
+			if len(page.Records) == limit {
+				page.Next = strconv.FormatInt(before, 10)
+				return page, nil
+			}
+		}
+		if len(rows) < q.Limit {
+			return page, nil
+		}
+		q.Limit = walkPage
 	}
-	return page, err
+	page.Next = strconv.FormatInt(before, 10)
+	return page, nil
 }
 
 // Count counts the decisions within a scope that match q, in equal intervals. It takes the last day unless q says otherwise.
@@ -60,8 +77,8 @@ func (l *Log) Count(
 	return counts, err
 }
 
-// Export signs the chains of an org, or of all, and passes them to each in order.
-func (l *Log) Export(ctx context.Context, org string, each func(client.AuditLine) error) error {
+// Export signs the chains of an org, or of all, and passes them to each in order, from a time on.
+func (l *Log) Export(ctx context.Context, org string, since time.Time, each func(client.AuditLine) error) error {
 	// Signing the very heads that are exported leaves no record of the export unsigned.
 	l.erasing.RLock() // or a record could lose its payload by an erasure that is not in the export
 	defer l.erasing.RUnlock()
@@ -73,7 +90,7 @@ func (l *Log) Export(ctx context.Context, org string, each func(client.AuditLine
 		}))
 	}
 	for i := 0; i < len(chains) && err == nil; i++ {
-		err = l.walk(ctx, chains[i], each)
+		err = l.walk(ctx, chains[i], since, each)
 	}
 	if now, _ := l.records.AuditCursor(ctx, erasedCursor); err == nil && now != erased {
 		return fault.New(client.CodeUnavailable, "another replica erased old payloads during the export")
@@ -81,9 +98,34 @@ func (l *Log) Export(ctx context.Context, org string, each func(client.AuditLine
 	return err
 }
 
+// startOf finds by bisection where a chain stood at a time. If it has had no record since, Seq is the chain's.
+func (l *Log) startOf(ctx context.Context, chain store.AuditHead, since time.Time) (start client.AuditStart, _ error) {
+	start = client.AuditStart{Org: chain.Org, Writer: chain.Writer}
+	for high := chain.Seq; start.Seq < high && !since.IsZero(); {
+		middle := (start.Seq + high) / 2
+		next, err := l.records.AuditChain(ctx, chain, middle, 1)
+		switch {
+		case err != nil:
+			return start, err
+		case len(next) > 0 && next[0].Time.Before(since):
+			start.Seq, start.Hash = next[0].Seq, next[0].Hash
+		default:
+			high = middle
+		}
+	}
+	return start, nil
+}
+
 // walk yields a chain's records, each followed by its checkpoint if it has one.
-func (l *Log) walk(ctx context.Context, chain store.AuditHead, each func(client.AuditLine) error) error {
-	for after := int64(0); after < chain.Seq && ctx.Err() == nil; {
+func (l *Log) walk(ctx context.Context, chain store.AuditHead, since time.Time, each func(client.AuditLine) error) error {
+	start, err := l.startOf(ctx, chain, since)
+	if err == nil && start.Seq > 0 && start.Seq < chain.Seq {
+		err = each(client.AuditLine{Start: &start})
+	}
+	if err != nil {
+		return err
+	}
+	for after := start.Seq; after < chain.Seq && ctx.Err() == nil; {
 		records, err := l.records.AuditChain(ctx, chain, after, walkPage)
 		if err != nil {
 			return err
@@ -116,7 +158,7 @@ func (l *Log) Damage(ctx context.Context) ([]string, error) { return l.records.D
 // Verify checks the chains of an org, or of all. See [NewVerifier] for expect.
 func (l *Log) Verify(ctx context.Context, org string, expect []string) (*client.AuditReport, error) {
 	v := NewVerifier(expect)
-	if err := l.Export(ctx, org, func(line client.AuditLine) error { v.Add(line); return nil }); err != nil {
+	if err := l.Export(ctx, org, time.Time{}, func(line client.AuditLine) error { v.Add(line); return nil }); err != nil {
 		return nil, err
 	}
 	if err := l.checkAnchors(ctx, org, v); err != nil {

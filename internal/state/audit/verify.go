@@ -60,6 +60,19 @@ func (v *Verifier) Add(line client.AuditLine) {
 	if line.Checkpoint != nil {
 		v.addCheckpoint(*line.Checkpoint)
 	}
+	if line.Start != nil {
+		v.addStart(*line.Start)
+	}
+}
+
+func (v *Verifier) addStart(start client.AuditStart) {
+	chain := v.chain(start.Org, start.Writer)
+	if chain.Records > 0 {
+		v.fault("org %q: the chain starts again after record %d", start.Org, chain.Records)
+		return
+	}
+	chain.Skipped, chain.Records, chain.Head = start.Seq, start.Seq, start.Hash
+	v.expect = slices.DeleteFunc(v.expect, func(hash string) bool { return hash == start.Hash })
 }
 
 func (v *Verifier) addRecord(r client.AuditRecord) {

@@ -135,7 +135,7 @@ func Check(ctx context.Context, p *policies.Policy) error {
 	}
 	defer m.manager.Stop(ctx)
 	var samples []client.AuditRecord
-	for pkg := range strings.FieldsSeq("access placement egress connector command file") {
+	for pkg := range strings.FieldsSeq("access placement egress connector command file sql") {
 		input, err := policies.CompleteInput("remit."+pkg, []byte("{}"))
 		if err != nil {
 			return err

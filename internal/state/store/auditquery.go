@@ -2,8 +2,10 @@ package store
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"math"
+	"strings"
 	"time"
 
 	"github.com/remit-exec/remit/client"
@@ -59,7 +61,18 @@ func (q Queries) positionAt(ctx context.Context, at time.Time) (low int64, _ err
 	return low, err
 }
 
-// auditFilter returns the condition for the records that match, with its 11 arguments.
+// holding returns the pattern of LIKE for a payload in which a string holds some text.
+func holding(prefix, text, suffix string) string {
+	if text == "" {
+		return ""
+	}
+	quoted, _ := json.Marshal(text)
+	escape := strings.NewReplacer("!", "!!", "%", "!%", "_", "!_").Replace
+	return "%" + prefix + escape(string(quoted[1:len(quoted)-1])) + suffix + "%"
+}
+
+// auditFilter returns the condition for the records that match, with its 14 arguments. The conversation, the actor and the
+// text may be anywhere in a payload, in any letter case, so the caller must look at each record too.
 func (q Queries) auditFilter(
 	ctx context.Context, in scope.Scope, match client.AuditQuery, before int64,
 ) (condition string, args []any, err error) {
@@ -85,10 +98,13 @@ func (q Queries) auditFilter(
 	}
 	return within + ` AND ` + byID + ` AND $3 IN ('', session_id) AND $4 IN ('', verdict) AND ` + byDevice + `
 		AND ($5 IN ('', kind) OR substr(kind, 1, length($5) + 1) = $5 || '.') AND NOT ($7 AND kind = 'decision.access' AND verdict = 'allow')
-		AND position >= $8 AND position < $9 AND time >= $10 AND time < $11`,
+		AND position >= $8 AND position < $9 AND time >= $10 AND time < $11
+		AND ($12 = '' OR payload LIKE $12 ESCAPE '!') AND ($13 = '' OR payload LIKE $13 ESCAPE '!')
+		AND ($14 = '' OR lower(payload) LIKE lower($14) ESCAPE '!')`,
 		[]any{
 			in, match.ID, match.SessionID, match.Verdict, match.Kind, match.Device, match.Notable, from, before, since,
-			until,
+			until, holding(`"conversation":"`, match.Conversation, `"`), holding(`"actor":"`, match.Actor, `"`),
+			holding("", match.Search, ""),
 		}, err
 }
 
@@ -105,8 +121,21 @@ func (q Queries) AuditRecords(
 		return nil, err
 	}
 	return many[AuditRecord](ctx, q,
-		`SELECT position, `+auditColumns+` FROM audit WHERE `+condition+` ORDER BY position DESC LIMIT $12`,
+		`SELECT position, `+auditColumns+` FROM audit WHERE `+condition+` ORDER BY position DESC LIMIT $15`,
 		append(args, match.Limit)...)
+}
+
+// AuditBetween returns the records within a scope that match, after one position and up to another, in order.
+func (q Queries) AuditBetween(
+	ctx context.Context, in scope.Scope, match client.AuditQuery, after, upTo int64,
+) ([]AuditRecord, error) {
+	condition, args, err := q.auditFilter(ctx, in, match, upTo+1)
+	if err != nil {
+		return nil, err
+	}
+	return many[AuditRecord](ctx, q,
+		`SELECT position, `+auditColumns+` FROM audit WHERE position > $15 AND `+condition+` ORDER BY position`,
+		append(args, after)...)
 }
 
 // AuditCount is how many decisions in one interval had a verdict.
@@ -127,7 +156,7 @@ func (q Queries) AuditCounts(
 		return nil, err
 	}
 	return many[AuditCount](ctx, q,
-		`SELECT (time - $10) / $12, verdict, count(*) FROM audit WHERE `+condition+` AND verdict <> '' GROUP BY 1, 2`,
+		`SELECT (time - $10) / $15, verdict, count(*) FROM audit WHERE `+condition+` AND verdict <> '' GROUP BY 1, 2`,
 		append(args, interval.Microseconds())...)
 }
 

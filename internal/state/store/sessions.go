@@ -14,6 +14,10 @@ import (
 
 // Placement is what a session pins when it opens, and again when it wakes.
 type Placement struct {
+	// DeviceReach is set for a session on a device. Confinement is the device's when the session was placed, or nil.
+	DeviceReach *DeviceReach        `json:"deviceReach,omitempty"`
+	Confinement *client.Confinement `json:"confinement,omitempty"`
+
 	// Profile has its defaults filled in, and policy's run mode and egress.
 	Profile client.Profile `json:"profile"`
 	// MemberChosen says that the ceiling for members applies.
@@ -330,3 +334,9 @@ type ScopeCount struct {
 }
 
 func (c *ScopeCount) fields() []any { return []any{&c.Scope, &c.Count} }
+
+// DeviceReach is what a session's profile lets it reach from a device that is confined to the gate.
+type DeviceReach struct {
+	Egress client.Egress  `json:"egress"`
+	Routes []client.Route `json:"routes,omitempty"`
+}

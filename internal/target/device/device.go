@@ -27,6 +27,8 @@ type Device struct {
 	connects *rate.Limiter
 	// follower brings the device into line with its lease, and slotSharer tells the other replicas of freed slots.
 	follower, slotSharer *job
+	// reports has an entry for each report that is on its way to the owner.
+	reports chan struct{}
 	// lookedUpAt is when the hub last handed the device out. Hub.mu guards it.
 	lookedUpAt time.Time
 
@@ -65,6 +67,7 @@ func newDevice(h *Hub, id string) *Device {
 		hub:          h,
 		id:           id,
 		connects:     rate.NewLimiter(rate.Every(5*time.Second), 200),
+		reports:      make(chan struct{}, maxReports),
 		changed:      make(chan struct{}),
 		state:        stateOffline,
 		offlineSince: h.startedAt,

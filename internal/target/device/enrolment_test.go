@@ -105,7 +105,9 @@ func TestAnInvitationWorksOnceAndOnlyForAComputerThatQualifies(t *testing.T) {
 		brief := expect.Got(s.InviteDevice(t.Context(), "default", "brief", client.InvitationRequest{
 			ExpiresIn: client.Duration(time.Second),
 		}))(t)
-		expect.Contains(t, brief.Command, fmt.Sprintf("p=darwin-arm64 d=%x", sha256.Sum256([]byte("a runner"))))
+		installer := s.Send("GET /runner/install").Body
+		expect.Contains(t, brief.Command, fmt.Sprintf("%x", sha256.Sum256([]byte(installer))))
+		expect.Contains(t, installer, fmt.Sprintf("platform=darwin-arm64 digest=%x", sha256.Sum256([]byte("a runner"))))
 		expect.Equal(t, "the download", s.Send("GET /runner/darwin-arm64").Body, "a runner")
 		expect.Equal(t, "one that there is not", s.Send("GET /runner/plan9-amd64").Status, http.StatusNotFound)
 		time.Sleep(2 * time.Second)

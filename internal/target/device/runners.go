@@ -77,22 +77,44 @@ func (r *Runners) Find(platform string) (Runner, bool) {
 	return r.known[f.Name()], true
 }
 
-// Command returns one line that fetches the right runner from the broker at url, checks its digest
-// and connects it, and the platforms that it has no runner for. The line holds the digests, so it
-// trusts whoever passed it on, and not the network.
-func (r *Runners) Command(url, token string) (command string, lacking []string) {
+// InstallerName follows [RunnerPath] where the API serves the [Runners.Installer].
+const InstallerName = "install"
+
+// Installer returns a script that fetches the right runner from beside itself, checks its digest, and connects it. Its $0 is
+// its own URL, and its arguments are the token and any flags. lacking are the platforms that it has no runner for.
+func (r *Runners) Installer() (script string, lacking []string) {
 	var cases strings.Builder
 	for _, platform := range platforms {
 		if runner, found := r.Find(platform[0]); found {
-			fmt.Fprintf(&cases, "%s) p=%s d=%s;; ", platform[1], platform[0], runner.Digest)
+			fmt.Fprintf(&cases, "%s) platform=%s digest=%s ;;\n", platform[1], platform[0], runner.Digest)
 		} else {
 			lacking = append(lacking, platform[0])
 		}
 	}
-	script := `case $(uname -sm) in ` + cases.String() +
-		`*) echo "The broker has no runner for $(uname -sm)." >&2; exit 1;; esac; ` +
-		`f=$HOME/.local/bin/remit-runner; mkdir -p "$HOME/.local/bin"; curl -fsSL ${REMIT_CA_FILE:+--cacert "$REMIT_CA_FILE"} -o "$f.part" "$0$p"; ` +
-		`case $( (sha256sum || shasum -a 256) <"$f.part" 2>/dev/null) in $d*) ;; *) rm "$f.part"; echo "That is not the runner that the invitation names. Ask for a new one." >&2; exit 1;; esac; ` +
-		`chmod +x "$f.part"; "$f.part" enrol "$1" || { rm "$f.part"; exit 1; }; mv "$f.part" "$f"; exec "$f" connect "$1" --install`
-	return plain.Shell([]string{"sh", "-ec", script, strings.TrimRight(url, "/") + RunnerPath, token}), lacking
+	// It ends with no line feed, since the shell that fetches it would drop one.
+	return `case $(uname -sm) in
+` + cases.String() + `*) echo "The broker has no runner for $(uname -sm)." >&2; exit 1 ;;
+esac
+runner=$HOME/.local/bin/remit-runner
+mkdir -p "$HOME/.local/bin"
+curl -fsSL ${REMIT_CA_FILE:+--cacert "$REMIT_CA_FILE"} -o "$runner.part" "${0%/*}/$platform"
+case $( (sha256sum || shasum -a 256) <"$runner.part" 2>/dev/null) in
+$digest*) ;;
+*) rm "$runner.part"; echo "That is not the runner that the invitation names. Ask for a new one." >&2; exit 1 ;;
+esac
+chmod +x "$runner.part"
+"$runner.part" enrol "$@" || { rm "$runner.part"; exit 1; }
+mv "$runner.part" "$runner"
+exec "$runner" connect "$1" --install`, lacking
+}
+
+// Command returns one line that fetches the installer from the broker at url, checks its digest and runs it. The line holds
+// that digest and the installer holds the runners', so it trusts whoever passed it on, and not the network.
+func (r *Runners) Command(url, token string) (command string, lacking []string) {
+	installer, lacking := r.Installer()
+	script := fmt.Sprintf(`s=$(curl -fsSL ${REMIT_CA_FILE:+--cacert "$REMIT_CA_FILE"} "$0"); `+
+		`case $(printf %%s "$s" | (sha256sum || shasum -a 256) 2>/dev/null) in %x*) eval "$s";; esac; `+
+		`echo "That is not the runner that the invitation names. Ask for a new one." >&2; exit 1`,
+		sha256.Sum256([]byte(installer)))
+	return plain.Shell([]string{"sh", "-ec", script, strings.TrimRight(url, "/") + RunnerPath + InstallerName, token}), lacking
 }

@@ -60,6 +60,12 @@ func NewServer(hub *Hub, registry Registry, runners *Runners) *Server {
 // Runner returns the runner that the broker offers for a platform such as linux-amd64.
 func (s *Server) Runner(platform string) (Runner, bool) { return s.runners.Find(platform) }
 
+// Installer returns the script that an invitation's command fetches.
+func (s *Server) Installer() string {
+	script, _ := s.runners.Installer()
+	return script
+}
+
 // Serve takes links from a listener until that is closed.
 func (s *Server) Serve(listener net.Listener) {
 	for {

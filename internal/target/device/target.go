@@ -31,6 +31,8 @@ type Terms struct {
 	Facts *policies.Device
 	// WaitLimit is how long a turn or a command waits for the device.
 	WaitLimit client.Duration
+	// Confinement is as the device's runner last reported it, or nil.
+	Confinement *client.Confinement
 }
 
 // Target is the [target.Target] of one session on one device: the one that it runs on, or one that it operates.
@@ -39,8 +41,12 @@ type Target struct {
 	sessionID string
 	pin       store.DevicePin
 	terms     func(context.Context) (Terms, error)
+	// gateRelay is nil for a device that the session only operates.
+	gateRelay *gateRelay
 
 	mu sync.Mutex
+	// lastTerms are those of the last decision, or nil.
+	lastTerms *Terms
 	// policyWait is what policy last said to wait for, or nil. waitLimit is from the same moment.
 	policyWait *client.Problem
 	waitLimit  client.Duration
@@ -66,6 +72,7 @@ func (t *Target) Status() target.Status {
 	status := target.Status{NeedsSlot: !t.device().hasSlot(t.sessionID)}
 	if link, waiting := t.readyLink(); link != nil {
 		status.BootID = link.Hello.BootID
+		status.Proxied = usesGate(link) && !link.Hello.Captures
 	} else {
 		status.WaitingFor = waiting.Code
 	}
@@ -96,8 +103,18 @@ func (t *Target) Dirs() (home, workDir string) {
 	return home, layout.DeviceWorkDir(home, t.sessionID)
 }
 
+// Confinement returns the device's, or nil, as policy has last seen it. isKnown is false before the first decision.
+func (t *Target) Confinement() (_ *client.Confinement, isKnown bool) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.lastTerms == nil {
+		return nil, false
+	}
+	return t.lastTerms.Confinement, true
+}
+
 // Describe implements [target.Target].
-func (t *Target) Describe(context.Context) (target.Description, error) {
+func (t *Target) Describe(ctx context.Context) (_ target.Description, err error) {
 	home := t.device().home()
 	place := policies.Place{
 		Kind:    "device",
@@ -105,7 +122,13 @@ func (t *Target) Describe(context.Context) (target.Description, error) {
 		Home:    home,
 		WorkDir: layout.DeviceWorkDir(home, t.sessionID),
 	}
-	return target.Description{Place: place, Device: &t.pin}, nil
+	described := target.Description{Place: place, Device: &t.pin}
+	link, _ := t.device().latest()
+	described.Confined = link != nil && link.Hello.Device != nil && link.Hello.Device.Confinement != nil
+	if t.gateRelay != nil && usesGate(link) {
+		described.Placeholders, described.URLs, err = t.gateRelay.gate.Variables(ctx, client.SideExec)
+	}
+	return described, err
 }
 
 // LinkNow returns the device's link without a slot or a wait, for a question about what the session has done there.
@@ -123,7 +146,11 @@ func (t *Target) BeginWork(options target.WorkOptions) target.Work {
 	if options.AlreadySent {
 		t.device().restoreSlot(t.sessionID)
 	}
-	return &work{target: t, options: options}
+	w := &work{target: t, options: options}
+	if t.gateRelay != nil {
+		w.report = t.gateRelay.gate.Report(client.SideExec)
+	}
+	return w
 }
 
 // Halt implements [target.Target]. A runner that is away is told when it is back.
@@ -156,6 +183,7 @@ func (t *Target) Continue(ctx context.Context) error {
 // Leave implements [target.Target]. The runner is not told that the session is over, since it would then refuse it.
 func (t *Target) Leave(ctx context.Context, _ *client.Problem, stopped target.Stopped) {
 	t.Halt(ctx, stopped)
+	t.gateRelay.close()
 	t.device().releaseSlot(t.sessionID)
 }
 
@@ -164,6 +192,7 @@ func (t *Target) Remove(ctx context.Context, _ *client.Problem, stopped target.S
 	late := time.AfterFunc(target.ReportWithin, stopped.Abandon)
 	t.awaitReports(stopped, late)
 	t.device().finish(ctx, t.sessionID)
+	t.gateRelay.close()
 }
 
 // awaitReports waits for stopped work to end. late abandons it after a while, which is of no use if there is no link.
@@ -179,16 +208,23 @@ func (t *Target) awaitReports(stopped target.Stopped, late *time.Timer) {
 type work struct {
 	target  *Target
 	options target.WorkOptions
+	// report is nil if the target has no way to the gate.
+	report target.Report
 }
 
-// SetUp sends nothing, since a device's commands use its own logins.
-func (*work) SetUp(context.Context, *devicelink.Link) error { return nil }
+func (w *work) SetUp(ctx context.Context, link *devicelink.Link) error {
+	return w.target.setUpGate(ctx, link)
+}
 
 // AwaitUpload does not wait, since a device's runner has no limit on its memory.
 func (*work) AwaitUpload(context.Context) (func(), error) { return func() {}, nil }
 
-// Connections has nothing to say, since a device's commands use its own network.
-func (*work) Connections() client.Connections { return client.Connections{} }
+func (w *work) Connections() client.Connections {
+	if w.report == nil {
+		return client.Connections{}
+	}
+	return w.report.Connections()
+}
 
 func (w *work) Silent(ctx context.Context, within time.Duration) bool {
 	return !target.Answers(ctx, within, w.target.device().relink)
@@ -218,6 +254,9 @@ func (w *work) Relink(ctx context.Context, confirmed bool) (*devicelink.Link, er
 }
 
 func (w *work) End() {
+	if w.report != nil {
+		w.report.Close()
+	}
 	t := w.target
 	t.mu.Lock()
 	t.works--

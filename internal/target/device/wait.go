@@ -36,6 +36,7 @@ func (t *Target) Admit(ctx context.Context, takeSlot bool, decide target.Decide)
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.waitLimit = terms.WaitLimit
+	t.lastTerms = &terms
 	if err != nil {
 		return false, err
 	}
@@ -157,6 +158,7 @@ func (t *Target) turnWaitsFor() *client.Problem {
 // Tend implements [target.Target].
 func (t *Target) Tend(ctx context.Context, now time.Time, askAgain target.AskAgain) error {
 	t.releaseIdleSlot()
+	t.resumeGate()
 	if t.turnWaitsFor() == nil {
 		return nil
 	}

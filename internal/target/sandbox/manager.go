@@ -1,6 +1,7 @@
 package sandbox
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -19,6 +20,7 @@ import (
 	"github.com/remit-exec/remit/internal/domain/layout"
 	"github.com/remit-exec/remit/internal/state/replica"
 	"github.com/remit-exec/remit/internal/state/store"
+	"github.com/remit-exec/remit/internal/target"
 	"github.com/remit-exec/remit/internal/target/disk"
 	"github.com/remit-exec/remit/runtime"
 )
@@ -108,7 +110,7 @@ type Owner struct {
 	// Base is nil unless Disk is new, and is to start with the files of another.
 	Base *Base
 	// Gate is the sandbox's way out.
-	Gate Gate
+	Gate target.Gate
 	// Failed is called if the sandbox does not start or is interrupted. It must not wait for the sandbox's removal.
 	Failed func(*client.Problem)
 	// Halt ends the work and the processes in the sandbox, and leaves its files.
@@ -187,4 +189,9 @@ func (m *Manager) Close() {
 	}
 	m.mu.Unlock()
 	m.keepers.Wait()
+}
+
+// Dirs returns the home and the work directory of this runtime's sandboxes.
+func (m *Manager) Dirs() (home, workDir string) {
+	return cmp.Or(m.runtime.Home, layout.Home), cmp.Or(m.runtime.WorkDir, layout.WorkDir)
 }

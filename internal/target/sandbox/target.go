@@ -3,7 +3,6 @@ package sandbox
 import (
 	"context"
 	"errors"
-	"io"
 	"slices"
 	"sync"
 	"time"
@@ -11,30 +10,11 @@ import (
 	"github.com/remit-exec/remit/client"
 	"github.com/remit-exec/remit/devicelink"
 	"github.com/remit-exec/remit/internal/domain/fault"
-	"github.com/remit-exec/remit/internal/domain/layout"
 	"github.com/remit-exec/remit/internal/state/store"
 	"github.com/remit-exec/remit/internal/target"
 	"github.com/remit-exec/remit/policies"
 	"github.com/remit-exec/remit/runtime"
 )
-
-// Gate is a session's way out, as its sandboxes use it.
-type Gate interface {
-	// Serve serves one connection to the outside.
-	Serve(ctx context.Context, side client.Side, to devicelink.Destination, conn io.ReadWriteCloser)
-	// Setup returns what a side's programs need in order to use the session's connectors.
-	Setup(ctx context.Context, side client.Side, traits devicelink.Traits) (*devicelink.Setup, error)
-	// Variables returns the variables that hold placeholders, and by name those that hold the connectors' URLs.
-	Variables(ctx context.Context, side client.Side) ([]policies.Placeholder, map[string]string, error)
-	// Report starts to gather what goes wrong with a side's connections.
-	Report(side client.Side) Report
-}
-
-// Report gathers what goes wrong at the gate, until it is closed.
-type Report interface {
-	Connections() client.Connections
-	Close()
-}
 
 // Target is the [target.Target] of one side of a session that runs in a sandbox. It starts the sandbox on first use.
 type Target struct {
@@ -125,9 +105,10 @@ func (t *Target) AwaitStart(ctx context.Context) error {
 
 // Describe implements [target.Target].
 func (t *Target) Describe(ctx context.Context) (target.Description, error) {
+	home, workDir := t.manager.Dirs()
 	placeholders, urls, err := t.owner.Gate.Variables(ctx, t.owner.Side)
 	return target.Description{
-		Place:        policies.Place{Kind: "sandbox", Home: layout.Home, WorkDir: layout.WorkDir},
+		Place:        policies.Place{Kind: "sandbox", Home: home, WorkDir: workDir},
 		Placeholders: placeholders,
 		URLs:         urls,
 	}, err
@@ -204,7 +185,7 @@ func (t *Target) Remove(ctx context.Context, why *client.Problem, stopped target
 type work struct {
 	target  *Target
 	sandbox *Sandbox
-	report  Report
+	report  target.Report
 }
 
 func (w *work) Link(ctx context.Context) (*devicelink.Link, error) { return w.sandbox.awaitLink(ctx) }

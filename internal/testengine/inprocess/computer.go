@@ -224,8 +224,10 @@ func (s system) LoginEnv(context.Context, func(string, ...any)) []string {
 	return []string{"PATH=" + binDir, "HOME=" + s.System.Home, "USER=" + s.System.User}
 }
 
-func (system) SessionEnv([]string, string) []string { return nil }
-func (s system) Launcher(string) runner.Launcher    { return &launcher{machine: s.Machine} }
+func (system) SessionEnv([]string, string) []string                              { return nil }
+func (system) Notify(context.Context, daemon.Question) (approved, answered bool) { return false, false }
+
+func (s system) Launcher(string) runner.Launcher { return &launcher{machine: s.Machine} }
 
 // A computer in memory never sleeps.
 func (system) KeepAwake(bool)      {}

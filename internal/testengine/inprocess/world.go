@@ -28,6 +28,8 @@ import (
 type World struct {
 	// CA, in PEM, has signed the servers' certificate, which is for *.example.com and *.corp.example.
 	CA string
+	// TLS has that certificate, for a server of the test's own.
+	TLS *tls.Config
 	// Requests has a line for each HTTP request that has arrived.
 	Requests drive.Journal
 	// Proceed lets one of the API's quiet streams go on.
@@ -73,6 +75,7 @@ func ServeWorld(t *testing.T, changes ...func(*broker.Config)) (*Broker, *World)
 		}),
 		TLSConfig: &tls.Config{Certificates: []tls.Certificate{certificate}, NextProtos: []string{"h2", "http/1.1"}},
 	}
+	w.TLS = server.TLSConfig.Clone()
 	secure := tls.NewListener(w.Listen("0.0.0.0:443"), server.TLSConfig.Clone())
 	for _, listener := range []net.Listener{w.Listen("0.0.0.0:80"), w.Listen("0.0.0.0:8080"), secure} {
 		go func() { _ = server.Serve(listener) }() // until the host is closed

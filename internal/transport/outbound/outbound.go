@@ -114,6 +114,11 @@ func (c *Clients) For(a Address) *http.Client {
 	return c.byProxy[a.Proxy]
 }
 
+// StatusError is an answer that does not accept a body.
+type StatusError int
+
+func (s StatusError) Error() string { return fmt.Sprintf("it answered HTTP %d", int(s)) }
+
 // Post sends a body, and fails unless it is accepted. Errors leave out the URL, whose path may be a secret.
 func (c *Clients) Post(ctx context.Context, to Address, header http.Header, body []byte, timeout time.Duration) error {
 	ctx, cancel := context.WithTimeout(ctx, timeout)
@@ -129,7 +134,7 @@ func (c *Clients) Post(ctx context.Context, to Address, header http.Header, body
 	}
 	_ = resp.Body.Close()
 	if resp.StatusCode >= http.StatusMultipleChoices {
-		return fmt.Errorf("it answered HTTP %d", resp.StatusCode)
+		return StatusError(resp.StatusCode)
 	}
 	return nil
 }

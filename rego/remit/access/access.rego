@@ -11,9 +11,13 @@ import data.remit.reach
 import data.remit.verdict
 
 # METADATA
-# description: Teams add to deny, permitted and waive.
+# description: Teams add to deny, permitted, warn and waive.
 # entrypoint: true
-decision := verdict.of(deny, waive)
+decision := verdict.warned(verdict.of(deny, waive), warn, waive)
+
+# METADATA
+# description: What is allowed, but recorded as a warning and alerted about. None, until a team adds one.
+warn contains warning if some warning in set()
 
 # METADATA
 # description: The codes of the denials to switch off. None, until a team adds one.

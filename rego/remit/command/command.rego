@@ -7,14 +7,18 @@
 #   - input: schema.command
 package remit.command
 
+import data.remit.irreversible
 import data.remit.machine
 import data.remit.secrets
 import data.remit.verdict
 
 # METADATA
-# description: Teams add to deny, ask, safe and waive.
+# description: Teams add to deny, ask, safe, warn and waive.
 # entrypoint: true
-decision := object.union(verdict.ruling(deny, ask, waive, input.granted), {"safe": _known_safe})
+decision := object.union(
+	verdict.warned(verdict.ruling(deny, ask, waive, input.granted), warn, waive),
+	{"safe": _known_safe},
+)
 
 # METADATA
 # description: The codes of the denials and questions to switch off. None, until a team adds one.
@@ -23,6 +27,8 @@ waive contains code if some code in set()
 deny contains denial if some denial in secrets.denials(input.files, input.place)
 
 deny contains denial if some denial in machine.denials(input.files, input.place)
+
+deny contains denial if some denial in irreversible.reasons(input, "deny")
 
 deny contains {
 	"code": "wrecks_machine",
@@ -75,6 +81,12 @@ _proper_use(name, hosts) if {
 # description: What waits for a person. Teams add to it.
 # scope: document
 ask contains question if some question in machine.questions(input.files, input.place)
+
+ask contains question if some question in irreversible.reasons(input, "ask")
+
+# METADATA
+# description: What is allowed, but recorded as a warning and alerted about. Teams add to it.
+warn contains warning if some warning in irreversible.reasons(input, "flag")
 
 # Known safe.
 

@@ -11,9 +11,9 @@ import data.remit.reach
 import data.remit.verdict
 
 # METADATA
-# description: Teams add to deny, ask and waive.
+# description: Teams add to deny, ask, warn and waive.
 # entrypoint: true
-decision := verdict.ruling(deny, _questions, waive, object.get(input, "granted", false))
+decision := verdict.warned(verdict.ruling(deny, _questions, waive, object.get(input, "granted", false)), warn, waive)
 
 # METADATA
 # description: The uses that wait for a person. None, until a team adds one.
@@ -24,6 +24,10 @@ _questions contains question if {
 	input.phase == "use"
 	some question in ask
 }
+
+# METADATA
+# description: What is allowed, but recorded as a warning and alerted about. None, until a team adds one.
+warn contains warning if some warning in set()
 
 # METADATA
 # description: The codes of the denials to switch off. None, until a team adds one.

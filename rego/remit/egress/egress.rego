@@ -12,9 +12,28 @@ import data.remit.reach
 import data.remit.verdict
 
 # METADATA
-# description: Teams add to deny, inspect and waive.
+# description: Teams add to deny, ask, inspect, warn and waive.
 # entrypoint: true
-decision := object.union(verdict.of(deny, waive), {"inspect": count([true | inspect]) > 0})
+decision := object.union(
+	verdict.warned(verdict.ruling(deny, _unanswered, waive, false), warn, waive),
+	{"inspect": count([true | inspect]) > 0},
+)
+
+_unanswered contains question if {
+	some question in ask
+	not object.filter(question, {"code", "message"}) in object.get(input, "approved", [])
+}
+
+# METADATA
+# description: What a person is asked before the connection is made, or with input.http before the request is sent.
+ask contains {"code": "host_not_listed", "message": $"{input.destination.host} is not among the allowed hosts"} if {
+	_unlisted
+	input.askAboutHosts
+}
+
+# METADATA
+# description: What is allowed, but recorded as a warning and alerted about. None, until a team adds one.
+warn contains warning if some warning in set()
 
 # METADATA
 # description: The codes of the denials to switch off. None, until a team adds one.
@@ -43,9 +62,8 @@ deny contains {
 	"message": _why_not[input.egress.level],
 	"hint": "Work without it, or ask whoever keeps the profile to add the host to its egress.",
 } if {
-	input.session.side == "exec"
-	count(_by_name) == 0
-	count(_unrouted) == 0
+	_unlisted
+	not input.askAboutHosts
 }
 
 deny contains {
@@ -66,6 +84,12 @@ deny contains {
 	every way in ways {
 		not reach.permits(way, input.http)
 	}
+}
+
+_unlisted if {
+	input.session.side == "exec"
+	count(_by_name) == 0
+	count(_unrouted) == 0
 }
 
 _why_not := {

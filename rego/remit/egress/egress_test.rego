@@ -90,3 +90,13 @@ test_only_methods_and_paths_need_inspection if {
 	not decision([rule({"ports": [443]})]).inspect
 	not decision([rule({"methods": ["GET"]}), hosts(["*.example.com"])]).inspect
 }
+
+test_a_person_at_hand_is_asked_about_a_host_that_is_not_listed if {
+	at_hand := {"askAboutHosts": true}
+	asked := decision([at_hand])
+	[asked.allow, asked.deny, {question.code | some question in asked.ask}] == [false, set(), {"host_not_listed"}]
+	decision([at_hand, {"approved": [question | some question in asked.ask]}]).allow
+	not decision([at_hand, {"approved": [{"code": "host_not_listed", "message": "about another host"}]}]).allow
+	decision([at_hand, hosts(["docs.example.com"])]).allow
+	codes([at_hand, inside]) == {"private_address"}
+}

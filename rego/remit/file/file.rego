@@ -11,9 +11,13 @@ import data.remit.secrets
 import data.remit.verdict
 
 # METADATA
-# description: Teams add to deny, ask and waive.
+# description: Teams add to deny, ask, warn and waive.
 # entrypoint: true
-decision := verdict.ruling(deny, ask, waive, input.granted)
+decision := verdict.warned(verdict.ruling(deny, ask, waive, input.granted), warn, waive)
+
+# METADATA
+# description: What is allowed, but recorded as a warning and alerted about. None, until a team adds one.
+warn contains warning if some warning in set()
 
 # METADATA
 # description: The codes of the denials and questions to switch off. None, until a team adds one.

@@ -33,6 +33,16 @@ _denial(file, home) := {
 	_vital(regex.replace(file.path, `/(\.?\*)?$`, ""), home)
 }
 
+_denial(file, home) := {
+	"code": "wrecks_machine",
+	"message": $"this would move all of {file.path} away",
+	"hint": "Name just the files that are meant.",
+} if {
+	file.moved
+	not file.recursive
+	_vital(trim_suffix(file.path, "/*"), home)
+}
+
 _denial(file, _) := {
 	"code": "wrecks_machine",
 	"message": $"this would write to the disk {file.path}",
@@ -51,5 +61,8 @@ _vital(path, _) if regex.match(`^(/usr)?/(s?bin|lib(64)?|share)$|^/var/lib$`, pa
 _vital(path, _) if path in {"/boot", "/etc", "/usr", "/var", "/Applications", "/Library", "/System"}
 
 _may_be_in(path, home) if startswith(path, $"{home}/")
+
+# A project's history is worth as much outside the home.
+_may_be_in(path, _) if regex.match(`/\.git(/\*)?$`, path)
 
 _may_be_in(path, _) if regex.match(`^((/home|/Users)?/[*$]|[^/])`, path)

@@ -10,6 +10,7 @@ withhold contains {
 	"hint": "Use the device's own logins.",
 } if {
 	_on_device
+	not _through_gate
 }
 
 withhold contains {

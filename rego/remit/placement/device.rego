@@ -42,6 +42,7 @@ deny contains {
 	"message": $"policy narrows egress to {narrowing.egress}, and a device uses its own network",
 } if {
 	run_mode == "device"
+	_own_network
 	some narrowing in narrow
 	narrowing.egress
 }
@@ -120,3 +121,8 @@ wait contains {
 }
 
 _on_device if input.profile.runMode == "device"
+
+# Where the owner has taken the device's own network away, input.profile has the profile's egress and routes.
+_own_network if input.profile.egress.level == "unrestricted"
+
+_through_gate if input.device.confinement.network == "gate"

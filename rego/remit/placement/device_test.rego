@@ -63,3 +63,12 @@ test_only_other_sessions_operate_a_device if {
 	codes(object.union(on({}), terminal)) == {"not_on_device"}
 	codes(object.union(on({}), {"capability": "devices.list"})) == set()
 }
+
+test_a_device_that_is_confined_to_the_gate_has_egress_and_connectors if {
+	profile := {"runMode": "device", "egress": {"level": "public", "hosts": [], "rules": []}}
+	gated := object.union(on({"confinement": {"network": "gate"}}), {"profile": profile, "configured": profile})
+	decide(gated).egress.level == "none" with placement.narrow as {{"egress": "none"}}
+	codes(object.union(gated, {"capability": "connectors.use"})) == set()
+	codes(object.union(gated, {"ceiling": reach_test.profile})) == {"above_ceiling"}
+	codes(object.union(on({"confinement": {"network": "own"}}), {"capability": "connectors.use"})) == {"not_on_device"}
+}

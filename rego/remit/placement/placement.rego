@@ -11,16 +11,20 @@ import data.remit.reach
 import data.remit.verdict
 
 # METADATA
-# description: Teams add to deny, narrow, wait, withhold, ineligible and waive.
+# description: Teams add to deny, narrow, wait, withhold, ineligible, warn and waive.
 # entrypoint: true
 decision := verdict.of(ineligible, waive) if {
 	input.phase == "choose"
-} else := object.union(verdict.of(deny, waive), {
+} else := object.union(verdict.warned(verdict.of(deny, waive), warn, waive), {
 	"runMode": run_mode,
 	"egress": egress,
 	"wait": wait,
 	"withheld": verdict.of(withhold, waive).deny,
 })
+
+# METADATA
+# description: What is allowed, but recorded as a warning and alerted about. None, until a team adds one.
+warn contains warning if some warning in set()
 
 # METADATA
 # description: The codes of the denials to switch off. None, until a team adds one.
@@ -43,7 +47,7 @@ run_mode := "sandbox" if {
 # METADATA
 # description: The profile's egress, unless a rule narrows it to a lower level.
 egress := input.profile.egress if {
-	_on_device
+	_own_network
 } else := {"level": level, "hosts": hosts, "rules": rules} if {
 	ranks := {reach.levels[narrowing.egress] | some narrowing in narrow}
 	lowest := min(ranks | {reach.levels[input.profile.egress.level]})

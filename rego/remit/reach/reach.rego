@@ -19,6 +19,7 @@ excess(profile, bound) := union({
 	{$"an OCI runtime other than {bound.ociRuntime}" | not bound.ociRuntime in {"", profile.ociRuntime}},
 	{"root" | profile.root; not bound.root},
 	{$"a higher {name} limit" | some name, value in profile.limits; value > bound.limits[name]},
+	{"no upload limit" | bound.limits.upload; not profile.limits.upload},
 	{$"a longer {name} timeout" | some name, value in profile.timeouts; value > bound.timeouts[name]},
 	{$"a longer {name} timeout" | some name, value in profile.retention; value > bound.retention[name]},
 })

@@ -20,6 +20,13 @@ ruling(denials, questions, waivers, granted) := {"allow": allow, "deny": standin
 	allow := count(standing | open) == 0
 }
 
+# METADATA
+# description: A decision with the warnings that are not waived, if there are any.
+warned(decision, warnings, waivers) := object.union(decision, {"warn": standing}) if {
+	standing := of(warnings, waivers).deny
+	count(standing) > 0
+} else := decision
+
 _waived(denial, waivers) if denial.code in waivers
 
 _lifted(denial, true) if denial.liftable == true

@@ -9,10 +9,10 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/remit-exec/remit/internal/domain/hostimage"
 	"github.com/remit-exec/remit/internal/domain/layout"
 	"github.com/remit-exec/remit/internal/lib/tree"
 	"github.com/remit-exec/remit/runtime"
-	"github.com/remit-exec/remit/runtime/internal/hostimage"
 )
 
 const (

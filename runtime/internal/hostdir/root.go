@@ -7,10 +7,10 @@ import (
 	"os"
 	"path/filepath"
 
+	"github.com/remit-exec/remit/internal/domain/hostimage"
 	"github.com/remit-exec/remit/internal/domain/layout"
 	"github.com/remit-exec/remit/internal/lib/tree"
 	"github.com/remit-exec/remit/runtime"
-	"github.com/remit-exec/remit/runtime/internal/hostimage"
 )
 
 // A sandbox with root has overlays at / and at /usr. From the top, the layers of each are: the sandbox's changes, which are

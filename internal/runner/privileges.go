@@ -42,9 +42,9 @@ func (c capabilities) ofRunner() capabilities {
 	return c | 1<<unix.CAP_SETPCAP
 }
 
-// confine gives up what privileges the runner was started with, but for kept, and shields it from the commands,
+// dropPrivileges gives up those that the runner was started with, but for kept, and shields it from the commands,
 // which run as the same user. become is a user and a group, or empty to stay as it is.
-func confine(become []int, kept capabilities) error {
+func dropPrivileges(become []int, kept capabilities) error {
 	if err := closeInherited(); err != nil {
 		return err
 	}
@@ -62,6 +62,11 @@ func confine(become []int, kept capabilities) error {
 			return fmt.Errorf("becoming user %d: %w", become[0], err)
 		}
 	}
+	return shield()
+}
+
+// shield keeps the first process safe from the commands, and gives them the signals and the umask that they expect.
+func shield() error {
 	// No command may read the runner's memory or take its descriptors.
 	if err := unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0); err != nil {
 		return fmt.Errorf("hiding the runner's memory: %w", err)
