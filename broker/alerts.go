@@ -47,11 +47,14 @@ type AuditStreamConfig struct {
 // followEvery is how often the followers of the audit log look for new records.
 const followEvery = 500 * time.Millisecond
 
-func (c Config) webhooks() []AlertWebhook {
+func (c Config) webhooks() (hooks []alert.Settings) {
 	if c.Alerts == nil {
 		return nil
 	}
-	return c.Alerts.Webhooks
+	for _, hook := range c.Alerts.Webhooks {
+		hooks = append(hooks, alert.Settings(hook))
+	}
+	return hooks
 }
 
 func (c Config) checkAlerts() error {
@@ -68,7 +71,7 @@ func (c Config) checkAlerts() error {
 	}
 	names := map[string]bool{}
 	for i, hook := range c.webhooks() {
-		if err := alert.Settings(hook).Check(); err != nil {
+		if err := hook.Check(); err != nil {
 			return fmt.Errorf("alerts[%d]: %w", i, err)
 		}
 		if names[hook.Name] {
@@ -84,11 +87,11 @@ func (b *Broker) startAlerts(ctx context.Context, c *chores) error {
 	clients := &outbound.Clients{}
 	c.after(clients.Close)
 	for _, settings := range b.cfg.webhooks() {
-		follower, err := b.audit.Follow(ctx, "alerts "+settings.Name)
+		follower, err := b.audit.Follow(ctx, settings.Follower())
 		if err != nil {
 			return err
 		}
-		hook := alert.NewHook(alert.Settings(settings), b.publicURL, clients, b.cfg.Logger)
+		hook := alert.NewHook(settings, b.publicURL, clients, b.cfg.Logger)
 		c.every(followEvery, "send the alerts of "+settings.Name, b.asLeader(func(ctx context.Context) error {
 			return follower.CatchUp(ctx, func(decisions []client.AuditRecord) error { return hook.Take(ctx, decisions) })
 		}))

@@ -225,13 +225,14 @@ func (b *Broker) assembleSessions() {
 // assembleAdministration makes the services that concern the broker itself.
 func (b *Broker) assembleAdministration(ctx context.Context) {
 	b.workbench = workbench.New(workbench.Config{
-		Engine:  b.policy,
-		Shadow:  b.shadow,
-		Guard:   b.guard,
-		Audit:   b.audit,
-		Records: b.records,
-		Changes: b.changes,
-		Logger:  b.cfg.Logger,
+		Engine:    b.policy,
+		Shadow:    b.shadow,
+		Guard:     b.guard,
+		Audit:     b.audit,
+		Records:   b.records,
+		Approvals: b.approvals,
+		Changes:   b.changes,
+		Logger:    b.cfg.Logger,
 	})
 	if err := b.workbench.Keep(ctx); err != nil {
 		b.cfg.Logger.WarnContext(ctx, "cannot keep the policy for later explanations", "error", err)
@@ -243,6 +244,7 @@ func (b *Broker) assembleAdministration(ctx context.Context) {
 		Runtime:      b.sandboxes.Runtime,
 		PolicyStatus: b.workbench.Status,
 		ReviewStatus: b.reviewSettings.Status,
+		Webhooks:     b.cfg.webhooks(),
 	})
 }
 

@@ -9,6 +9,7 @@ import (
 
 	"github.com/remit-exec/remit/internal/domain/scope"
 	"github.com/remit-exec/remit/internal/lib/backoff"
+	"github.com/remit-exec/remit/internal/state/receipt"
 	"github.com/remit-exec/remit/internal/state/space"
 	"github.com/remit-exec/remit/internal/state/store"
 )
@@ -87,6 +88,9 @@ func (b *Broker) startChores(ctx context.Context) error {
 		b.sessions.Sweep(ctx, time.Now())
 		return nil
 	})
+	c.every(2*time.Second, "close questions", func(ctx context.Context) error {
+		return b.approvals.Sweep(ctx, b.sessions.Holds)
+	})
 	c.every(5*time.Second, "expire grants", func(ctx context.Context) error {
 		b.gate.Expire(ctx)
 		return nil
@@ -142,6 +146,7 @@ func (b *Broker) tendRecords(c *chores) {
 			b.prune(ctx, store.Tx.PruneSessions, max(historyRetention, keepOutput)),
 			b.prune(ctx, store.Tx.PruneLinks, historyRetention),
 			b.prune(ctx, store.Tx.PruneApprovals, historyRetention),
+			b.prune(ctx, store.Tx.PruneReceipts, receipt.Lasts),
 		)
 	}))
 	if keep := b.cfg.AuditRetention; keep > 0 {

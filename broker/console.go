@@ -60,6 +60,8 @@ func (b *Broker) withOtherDoors(draining context.Context, api http.Handler, keys
 		Approvals: b.approvals,
 		Admin:     b.admin,
 		Workbench: b.workbench,
+		Store:     b.state,
+		Vault:     b.vault(),
 		URL:       cmp.Or(b.cfg.API.PublicURL, b.url),
 		Logger:    b.cfg.Logger,
 	}

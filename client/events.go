@@ -31,6 +31,11 @@ const (
 	EventApprovalApproved  EventType = "approval.approved"
 	EventApprovalDenied    EventType = "approval.denied"
 	EventApprovalUsed      EventType = "approval.used"
+	EventApprovalRevoked   EventType = "approval.revoked"
+	EventApprovalWithdrawn EventType = "approval.withdrawn"
+	EventApprovalExpired   EventType = "approval.expired"
+	// EventApprovalOutdated says that a request which had waited for an approval was refused all the same.
+	EventApprovalOutdated EventType = "approval.outdated"
 )
 
 // Event is a change to a session, a turn or an approval. Its id is that of its audit record.

@@ -20,6 +20,8 @@ type Explanation struct {
 	Review     *Review         `json:"review,omitempty" doc:"What the whole chain made of it, in which policy is one stage."`
 	Overruled  bool            `json:"overruled,omitempty" doc:"The broker refuses it whatever a policy says."`
 	Note       string          `json:"note,omitempty" doc:"Why the rules do not tell all."`
+	ApprovalID string          `json:"approvalId,omitempty" doc:"The approval that the decision asked for, or went by."`
+	Answer     string          `json:"answer,omitempty" doc:"What has become of that approval, and who answered."`
 	Input      json.RawMessage `json:"input,omitempty"`
 }
 

@@ -13,6 +13,7 @@ type Problem struct {
 	DecisionID string   `json:"decisionId,omitempty" doc:"The audit record of the refusal, where policy refused."`
 	RetryAfter Duration `json:"retryAfter,omitempty" doc:"With the status 429, as in the header Retry-After."`
 	RequestID  string   `json:"requestId,omitempty" doc:"By which the broker's log knows the request."`
+	Field      string   `json:"field,omitempty" doc:"The first field of a resource that is at fault, such as limits.memory."`
 }
 
 func (p *Problem) Error() string { return p.Detail }
@@ -121,6 +122,7 @@ const (
 	CodeTooManyApprovals    Code = "too_many_approvals"
 	CodeSnapshotNotFound    Code = "snapshot_not_found"
 	CodeUndoConflict        Code = "undo_conflict"
+	CodeDiffOutdated        Code = "diff_outdated"
 )
 
 // Codes that say why work cannot run on a device. For the first three, a turn waits for a limited time.

@@ -239,4 +239,8 @@ type ScopeDetail struct {
 	Profile    Profile          `json:"profile"`
 	Connectors []ConnectorGrant `json:"connectors,omitempty"`
 	Devices    []DeviceStatus   `json:"devices,omitempty" doc:"Those in its scope."`
+
+	Ceiling    *Ceiling  `json:"ceiling,omitempty" doc:"For direct chats: the most that a member's own profile may have, with its defaults filled in."`
+	CeilingSet bool      `json:"ceilingSet,omitempty" doc:"An Owner has set that. Otherwise it is the org's default profile."`
+	Warnings   []Warning `json:"warnings,omitempty" doc:"A member that does not exist, and the org's resources that a member's own hide."`
 }

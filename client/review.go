@@ -30,6 +30,7 @@ type Review struct {
 	Liftable   bool      `json:"liftable,omitempty" doc:"A person can approve it by its decision id."`
 	DecisionID string    `json:"decisionId,omitempty"`
 	GrantID    string    `json:"grantId,omitempty" doc:"The approval that allowed it."`
+	DenialID   string    `json:"denialId,omitempty" doc:"The approval whose denial refused it."`
 	Opinions   []Opinion `json:"opinions,omitempty"`
 	Micros     int64     `json:"micros" doc:"How long it took."`
 }

@@ -39,6 +39,8 @@ type Diff struct {
 	Changes    []FileChange `json:"changes"`
 	Omitted    int          `json:"omitted,omitempty" doc:"How many more there are."`
 	NotCovered []Omission   `json:"notCovered,omitempty"`
+	Version    string       `json:"version,omitempty" doc:"It changes whenever the diff does. A device with an old runner gives none."`
+	Restored   bool         `json:"restored,omitempty" doc:"All these paths are as they were before, as after an undo."`
 }
 
 // DiffQuery selects a turn's changes.
@@ -52,9 +54,10 @@ type DiffQuery struct {
 
 // UndoRequest asks to take back a turn's changes, or an undo's.
 type UndoRequest struct {
-	ID     string `json:"id,omitempty" maxLength:"64" doc:"Without it, the latest that has changed anything."`
-	Device string `json:"device,omitempty" maxLength:"64"`
-	Force  bool   `json:"force,omitempty" doc:"Also overwrite what somebody has changed since."`
+	ID      string `json:"id,omitempty" maxLength:"64" doc:"Without it, the latest that has changed anything."`
+	Device  string `json:"device,omitempty" maxLength:"64"`
+	Force   bool   `json:"force,omitempty" doc:"Also overwrite what somebody has changed since."`
+	Version string `json:"version,omitempty" maxLength:"64" doc:"A diff's. If the turn has changed more since, nothing is undone."`
 }
 
 // Diff returns what a turn has changed.

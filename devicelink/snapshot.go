@@ -53,6 +53,8 @@ type History struct {
 	// UndoID, if it is set, asks for an undo, and is the id that its own changes get.
 	UndoID string `json:"undoId,omitempty"`
 	Force  bool   `json:"force,omitempty"`
+	// Version, if it is set, has an undo refused unless the changes still have that version.
+	Version string `json:"version,omitempty"`
 }
 
 // Changes answer a [History].
@@ -62,6 +64,12 @@ type Changes struct {
 	Changes    []Change   `json:"changes"`
 	Omitted    int        `json:"omitted,omitempty"`
 	NotCovered []Omission `json:"notCovered,omitempty"`
+	// Version changes whenever the changes do. A runner of the first release gives none.
+	Version string `json:"version,omitempty"`
+	// Restored says that there are changes, and that an undo would find nothing left to do.
+	Restored bool `json:"restored,omitempty"`
+	// Outdated says that an undo was not carried out, because it named another version.
+	Outdated bool `json:"outdated,omitempty"`
 }
 
 // Change is one path's. A mode is empty where there is nothing.

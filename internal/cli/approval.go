@@ -1,9 +1,11 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"os"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -16,7 +18,7 @@ import (
 
 func approvalCommand() *cobra.Command {
 	return parent("approval", "Answer what waits for a person", approvalListCommand(), approvalShowCommand(),
-		approveCommand(), denyCommand())
+		approveCommand(), denyCommand(), revokeApprovalCommand())
 }
 
 func approvalListCommand() *cobra.Command {
@@ -34,6 +36,9 @@ func approvalListCommand() *cobra.Command {
 				approvals = append(approvals, page.Approvals...)
 				query.Cursor = page.Next
 			}
+			isPending := func(a client.Approval) bool { return a.State == client.ApprovalPending }
+			questions := slices.DeleteFunc(slices.Clone(approvals), func(a client.Approval) bool { return !isPending(a) })
+			approvals = append(questions, slices.DeleteFunc(approvals, isPending)...) // what waits comes first
 			return show(&approvals, nil, asJSON, func(t table, approvals *[]client.Approval) {
 				t.row("ID", "SCOPE", "STATE", "UNTIL", "ASKED", "WHY", "WHAT")
 				for _, a := range *approvals {
@@ -73,6 +78,9 @@ func showApproval(t table, a *client.Approval) {
 	}
 	t.field("Scope", a.Scope)
 	t.field("Session", a.SessionID)
+	t.field("Conversation", a.Conversation)
+	t.field("Asked by", joinSet(a.Actor, a.AskedBy))
+	t.field("Intent", a.Intent)
 	if device := a.Subject.Device; device != nil {
 		t.field("Device", device.Name+" in "+device.Scope)
 	}
@@ -84,6 +92,16 @@ func showApproval(t table, a *client.Approval) {
 			t.field("Runs", strings.TrimSuffix(line, "\n"))
 		}
 	}
+	for _, line := range a.Subject.Lines {
+		label := "Line"
+		if line.Fired {
+			label = "Fired by"
+		}
+		t.field(label, strings.TrimPrefix(line.Script+": ", ": ")+cmp.Or(line.Resolved, line.Text))
+	}
+	if a.Subject.MoreLines > 0 {
+		t.field("Line", fmt.Sprintf("and %d more", a.Subject.MoreLines))
+	}
 	t.field("In", a.Subject.Dir)
 	t.field("Variables", strings.Join(a.Subject.EnvNames, ", "))
 	for _, script := range a.Subject.Scripts {
@@ -92,6 +110,9 @@ func showApproval(t table, a *client.Approval) {
 	t.field("Why", fmt.Sprintf("%s [%s]", a.Reason, a.Code))
 	t.field("Answered by", a.AnsweredBy)
 	t.field("Note", a.Note)
+	for _, step := range a.History {
+		t.field("History", joinSet(timeText(&step.Time), strings.TrimPrefix(string(step.Type), "approval."), step.By, step.Note))
+	}
 }
 
 func approveCommand() *cobra.Command {
@@ -100,8 +121,9 @@ func approveCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "approve ID",
 		Short: "Approve a question, or lift a refusal by its decision's id",
-		Long: `Approve a question, or lift a refusal by its decision's id. It covers one run, or with
---for any number, of just that command with the same folder, variables and scripts.`,
+		Long: `Approve a question, or lift a refusal by its decision's id. It covers just that command,
+with the same folder, variables and scripts: one run in the conversation that asked, or with
+--for any number in its scope.`,
 		Args: takes(1, 1),
 		RunE: remote(func(ctx context.Context, c *client.Client, args []string) error {
 			if !yes && isTerminal(os.Stdin) { // the id may have come from the agent, so a person sees what it is
@@ -127,7 +149,7 @@ func denyCommand() *cobra.Command {
 	var answer client.Answer
 	var asJSON bool
 	cmd := &cobra.Command{
-		Use: "deny ID", Short: "Deny a question, or take back a grant", Args: takes(1, 1),
+		Use: "deny ID", Short: "Deny a question, or take back its approval if it has one", Args: takes(1, 1),
 		RunE: remote(func(ctx context.Context, c *client.Client, args []string) error {
 			a, err := c.Deny(ctx, args[0], answer)
 			return sayAnswered(a, err, asJSON)
@@ -139,12 +161,30 @@ func denyCommand() *cobra.Command {
 	return jsonFlag(cmd, &asJSON)
 }
 
+func revokeApprovalCommand() *cobra.Command {
+	var answer client.Answer
+	var asJSON bool
+	cmd := &cobra.Command{
+		Use: "revoke ID", Short: "Take back an approval, so that the request asks again", Args: takes(1, 1),
+		RunE: remote(func(ctx context.Context, c *client.Client, args []string) error {
+			a, err := c.RevokeApproval(ctx, args[0], answer)
+			return sayAnswered(a, err, asJSON)
+		}),
+	}
+	cmd.Flags().StringVar(&answer.Note, "note", "", "why, for the audit log")
+	return jsonFlag(cmd, &asJSON)
+}
+
 func sayAnswered(a *client.Approval, err error, asJSON bool) error {
 	if err != nil {
 		return err
 	}
 	if asJSON {
 		return printJSON(a)
+	}
+	if a.State == client.ApprovalRevoked {
+		say("%s was %s: %s", a.ID, a.Story, plain.Cut(a.Subject.Action, 200))
+		return nil
 	}
 	say("%s is %s, until %s: %s", a.ID, approvalState(a), timeText(&a.ExpiresAt), plain.Cut(a.Subject.Action, 200))
 	return nil

@@ -182,6 +182,7 @@ func showExplanation(t table, e *client.Explanation) {
 		t.field("Review", fmt.Sprintf("%s [%s], by the stage %s", r.Reason, r.Code, r.Stage))
 		showOpinions(t, r.Opinions)
 	}
+	t.field("Answer", e.Answer)
 	for _, rule := range e.Rules {
 		t.field("Fired", joinSet(fmt.Sprintf("%s:%d", rule.File, rule.Line), rule.Rule, cmp.Or(rule.Code, rule.Message)))
 	}

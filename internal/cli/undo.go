@@ -13,6 +13,7 @@ import (
 	"github.com/remit-exec/remit/devicelink"
 	"github.com/remit-exec/remit/internal/cli/changes"
 	"github.com/remit-exec/remit/internal/cli/here"
+	"github.com/remit-exec/remit/internal/domain/diffs"
 	"github.com/remit-exec/remit/internal/domain/ids"
 )
 
@@ -76,7 +77,7 @@ func projectHistory(args []string) (*history, error) {
 			return nil, err
 		}
 		h.sessionID = run.SessionID
-		return changes.FromSnapshots(found), nil
+		return diffs.FromSnapshots(found), nil
 	}
 	h.diff = func(query client.DiffQuery) (*client.Diff, error) {
 		return ask(devicelink.History{ID: query.ID, Patch: query.Patch})

@@ -8,30 +8,8 @@ import (
 	"strings"
 
 	"github.com/remit-exec/remit/client"
-	"github.com/remit-exec/remit/devicelink"
 	"github.com/remit-exec/remit/internal/lib/plain"
 )
-
-// FromSnapshots returns the changes that this computer's own snapshots show, as the API would.
-func FromSnapshots(found *devicelink.Changes) *client.Diff {
-	diff := &client.Diff{ID: found.ID, Roots: found.Roots, Changes: []client.FileChange{}, Omitted: found.Omitted}
-	for _, change := range found.Changes {
-		kind := client.FileModified
-		switch {
-		case change.OldMode == "":
-			kind = client.FileAdded
-		case change.NewMode == "":
-			kind = client.FileDeleted
-		}
-		diff.Changes = append(diff.Changes, client.FileChange{
-			Path: change.Path, Kind: kind, OldMode: change.OldMode, NewMode: change.NewMode, Patch: change.Patch, Note: change.Note,
-		})
-	}
-	for _, gap := range found.NotCovered {
-		diff.NotCovered = append(diff.NotCovered, client.Omission(gap))
-	}
-	return diff
-}
 
 // Print writes the changes to stdout. What is not among them goes to say, after the label gaps.
 func Print(diff *client.Diff, gaps string, say func(format string, args ...any)) {

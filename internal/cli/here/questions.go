@@ -86,7 +86,7 @@ func (q *Questions) follow(ctx context.Context, sessionID string, asked chan<- s
 
 func (q *Questions) answerAll(ctx context.Context) error {
 	var pending []client.Approval
-	for query := (client.ApprovalQuery{}); ; {
+	for query := (client.ApprovalQuery{Waiting: true}); ; {
 		page, err := q.Client.Approvals(ctx, query)
 		if err != nil {
 			return err
@@ -98,8 +98,11 @@ func (q *Questions) answerAll(ctx context.Context) error {
 	}
 	var err error
 	for _, a := range slices.Backward(pending) {
-		if a.State == client.ApprovalPending && time.Now().Before(a.ExpiresAt) {
-			err = errors.Join(err, q.answer(ctx, a))
+		if time.Now().Before(a.ExpiresAt) {
+			// The command may be gone by the time the person answers, and its question with it.
+			if failure := q.answer(ctx, a); client.CodeOf(failure) != client.CodeApprovalClosed {
+				err = errors.Join(err, failure)
+			}
 		}
 	}
 	return err
@@ -179,6 +182,11 @@ func wordQuestion(a client.Approval) []string {
 	}
 	if len(whole) > maxShown || len(shown) > maxLines {
 		lines = append(lines, fmt.Sprintf("  That is only the start of %d bytes.", len(whole)))
+	}
+	for _, line := range s.Lines {
+		if text := cmp.Or(line.Resolved, line.Text); line.Fired && text != s.Action {
+			lines = append(lines, "  because of: "+text)
+		}
 	}
 	if s.Dir != "" {
 		lines = append(lines, "  in "+s.Dir)

@@ -10,6 +10,7 @@ import (
 
 	"github.com/remit-exec/remit/devicelink"
 	"github.com/remit-exec/remit/internal/cli/changes"
+	"github.com/remit-exec/remit/internal/domain/diffs"
 	"github.com/remit-exec/remit/internal/domain/ids"
 	"github.com/remit-exec/remit/internal/runner/daemon"
 )
@@ -22,7 +23,7 @@ func diff(set *pflag.FlagSet) func(context.Context, daemon.State) error {
 			return err
 		}
 		say("in session %s:", reply.SessionID)
-		changes.ShowDiff(changes.FromSnapshots(reply.Changes), say)
+		changes.ShowDiff(diffs.FromSnapshots(reply.Changes), say)
 		return nil
 	}
 }
@@ -35,6 +36,6 @@ func undo(set *pflag.FlagSet) func(context.Context, daemon.State) error {
 			return err
 		}
 		takeBack := fmt.Sprintf("remit-runner undo %s %s", reply.SessionID, reply.Changes.ID)
-		return changes.ShowUndo(changes.FromSnapshots(reply.Changes), takeBack, say)
+		return changes.ShowUndo(diffs.FromSnapshots(reply.Changes), takeBack, say)
 	}
 }

@@ -3,8 +3,6 @@ package approval
 import (
 	"cmp"
 	"context"
-	"encoding/json"
-	"errors"
 	"strings"
 	"time"
 
@@ -28,17 +26,17 @@ func (s *Service) List(ctx context.Context, p guard.Principal, q client.Approval
 	if err := s.guard.Authorize(ctx, p, guard.Request{Action: policies.ApprovalRead, Scope: in}); err != nil {
 		return nil, err
 	}
-	liveAt := store.Now()
-	if q.All {
-		liveAt = time.Time{}
+	filter := store.ApprovalFilter{In: in, Pending: q.Waiting, Before: q.Cursor}
+	if !q.All || q.Waiting {
+		filter.LiveAt = store.Now()
 	}
-	rows, err := s.store.Approvals(ctx, in, liveAt, q.Cursor, pageSize)
+	rows, err := s.store.Approvals(ctx, filter, pageSize)
 	if err != nil {
 		return nil, err
 	}
 	page := &client.ApprovalPage{Approvals: []client.Approval{}}
 	for _, row := range rows {
-		page.Approvals = append(page.Approvals, withExpiry(row).Approval)
+		page.Approvals = append(page.Approvals, *view(row))
 	}
 	if len(rows) == pageSize {
 		page.Next = rows[pageSize-1].ID
@@ -46,7 +44,7 @@ func (s *Service) List(ctx context.Context, p guard.Principal, q client.Approval
 	return page, nil
 }
 
-// Get returns an approval, or for a decision's id the one that approving that decision would make.
+// Get returns an approval, or for a decision's id the one that came of it, or else that approving it would make.
 func (s *Service) Get(ctx context.Context, p guard.Principal, id string) (*client.Approval, error) {
 	a, err := s.lookUp(ctx, p, id)
 	if err != nil {
@@ -56,7 +54,7 @@ func (s *Service) Get(ctx context.Context, p guard.Principal, id string) (*clien
 	if err := s.guard.Authorize(ctx, p, request); err != nil {
 		return nil, err
 	}
-	return &a.Approval, nil
+	return view(a), nil
 }
 
 // lookUp returns an approval that p may know of, by its own id or by a decision's.
@@ -76,49 +74,29 @@ func (s *Service) findFor(ctx context.Context, p guard.Principal, id string) (st
 	return a, err
 }
 
-// forDecision returns the question or grant that stands for what a decision refused. If there is none, it returns a
-// question with no id, which is stored only if it is answered.
-func (s *Service) forDecision(ctx context.Context, p guard.Principal, id string) (store.Approval, error) {
-	page, err := s.audit.List(ctx, scope.Scope(p.Org), client.AuditQuery{ID: id, Limit: 1})
-	if err != nil {
-		return store.Approval{}, err
-	}
-	if len(page.Records) == 0 {
-		return store.Approval{}, fault.NotFound("decision", id)
-	}
-	record := page.Records[0]
-	var payload struct {
-		Details struct {
-			Review  client.Review `json:"review"`
-			Request *Request      `json:"request"`
-		} `json:"details"`
-	}
-	if err := json.Unmarshal(record.Payload, &payload); err != nil {
-		return store.Approval{}, err
-	}
-	details := payload.Details
-	if details.Request == nil {
-		problem := fault.New(client.CodeApprovalClosed, "the decision %s is not one that a person can lift", id)
-		return store.Approval{}, fault.WithHint(problem, "Only a change to the policy alters it.")
-	}
-	standing, err := s.Standing(ctx, details.Request.Binding)
-	if err != nil || (standing.ID != "" && standing.State != client.ApprovalDenied) {
-		return standing, err
-	}
-	details.Review.DecisionID = id
-	return s.newQuestion(scope.Scope(record.Scope), record.SessionID, *details.Request, details.Review), nil
-}
-
-// Answer approves or denies a question. It also lifts a refusal by its decision's id, and takes back a grant.
+// Answer approves or denies a question. It also lifts a refusal by its decision's id.
 func (s *Service) Answer(
 	ctx context.Context, p guard.Principal, id string, verdict client.Verdict, answer client.Answer,
 ) (*client.Approval, error) {
-	a, unlock, err := s.lockRecord(func() (store.Approval, error) { return s.lookUp(ctx, p, id) })
-	if err != nil {
-		return nil, err
+	if verdict == client.VerdictAllow {
+		return s.act(ctx, p, id, verdict, answer, s.approve)
 	}
-	defer unlock()
-	return s.answer(ctx, p, a, verdict, answer)
+	return s.act(ctx, p, id, verdict, answer, s.deny)
+}
+
+// Revoke takes back an approval that still stands.
+func (s *Service) Revoke(ctx context.Context, p guard.Principal, id string, answer client.Answer) (*client.Approval, error) {
+	return s.act(ctx, p, id, client.VerdictDeny, answer, revoke)
+}
+
+// DenyOrRevoke makes sure that nothing more runs by an approval, whether or not it has been given yet.
+func (s *Service) DenyOrRevoke(ctx context.Context, p guard.Principal, id string, answer client.Answer) (*client.Approval, error) {
+	return s.act(ctx, p, id, client.VerdictDeny, answer, func(a *store.Approval, answer client.Answer) (client.ApprovalStep, error) {
+		if a.State == client.ApprovalApproved {
+			return revoke(a, answer)
+		}
+		return s.deny(a, answer)
+	})
 }
 
 // May reports whether policy would let p give an answer.
@@ -144,47 +122,93 @@ func requestToAnswer(a client.Approval, verdict client.Verdict) guard.Request {
 	return request
 }
 
-// answer is called with the lock of a's binding held.
-func (s *Service) answer(
-	ctx context.Context, p guard.Principal, a store.Approval, verdict client.Verdict, answer client.Answer,
-) (*client.Approval, error) {
+// action changes an approval as a person has asked, and returns the step for its history.
+type action func(*store.Approval, client.Answer) (client.ApprovalStep, error)
+
+// act carries out a person's action, if policy lets them give its verdict.
+func (s *Service) act(
+	ctx context.Context, p guard.Principal, id string, verdict client.Verdict, answer client.Answer, do action,
+) (changed *client.Approval, _ error) {
+	read := func() (store.Approval, error) { return s.lookUp(ctx, p, id) }
+	a, err := read()
+	if err != nil {
+		return nil, err
+	}
 	b := s.audit.Begin()
 	defer b.Close(ctx)
 	if err := s.guard.Check(ctx, b, p, requestToAnswer(a.Approval, verdict)); err != nil {
 		return nil, err
 	}
-	settings := s.settings()
-	approves := verdict == client.VerdictAllow
-	if answer.For < 0 || answer.For > settings.MaxGrant || (answer.For != 0 && !approves) {
-		return nil, fault.Invalid("only an approval takes a duration, of at most %s", settings.MaxGrant)
+	longest := s.settings().MaxGrant
+	if answer.For < 0 || answer.For > longest || (answer.For != 0 && verdict != client.VerdictAllow) {
+		return nil, fault.Invalid("only an approval takes a duration, of at most %s", longest)
 	}
-	takesGrantBack := !approves && a.State == client.ApprovalApproved
-	if a.State != client.ApprovalPending && !takesGrantBack {
-		return nil, errClosed(a)
+	if err := s.withdrawIfSessionStopped(ctx, a); err != nil {
+		return nil, err
 	}
-
-	was := a.State
-	event := client.EventApprovalDenied
-	a.State = client.ApprovalDenied
-	if approves {
-		event = client.EventApprovalApproved
-		a.State = client.ApprovalApproved
-	}
-	a.ID = cmp.Or(a.ID, ids.New(ids.Approval))
-	a.Once = approves && answer.For == 0
-	a.AnsweredBy = p.String()
-	a.Note = answer.Note
-	a.ExpiresAt = store.Now().Add(time.Duration(cmp.Or(answer.For, settings.Timeout)))
-	err := s.commit(ctx, b, event, p.String(), a, func(tx store.Tx) error { return tx.PutApproval(ctx, a, was) })
-	if errors.Is(err, store.ErrChanged) {
-		return nil, fault.New(client.CodeApprovalClosed, "the approval %s was answered or used just now", a.ID)
-	}
+	err = s.update(read, func(a store.Approval) error {
+		a.History = historyOf(a)
+		step, err := do(&a, answer)
+		if err != nil {
+			return err
+		}
+		step.By = p.String()
+		step.Note = answer.Note
+		a = addStep(a, step)
+		a.ID = cmp.Or(a.ID, ids.New(ids.Approval))
+		if step.Type != client.EventApprovalRevoked {
+			a.AnsweredBy = step.By
+			a.Note = answer.Note
+		}
+		changed = view(a)
+		return s.commit(ctx, b, a, nil)
+	})
 	if err != nil {
 		return nil, err
 	}
-	return &a.Approval, nil
+	return changed, nil
+}
+
+func (s *Service) approve(a *store.Approval, answer client.Answer) (client.ApprovalStep, error) {
+	step := client.ApprovalStep{Type: client.EventApprovalApproved}
+	if stateOf(*a) != client.ApprovalPending {
+		return step, errClosed(*a)
+	}
+	a.State = client.ApprovalApproved
+	a.Once = answer.For == 0
+	a.ExpiresAt = store.Now().Add(time.Duration(cmp.Or(answer.For, s.settings().Timeout)))
+	if !a.Once {
+		step.Until = new(a.ExpiresAt)
+	}
+	return step, nil
+}
+
+func (s *Service) deny(a *store.Approval, _ client.Answer) (client.ApprovalStep, error) {
+	step := client.ApprovalStep{Type: client.EventApprovalDenied}
+	if stateOf(*a) != client.ApprovalPending {
+		return step, errClosed(*a)
+	}
+	a.State = client.ApprovalDenied
+	a.ExpiresAt = store.Now().Add(time.Duration(s.settings().Timeout))
+	return step, nil
+}
+
+func revoke(a *store.Approval, _ client.Answer) (client.ApprovalStep, error) {
+	step := client.ApprovalStep{Type: client.EventApprovalRevoked}
+	switch stateOf(*a) {
+	case client.ApprovalApproved:
+	case client.ApprovalPending:
+		problem := fault.New(client.CodeApprovalClosed, "nobody has approved that, so there is nothing to take back")
+		return step, fault.WithHint(problem, "Deny it instead.")
+	default:
+		return step, errClosed(*a)
+	}
+	a.State = client.ApprovalRevoked
+	a.ExpiresAt = store.Now()
+	return step, nil
 }
 
 func errClosed(a store.Approval) error {
-	return fault.New(client.CodeApprovalClosed, "the approval %s is %s already", a.ID, a.State)
+	shown := view(a)
+	return fault.New(client.CodeApprovalClosed, "that was already %s (%s is %s)", shown.Story, a.ID, shown.State)
 }

@@ -1,28 +1,31 @@
 // Package approval keeps the questions that wait for a person, and their answers.
 //
-// A question, a grant and a denial are one record at different times. The record has a binding, which is a digest of
-// all that it is for, so identical requests find the same record.
+// A question, a grant and a denial are one record at different times, and its history only grows. The record has a
+// binding, which is a digest of all that it is for. A question belongs to the session that asked it, and a single approval
+// to that session's conversation. A grant for a period, a denial, and the approval of a hook's decision hold for every
+// request with the binding.
 //
 // # Lifecycle
 //
-//  1. A review whose verdict is to ask calls [Service.Ask]. That opens a pending question, or joins the one that is
-//     open for the same binding, and tells the org's webhooks.
-//  2. The request waits in [Service.Await].
-//  3. A person approves or denies it, through [Service.Answer] or a signed webhook. If nobody does, it expires.
-//  4. The request is reviewed again, and finds the answer through [Service.Standing]. [Service.Use] spends an approval
-//     that was for one time. A grant for a period stands until it expires, or until a person takes it back.
+//		pending  -> approved | denied | expired | withdrawn
+//		approved -> used | revoked | expired
+//
+//	 1. A review whose verdict is to ask calls [Service.Ask]. That opens a pending question, or joins the one that the
+//	    session has open for the same binding, and tells the org's webhooks.
+//	 2. The request waits in [Service.Await]. If nothing waits any more, the question is withdrawn (wait.go).
+//	 3. A person approves or denies it, through [Service.Answer] or a signed webhook. If nobody does, it expires.
+//	 4. The request is reviewed again, and finds the answer through [Service.Standing]. [Service.Use] spends an approval
+//	    that was for one time. A grant stands until it expires, or until [Service.Revoke] takes it back.
 //
 // # Locks
 //
 // A binding's lock is held from reading its record until the change is stored. Only identical requests take the same
-// one. It does not keep out other replicas, so each write also names the state that it expects to replace.
+// one. It does not keep out other replicas, so a write replaces a record only if that is still as it was read.
 // Service.mu comes after it, and is held only to read or change fields.
 package approval
 
 import (
 	"context"
-	"errors"
-	"fmt"
 	"log/slog"
 	"sync"
 	"time"
@@ -31,9 +34,7 @@ import (
 
 	"github.com/remit-exec/remit/client"
 	"github.com/remit-exec/remit/internal/decide/guard"
-	"github.com/remit-exec/remit/internal/domain/fault"
 	"github.com/remit-exec/remit/internal/domain/scope"
-	"github.com/remit-exec/remit/internal/lib/plain"
 	"github.com/remit-exec/remit/internal/state/audit"
 	"github.com/remit-exec/remit/internal/state/store"
 	"github.com/remit-exec/remit/internal/transport/outbound"
@@ -50,8 +51,10 @@ type Settings struct {
 // Store keeps the records.
 type Store interface {
 	Approval(ctx context.Context, id string) (store.Approval, error)
-	Approvals(ctx context.Context, in scope.Scope, liveAt time.Time, cursor string, limit int) ([]store.Approval, error)
-	StandingApproval(ctx context.Context, binding string, now time.Time) (store.Approval, error)
+	Approvals(ctx context.Context, f store.ApprovalFilter, limit int) ([]store.Approval, error)
+	ApprovalsOf(ctx context.Context, binding string, after time.Time) ([]store.Approval, error)
+	Session(ctx context.Context, id string) (store.Session, error)
+	LastTurn(ctx context.Context, sessionID string) (store.Turn, error)
 	Write(ctx context.Context, change func(store.Tx) error) error
 	pendingLister
 }
@@ -100,7 +103,8 @@ type Service struct {
 	backlog    chan struct{}
 
 	mu      sync.Mutex
-	changed chan struct{} // closed and replaced at each change to any record
+	changed chan struct{}    // closed and replaced at each change to any record
+	waits   map[string]*wait // by the question's id
 }
 
 // New returns a service, which announces again the questions that are still open.
@@ -119,10 +123,11 @@ func New(ctx context.Context, cfg Config) (*Service, error) {
 		bindingLocks: locker.New(),
 		backlog:      make(chan struct{}, maxBacklog),
 		changed:      make(chan struct{}),
+		waits:        map[string]*wait{},
 	}
 	s.life, s.stop = context.WithCancel(context.Background())
 	for _, a := range open {
-		s.announce(client.EventApprovalRequested, a.Approval)
+		s.announce(client.EventApprovalRequested, *view(a))
 	}
 	return s, nil
 }
@@ -139,79 +144,12 @@ func (s *Service) Close() {
 // MaxGrant returns the longest period that a person can approve something for.
 func (s *Service) MaxGrant() client.Duration { return s.settings().MaxGrant }
 
-func (s *Service) lockBinding(binding string) (unlock func()) {
-	s.bindingLocks.Lock(binding)
-	return func() { _ = s.bindingLocks.Unlock(binding) } // it fails only for a name that is not locked
-}
-
-// lockRecord returns what read finds, under the lock of its binding. The binding is only known from the record, so
-// that is read twice.
-func (s *Service) lockRecord(read func() (store.Approval, error)) (_ store.Approval, unlock func(), _ error) {
-	a, err := read()
-	if err != nil {
-		return a, nil, err
-	}
-	unlock = s.lockBinding(a.Binding)
-	a, err = read()
-	if err != nil {
-		unlock()
-		return a, nil, err
-	}
-	return a, unlock, nil
-}
-
-// commit records an event of an approval in one commit with b and with write, and then tells those who wait for it.
-func (s *Service) commit(
-	ctx context.Context, b *audit.Batch, event client.EventType, by string, a store.Approval, write func(store.Tx) error,
-) error {
-	entry := audit.Entry{
-		Kind:      string(event),
-		Principal: by,
-		Scope:     scope.Scope(a.Scope),
-		SessionID: a.SessionID,
-		Summary:   fmt.Sprintf("%s: %s", a.ID, plain.Cut(a.Subject.Action, 200)),
-	}
-	audit.Add(b, entry, a.Approval)
-	if err := b.Commit(ctx, write); err != nil {
-		return err
-	}
-	s.Wake()
-	if event != client.EventApprovalUsed {
-		s.announce(event, a.Approval)
-	}
-	return nil
-}
-
 // Wake has those who wait for an answer look again.
 func (s *Service) Wake() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	close(s.changed)
 	s.changed = make(chan struct{})
-}
-
-// find returns an approval as it stands now.
-func (s *Service) find(ctx context.Context, id string) (store.Approval, error) {
-	a, err := s.store.Approval(ctx, id)
-	if errors.Is(err, store.ErrNotFound) {
-		return a, fault.NotFound("approval", id)
-	}
-	return withExpiry(a), err
-}
-
-// WasUsed reports whether an approval was for one time, and has been spent.
-func (s *Service) WasUsed(ctx context.Context, id string) bool {
-	a, err := s.find(ctx, id)
-	return err == nil && a.State == client.ApprovalUsed
-}
-
-// withExpiry marks a question or a grant whose time is up. Expiry is never stored.
-func withExpiry(a store.Approval) store.Approval {
-	canExpire := a.State == client.ApprovalPending || a.State == client.ApprovalApproved
-	if canExpire && !time.Now().Before(a.ExpiresAt) {
-		a.State = client.ApprovalExpired
-	}
-	return a
 }
 
 // Forget deletes all within a scope that has been removed, so that no later scope of its name inherits a grant.

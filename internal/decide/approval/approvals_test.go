@@ -99,7 +99,9 @@ func TestAGrantCoversJustWhatWasApproved(t *testing.T) {
 
 		expect.OK(t, a.Signal(t.Context(), other.ID, "INT"))
 		expect.Ended(t, ses.Wait(other.ID), client.EndCancelled, expect.Lost)
-		expect.Got(a.Owner.Deny(t.Context(), changed.ApprovalID, client.Answer{}))(t)
+		expect.Contains(t, expect.Got(a.Owner.RevokeApproval(t.Context(), changed.ApprovalID, client.Answer{}))(t).Story,
+			"used 2 times, then not run, as a script had changed meanwhile, then taken back")
+		expect.Got(a.Owner.Deny(t.Context(), ses.Asks(req).ApprovalID, client.Answer{}))(t)
 		problem := expect.Refused(t, expect.Failure(a.Platform.Exec(t.Context(), ses.ID, req)), client.CodeApprovalDenied)
 		expect.Refused(t, expect.Failure(a.Owner.Approve(t.Context(), problem.DecisionID, client.Answer{
 			For: client.Duration(25 * time.Hour),

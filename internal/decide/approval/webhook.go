@@ -11,9 +11,9 @@ import (
 	"github.com/remit-exec/remit/client"
 	"github.com/remit-exec/remit/internal/decide/guard"
 	"github.com/remit-exec/remit/internal/domain/fault"
+	"github.com/remit-exec/remit/internal/domain/ids"
 	"github.com/remit-exec/remit/internal/domain/scope"
 	"github.com/remit-exec/remit/internal/lib/backoff"
-	"github.com/remit-exec/remit/internal/state/store"
 	"github.com/remit-exec/remit/internal/transport/outbound"
 )
 
@@ -85,15 +85,10 @@ func (s *Service) Receive(ctx context.Context, header http.Header, body []byte) 
 		answer.Verdict != client.VerdictAllow && answer.Verdict != client.VerdictDeny || len(answer.Note) > 1000 {
 		return nil, fault.Invalid(`the body is like {"id": "apr_…", "verdict": "allow", "for": "1h", "note": "…"}, and the verdict may be deny`)
 	}
-	a, unlock, err := s.lockRecord(func() (store.Approval, error) { return s.findFor(ctx, p, answer.ID) })
-	if err != nil {
-		return nil, err
+	if ids.PrefixOf(answer.ID) != ids.Approval { // a decision's id would lift a refusal
+		return nil, fault.NotFound("approval", answer.ID)
 	}
-	defer unlock()
-	if a.State != client.ApprovalPending {
-		return nil, errClosed(a)
-	}
-	return s.answer(ctx, p, a, answer.Verdict, answer.Answer)
+	return s.Answer(ctx, p, answer.ID, answer.Verdict, answer.Answer)
 }
 
 func (s *Service) signedBy(ctx context.Context, header http.Header, body []byte) (guard.Principal, error) {

@@ -44,6 +44,15 @@ func (p Principal) String() string {
 	}), ":")
 }
 
+// Person words a name from [Principal.String] for a sentence: a member's own name, or "the platform".
+func Person(name string) string {
+	kind, rest, _ := strings.Cut(name, ":")
+	if member, _, _ := strings.Cut(rest, ":"); kind == string(client.PrincipalMember) {
+		return member
+	}
+	return "the " + kind
+}
+
 // Named returns the principal that [Principal.String] has named, for work that it began in an org.
 func (g *Guard) Named(ctx context.Context, name, org string) Principal {
 	parts := strings.Split(name, ":")

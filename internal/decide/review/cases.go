@@ -186,6 +186,7 @@ func (s *Service) Command(ctx context.Context, at Origin, req client.ExecRequest
 		input.Granted = granted
 		return s.engine.Command(ctx, input)
 	}
+	c.addLines = func(subject *client.Subject, code client.Code) { s.addLines(ctx, subject, code, input, facts) }
 	return c, facts, nil
 }
 

@@ -3,8 +3,6 @@ package review
 import (
 	"cmp"
 	"context"
-	"crypto/hmac"
-	"crypto/sha256"
 	"fmt"
 	"slices"
 	"strings"
@@ -12,6 +10,7 @@ import (
 
 	"github.com/remit-exec/remit/client"
 	"github.com/remit-exec/remit/internal/decide/approval"
+	"github.com/remit-exec/remit/internal/decide/guard"
 	"github.com/remit-exec/remit/internal/decide/reviewer"
 	"github.com/remit-exec/remit/internal/domain/fault"
 	"github.com/remit-exec/remit/internal/lib/plain"
@@ -42,6 +41,8 @@ type Case struct {
 	ExecID string
 	// Awaited is the approval that it has waited for. It does not wait for a second.
 	Awaited string
+	// awaitedIs is the state of that approval.
+	awaitedIs client.ApprovalState
 	// Granted says that a person has approved it, and that it is going on already.
 	Granted bool
 
@@ -56,6 +57,8 @@ type Case struct {
 	// matter is nil unless it is a command.
 	matter       *reviewer.Matter
 	irreversible []string
+	// addLines, unless it is nil, adds to a subject what a person must see of a command that has a verdict with a code.
+	addLines func(*client.Subject, client.Code)
 }
 
 // Outcome is what has come of a case. With neither a refusal nor an approval, it may go ahead.
@@ -78,6 +81,9 @@ type details struct {
 // Decide takes a case through the chain, and adds the decision to b.
 func (s *Service) Decide(ctx context.Context, b *audit.Batch, c Case) (Outcome, error) {
 	settings := s.settings.Settings()
+	if err := s.forgetUnanswered(ctx, &c); err != nil {
+		return Outcome{}, err
+	}
 	d := details{ExecID: c.ExecID, Dry: c.Purpose == Dry}
 	d.Result, d.Evaluation = c.rules(c.Granted)
 	d.Review = fromRules(d.Result)
@@ -94,6 +100,9 @@ func (s *Service) Decide(ctx context.Context, b *audit.Batch, c Case) (Outcome, 
 	}
 	if c.Purpose == Early && d.Review.Verdict != client.VerdictDeny {
 		return Outcome{}, nil
+	}
+	if err := s.noteIfOutdated(ctx, c, d.Review); err != nil {
+		return Outcome{}, err
 	}
 	o, err := s.record(ctx, b, c, d)
 	if unsettled && settings.Any() && !settings.enforced() && c.Purpose != Dry && o.Stage == client.StageEscalation {
@@ -181,7 +190,7 @@ func escalate(settings *Settings, r client.Review) client.Review {
 // question from the rules, which only a grant can change.
 func (s *Service) seekConsent(ctx context.Context, settings *Settings, c Case, d *details, unsettled bool) error {
 	d.Request = &approval.Request{Binding: s.bindingOf(c), Subject: c.subject}
-	standing, err := s.approvals.Standing(ctx, d.Request.Binding)
+	standing, err := s.approvals.Standing(ctx, d.Request.Binding, c.entry.SessionID)
 	if err != nil {
 		return err
 	}
@@ -191,7 +200,7 @@ func (s *Service) seekConsent(ctx context.Context, settings *Settings, c Case, d
 			return err
 		}
 	}
-	if c.sharesAnswer && c.Awaited != "" && s.approvals.WasUsed(ctx, c.Awaited) {
+	if c.sharesAnswer && s.wasUsed(ctx, c.Awaited) {
 		if ruling, how := c.rules(true); ruling.Allow {
 			d.grant(ruling, how, c.Awaited)
 			return nil
@@ -200,10 +209,11 @@ func (s *Service) seekConsent(ctx context.Context, settings *Settings, c Case, d
 	switch {
 	case standing.State == client.ApprovalDenied && d.Review.Verdict != client.VerdictDeny:
 		d.Review = client.Review{
-			Verdict: client.VerdictDeny,
-			Stage:   client.StageGrant,
-			Code:    client.CodeApprovalDenied,
-			Reason:  strings.TrimSuffix("a person has denied it: "+standing.Note, ": "),
+			Verdict:  client.VerdictDeny,
+			Stage:    client.StageGrant,
+			Code:     client.CodeApprovalDenied,
+			Reason:   strings.TrimSuffix(guard.Person(standing.AnsweredBy)+" has denied it: "+standing.Note, ": "),
+			DenialID: standing.ID,
 		}
 	case unsettled:
 		d.Review = s.consult(ctx, settings, c)
@@ -218,43 +228,6 @@ func (s *Service) seekConsent(ctx context.Context, settings *Settings, c Case, d
 	return context.Cause(ctx) // a caller that has gone must not be recorded as an outage of the reviewers
 }
 
-// bindingOf returns the digest by which identical cases find the same approval.
-func (s *Service) bindingOf(c Case) string {
-	mac := hmac.New(sha256.New, s.bindingKey)
-	fmt.Fprintf(mac, "%q %q %q", c.entry.Scope, c.subject.Kind, c.bound)
-	return fmt.Sprintf("%x", mac.Sum(nil))
-}
-
-// applyGrant allows a case by a grant, unless the rules refuse it even so, or another request has just spent the grant.
-func (s *Service) applyGrant(ctx context.Context, c Case, d *details, grantID string) (granted bool, _ error) {
-	ruling, how := c.rules(true)
-	if !ruling.Allow {
-		return false, nil
-	}
-	if c.Purpose == Final || c.Purpose == Elsewhere {
-		stands, err := s.approvals.Use(ctx, grantID, c.entry.Principal)
-		if !stands || err != nil {
-			return false, err
-		}
-	}
-	d.grant(ruling, how, grantID)
-	return true, nil
-}
-
-// grant makes the decision one that a person's approval has allowed.
-func (d *details) grant(ruling policies.Ruling, how policies.Evaluation, grantID string) {
-	d.Result = ruling
-	d.Evaluation = how
-	d.Request = nil
-	d.Review = client.Review{
-		Verdict: client.VerdictAllow,
-		Stage:   client.StageGrant,
-		Code:    client.CodeGranted,
-		Reason:  "a person has approved it",
-		GrantID: grantID,
-	}
-}
-
 // consult asks the reviewers about a command, if their word counts, and escalates what they leave open.
 func (s *Service) consult(ctx context.Context, settings *Settings, c Case) client.Review {
 	if !settings.enforced() {
@@ -263,22 +236,6 @@ func (s *Service) consult(ctx context.Context, settings *Settings, c Case) clien
 	r := s.panel.Consult(ctx, settings.Settings, *c.matter)
 	if r.Verdict == client.VerdictAsk {
 		return escalate(settings, r)
-	}
-	return r
-}
-
-// refuseIfCannotAsk turns a question into a refusal if the case has had its one question, or nobody could answer.
-func (s *Service) refuseIfCannotAsk(c Case, r client.Review) client.Review {
-	switch {
-	case c.Awaited != "":
-		r.Verdict = client.VerdictDeny
-		r.Code = client.CodeApprovalOutdated
-		r.Reason = "the approval " + c.Awaited +
-			" does not cover it: a script has changed since, or an identical request has used it"
-	case s.unattended:
-		r.Verdict = client.VerdictDeny
-		r.Code = client.CodeNoApprover
-		r.Reason = "it needs a person's approval, and nobody can give one here: " + r.Reason
 	}
 	return r
 }
@@ -292,6 +249,14 @@ func (s *Service) record(ctx context.Context, b *audit.Batch, c Case, d details)
 		entry.Summary += fmt.Sprintf(": %s [%s]", r.Reason, r.Code)
 	} else {
 		entry.Summary += d.Result.Warnings()
+	}
+	var request approval.Request
+	if d.Request != nil {
+		request = *d.Request
+		if c.addLines != nil {
+			c.addLines(&request.Subject, r.Code)
+		}
+		d.Request.Subject = request.Subject.WithoutValues()
 	}
 	r.DecisionID = audit.Add(b, entry, d)
 	if r.Verdict == client.VerdictDeny {
@@ -308,7 +273,7 @@ func (s *Service) record(ctx context.Context, b *audit.Batch, c Case, d details)
 	}
 	o.CheckResult = client.CheckResult{Review: *r, Input: d.Input, Irreversible: c.irreversible}
 	if r.Verdict == client.VerdictAsk && c.Purpose == Final {
-		o.ApprovalID, err = s.approvals.Ask(ctx, b, c.entry, *d.Request, *r)
+		o.ApprovalID, err = s.approvals.Ask(ctx, b, c.entry, request, *r)
 	}
 	return o, err
 }

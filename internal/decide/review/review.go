@@ -42,11 +42,13 @@ type Audit interface {
 
 // Approvals asks people, and has their grants.
 type Approvals interface {
-	Standing(ctx context.Context, binding string) (store.Approval, error)
-	Use(ctx context.Context, id, by string) (stands bool, _ error)
+	Standing(ctx context.Context, binding, sessionID string) (store.Approval, error)
+	Use(ctx context.Context, id string, by audit.Entry) (stands bool, _ error)
 	Ask(ctx context.Context, b *audit.Batch, entry audit.Entry, req approval.Request, why client.Review) (string, error)
 	Await(ctx context.Context, id string) error
-	WasUsed(ctx context.Context, id string) bool
+	StateOf(ctx context.Context, id string) (client.ApprovalState, error)
+	NoteOutdated(ctx context.Context, id, why string) error
+	ExpectNoRetry(ctx context.Context, sessionID string)
 }
 
 // Config is what a [Service] works with.
@@ -125,4 +127,9 @@ func (s *Service) Close() {
 // AwaitApproval returns once the question of an [Outcome] has been answered. The case must then be decided again.
 func (s *Service) AwaitApproval(ctx context.Context, id string) error {
 	return s.approvals.Await(ctx, id)
+}
+
+// ExpectNoRetry says that a command of a session was killed, so that no question stays open for its connections.
+func (s *Service) ExpectNoRetry(ctx context.Context, sessionID string) {
+	s.approvals.ExpectNoRetry(ctx, sessionID)
 }

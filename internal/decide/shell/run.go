@@ -104,8 +104,8 @@ func (s *state) record(c call, from []word, readOnly bool) {
 		p.Elevated = p.Elevated || w.elevates
 	}
 	for _, first := range []string{words[0], p.Name} {
-		if line := strings.Join(append([]string{first}, p.Args...), " "); line != p.Line {
-			p.Written = union(p.Written, []string{line})
+		if written := strings.Join(append([]string{first}, p.Args...), " "); written != p.Line {
+			p.Written = union(p.Written, []string{written})
 		}
 	}
 	if !readOnly {
@@ -113,6 +113,7 @@ func (s *state) record(c call, from []word, readOnly bool) {
 	}
 	if s.admitFact(len(s.Programs), maxPrograms, "programs", fmt.Sprint(p)) {
 		s.Programs = append(s.Programs, p)
+		s.lines = append(s.lines, line{args: c.args[:len(words)], files: len(s.Files), sends: len(s.Sends)})
 	}
 }
 

@@ -81,6 +81,10 @@ type Facts struct {
 	Arrivals []string
 	// Irreversible is what it destroys for good, besides files that are at hand.
 	Irreversible []policies.Loss
+
+	// lines has an entry for each program. input is the command's text and stdin.
+	lines []line
+	input string
 }
 
 // walker is one analysis.
@@ -98,7 +102,8 @@ type walker struct {
 // Analyze returns the facts of a command.
 func Analyze(c Command) Facts {
 	facts := analyze(c)
-	facts.Irreversible = lossesOf(facts.Shell, c.Text+"\n"+c.Stdin)
+	facts.input = c.Text + "\n" + c.Stdin
+	facts.Irreversible = lossesOf(facts.Shell, facts.input)
 	return facts
 }
 

@@ -19,7 +19,17 @@ type class struct {
 	hint      string
 }
 
+// The codes that only a form in the console gets.
+const (
+	// CodeStale says that the page showed something that is no longer so.
+	CodeStale client.Code = "stale_page"
+	// CodeUnconfirmed says that a change has a side effect, which its detail names.
+	CodeUnconfirmed client.Code = "unconfirmed"
+)
+
 var classes = map[client.Code]class{
+	CodeStale:                 {http.StatusConflict, false, "Nothing was changed. See how it stands now, and then decide again."},
+	CodeUnconfirmed:           {http.StatusConflict, false, "Nothing was changed. If you mean that, send the form again."},
 	client.CodeInvalidRequest: {http.StatusBadRequest, false, "Correct the request; /openapi.json describes it."},
 	client.CodeInvalidResource: {
 		http.StatusBadRequest, false, "Nothing was changed. Correct the file and apply it again.",
@@ -208,6 +218,7 @@ var classes = map[client.Code]class{
 	client.CodeSnapshotNotFound: {
 		http.StatusNotFound, false, "A turn has one once it has changed a file, for as long as the runner keeps it.",
 	},
+	client.CodeDiffOutdated: {http.StatusConflict, false, "Nothing was changed. Read the diff again."},
 	client.CodeUndoConflict: {
 		http.StatusConflict, false, "Nothing was changed. With force it overwrites them, and that can be undone too.",
 	},

@@ -40,6 +40,13 @@ func New(prefix Prefix) string {
 	return string(prefix) + "_" + encoding.EncodeToString(raw[1:])
 }
 
+// At returns a cursor that sorts after the ids made before a time, and before the others.
+func At(prefix Prefix, at time.Time) string {
+	var raw [16]byte
+	binary.BigEndian.PutUint64(raw[:8], uint64(at.UnixMicro()))
+	return string(prefix) + "_" + encoding.EncodeToString(raw[1:])
+}
+
 // PrefixOf returns what an id names.
 func PrefixOf(id string) Prefix {
 	prefix, _, _ := strings.Cut(id, "_")

@@ -4,6 +4,7 @@ package document
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -34,6 +35,8 @@ type File struct {
 	name       string
 	complaints []string
 	warnings   []string
+	// faultyField is the first that a complaint has named.
+	faultyField string
 	// budget counts down the values visited, which aliases could otherwise multiply without end.
 	budget int
 
@@ -103,9 +106,13 @@ func (f *File) Err() error {
 	return errors.New(strings.Join(f.complaints, "\n"))
 }
 
+// FaultyField returns the first field that there is a complaint about, or "".
+func (f *File) FaultyField() string { return f.faultyField }
+
 // Complain records a complaint about a field such as "egress.hosts[1]", at its line or else at the
 // document's first.
 func (d *Document) Complain(field, format string, args ...any) {
+	d.file.faultyField = cmp.Or(d.file.faultyField, field)
 	d.file.complain(d.lineOf(field), format, args...)
 }
 

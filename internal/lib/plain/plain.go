@@ -67,6 +67,14 @@ func Count(n int, thing string) string {
 	return strconv.Itoa(n) + " " + thing + "s"
 }
 
+// A returns a noun with its indefinite article.
+func A(noun string) string {
+	if strings.IndexAny(noun, "aeiou") == 0 {
+		return "an " + noun
+	}
+	return "a " + noun
+}
+
 // OnOff names the position of a switch.
 func OnOff(on bool) string {
 	if on {

@@ -5,6 +5,8 @@ package snapshot
 import (
 	"bytes"
 	"cmp"
+	"crypto/sha256"
+	"fmt"
 	"io/fs"
 	"maps"
 	"os"
@@ -62,10 +64,37 @@ func (s *Store) History(session string, req devicelink.History) (*devicelink.Cha
 	switch {
 	case len(parts) == 0:
 		return nil, &devicelink.Error{Kind: devicelink.KindNotFound, Message: "there is no snapshot"}
+	case req.UndoID != "" && req.Version != "" && req.Version != versionOf(parts):
+		return &devicelink.Changes{ID: req.ID, Outdated: true}, nil
 	case req.UndoID != "":
 		return undo(parts, Key{session, req.UndoID}, req.Force)
 	}
-	return describe(parts, req.Patch), nil
+	answer := describe(parts, req.Patch)
+	answer.Version = versionOf(parts)
+	answer.Restored = len(answer.Changes) > 0 && !slices.ContainsFunc(parts, part.needsRestoring)
+	return answer, nil
+}
+
+// versionOf returns a digest of all that the parts have changed.
+func versionOf(parts []part) string {
+	sum := sha256.New()
+	for _, p := range parts {
+		for _, name := range slices.Sorted(maps.Keys(p.Changes)) {
+			fmt.Fprintf(sum, "%q %q %v %v\n", p.Path, name, p.Changes[name].Before, p.Changes[name].After)
+		}
+		fmt.Fprintln(sum, p.describeLost())
+	}
+	return fmt.Sprintf("%.16x", sum.Sum(nil))
+}
+
+// needsRestoring reports whether anything that the part has changed is not as it was before.
+func (p part) needsRestoring() bool {
+	for name, c := range p.Changes {
+		if !same(p.Tree.find(name).what(), c.Before) {
+			return true
+		}
+	}
+	return p.lacksRefs()
 }
 
 func describe(parts []part, patches bool) *devicelink.Changes {

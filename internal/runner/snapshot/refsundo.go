@@ -45,6 +45,23 @@ func (p part) describeLost() (changes []devicelink.Change) {
 	return changes
 }
 
+// lacksRefs reports whether any of those is still missing.
+func (p part) lacksRefs() bool {
+	for gitDir, lost := range p.Lost {
+		var now refs
+		p.withRepository(gitDir, func(repo repository) { now, _ = repo.read() })
+		for name, id := range lost.Branches {
+			if now.Branches[name] != id {
+				return true
+			}
+		}
+		if slices.ContainsFunc(lost.Stashes, func(line string) bool { return !now.hasStash(line) }) {
+			return true
+		}
+	}
+	return false
+}
+
 var errPruned = errors.New("git has pruned its commit")
 
 // restoreRefs brings back what a record has seen lost, and returns what it has added. It leaves a branch that has moved since.

@@ -54,7 +54,7 @@ func (d *router) catalogRoutes() {
 			if len(data) > maxBody {
 				return nil, fault.WithHint(tooLarge(), "Split the file.")
 			}
-			return d.Catalog.Apply(ctx, c.principal, data, client.ApplyOptions(*in))
+			return d.Catalog.Apply(ctx, c.principal, data, client.ApplyOptions(*in), nil)
 		})
 	route(d, d.operation("listResources", "GET /v1/resources", "List resources"),
 		func(ctx context.Context, c call, in *matchInput) (*client.Resources, error) {
@@ -66,7 +66,7 @@ func (d *router) catalogRoutes() {
 		})
 	route(d, d.operation("deleteResource", "DELETE /v1/resources", "Delete a resource"),
 		func(ctx context.Context, c call, in *deleteInput) (*client.Changes, error) {
-			return d.Catalog.Delete(ctx, c.principal, client.Ref{Kind: in.Kind, Name: in.Name, Scope: in.Scope}, in.DryRun)
+			return d.Catalog.Delete(ctx, c.principal, client.Ref{Kind: in.Kind, Name: in.Name, Scope: in.Scope}, in.DryRun, nil)
 		})
 	route(d, d.operation("describeProfile", "GET /v1/profiles/{name}",
 		"Read a profile with its defaults, and who uses it"),

@@ -56,7 +56,7 @@ func (d *router) deviceRoutes() {
 				if in.Body == nil {
 					in.Body = &client.InvitationRequest{}
 				}
-				return d.Catalog.Invite(ctx, c.principal, in.Scope, in.Name, *in.Body, verb == "reassociate")
+				return d.Catalog.Invite(ctx, c.principal, in.Scope, in.Name, *in.Body, verb == "reassociate", nil)
 			})
 	}
 	for verb, state := range map[string]client.DeviceState{
@@ -66,7 +66,7 @@ func (d *router) deviceRoutes() {
 	} {
 		route(d, d.operation(verb+"Device", "POST /v1/devices/{name}/"+verb, "Mark a device as "+string(state)),
 			func(ctx context.Context, c call, in *ownedInput) (*client.DeviceDetail, error) {
-				return d.Catalog.SetDeviceState(ctx, c.principal, in.Scope, in.Name, state)
+				return d.Catalog.SetDeviceState(ctx, c.principal, in.Scope, in.Name, state, nil)
 			})
 	}
 

@@ -18,6 +18,13 @@ type diffInput struct {
 	Patch     bool   `query:"patch"`
 }
 
+type approvalsInput struct {
+	Scope   string `query:"scope" maxLength:"256" doc:"This scope and those beneath it."`
+	All     bool   `query:"all" doc:"Those that have ended too."`
+	Cursor  string `query:"cursor" maxLength:"64"`
+	Waiting bool   `query:"waiting" doc:"Only open questions."`
+}
+
 // optionalBody is the input of a route about one thing, whose body may be left out.
 type optionalBody[T any] struct {
 	ID   string `path:"id" maxLength:"64"`
@@ -42,7 +49,7 @@ func (d *router) reviewRoutes() {
 		})
 
 	route(d, d.operation("listApprovals", "GET /v1/approvals", "List open questions and live grants, newest first"),
-		func(ctx context.Context, c call, in *listInput) (*client.ApprovalPage, error) {
+		func(ctx context.Context, c call, in *approvalsInput) (*client.ApprovalPage, error) {
 			return d.Approvals.List(ctx, c.principal, client.ApprovalQuery(*in))
 		})
 	route(d, d.operation("getApproval", "GET /v1/approvals/{id}",
@@ -57,7 +64,11 @@ func (d *router) reviewRoutes() {
 		})
 	route(d, d.operation("deny", "POST /v1/approvals/{id}/deny", "Deny a question, or take back a grant"),
 		func(ctx context.Context, c call, in *optionalBody[client.Answer]) (*client.Approval, error) {
-			return d.Approvals.Answer(ctx, c.principal, in.ID, client.VerdictDeny, in.body())
+			return d.Approvals.DenyOrRevoke(ctx, c.principal, in.ID, in.body())
+		})
+	route(d, d.operation("revokeApproval", "POST /v1/approvals/{id}/revoke", "Take back an approval, so that the request asks again"),
+		func(ctx context.Context, c call, in *optionalBody[client.Answer]) (*client.Approval, error) {
+			return d.Approvals.Revoke(ctx, c.principal, in.ID, in.body())
 		})
 	d.mux.HandleFunc("POST /webhooks/approvals", d.receiveAnswer)
 

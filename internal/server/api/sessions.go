@@ -8,12 +8,6 @@ import (
 
 type jsonBody[T any] struct{ Body T }
 
-type listInput struct {
-	Scope  string `query:"scope" maxLength:"256" doc:"This scope and those beneath it."`
-	All    bool   `query:"all" doc:"Those that have ended too."`
-	Cursor string `query:"cursor" maxLength:"64"`
-}
-
 type sessionsInput struct {
 	Scope        string `query:"scope" maxLength:"256" doc:"This scope and those beneath it."`
 	All          bool   `query:"all" doc:"Those that have ended too."`

@@ -1,6 +1,8 @@
 package console
 
 import (
+	"cmp"
+	"errors"
 	"time"
 
 	"github.com/remit-exec/remit/client"
@@ -9,83 +11,59 @@ import (
 	"github.com/remit-exec/remit/internal/state/audit"
 )
 
-const (
-	chartBars, chartHeight = 48, 100
-	auditPage              = 50
-)
+const auditPage = 50
 
-// chart is decisions over time, as stacked bars.
-type chart struct {
-	client.AuditInterval // the sums, and the start
-	Bars                 []bar
-	Peak                 int64
-}
-
-// bar has the top of each of its parts, from the denials at the bottom up.
-type bar struct {
-	client.AuditInterval
-	X                            int
-	DenyTop, AskTop, AllowTop    int64
-	DenyHigh, AskHigh, AllowHigh int64
-}
-
-func (c *Console) chart(v *visit, q client.AuditQuery) (*chart, error) {
-	counts, err := c.Admin.CountAudit(v.ctx(), v.Who, q, chartBars)
+// auditQuery returns the search that the page's address holds.
+func (v *visit) auditQuery() (q client.AuditQuery, err error) {
+	q = client.AuditQuery{
+		Scope:        v.Query("scope"),
+		SessionID:    v.Query("session"),
+		Device:       v.Query("device"),
+		Conversation: v.Query("conversation"),
+		Actor:        v.Query("actor"),
+		Search:       v.Query("search"),
+		Kind:         v.Query("kind"),
+		Verdict:      client.Verdict(v.Query("verdict")),
+		Notable:      v.Query("all") == "",
+		Limit:        auditPage,
+		Cursor:       v.Query("cursor"),
+	}
+	q.Since, err = v.timeQuery("since")
 	if err != nil {
-		return nil, err
+		return q, err
 	}
-	ch := &chart{}
-	ch.Start = counts.Intervals[0].Start
-	for _, n := range counts.Intervals {
-		ch.Allowed += n.Allowed
-		ch.Asked += n.Asked
-		ch.Denied += n.Denied
-		ch.Peak = max(ch.Peak, n.Allowed+n.Asked+n.Denied)
+	q.Until, err = v.timeQuery("until")
+	if audit.IsDay(v.Query("until")) { // "until Friday" includes Friday
+		q.Until = q.Until.AddDate(0, 0, 1)
 	}
-	// One refusal among thousands must still show.
-	high := func(n int64) int64 { return max(n*(chartHeight-6)/max(ch.Peak, 1), 3*min(n, 1)) }
-	for i, n := range counts.Intervals {
-		b := bar{
-			AuditInterval: n,
-			X:             10*i + 1,
-			DenyHigh:      high(n.Denied),
-			AskHigh:       high(n.Asked),
-			AllowHigh:     high(n.Allowed),
-		}
-		b.DenyTop = chartHeight - b.DenyHigh
-		b.AskTop = b.DenyTop - b.AskHigh
-		b.AllowTop = b.AskTop - b.AllowHigh
-		ch.Bars = append(ch.Bars, b)
+	if err == nil && !q.Since.Before(cmp.Or(q.Until, time.Now())) {
+		err = inField("since", fault.Invalid("since: that is not before until, which is now unless you give it"))
 	}
-	return ch, nil
+	return q, err
+}
+
+func (v *visit) timeQuery(name string) (time.Time, error) {
+	text := v.Query(name)
+	if text == "" {
+		return time.Time{}, nil
+	}
+	at, err := audit.ParseTime(text, time.UTC)
+	if caveat := duration.Caveat(text); err == nil && caveat != "" {
+		err = errors.New(caveat)
+	}
+	if err != nil {
+		return at, inField(name, fault.Invalid("%s: %v", name, err))
+	}
+	return at, nil
 }
 
 func (c *Console) audit(v *visit) error {
-	q := client.AuditQuery{
-		Scope:     v.Query("scope"),
-		SessionID: v.Query("session"),
-		Device:    v.Query("device"),
-		Kind:      v.Query("kind"),
-		Verdict:   client.Verdict(v.Query("verdict")),
-		Notable:   v.Query("all") == "",
-		Limit:     auditPage,
-		Cursor:    v.Query("cursor"),
-	}
-	var err error
-	for name, at := range map[string]*time.Time{"since": &q.Since, "until": &q.Until} {
-		if text := v.Query(name); text != "" && err == nil {
-			*at, err = audit.ParseTime(text, time.UTC)
-			if err != nil {
-				err = fault.Invalid("%s: %v", name, err)
-			} else if caveat := duration.Caveat(text); caveat != "" {
-				err = fault.Invalid("%s: %s", name, caveat)
-			}
-		}
-	}
+	v.values = v.r.URL.Query()
 	var data struct {
 		client.AuditPage
 		Chart *chart
 	}
+	q, err := v.auditQuery()
 	var found *client.AuditPage
 	if err == nil {
 		found, err = c.Admin.ListAudit(v.ctx(), v.Who, q)
@@ -104,25 +82,35 @@ func (c *Console) record(v *visit) (err error) {
 	var data struct {
 		Record      client.AuditRecord
 		Explanation *client.Explanation
-		// Lift is what approving the decision would grant.
-		Lift *question
+		// Card is the approval behind the decision. Lift is the one that approving the decision now would make.
+		Card, Lift *card
 	}
-	id := v.r.PathValue("id")
-	data.Record, err = c.Workbench.Record(v.ctx(), v.Who, id)
+	data.Record, err = c.Workbench.Record(v.ctx(), v.Who, v.id())
 	if err != nil {
 		return err
 	}
 	if data.Record.Verdict == "" {
 		return show(v, "record", "Record", data)
 	}
-	data.Explanation, err = c.Workbench.Explain(v.ctx(), v.Who, id)
+	data.Explanation, err = c.Workbench.Explain(v.ctx(), v.Who, v.id())
 	if err != nil {
 		return err
 	}
-	if review := data.Explanation.Review; review != nil && review.Liftable {
-		if a, err := c.Approvals.Get(v.ctx(), v.Who, id); err == nil {
-			data.Lift = new(c.question(v, *a))
+	cardOf := func(id string) *card {
+		a, err := c.Approvals.Get(v.ctx(), v.Who, id)
+		if err != nil {
+			return nil
 		}
+		return new(c.card(v, *a))
+	}
+	if id := data.Explanation.ApprovalID; id != "" {
+		data.Card = cardOf(id)
+	}
+	if review := data.Explanation.Review; review != nil && review.Liftable {
+		data.Lift = cardOf(v.id())
+	}
+	if data.Card != nil && data.Lift != nil && data.Card.ID == data.Lift.ID {
+		data.Lift = nil
 	}
 	return show(v, "record", "Decision", data)
 }

@@ -2,212 +2,135 @@ package console
 
 import (
 	"cmp"
-	"encoding"
 	"encoding/json"
 	"errors"
-	"fmt"
+	"net/http"
 	"net/url"
-	"regexp"
+	"slices"
 	"strings"
 
 	"github.com/remit-exec/remit/client"
-	"github.com/remit-exec/remit/internal/decide/guard"
 	"github.com/remit-exec/remit/internal/domain/fault"
-	"github.com/remit-exec/remit/internal/lib/document"
+	"github.com/remit-exec/remit/policies"
 )
 
-// form edits one resource. Each field is bound once, for both ways: the stored value is shown, or the
-// posted one is taken and shown again. What has no field is kept as it is.
+// form edits one resource. Its page and its change call the same function to bind its fields, so each is named once: the
+// stored value is shown, or the typed one is taken and shown again. What has no field is kept as it is.
 type form struct {
-	v      *visit
-	Ref    client.Ref
-	New    bool
-	Values url.Values
-	// Was is a digest of what was stored when the form was first shown.
+	v   *visit
+	Ref client.Ref
+	New bool
+	// Was is the version that was stored when the form was first shown.
 	Was string
-	err error
+	// typed is nil on a form that has not been sent yet.
+	typed url.Values
+	// fields are the names of those that are bound. err is the first fault in one of them.
+	fields []string
+	err    error
 }
 
 // openForm returns a form for the resource that the URL names, or for a new one, with what is stored of it.
 func openForm[T any](
 	v *visit, kind client.Kind, pick func(*client.Resources) []T, refOf func(*T) *client.Ref,
-) (f *form, resource *T, _ error) {
-	f = &form{v: v, Ref: client.Ref{Kind: kind, Scope: v.Query("scope"), Name: v.Query("name")}, Values: url.Values{}}
-	f.New = f.Ref.Name == ""
-	if f.New {
-		f.Ref.Name = v.field("name")
+) (f *form, resource *T, err error) {
+	f = &form{v: v, Ref: client.Ref{Kind: kind, Scope: v.Query("scope"), Name: v.Query("name")}, typed: v.Outcome.Typed}
+	if v.r.Method == http.MethodPost {
+		f.typed = v.r.PostForm
 	}
-	if kind == client.KindScope {
+	f.New = f.Ref.Name == "" && kind != client.KindSettings
+	if kind == client.KindScope || kind == client.KindOrg {
 		f.Ref.Scope = ""
 	}
 	resource = new(T)
-	if f.Ref.Name != "" {
-		found, err := v.console.Catalog.List(v.ctx(), v.Who, client.Ref{
-			Kind:  kind,
-			Name:  f.Ref.Name,
-			Scope: cmp.Or(f.Ref.Scope, f.Ref.Name),
-		})
-		if err != nil {
-			return nil, nil, err
-		}
-		for _, stored := range pick(found) {
-			if *refOf(&stored) == f.Ref {
-				text, _ := json.Marshal(stored)
-				resource = &stored
-				f.Was = guard.Digest(string(text))
-			}
-		}
+	if f.New {
+		text(f, "name", &f.Ref.Name)
+	} else if err := loadStored(f, resource, pick, refOf); err != nil {
+		return nil, nil, err
 	}
-	switch {
-	case f.New && f.Was != "":
-		f.err = fault.WithHint(fault.Invalid("there is a %s named %s already", strings.ToLower(string(kind)), f.Ref.Name),
-			"Choose another name.")
-		f.Was = ""
-	case !f.New && f.Was == "" && kind != client.KindScope: // a scope need not be declared
-		return nil, nil, fault.NotFound(strings.ToLower(string(kind)), f.Ref.Name)
-	case v.posted() && v.field("was") != f.Was:
-		f.err = fault.WithHint(fault.Invalid("somebody has changed this since you opened it"),
-			"Open it again, and make your change there.")
-		f.Was = v.field("was")
+	if f.typed != nil {
+		f.Was = f.typed.Get("was")
 	}
-	if !v.posted() && kind != client.KindScope && !v.May("resource.write", f.Ref.Scope, string(kind)) {
+	if f.typed == nil && kind != client.KindScope && !v.May(string(policies.ResourceWrite), f.Ref.Scope, string(kind)) {
 		v.fail(fault.New(client.CodeForbidden, "your role does not change this, so saving will be refused"))
 	}
 	*refOf(resource) = f.Ref
 	return f, resource, nil
 }
 
-// bind shows the stored text, or has take parse the posted one.
-func (f *form) bind(name, stored string, take func(string) error) {
-	if !f.v.posted() {
-		f.Values.Set(name, stored)
-		return
+func loadStored[T any](f *form, resource *T, pick func(*client.Resources) []T, refOf func(*T) *client.Ref) (err error) {
+	v := f.v
+	f.Was, err = v.console.Catalog.Version(v.ctx(), v.Who, f.Ref)
+	if err != nil {
+		return err
 	}
-	f.Values.Set(name, f.v.field(name))
-	if err := take(f.v.field(name)); err != nil && f.err == nil {
-		f.err = fault.WithHint(fault.Invalid("%s: %v", name, err), "Mend that field, and save again.")
+	found, err := v.console.Catalog.List(v.ctx(), v.Who, client.Ref{Kind: f.Ref.Kind, Name: f.Ref.Name, Scope: cmp.Or(f.Ref.Scope, f.Ref.Name)})
+	if err != nil {
+		return err
 	}
-}
-
-func text[T ~string](f *form, name string, value *T) {
-	f.bind(name, string(*value), func(text string) error { *value = T(text); return nil })
-}
-
-func checkbox(f *form, name string, value *bool) {
-	stored := ""
-	if *value {
-		stored = "1"
-	}
-	f.bind(name, stored, func(text string) error { *value = text != ""; return nil })
-}
-
-func words(f *form, name string, value *[]string) {
-	f.bind(name, strings.Join(*value, "\n"), func(text string) error {
-		*value = strings.Fields(strings.ReplaceAll(text, ",", " "))
-		return nil
-	})
-}
-
-// lines binds a list with one item to a line, for items that may hold a comma or a space.
-func lines(f *form, name string, value *[]string) {
-	f.bind(name, strings.Join(*value, "\n"), func(text string) error {
-		*value = nil
-		for line := range strings.Lines(text) {
-			line = strings.TrimSpace(line)
-			if line != "" {
-				*value = append(*value, line)
-			}
-		}
-		return nil
-	})
-}
-
-// number binds a number, a size or a duration. An empty field is zero, which is the default.
-func number[T ~int64 | ~float64](f *form, name string, value *T) {
-	stored := ""
-	if *value != 0 {
-		stored = fmt.Sprint(*value)
-	}
-	f.bind(name, stored, func(text string) error {
-		*value = 0
-		if text == "" {
+	for _, stored := range pick(found) {
+		if *refOf(&stored) == f.Ref {
+			*resource = stored
 			return nil
 		}
-		// A form that is saved leaves its page, so a warning would go unread. Mending the field is quick.
-		if unit, is := any(value).(document.Ambiguous); is && unit.Caveat(text) != "" {
-			return errors.New(unit.Caveat(text))
-		}
-		if unit, is := any(value).(encoding.TextUnmarshaler); is {
-			return unit.UnmarshalText([]byte(text))
-		}
-		if json.Unmarshal([]byte(text), value) != nil {
-			return fmt.Errorf("%.40q is not a number that fits here", text)
-		}
+	}
+	// A scope need not be declared. And a form that has been typed in is shown, so that its text can be copied.
+	if f.Ref.Kind == client.KindScope || f.typed != nil {
 		return nil
-	})
+	}
+	return fault.NotFound(f.kind(), f.Ref.Name)
 }
 
-// yaml binds a part that is too rich for fields, as it is written in a resource's file.
-func yaml[T any](f *form, name string, value *T) {
-	stored, _ := json.Marshal(value)
-	var items []json.RawMessage
-	if json.Unmarshal(stored, &items) == nil {
-		stored = nil
+func (f *form) kind() string { return strings.ToLower(string(f.Ref.Kind)) }
+
+// refuse notes a fault in a field.
+func (f *form) refuse(field, hint, format string, args ...any) {
+	if f.err == nil {
+		f.err = inField(field, fault.WithHint(fault.Invalid(format, args...), hint))
 	}
-	for _, item := range items {
-		stored = fmt.Appendf(stored, "- %s\n", item)
-	}
-	f.bind(name, string(stored), func(text string) error {
-		var holder struct {
-			Value T `json:"value"`
-		}
-		file := document.Parse("line", []byte("value: \n  "+strings.ReplaceAll(text, "\n", "\n  ")))
-		for _, doc := range file.Documents {
-			document.Decode(doc, &holder)
-		}
-		*value = holder.Value
-		if file.Err() != nil {
-			return errors.New(strings.ReplaceAll(position.ReplaceAllString(file.Err().Error(), ""), `"value`, `"`+name))
-		}
-		return nil
-	})
 }
 
-// position is where in a file a complaint is, which means nothing in a form.
-var position = regexp.MustCompile(`(?m)^(form|line):\d+: `)
-
-// saved applies the resource if the form was posted, and reports whether that has worked.
-func saved[T any](f *form, resource *T) bool {
+// save applies the resource, and leads on to a page.
+func save[T any](f *form, resource *T, next string) (outcome, error) {
 	v := f.v
-	if !v.posted() {
-		return false
-	}
 	text, err := json.Marshal(resource)
-	err = cmp.Or(f.err, err)
-	if err == nil {
-		_, err = v.console.Catalog.Apply(v.ctx(), v.Who, text, client.ApplyOptions{Source: "form"})
+	if err := cmp.Or(f.err, err); err != nil {
+		return outcome{}, err
+	}
+	changes, err := v.console.Catalog.Apply(v.ctx(), v.Who, text, client.ApplyOptions{Source: "form"}, v.seen())
+	if problem, is := errors.AsType[*client.Problem](err); is {
+		problem.Field = f.fieldFor(problem.Field)
 	}
 	if err != nil {
-		v.fail(err)
-		v.Problem.Detail = position.ReplaceAllString(v.Problem.Detail, "")
-		if v.Problem.Code == client.CodeInvalidResource {
-			v.Problem.Hint = "Nothing was saved."
+		return outcome{}, err
+	}
+	what := strings.TrimSpace("the " + f.kind() + " " + f.Ref.Name)
+	result := outcome{To: next, Message: "Saved " + what + ".", Warnings: changes.Warnings}
+	if changes.Changes[0].Result == client.ResourceUnchanged {
+		result.Message = "Saved " + what + " as it was: nothing differs."
+		result.Idle = true
+	}
+	return result, nil
+}
+
+// fieldsByPath holds the parts of a resource whose fields have another name than the part's own.
+var fieldsByPath = map[string]string{
+	"egress": "hosts", "env.url": "urlVariable", "secret.file": "secretFile", "secret.env": "secretEnv", "quotas": "sessions",
+}
+
+// fieldFor returns the field that holds a part of a resource, such as limits.memory or routes[0].cidr, or "".
+func (f *form) fieldFor(part string) string {
+	names := strings.FieldsFunc(part, func(r rune) bool { return strings.ContainsRune(".[]", r) })
+	for _, name := range append([]string{fieldsByPath[part]}, names...) {
+		if slices.Contains(f.fields, name) {
+			return name
 		}
 	}
-	return err == nil
+	return ""
 }
 
 func (f *form) title() string {
 	if f.New {
-		return "New " + strings.ToLower(string(f.Ref.Kind))
+		return "New " + f.kind()
 	}
-	return "Edit " + f.Ref.Name
-}
-
-// input is what the templates of fields take.
-type input struct{ Name, Label, Help, Value string }
-
-// Field describes a field for its template.
-func (f *form) Field(name, label, help string) input {
-	return input{name, label, help, f.Values.Get(name)}
+	return "Edit " + cmp.Or(f.Ref.Name, f.kind())
 }

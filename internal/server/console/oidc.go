@@ -131,7 +131,10 @@ func (c *Console) backFromProvider(v *visit) error {
 	case err != nil:
 		return err
 	case len(members) == 1:
-		return c.enter(v, p, data.Next)
+		if err := c.enter(v, p); err != nil {
+			return err
+		}
+		return v.redirect(pageAt(data.Next))
 	case len(members) == 0:
 		v.fail(fault.WithHint(fault.New(client.CodeForbidden, "no member has the address %s", email),
 			"An Owner sets it on your Member."))

@@ -2,70 +2,74 @@ package console
 
 import (
 	"cmp"
-	"errors"
 	"time"
 
 	"github.com/remit-exec/remit/client"
 )
 
-func (c *Console) overview(v *visit) error {
-	var data struct {
-		Status                *client.Status
-		Chart                 *chart
-		Refusals              []client.AuditRecord
-		Waiting, Live, Online int
-		Devices               int
-		MoreWaiting, MoreLive bool
-	}
-	status, err := c.Admin.Status(v.ctx(), v.Who)
-	data.Status = status
+type overview struct {
+	Status                *client.Status
+	Chart                 *chart
+	Refusals              []client.AuditRecord
+	Waiting, Live, Paused int
+	Devices, Online       int
+	MoreWaiting, MoreLive bool
+	// Start is nil unless the administrator has yet to set the broker up.
+	Start *firstSteps
+}
+
+func (c *Console) overview(v *visit) (err error) {
+	var data overview
+	data.Status, err = c.Admin.Status(v.ctx(), v.Who)
 	if err != nil {
 		return err
 	}
-	// A part that a team's policy keeps from the visitor is left out.
-	var errs [5]error
-	data.Chart, errs[0] = c.chart(v, client.AuditQuery{Notable: true})
-	refusals, err := c.Admin.ListAudit(v.ctx(), v.Who, client.AuditQuery{
-		Verdict: client.VerdictDeny,
-		Since:   time.Now().Add(-24 * time.Hour),
-		Limit:   6,
-	})
-	errs[1] = err
-	if err == nil {
-		data.Refusals = refusals.Records
-	}
-	approvals, err := c.Approvals.List(v.ctx(), v.Who, client.ApprovalQuery{})
-	errs[2] = err
-	if err == nil {
-		data.Waiting = count(approvals.Approvals, func(a client.Approval) bool { return a.State == client.ApprovalPending })
-		data.MoreWaiting = approvals.Next != ""
-	}
-	sessions, err := c.Sessions.List(v.ctx(), v.Who, client.SessionQuery{})
-	errs[3] = err
-	if err == nil {
-		data.Live = len(sessions.Sessions)
-		data.MoreLive = sessions.Next != ""
-	}
-	devices, err := c.Catalog.Devices(v.ctx(), v.Who, "")
-	errs[4] = err
-	if err == nil {
-		data.Devices = len(devices.Devices)
-		data.Online = count(devices.Devices, func(d client.DeviceStatus) bool {
-			return d.Presence == client.PresenceOnline
-		})
-	}
-	for _, err := range errs {
-		if err != nil && !refused(err) {
+	for _, add := range []func(*visit, *overview) error{c.addDecisions, c.addQuestions, c.addSessions, c.addDevices, c.addFirstSteps} {
+		if err := unlessRefused(add(v, &data)); err != nil {
 			return err
 		}
 	}
+	v.refreshEvery = 5 * time.Second
 	return show(v, "overview", cmp.Or(v.Who.Org, "All orgs"), data)
 }
 
-// refused reports whether policy said no.
-func refused(err error) bool {
-	problem, is := errors.AsType[*client.Problem](err)
-	return is && problem.DecisionID != ""
+func (c *Console) addDecisions(v *visit, data *overview) (err error) {
+	dayAgo := time.Now().Add(-24 * time.Hour)
+	data.Chart, err = c.chart(v, client.AuditQuery{Notable: true, Since: dayAgo})
+	if err != nil {
+		return err
+	}
+	refusals, err := c.Admin.ListAudit(v.ctx(), v.Who, client.AuditQuery{Verdict: client.VerdictDeny, Since: dayAgo, Limit: 6})
+	if err == nil {
+		data.Refusals = refusals.Records
+	}
+	return err
+}
+
+func (c *Console) addQuestions(v *visit, data *overview) error {
+	open, more, err := c.openQuestions(v, "")
+	data.Waiting, data.MoreWaiting = len(open), more
+	return err
+}
+
+func (c *Console) addSessions(v *visit, data *overview) error {
+	page, err := c.Sessions.List(v.ctx(), v.Who, client.SessionQuery{})
+	if err != nil {
+		return err
+	}
+	data.Paused = count(page.Sessions, func(s client.Session) bool { return s.State == client.SessionPaused })
+	data.Live = len(page.Sessions) - data.Paused
+	data.MoreLive = page.Next != ""
+	return nil
+}
+
+func (c *Console) addDevices(v *visit, data *overview) error {
+	devices, err := c.visibleDevices(v, "")
+	data.Devices = len(devices)
+	data.Online = count(devices, func(d client.DeviceStatus) bool {
+		return d.Presence == client.PresenceOnline && d.State == client.DeviceEnabled
+	})
+	return err
 }
 
 func count[T any](items []T, holds func(T) bool) (n int) {

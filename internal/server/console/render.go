@@ -17,9 +17,11 @@ import (
 
 	"github.com/remit-exec/remit/client"
 	"github.com/remit-exec/remit/internal/decide/guard"
+	"github.com/remit-exec/remit/internal/domain/ids"
 	"github.com/remit-exec/remit/internal/domain/scope"
 	"github.com/remit-exec/remit/internal/lib/plain"
-	"github.com/remit-exec/remit/policies"
+	"github.com/remit-exec/remit/internal/lib/redact"
+	"github.com/remit-exec/remit/internal/service/session"
 )
 
 var templates = sync.OnceValue(func() *template.Template {
@@ -31,8 +33,14 @@ var templates = sync.OnceValue(func() *template.Template {
 		"join":       strings.Join,
 		"indent":     indent,
 		"summary":    summary,
-		"command":    func(e client.Exec) string { return cmp.Or(e.Command, plain.Shell(e.Argv)) },
-		"person":     func(principal string) string { name, _, _ := strings.Cut(principal, ":tok_"); return name },
+		"command":    func(e client.Exec) string { return redact.Command(cmp.Or(e.Command, plain.Shell(e.Argv))) },
+		"person":     guard.Person,
+		"redact":     redact.Command,
+		"bytes":      plain.Bytes,
+		"isSetup":    session.IsSetup,
+		"isSession":  func(from string) bool { return ids.PrefixOf(from) == ids.Session },
+		"classes":    classes,
+		"stepName":   func(step client.ApprovalStep) string { return strings.TrimPrefix(string(step.Type), "approval.") },
 		"effective":  guard.Effective,
 		"has":        slices.Contains[[]string],
 		"list":       func(items ...string) []string { return items },
@@ -76,70 +84,6 @@ func link(path string, pairs ...string) string {
 	return (&url.URL{Path: Root + path, RawQuery: query.Encode()}).String()
 }
 
-// With returns this page's address with one parameter changed.
-func (v *visit) With(name, value string) string {
-	query := v.r.URL.Query()
-	query.Del("done")
-	query.Set(name, value)
-	return (&url.URL{Path: v.r.URL.Path, RawQuery: query.Encode()}).String()
-}
-
-// At reports whether the page is one of a section, whose name is in the plural.
-func (v *visit) At(section string) bool {
-	first, _, _ := strings.Cut(strings.TrimPrefix(v.r.URL.Path, Root), "/")
-	return first == section || section != "" && first+"s" == section || first == "execs" && section == "sessions"
-}
-
-// Done says what the last form has done. The URL only picks the words, so that no link can put others here.
-func (v *visit) Done() string {
-	return doneMessages[v.Query("done")]
-}
-
-var doneMessages = map[string]string{
-	"saved":      "Saved.",
-	"deleted":    "Deleted.",
-	"allow":      "Approved.",
-	"deny":       "Denied.",
-	"ended":      "The session has ended.",
-	"paused":     "The session is paused.",
-	"resumed":    "The session runs again.",
-	"changed":    "The device has been changed.",
-	"signed-out": "You are signed out.",
-}
-
-// May reports whether remit.access lets the visitor do something in a scope, with a kind of resource or "".
-func (v *visit) May(action, in, kind string) bool {
-	request := guard.Request{Action: policies.Action(action), Scope: scope.Scope(in)}
-	if kind != "" {
-		request.Resource = &policies.Resource{Kind: kind}
-	}
-	return v.console.Guard.May(v.ctx(), v.Who, request)
-}
-
-// Own returns the visitor's direct chat, or "" if they are no member.
-func (v *visit) Own() string {
-	if v.Who.Kind != client.PrincipalMember {
-		return ""
-	}
-	return string(scope.DirectChat(v.Who.Org, v.Who.Member))
-}
-
-// Owner returns the scope that will own a new resource: the page's scope if the visitor may put it there, or else the
-// visitor's own direct chat.
-func (v *visit) Owner(kind string) string {
-	in := scope.Scope(cmp.Or(v.Query("scope"), string(v.Who.Home())))
-	if in.Kind() != scope.Direct || kind == string(client.KindMember) {
-		in = scope.Scope(in.Org())
-	}
-	if v.May(string(policies.ResourceWrite), string(in), kind) {
-		return string(in)
-	}
-	if kind != string(client.KindMember) && v.Own() != "" && v.May(string(policies.ResourceWrite), v.Own(), kind) {
-		return v.Own()
-	}
-	return ""
-}
-
 var tones = map[string]string{
 	"allow":        "good",
 	"approved":     "good",
@@ -154,6 +98,13 @@ var tones = map[string]string{
 	"deleted":      "bad",
 	"unavailable":  "bad",
 	"disabled":     "bad",
+	"failed":       "bad",
+	"refused":      "bad",
+	"warn":         "wait",
+	"requested":    "wait",
+	"used":         "good",
+	"expired":      "bad",
+	"ready":        "good",
 	"ask":          "wait",
 	"pending":      "wait",
 	"starting":     "wait",
@@ -183,8 +134,11 @@ func indent(text json.RawMessage) string {
 	if json.Indent(&out, text, "", "  ") != nil {
 		return string(text)
 	}
-	return strings.NewReplacer(`\\`, `\\`, `\u003c`, "<", `\u003e`, ">", `\u0026`, "&").Replace(out.String())
+	return readableJSON.Replace(out.String())
 }
+
+// readableJSON takes back the escapes with which JSON is made safe for HTML, since the templates see to that.
+var readableJSON = strings.NewReplacer(`\\`, `\\`, `\u003c`, "<", `\u003e`, ">", `\u0026`, "&")
 
 func summary(r client.AuditRecord) string {
 	payload := struct{ Summary string }{"(erased)"}

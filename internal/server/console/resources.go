@@ -4,7 +4,7 @@ import (
 	"strings"
 
 	"github.com/remit-exec/remit/client"
-	"github.com/remit-exec/remit/internal/domain/fault"
+	"github.com/remit-exec/remit/internal/service/catalog"
 )
 
 // list shows the resources of a kind within the page's scope.
@@ -16,80 +16,20 @@ func (c *Console) list(v *visit, kind client.Kind) error {
 	return show(v, strings.ToLower(string(kind))+"s", string(kind)+"s", found)
 }
 
-func (c *Console) scopes(v *visit) error     { return c.list(v, client.KindScope) }
-func (c *Console) connectors(v *visit) error { return c.list(v, client.KindConnector) }
-func (c *Console) members(v *visit) error    { return c.list(v, client.KindMember) }
-
-func (c *Console) editConnector(v *visit) error {
-	f, n, err := openForm(v, client.KindConnector, func(r *client.Resources) []client.Connector { return r.Connectors },
-		func(n *client.Connector) *client.Ref { return &n.Ref })
-	if err != nil {
-		return err
-	}
-	text(f, "type", &n.Type)
-	text(f, "url", &n.URL)
-	text(f, "placeholder", &n.Env.Placeholder)
-	text(f, "urlVariable", &n.Env.URL)
-	text(f, "query", &n.Query)
-	words(f, "methods", &n.Methods)
-	lines(f, "paths", &n.Paths)
-	text(f, "ca", &n.CA)
-	text(f, "hostKey", &n.HostKey)
-	if secret := v.field("secret"); secret != "" { // it is not bound, so that it is never sent back
-		n.Secret = client.Secret{Value: secret}
-	}
-	if saved(f, n) {
-		return v.redirect(link("connectors", "done", "saved"))
-	}
-	return show(v, "connector-form", f.title(), f)
-}
-
-func (c *Console) editMember(v *visit) error {
-	f, m, err := openForm(v, client.KindMember, func(r *client.Resources) []client.Member { return r.Members },
-		func(m *client.Member) *client.Ref { return &m.Ref })
-	if err != nil {
-		return err
-	}
-	was := m.Role
-	text(f, "role", &m.Role)
-	if was == client.RoleOwner && m.Role != was && v.Own() == m.Scope+"/@"+m.Name && f.err == nil {
-		f.err = fault.WithHint(fault.Invalid("you could not take the role back"), "Have another Owner change your role.")
-	}
-	text(f, "email", &m.Email)
-	if saved(f, m) {
-		return v.redirect(link("members", "done", "saved"))
-	}
-	return show(v, "member-form", f.title(), f)
-}
-
-// ownResources is a member's direct chat, with all that they own.
-func (c *Console) ownResources(v *visit) (err error) {
-	var data struct {
-		Scope *client.ScopeDetail
-		Owned *client.Resources
-	}
-	if v.Own() == "" {
-		return errNoPage()
-	}
-	data.Scope, err = c.Catalog.DescribeScope(v.ctx(), v.Who, v.Own())
-	if err != nil {
-		return err
-	}
-	data.Owned, err = c.Catalog.List(v.ctx(), v.Who, client.Ref{Scope: v.Own()})
-	if err != nil {
-		return err
-	}
-	return show(v, "me", "My resources", data)
-}
-
 // confirmation asks before something that cannot simply be taken back.
 type confirmation struct {
 	Verb, What, Effect string
 	// Affects lists what else it touches, under a heading.
 	Heading string
 	Affects []client.Ref
-	Back    string
+	// Warnings are side effects, which pressing the button confirms.
+	Warnings []client.Warning
+	// Was tells the change what the page has shown.
+	Was, Back string
 }
+
+// Confirmed returns what confirms the warnings to the catalog.
+func (c confirmation) Confirmed() string { return catalog.Joined(c.Warnings) }
 
 func confirm(v *visit, c confirmation) error { return show(v, "confirm", c.Verb+" "+c.What+"?", c) }
 
@@ -102,7 +42,8 @@ var deletions = map[client.Kind]string{
 	client.KindConnector: "Its secret is erased, its grants are withdrawn, and its open connections are cut.",
 	client.KindDevice:    "All that runs on it ends, its grants are withdrawn, and its key is never taken again.",
 	client.KindScope:     "Its grants are withdrawn, and its chats take the profile of the scope above.",
-	client.KindMember:    "Their resources and tokens are deleted, and their sessions end. The audit log keeps their history.",
+	client.KindMember:    "Their resources, tokens and files are deleted, and their sessions end. The audit log keeps their history.",
+	client.KindOrg:       "Its members, resources, tokens, templates and files are deleted, and its sessions end. The audit log keeps its history.",
 }
 
 func (c *Console) confirmDelete(v *visit) error {
@@ -111,35 +52,51 @@ func (c *Console) confirmDelete(v *visit) error {
 	if deletions[ref.Kind] == "" {
 		return errNoPage()
 	}
-	changes, err := c.Catalog.Delete(v.ctx(), v.Who, ref, true)
+	version, err := c.Catalog.Version(v.ctx(), v.Who, ref)
+	if err != nil {
+		return err
+	}
+	changes, err := c.Catalog.Delete(v.ctx(), v.Who, ref, true, nil)
 	if err != nil {
 		return err
 	}
 	asks := confirmation{
-		Verb:    "Delete",
-		What:    "the " + kind + " " + ref.Name,
-		Effect:  deletions[ref.Kind],
-		Heading: "This also changes",
-		Back:    link(kind + "s"),
+		Verb:     "Delete",
+		What:     "the " + kind + " " + ref.Name,
+		Effect:   deletions[ref.Kind],
+		Heading:  "This also changes",
+		Warnings: changes.Warnings,
+		Was:      version,
+		Back:     link(kind + "s"),
 	}
-	if ref.Kind == client.KindDevice {
+	switch {
+	case ref.Kind == client.KindDevice:
 		return c.confirmForDevice(v, asks)
+	case changes.Changes[0].Result != client.ResourceDeleted:
+		asks.Effect = "Your choice of profile is cleared. What an Owner has granted you stays."
+	case ref.Kind == client.KindMember && ref.Name == v.Who.Member:
+		asks.Effect += " That is you, so your sign-in ends too."
 	}
-	for _, change := range changes.Changes {
-		if change.Ref != ref {
-			asks.Affects = append(asks.Affects, change.Ref)
-		}
+	for _, change := range changes.Changes[1:] {
+		asks.Affects = append(asks.Affects, change.Ref)
 	}
 	return confirm(v, asks)
 }
 
-func (c *Console) delete(v *visit) error {
+func (c *Console) delete(v *visit) (outcome, error) {
 	ref := v.ref()
+	kind := strings.ToLower(string(ref.Kind))
 	if deletions[ref.Kind] == "" {
-		return errNoPage()
+		return outcome{}, errNoPage()
 	}
-	if _, err := c.Catalog.Delete(v.ctx(), v.Who, ref, false); err != nil {
-		return err
+	changes, err := c.Catalog.Delete(v.ctx(), v.Who, ref, false, v.seen())
+	switch code := client.CodeOf(err); {
+	case code == client.CodeNotFound || code == client.CodeUnknownOrg:
+		return nothingToDo(link(kind+"s"), "The %s %s was gone already.", kind, ref.Name)
+	case err != nil:
+		return outcome{}, err
+	case changes.Changes[0].Result != client.ResourceDeleted:
+		return done(link("me"), "You have no choice of profile now. Your grants stay.")
 	}
-	return v.redirect(link(strings.ToLower(string(ref.Kind))+"s", "done", "deleted"))
+	return done(link(kind+"s"), "Deleted the %s %s.", kind, ref.Name)
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/remit-exec/remit/internal/domain/scope"
 	"github.com/remit-exec/remit/internal/domain/version"
 	"github.com/remit-exec/remit/internal/service/session"
+	"github.com/remit-exec/remit/internal/state/alert"
 	"github.com/remit-exec/remit/policies"
 	"github.com/remit-exec/remit/runtime"
 )
@@ -28,6 +29,8 @@ type Guard interface {
 type Audit interface {
 	List(ctx context.Context, in scope.Scope, q client.AuditQuery) (*client.AuditPage, error)
 	Count(ctx context.Context, in scope.Scope, q client.AuditQuery, intervals int) (*client.AuditCounts, error)
+	Earliest(ctx context.Context, in scope.Scope, q client.AuditQuery) (time.Time, error)
+	WaitingSince(ctx context.Context, follower string) (time.Time, error)
 	Traffic(ctx context.Context, in scope.Scope, q client.AuditQuery) (*client.Traffic, error)
 	Tail(ctx context.Context, in scope.Scope, q client.AuditQuery, afterID string, each func([]client.AuditRecord) error) error
 	Export(ctx context.Context, org string, since time.Time, each func(client.AuditLine) error) error
@@ -50,6 +53,7 @@ type Config struct {
 	// PolicyStatus describes the policy in force, and the shadow policy or nil.
 	PolicyStatus func(guard.Principal) (client.PolicyStatus, *client.PolicyStatus)
 	ReviewStatus func() client.ReviewStatus
+	Webhooks     []alert.Settings
 }
 
 // Service serves the broker's status and its audit log.
@@ -60,6 +64,7 @@ type Service struct {
 	runtime      func() runtime.Info
 	policyStatus func(guard.Principal) (client.PolicyStatus, *client.PolicyStatus)
 	reviewStatus func() client.ReviewStatus
+	webhooks     []alert.Settings
 }
 
 // New returns a service.
@@ -71,6 +76,7 @@ func New(cfg Config) *Service {
 		runtime:      cfg.Runtime,
 		policyStatus: cfg.PolicyStatus,
 		reviewStatus: cfg.ReviewStatus,
+		webhooks:     cfg.Webhooks,
 	}
 }
 
@@ -161,6 +167,18 @@ func (s *Service) CountAudit(
 	ctx context.Context, p guard.Principal, q client.AuditQuery, intervals int,
 ) (*client.AuditCounts, error) {
 	in, err := s.readAudit(ctx, p, q.Scope)
+	if err != nil {
+		return nil, err
+	}
+	return s.audit.Count(ctx, in, q, intervals)
+}
+
+// CountAllAudit is [Service.CountAudit] for a query whose times are left open as they are in a listing.
+func (s *Service) CountAllAudit(ctx context.Context, p guard.Principal, q client.AuditQuery, intervals int) (*client.AuditCounts, error) {
+	in, err := s.readAudit(ctx, p, q.Scope)
+	if err == nil && q.Since.IsZero() {
+		q.Since, err = s.audit.Earliest(ctx, in, q)
+	}
 	if err != nil {
 		return nil, err
 	}

@@ -49,9 +49,10 @@ func (c *Catalog) parseAndEdit(
 	return file, resources, done, err
 }
 
-// Apply creates or replaces the resources in a file, all or nothing.
+// Apply creates or replaces the resources in a file, all or nothing. form is nil unless the file is the one
+// resource of a form.
 func (c *Catalog) Apply(
-	ctx context.Context, p guard.Principal, data []byte, opts client.ApplyOptions,
+	ctx context.Context, p guard.Principal, data []byte, opts client.ApplyOptions, form *Form,
 ) (*client.Changes, error) {
 	file, resources, done, err := c.parseAndEdit(ctx, opts.Source, opts.Dir, data)
 	if err != nil {
@@ -78,6 +79,9 @@ func (c *Catalog) Apply(
 			return nil, locate(r, err)
 		}
 	}
+	if err := form.checkUnchanged(before, resources[0].Ref); err != nil {
+		return nil, err
+	}
 	checkTogether(after, resources)
 	// Nobody else changes a mount or a secret's file.
 	if i := slices.IndexFunc(resources, touchesHost); i >= 0 && p.Kind == client.PrincipalAdministrator {
@@ -88,8 +92,12 @@ func (c *Catalog) Apply(
 	if err := errors.Join(before.err, after.err); err != nil {
 		return nil, err
 	}
-	if err := file.Err(); err != nil {
-		return nil, invalid(err)
+	if file.Err() != nil {
+		return nil, invalid(file)
+	}
+	cautions, err := form.weigh(p, before, after, refs)
+	if err != nil {
+		return nil, err
 	}
 	for _, ref := range refs {
 		after.changed[ref].ByAdministrator = p.Kind == client.PrincipalAdministrator
@@ -98,6 +106,7 @@ func (c *Catalog) Apply(
 	if err != nil {
 		return nil, err
 	}
+	changes.Warnings = cautions
 	for _, message := range file.Warnings() {
 		changes.Warnings = append(changes.Warnings, client.Warning{Code: "doubtful_field", Message: message})
 	}

@@ -250,5 +250,32 @@ func (c *Catalog) DescribeScope(ctx context.Context, p guard.Principal, name str
 	for _, d := range v.inScope(s) {
 		detail.Devices = append(detail.Devices, c.status(ctx, d))
 	}
+	v.describeDirectChat(detail, s)
 	return detail, cmp.Or(err, v.err)
+}
+
+// describeDirectChat adds what only direct chats have.
+func (v *view) describeDirectChat(detail *client.ScopeDetail, s scope.Scope) {
+	if s.Kind() != scope.Direct && s.Kind() != scope.Members {
+		return
+	}
+	if most, set := v.ceiling(s.Org()); most != nil {
+		detail.Ceiling = &client.Ceiling{Egress: most.Egress, Routes: most.Routes, Limits: most.Limits, Timeouts: most.Timeouts}
+		detail.CeilingSet = set
+		if most.RunMode == client.ModePaired {
+			detail.Ceiling.RunMode = most.RunMode
+		}
+	}
+	if s.Kind() == scope.Members {
+		return
+	}
+	if !v.hasMember(s) {
+		detail.Warnings = append(detail.Warnings,
+			client.Warning{Code: "no_such_member", Message: fmt.Sprintf("%s has no member %s", s.Org(), s.Member())})
+	}
+	for _, kind := range []client.Kind{client.KindProfile, client.KindConnector, client.KindDevice} {
+		for _, own := range v.owned(s, kind) {
+			detail.Warnings = append(detail.Warnings, v.namesakeWarnings(own)...)
+		}
+	}
 }

@@ -16,7 +16,7 @@ import (
 
 // Delete deletes a resource. An org or a member takes along its resources, tokens and sessions,
 // and a connector or a device its grants.
-func (c *Catalog) Delete(ctx context.Context, p guard.Principal, ref client.Ref, dryRun bool) (*client.Changes, error) {
+func (c *Catalog) Delete(ctx context.Context, p guard.Principal, ref client.Ref, dryRun bool, form *Form) (*client.Changes, error) {
 	if field, err := checkRef(ref); err != nil {
 		return nil, fault.Invalid("%s: %v", field, err)
 	}
@@ -26,7 +26,7 @@ func (c *Catalog) Delete(ctx context.Context, p guard.Principal, ref client.Ref,
 	if _, err := c.Resolve(ctx, p, string(ownerOf(ref))); err != nil {
 		return nil, err
 	}
-	return c.delete(ctx, p, ref, dryRun)
+	return c.delete(ctx, p, ref, dryRun, form)
 }
 
 // ownedBy returns the scope that goes when a resource does, or "".
@@ -41,7 +41,7 @@ func ownedBy(ref client.Ref) scope.Scope {
 	}
 }
 
-func (c *Catalog) delete(ctx context.Context, p guard.Principal, ref client.Ref, dryRun bool) (*client.Changes, error) {
+func (c *Catalog) delete(ctx context.Context, p guard.Principal, ref client.Ref, dryRun bool, form *Form) (*client.Changes, error) {
 	done, err := c.edit(ctx)
 	if err != nil {
 		return nil, err
@@ -61,6 +61,9 @@ func (c *Catalog) delete(ctx context.Context, p guard.Principal, ref client.Ref,
 	v := c.view(ctx)
 	if v.row(ref) == nil {
 		return nil, cmp.Or(v.err, missing(ref))
+	}
+	if err := form.checkUnchanged(v, ref); err != nil {
+		return nil, err
 	}
 	if users := v.users(ref); len(users) > 0 {
 		return nil, fault.New(client.CodeInUse, "%s is in use by %s", label(ref),
@@ -82,10 +85,12 @@ func (c *Catalog) delete(ctx context.Context, p guard.Principal, ref client.Ref,
 			refs = append(refs, row.Ref)
 		}
 	}
+	grants := grantsToKeep(v, p, ref)
 	v.changed = map[client.Ref]*store.Resource{}
 	for _, gone := range refs {
 		v.changed[gone] = nil
 	}
+	v.changed[ref] = grants
 	if grantable[ref.Kind] != "" && owner.Kind() == scope.Org { // or a namesake would inherit its grants
 		for _, row := range v.rows(owner.Org()) {
 			if row.Kind == client.KindScope &&
@@ -100,5 +105,29 @@ func (c *Catalog) delete(ctx context.Context, p guard.Principal, ref client.Ref,
 		return nil, fault.WithHint(fault.New(client.CodeInUse, "%s would be left with no default profile", owner),
 			"Make a profile named default first.")
 	}
-	return c.commit(ctx, b, p, refs, v, dryRun)
+	cautions, err := form.weigh(p, c.view(ctx), v, refs[:1])
+	if err != nil {
+		return nil, err
+	}
+	changes, err := c.commit(ctx, b, p, refs, v, dryRun)
+	if err != nil {
+		return nil, err
+	}
+	changes.Warnings = cautions
+	return changes, nil
+}
+
+// grantsToKeep returns what stays of a resource that p deletes, or nil. The Scope of a member's direct chat holds their choice of
+// profile, and also an Owner's grants, which the member could not give back.
+func grantsToKeep(v *view, p guard.Principal, ref client.Ref) *store.Resource {
+	isOwnChat := ref.Kind == client.KindScope && ownerOf(ref) == scope.DirectChat(p.Org, p.Member)
+	if !isOwnChat || p.Role == client.RoleOwner {
+		return nil
+	}
+	declared := get[client.Scope](v, ref)
+	if declared == nil || len(declared.Connectors)+len(declared.Devices) == 0 {
+		return nil
+	}
+	declared.Profile = ""
+	return new(encode(ref, declared))
 }

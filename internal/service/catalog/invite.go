@@ -44,19 +44,20 @@ func (c *Catalog) deviceOwner(ctx context.Context, p guard.Principal, in string)
 
 // changeDevice authorizes an action on a device, stores what modify makes of it, and puts that into effect.
 func (c *Catalog) changeDevice(
-	ctx context.Context, p guard.Principal, action policies.Action, in, name string, modify func(*store.Device) error,
-) (client.Ref, error) {
+	ctx context.Context, p guard.Principal, action policies.Action, in, name string, form *Form,
+	modify func(*store.Device) error,
+) (_ client.Ref, cautions []client.Warning, _ error) {
 	owner, err := c.deviceOwner(ctx, p, in)
 	ref := deviceRef(owner, name)
 	if err != nil {
-		return ref, err
+		return ref, nil, err
 	}
 	if err := scope.CheckName(name); err != nil {
-		return ref, fault.Invalid("%v", err)
+		return ref, nil, fault.Invalid("%v", err)
 	}
 	done, err := c.edit(ctx)
 	if err != nil {
-		return ref, err
+		return ref, nil, err
 	}
 	defer done()
 	b := c.audit.Begin()
@@ -67,22 +68,26 @@ func (c *Catalog) changeDevice(
 		Target:   label(ref),
 		Resource: &policies.Resource{Kind: string(ref.Kind), Name: name},
 	}); err != nil {
-		return ref, err
+		return ref, nil, err
 	}
 	v := c.view(ctx)
 	v.org(owner.Org())
 	declared := v.row(ref)
+	if err := form.checkUnchanged(v, ref); err != nil {
+		return ref, nil, err
+	}
 	if declared == nil && action == policies.DeviceInvite {
+		cautions = cautionsOfNew(v, p, ref)
 		declared = new(encode(ref, client.Device{Ref: ref}))
 		v.changed = map[client.Ref]*store.Resource{ref: declared}
 		v.err = cmp.Or(v.err, checkRoom(v, p, nil))
 	}
 	row := v.device(owner, ref).Row
 	if v.err != nil || declared == nil {
-		return ref, cmp.Or(v.err, missing(ref))
+		return ref, nil, cmp.Or(v.err, missing(ref))
 	}
-	if err := modify(&row); err != nil {
-		return ref, err
+	if err := cmp.Or(modify(&row), form.confirm(cautions)); err != nil {
+		return ref, nil, err
 	}
 	b.Note(audit.Entry{
 		Kind:      strings.TrimSuffix(string(action), "e") + "ed",
@@ -92,21 +97,21 @@ func (c *Catalog) changeDevice(
 		Summary:   label(ref),
 	})
 	changes := []change.Change{change.Devices{Org: scope.Scope(owner.Org())}}
-	return ref, c.storeAndPublish(ctx, b, changes, func(tx store.Tx) error {
+	return ref, cautions, c.storeAndPublish(ctx, b, changes, func(tx store.Tx) error {
 		return errors.Join(tx.PutResource(ctx, *declared), tx.AddDevice(ctx, row), tx.UpdateDevice(ctx, row))
 	})
 }
 
 // SetDeviceState disables, enables or revokes a device.
 func (c *Catalog) SetDeviceState(
-	ctx context.Context, p guard.Principal, in, name string, state client.DeviceState,
+	ctx context.Context, p guard.Principal, in, name string, state client.DeviceState, form *Form,
 ) (*client.DeviceDetail, error) {
 	action := map[client.DeviceState]policies.Action{
 		client.DeviceEnabled:  policies.DeviceEnable,
 		client.DeviceDisabled: policies.DeviceDisable,
 		client.DeviceRevoked:  policies.DeviceRevoke,
 	}[state]
-	ref, err := c.changeDevice(ctx, p, action, in, name, func(d *store.Device) error {
+	ref, _, err := c.changeDevice(ctx, p, action, in, name, form, func(d *store.Device) error {
 		switch {
 		case d.State == client.DeviceRevoked && state != d.State:
 			return fault.WithHint(fault.Invalid("device %s has been revoked", name),
@@ -128,7 +133,7 @@ func (c *Catalog) SetDeviceState(
 
 // Invite invites a computer to be a device. With reassociate, that takes the place of the one it has.
 func (c *Catalog) Invite(
-	ctx context.Context, p guard.Principal, in, name string, req client.InvitationRequest, reassociate bool,
+	ctx context.Context, p guard.Principal, in, name string, req client.InvitationRequest, reassociate bool, form *Form,
 ) (*client.Invitation, error) {
 	life := cmp.Or(time.Duration(req.ExpiresIn), usualInvitation)
 	action := policies.DeviceInvite
@@ -143,8 +148,11 @@ func (c *Catalog) Invite(
 	if !p.ExpiresAt.IsZero() && p.ExpiresAt.Before(until) {
 		until = p.ExpiresAt
 	}
-	ref, err := c.changeDevice(ctx, p, action, in, name, func(d *store.Device) error {
-		if !reassociate && (d.System != nil || d.State == client.DeviceRevoked) {
+	var voids bool
+	ref, cautions, err := c.changeDevice(ctx, p, action, in, name, form, func(d *store.Device) error {
+		voids = d.RunnerKey == "" && time.Now().Before(d.InvitedUntil)
+		// A device that has been re-associated has no key, and can be invited again until a computer takes it.
+		if !reassociate && (d.RunnerKey != "" || d.State == client.DeviceRevoked) {
 			return fault.WithHint(fault.New(client.CodeInUse, "device %s has had a computer already", name),
 				"`remit device reassociate` gives it another, or choose another name.")
 		}
@@ -164,6 +172,11 @@ func (c *Catalog) Invite(
 		invitation.Steps = remainingSteps(ref)
 	}
 	c.inviter.Address(invitation, secret)
+	invitation.Warnings = append(invitation.Warnings, cautions...)
+	if voids {
+		invitation.Warnings = append(invitation.Warnings,
+			client.Warning{Code: "voids_invitation", Message: "The device's earlier invitation no longer works."})
+	}
 	return invitation, nil
 }
 

@@ -72,8 +72,8 @@ func parse(source, dir string, data []byte) (*document.File, []declared, error) 
 		first[row.Ref] = doc
 		resources = append(resources, declared{row, doc})
 	}
-	if err := file.Err(); err != nil {
-		return nil, nil, invalid(err)
+	if file.Err() != nil {
+		return nil, nil, invalid(file)
 	}
 	if len(resources) == 0 {
 		return nil, nil, fault.New(client.CodeInvalidResource, "%s holds no resources", cmp.Or(source, "the request"))
@@ -81,7 +81,11 @@ func parse(source, dir string, data []byte) (*document.File, []declared, error) 
 	return file, resources, nil
 }
 
-func invalid(err error) error { return fault.New(client.CodeInvalidResource, "%v", err) }
+func invalid(file *document.File) error {
+	problem := fault.New(client.CodeInvalidResource, "%v", file.Err())
+	problem.Field = file.FaultyField()
+	return problem
+}
 
 func kinds() []string {
 	return []string{

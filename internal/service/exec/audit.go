@@ -37,6 +37,7 @@ type startDetails struct {
 	Terminal bool            `json:"terminal,omitempty"`
 }
 
+// auditStart records an exec's command. It has only started once it is tied to a runner. Until then it may still be refused.
 func auditStart(b *audit.Batch, row store.Exec, profile client.Profile) {
 	req := row.Request
 	device := req.Device
@@ -44,7 +45,11 @@ func auditStart(b *audit.Batch, row store.Exec, profile client.Profile) {
 		device = profile.Device
 	}
 	command := redact.Command(cmp.Or(req.Command, plain.Shell(req.Argv)))
-	audit.Add(b, entryOf(row, "exec.started", plain.Cut(command, 200)), startDetails{
+	kind := "exec.started"
+	if row.BootID == "" {
+		kind = "exec.queued"
+	}
+	audit.Add(b, entryOf(row, kind, plain.Cut(command, 200)), startDetails{
 		ExecID:   row.ID,
 		TurnID:   row.TurnID,
 		Side:     req.Side,

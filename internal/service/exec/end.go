@@ -55,6 +55,9 @@ func (r *run) outcomeOf(exit *devicelink.Exit) store.Outcome {
 // finish stores the exec's end, trying for as long as the broker runs, and only then shows it. That the runner still
 // has the end is no reason to show it sooner: the runner could die with the broker, and the end would then change.
 func (r *run) finish(ctx context.Context, outcome store.Outcome) error {
+	if wasCutShort(outcome) {
+		r.service.review.ExpectNoRetry(ctx, r.work.ID)
+	}
 	for {
 		outcome.Bytes = r.output.sizes()
 		outcome.Connections = r.work.Connections()
@@ -71,6 +74,11 @@ func (r *run) finish(ctx context.Context, outcome store.Outcome) error {
 		case <-time.After(time.Second):
 		}
 	}
+}
+
+// wasCutShort reports whether a command was killed. A shell reports a signal as a status above 128.
+func wasCutShort(outcome store.Outcome) bool {
+	return outcome.Reason != client.EndExited || *outcome.ExitCode > 128
 }
 
 // endedRow returns an exec's row as it is kept after the end: without its variables and input, which may be secret.

@@ -64,6 +64,9 @@ func (r *run) dispatch(ctx context.Context) (*devicelink.Link, error) {
 			continue
 		}
 		bootID := link.Hello.BootID
+		row := r.currentRow()
+		row.BootID = bootID
+		auditStart(b, row, r.work.Profile)
 		if err := b.Commit(ctx, func(tx store.Tx) error { return tx.DispatchExec(ctx, r.id, bootID) }); err != nil {
 			r.service.logger.ErrorContext(ctx, "cannot record a dispatch", "exec", r.id, "error", err)
 			return nil, err

@@ -60,6 +60,7 @@ type Review interface {
 	Command(ctx context.Context, at review.Origin, req client.ExecRequest, host review.Host) (review.Case, shell.Facts, error)
 	Decide(ctx context.Context, b *audit.Batch, c review.Case) (review.Outcome, error)
 	AwaitApproval(ctx context.Context, id string) error
+	ExpectNoRetry(ctx context.Context, sessionID string)
 }
 
 // Config is what a [Service] works with.

@@ -8,6 +8,8 @@ import (
 	"github.com/remit-exec/remit/client"
 	"github.com/remit-exec/remit/devicelink"
 	"github.com/remit-exec/remit/internal/decide/guard"
+	"github.com/remit-exec/remit/internal/domain/diffs"
+	"github.com/remit-exec/remit/internal/domain/fault"
 	"github.com/remit-exec/remit/internal/domain/ids"
 	"github.com/remit-exec/remit/internal/lib/plain"
 	"github.com/remit-exec/remit/internal/state/audit"
@@ -27,9 +29,10 @@ func (s *Service) Undo(
 ) (*client.Diff, error) {
 	// Once it has been asked for it happens, so it is seen through to its record.
 	return s.history(context.WithoutCancel(ctx), p, policies.FileWrite, sessionID, req.Device, devicelink.History{
-		ID:     req.ID,
-		UndoID: ids.New(ids.Undo),
-		Force:  req.Force,
+		ID:      req.ID,
+		UndoID:  ids.New(ids.Undo),
+		Force:   req.Force,
+		Version: req.Version,
 	})
 }
 
@@ -55,36 +58,16 @@ func (s *Service) history(
 	if err != nil {
 		return nil, err
 	}
-	changes := history.Changes
-	diff := &client.Diff{
-		ID:      plain.Cut(changes.ID, 64),
-		Roots:   changes.Roots,
-		Changes: []client.FileChange{},
-		Omitted: changes.Omitted,
+	if history.Changes.Outdated {
+		return nil, fault.New(client.CodeDiffOutdated, "the turn has changed more since that diff")
 	}
+	diff := diffs.FromSnapshots(history.Changes)
 	reader := &reviewed{Service: s, at: history.Origin, op: devicelink.OpRead}
-	for _, c := range changes.Changes {
-		change := client.FileChange{
-			Path:    c.Path,
-			Kind:    client.FileModified,
-			OldMode: c.OldMode,
-			NewMode: c.NewMode,
-			Patch:   c.Patch,
-			Note:    c.Note,
-		}
-		if c.OldMode == "" {
-			change.Kind = client.FileAdded
-		} else if c.NewMode == "" {
-			change.Kind = client.FileDeleted
-		}
-		if c.Patch != "" && !reader.passes(ctx, false, c.Path) {
+	for i := range diff.Changes {
+		if change := &diff.Changes[i]; change.Patch != "" && !reader.passes(ctx, false, change.Path) {
 			change.Patch = ""
 			change.Note = "policy keeps its content from being shown"
 		}
-		diff.Changes = append(diff.Changes, change)
-	}
-	for _, gap := range changes.NotCovered {
-		diff.NotCovered = append(diff.NotCovered, client.Omission(gap))
 	}
 	if req.UndoID == "" {
 		return diff, nil

@@ -46,6 +46,7 @@ type Store interface {
 	Operated(ctx context.Context, sessionID string) ([]store.DevicePin, error)
 	NoteOperated(ctx context.Context, sessionID string, pin store.DevicePin) error
 	Turn(ctx context.Context, id string) (store.Turn, error)
+	Turns(ctx context.Context, sessionID, before string, limit int) ([]store.Turn, error)
 	LastTurn(ctx context.Context, sessionID string) (store.Turn, error)
 	TurnByKey(ctx context.Context, org, key string) (store.Turn, error)
 	WriteUnsynced(ctx context.Context, change func(store.Tx) error) error
@@ -62,6 +63,7 @@ type Audit interface {
 type Guard interface {
 	Check(ctx context.Context, b *audit.Batch, p guard.Principal, r guard.Request) error
 	Authorize(ctx context.Context, p guard.Principal, r guard.Request) error
+	May(ctx context.Context, p guard.Principal, r guard.Request) bool
 	Hold(ctx context.Context, p guard.Principal, r guard.Request) (_ context.Context, stop func(), _ error)
 	Placement(ctx context.Context, input policies.PlacementInput) guard.PlacementDecision
 	Named(ctx context.Context, name, org string) guard.Principal
@@ -188,6 +190,12 @@ func New(cfg Config) *Service {
 }
 
 // held returns the session with an id, if it is in this broker's memory.
+// Holds reports whether this broker has a session in memory.
+func (s *Service) Holds(id string) bool {
+	_, found := s.held(id)
+	return found
+}
+
 func (s *Service) held(id string) (*session, bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()

@@ -31,7 +31,10 @@ func setupChatOf(profile client.Ref) conversation {
 	return conversation{scope.Scope(profile.Scope), setupConversation + profile.Name}
 }
 
-func isSetup(chat conversation) bool { return strings.HasPrefix(chat.name, setupConversation) }
+// IsSetup reports whether the sessions of a conversation run a profile's setup.
+func IsSetup(conversation string) bool { return strings.HasPrefix(conversation, setupConversation) }
+
+func isSetup(chat conversation) bool { return IsSetup(chat.name) }
 
 func errOnlySetup(id string) error {
 	problem := fault.New(client.CodeNotSupported, "session %s runs a profile's setup, and takes no other work", id)

@@ -231,6 +231,20 @@ func (s *Service) Turn(ctx context.Context, p guard.Principal, id string) (*clie
 	return ses.turnView(turn), nil
 }
 
+// Turns returns up to limit of a session's turns before a cursor, newest first.
+func (s *Service) Turns(ctx context.Context, p guard.Principal, sessionID, cursor string, limit int) ([]client.Turn, error) {
+	ref, err := s.findAuthorized(ctx, p, sessionID, policies.TurnRead)
+	if err != nil {
+		return nil, err
+	}
+	rows, err := s.store.Turns(ctx, ref.ID, cursor, limit)
+	turns := make([]client.Turn, len(rows))
+	for i, row := range rows {
+		turns[i] = *storedTurnView(row)
+	}
+	return turns, err
+}
+
 // turnView returns one of the session's turns, with what it waits for. The lock is held.
 func (ses *session) turnView(turn store.Turn) *client.Turn {
 	view := storedTurnView(turn)

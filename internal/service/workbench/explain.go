@@ -73,7 +73,10 @@ func (s *Service) Explain(ctx context.Context, p guard.Principal, id string) (*c
 	e.DecisionID = id
 	e.Summary = r.Summary
 	e.Verdict = record.Verdict
-	return e, nil
+	approval, err := s.approvals.Behind(ctx, record)
+	e.ApprovalID = approval.ID
+	e.Answer = approval.Story
+	return e, err
 }
 
 // WhatIf explains an input that somebody has made up, by the policy in force.

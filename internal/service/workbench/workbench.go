@@ -37,27 +37,34 @@ type Records interface {
 	Write(ctx context.Context, change func(store.Tx) error) error
 }
 
+// Approvals knows what people have made of decisions.
+type Approvals interface {
+	Behind(ctx context.Context, record client.AuditRecord) (client.Approval, error)
+}
+
 // Config is what a [Service] works with.
 type Config struct {
 	Engine *policies.Engine
 	// Shadow is nil unless there is a shadow policy.
-	Shadow  *policies.Engine
-	Guard   Guard
-	Audit   Audit
-	Records Records
-	Changes change.Publisher
-	Logger  *slog.Logger
+	Shadow    *policies.Engine
+	Guard     Guard
+	Audit     Audit
+	Records   Records
+	Approvals Approvals
+	Changes   change.Publisher
+	Logger    *slog.Logger
 }
 
 // Service loads policies, and explains their decisions.
 type Service struct {
-	engine  *policies.Engine
-	shadow  *policies.Engine
-	guard   Guard
-	audit   Audit
-	records Records
-	changes change.Publisher
-	logger  *slog.Logger
+	engine    *policies.Engine
+	shadow    *policies.Engine
+	guard     Guard
+	audit     Audit
+	records   Records
+	approvals Approvals
+	changes   change.Publisher
+	logger    *slog.Logger
 
 	// reloading is held from loading a policy until it is in force everywhere in this broker.
 	reloading sync.Mutex
@@ -69,13 +76,14 @@ type Service struct {
 // New returns a service.
 func New(cfg Config) *Service {
 	return &Service{
-		engine:  cfg.Engine,
-		shadow:  cfg.Shadow,
-		guard:   cfg.Guard,
-		audit:   cfg.Audit,
-		records: cfg.Records,
-		changes: cfg.Changes,
-		logger:  cfg.Logger,
+		engine:    cfg.Engine,
+		shadow:    cfg.Shadow,
+		guard:     cfg.Guard,
+		audit:     cfg.Audit,
+		records:   cfg.Records,
+		approvals: cfg.Approvals,
+		changes:   cfg.Changes,
+		logger:    cfg.Logger,
 	}
 }
 

@@ -68,6 +68,9 @@ func (s Settings) Check() error {
 	return err
 }
 
+// Follower returns the name under which the webhook keeps its place in the audit log.
+func (s Settings) Follower() string { return "alerts " + s.Name }
+
 func (s Settings) address() (outbound.Address, error) {
 	inFile, err := outbound.Key{File: s.URLFile}.Read()
 	to := outbound.Address{URL: cmp.Or(s.URL, inFile), Proxy: s.Proxy}

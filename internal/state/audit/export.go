@@ -44,7 +44,7 @@ func Matches(r client.AuditRecord, q client.AuditQuery) bool {
 
 // matchesSubject reports whether a record has a query's conversation, actor and text.
 func matchesSubject(r client.AuditRecord, q client.AuditQuery) bool {
-	if q.Conversation == "" && q.Actor == "" && q.Search == "" {
+	if !hasSubject(q) {
 		return true
 	}
 	var payload struct {
@@ -55,6 +55,16 @@ func matchesSubject(r client.AuditRecord, q client.AuditQuery) bool {
 	text := strings.Join([]string{payload.Summary, payload.Details.Command, payload.Details.Intent}, "\n")
 	return (q.Conversation == "" || q.Conversation == payload.Conversation) && (q.Actor == "" || q.Actor == payload.Actor) &&
 		strings.Contains(strings.ToLower(text), strings.ToLower(q.Search))
+}
+
+func hasSubject(q client.AuditQuery) bool {
+	return q.Conversation != "" || q.Actor != "" || q.Search != ""
+}
+
+// IsDay reports whether a text for [ParseTime] names a whole day.
+func IsDay(text string) bool {
+	_, err := time.Parse(time.DateOnly, strings.TrimSpace(text))
+	return err == nil
 }
 
 // ParseTime reads a time as a person gives one: a date or a time, which is in loc unless it says

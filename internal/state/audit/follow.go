@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"time"
 
 	"github.com/remit-exec/remit/client"
 	"github.com/remit-exec/remit/internal/state/store"
@@ -38,6 +39,19 @@ func (l *Log) Follow(ctx context.Context, name string) (f *Follower, err error) 
 		return nil, err
 	}
 	return f, f.move(ctx, end)
+}
+
+// WaitingSince returns the time of the first record that a named follower has not passed, or zero.
+func (l *Log) WaitingSince(ctx context.Context, follower string) (time.Time, error) {
+	position, err := l.records.AuditCursor(ctx, follower)
+	if err != nil {
+		return time.Time{}, err
+	}
+	next, err := l.records.AuditAfter(ctx, position, 1)
+	if len(next) == 0 {
+		return time.Time{}, err
+	}
+	return next[0].Time, nil
 }
 
 func (f *Follower) move(ctx context.Context, to int64) error {

@@ -63,7 +63,11 @@ func (l *Log) Count(
 	for i := range counts.Intervals {
 		counts.Intervals[i].Start = q.Since.Add(time.Duration(i) * width).UTC()
 	}
-	rows, err := l.records.AuditCounts(ctx, in, q, width)
+	count := l.records.AuditCounts
+	if hasSubject(q) {
+		count = l.countBySubject
+	}
+	rows, err := count(ctx, in, q, width)
 	for _, row := range rows {
 		switch at := &counts.Intervals[min(row.Interval, intervals-1)]; row.Verdict {
 		case client.VerdictAllow:
@@ -75,6 +79,35 @@ func (l *Log) Count(
 		}
 	}
 	return counts, err
+}
+
+// countBySubject counts by reading, since the store cannot tell which records have a subject.
+func (l *Log) countBySubject(ctx context.Context, in scope.Scope, q client.AuditQuery, width time.Duration) ([]store.AuditCount, error) {
+	counts := map[store.AuditCount]int64{}
+	q.Limit, q.Cursor = walkPage, ""
+	for more := true; more; more = q.Cursor != "" {
+		page, err := l.List(ctx, in, q)
+		if err != nil {
+			return nil, err
+		}
+		for _, r := range page.Records {
+			if r.Verdict != "" {
+				counts[store.AuditCount{Interval: int(r.Time.Sub(q.Since) / width), Verdict: r.Verdict}]++
+			}
+		}
+		q.Cursor = page.Next
+	}
+	var rows []store.AuditCount
+	for row, count := range counts {
+		row.Count = count
+		rows = append(rows, row)
+	}
+	return rows, nil
+}
+
+// Earliest returns a time before which no record within a scope matches q. It is zero if none does at all.
+func (l *Log) Earliest(ctx context.Context, in scope.Scope, q client.AuditQuery) (time.Time, error) {
+	return l.records.EarliestAuditTime(ctx, in, q)
 }
 
 // Export signs the chains of an org, or of all, and passes them to each in order, from a time on.

@@ -28,7 +28,7 @@ func (l *Log) Traffic(ctx context.Context, in scope.Scope, q client.AuditQuery) 
 			var payload struct{ Details client.ClosedConnection }
 			if !record.Erased() && json.Unmarshal(record.Payload, &payload) == nil {
 				to := hostport.Endpoint{Host: payload.Details.Host, Port: payload.Details.Port}
-				hosts[to] = withConnection(hosts[to], payload.Details)
+				hosts[to] = WithConnection(hosts[to], payload.Details)
 			}
 		}
 		if q.Cursor = page.Next; q.Cursor == "" {
@@ -42,7 +42,8 @@ func (l *Log) Traffic(ctx context.Context, in scope.Scope, q client.AuditQuery) 
 	return traffic, nil
 }
 
-func withConnection(sum client.HostTraffic, c client.ClosedConnection) client.HostTraffic {
+// WithConnection adds a connection to a sum.
+func WithConnection(sum client.HostTraffic, c client.ClosedConnection) client.HostTraffic {
 	sum.Host, sum.Port = c.Host, c.Port
 	sum.Connections++
 	sum.BytesSent += c.BytesSent

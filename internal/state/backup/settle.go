@@ -41,7 +41,7 @@ func Settle(ctx context.Context, db *store.Store, log *audit.Log, takenAt time.T
 	b := log.Begin()
 	sessions, errSessions := db.LiveSessions(ctx)
 	execs, errExecs := db.UnfinishedExecs(ctx, "")
-	approvals, errApprovals := db.Approvals(ctx, "", takenAt.Add(-time.Minute), "", 1<<30)
+	approvals, errApprovals := db.Approvals(ctx, store.ApprovalFilter{LiveAt: takenAt.Add(-time.Minute)}, 1<<30)
 	resources, err := db.AllResources(ctx)
 	disks, errDisks := db.AllDisks(ctx)
 	lost := slices.DeleteFunc(disks, remains)
@@ -90,10 +90,10 @@ func Settle(ctx context.Context, db *store.Store, log *audit.Log, takenAt time.T
 			errs = append(errs, tx.EndExec(ctx, e))
 		}
 		for _, a := range approvals {
-			was := a.State
+			a.Subject = a.Subject.WithoutValues()
 			a.State = client.ApprovalExpired
 			a.ExpiresAt = takenAt
-			errs = append(errs, tx.PutApproval(ctx, a, was))
+			errs = append(errs, tx.PutApproval(ctx, a))
 		}
 		return errors.Join(errs...)
 	})

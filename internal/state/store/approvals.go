@@ -5,61 +5,70 @@ import (
 	"time"
 
 	"github.com/remit-exec/remit/client"
-	"github.com/remit-exec/remit/internal/domain/change"
 	"github.com/remit-exec/remit/internal/domain/scope"
 )
 
-// Approval is an approval. Its stored state does not change when it expires.
+// Approval is an approval. The stored state of a grant does not change when it expires.
 type Approval struct {
 	client.Approval
 	Binding string
+	// read is the body as it was read, by which an update knows that nobody has come between.
+	read string
 }
 
-const approvalColumns = `body, id, scope, binding, state, expires_at`
+const (
+	approvalColumns = `body, id, scope, binding, state, expires_at`
+	selectApprovals = `SELECT ` + approvalColumns + `, body FROM approvals`
+)
 
 func (a *Approval) fields() []any {
-	return []any{asJSON(&a.Approval), &a.ID, &a.Scope, &a.Binding, &a.State, micros{&a.ExpiresAt}}
+	return []any{asJSON(&a.Approval), &a.ID, &a.Scope, &a.Binding, &a.State, micros{&a.ExpiresAt}, &a.read}
 }
 
 // Approval returns the approval with an id.
 func (q Queries) Approval(ctx context.Context, id string) (Approval, error) {
-	return one[Approval](ctx, q, `SELECT `+approvalColumns+` FROM approvals WHERE id = $1`, id)
+	return one[Approval](ctx, q, selectApprovals+` WHERE id = $1`, id)
 }
 
-// StandingApproval returns what counts for a binding now: a grant, else a denial, else a question.
-func (q Queries) StandingApproval(ctx context.Context, binding string, now time.Time) (Approval, error) {
-	return one[Approval](ctx, q, `SELECT `+approvalColumns+` FROM approvals WHERE binding = $1 AND expires_at > $2
-		AND state IN ('approved', 'denied', 'pending') ORDER BY state, id LIMIT 1`, binding, micros{&now})
+// ApprovalsOf returns the latest approvals with a binding that expire after a time. Those that may still count come
+// first, so that the bound drops only history.
+func (q Queries) ApprovalsOf(ctx context.Context, binding string, after time.Time) ([]Approval, error) {
+	return many[Approval](ctx, q, selectApprovals+` WHERE binding = $1 AND expires_at > $2
+		ORDER BY state IN ('approved', 'denied', 'pending') DESC, id DESC LIMIT 2000`, binding, micros{&after})
 }
 
-// Approvals returns those within a scope before a cursor, newest first. Unless liveAt is zero, it
-// returns only questions and grants that have not expired by then.
-func (q Queries) Approvals(
-	ctx context.Context, in scope.Scope, liveAt time.Time, cursor string, limit int,
-) ([]Approval, error) {
-	return many[Approval](ctx, q, `SELECT `+approvalColumns+` FROM approvals WHERE `+within+` AND expires_at > $2
-		AND ($2 = 0 OR state IN ('approved', 'pending')) AND ($3 = '' OR id < $3) ORDER BY id DESC LIMIT $4`, in,
-		micros{&liveAt}, cursor, limit)
+// ApprovalFilter selects approvals.
+type ApprovalFilter struct {
+	In scope.Scope
+	// LiveAt, unless it is zero, selects only the questions and grants that have not expired by then.
+	LiveAt time.Time
+	// Pending selects only questions.
+	Pending bool
+	// Before is a cursor.
+	Before string
 }
 
-// PendingApprovals returns the open questions within a scope.
-func (q Queries) PendingApprovals(ctx context.Context, in scope.Scope, now time.Time) ([]Approval, error) {
-	return many[Approval](ctx, q,
-		`SELECT `+approvalColumns+` FROM approvals WHERE `+within+` AND expires_at > $2 AND state = 'pending'`, in,
-		micros{&now})
+// Approvals returns those that match, newest first.
+func (q Queries) Approvals(ctx context.Context, f ApprovalFilter, limit int) ([]Approval, error) {
+	return many[Approval](ctx, q, selectApprovals+` WHERE `+within+` AND expires_at > $2
+		AND ($2 = 0 OR state IN ('approved', 'pending')) AND (NOT $3 OR state = 'pending') AND ($4 = '' OR id < $4)
+		ORDER BY id DESC LIMIT $5`, f.In, micros{&f.LiveAt}, f.Pending, f.Before, limit)
 }
 
-// PutApproval adds an approval, or replaces one that is still in the state was. Otherwise it returns [ErrChanged].
-func (tx Tx) PutApproval(ctx context.Context, a Approval, was client.ApprovalState) error {
+// PendingApprovals returns the questions within a scope that expire after a time.
+func (q Queries) PendingApprovals(ctx context.Context, in scope.Scope, after time.Time) ([]Approval, error) {
+	return many[Approval](ctx, q, selectApprovals+` WHERE `+within+` AND expires_at > $2 AND state = 'pending'`, in, micros{&after})
+}
+
+// PutApproval adds an approval, or replaces one that is still as it was read. Otherwise it returns [ErrChanged].
+func (tx Tx) PutApproval(ctx context.Context, a Approval) error {
 	changed, err := tx.change(ctx, `INSERT INTO approvals (`+approvalColumns+`) VALUES ($1, $2, $3, $4, $5, $6)
-		ON CONFLICT (id) DO UPDATE SET body = excluded.body, state = excluded.state, expires_at = excluded.expires_at WHERE approvals.state = $7`, append(a.fields(), was)...)
+		ON CONFLICT (id) DO UPDATE SET body = excluded.body, state = excluded.state, expires_at = excluded.expires_at
+		WHERE approvals.body = $7`, a.fields()...)
 	if err == nil && changed == 0 {
 		return ErrChanged
 	}
-	if err != nil || a.State == was {
-		return err
-	}
-	return tx.Announce(ctx, change.Approvals{})
+	return err
 }
 
 // DeleteApprovals deletes all within a scope.

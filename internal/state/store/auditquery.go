@@ -138,6 +138,19 @@ func (q Queries) AuditBetween(
 		append(args, after)...)
 }
 
+// EarliestAuditTime returns that of the earliest record that matches, or zero.
+func (q Queries) EarliestAuditTime(ctx context.Context, in scope.Scope, match client.AuditQuery) (time.Time, error) {
+	condition, args, err := q.auditFilter(ctx, in, match, math.MaxInt64)
+	if err != nil {
+		return time.Time{}, err
+	}
+	earliest, err := one[number](ctx, q, `SELECT coalesce(min(time), 0) FROM audit WHERE `+condition, args...)
+	if earliest.N == 0 {
+		return time.Time{}, err
+	}
+	return time.UnixMicro(earliest.N), err
+}
+
 // AuditCount is how many decisions in one interval had a verdict.
 type AuditCount struct {
 	Interval int

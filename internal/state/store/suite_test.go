@@ -350,29 +350,28 @@ func testDevices(f fixture) {
 func testApprovals(f fixture) {
 	ctx := f.Context()
 	now := Now()
-	a := Approval{
-		client.Approval{ID: "apr_1", Scope: "acme/eng", State: client.ApprovalPending, ExpiresAt: now.Add(time.Hour)},
-		"binding",
+	put := func(id string, state client.ApprovalState, expiresAt time.Time) Approval {
+		a := Approval{Approval: client.Approval{ID: id, Scope: "acme/eng", State: state, ExpiresAt: expiresAt}, Binding: "binding"}
+		f.write(func(tx Tx) error { return tx.PutApproval(ctx, a) })
+		stored, _ := f.s.Approval(ctx, id)
+		is(stored.Approval, nil)(f, a.Approval)
+		return stored
 	}
-	granted := a
-	old := a
-	granted.ID = "apr_2"
-	granted.State = client.ApprovalApproved
-	old.ID = "apr_0"
-	old.ExpiresAt = now.Add(-time.Hour)
-	f.write(func(tx Tx) error {
-		return errors.Join(tx.PutApproval(ctx, a, ""), tx.PutApproval(ctx, granted, ""), tx.PutApproval(ctx, old, ""))
-	})
-	is(f.s.StandingApproval(ctx, "binding", now))(f, granted)
+	put("apr_0", client.ApprovalPending, now.Add(-time.Hour))
+	a := put("apr_1", client.ApprovalPending, now.Add(time.Hour))
+	granted := put("apr_2", client.ApprovalApproved, now.Add(time.Hour))
+	is(f.s.ApprovalsOf(ctx, "binding", now))(f, []Approval{granted, a})
 	is(f.s.PendingApprovals(ctx, "acme", now))(f, []Approval{a})
-	is(f.s.Approvals(ctx, "acme", now, "apr_2", 9))(f, []Approval{a})
+	is(f.s.Approvals(ctx, ApprovalFilter{In: "acme", LiveAt: now, Before: "apr_2"}, 9))(f, []Approval{a})
+	is(f.s.Approvals(ctx, ApprovalFilter{In: "acme", LiveAt: now, Pending: true}, 9))(f, []Approval{a})
 
-	granted.State = client.ApprovalUsed
-	use := func(tx Tx) error { return tx.PutApproval(ctx, granted, client.ApprovalApproved) }
+	granted.Uses++
+	use := func(tx Tx) error { return tx.PutApproval(ctx, granted) }
 	f.write(use)
 	f.fails(ErrChanged, use)
 	f.write(func(tx Tx) error { is(tx.PruneApprovals(ctx, now, 9))(f, 1); return nil })
-	is(f.s.Approvals(ctx, "", time.Time{}, "", 9))(f, []Approval{granted, a})
+	granted, _ = f.s.Approval(ctx, granted.ID)
+	is(f.s.Approvals(ctx, ApprovalFilter{}, 9))(f, []Approval{granted, a})
 }
 
 func record(seq int64, at time.Time) client.AuditRecord {

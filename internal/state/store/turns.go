@@ -58,6 +58,12 @@ func (q Queries) LastTurn(ctx context.Context, sessionID string) (Turn, error) {
 		`SELECT `+turnColumns+` FROM turns WHERE session_id = $1 ORDER BY ended_at = 0 DESC, id DESC LIMIT 1`, sessionID)
 }
 
+// Turns returns a session's turns before a cursor, newest first.
+func (q Queries) Turns(ctx context.Context, sessionID, before string, limit int) ([]Turn, error) {
+	return many[Turn](ctx, q, `SELECT `+turnColumns+` FROM turns WHERE session_id = $1 AND ($2 = '' OR id < $2) ORDER BY id DESC LIMIT $3`,
+		sessionID, before, limit)
+}
+
 // InsertTurn adds a turn.
 func (tx Tx) InsertTurn(ctx context.Context, t Turn) error {
 	return tx.exec(ctx, `INSERT INTO turns (`+turnColumns+
