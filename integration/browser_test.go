@@ -6,12 +6,14 @@ import (
 	"context"
 	"flag"
 	"fmt"
+	"net/url"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
 
+	"github.com/chromedp/cdproto/network"
 	"github.com/chromedp/chromedp"
 	"github.com/chromedp/chromedp/kb"
 
@@ -148,9 +150,33 @@ func (b browser) look(name string) browser {
 			performance.getEntriesByType('resource').filter(r => !r.name.startsWith(location.origin)).length]`),
 			"false,1,0,0")
 		if *screenshots != "" {
-			ok(b, os.WriteFile(filepath.Join(*screenshots, fmt.Sprintf("%d-%s.png", width, name)),
-				got(chromedp.Run(b.tab, chromedp.FullScreenshot(100)))(b.T), 0o644))
+			b.photograph(fmt.Sprintf("%d-%s", width, name))
 		}
 	}
 	return b
+}
+
+// photograph keeps a picture of the page in each colour scheme.
+func (b browser) photograph(name string) {
+	b.Helper()
+	for _, scheme := range []string{"dark", "light"} {
+		b.eval("document.documentElement.style.colorScheme = %q", scheme)
+		picture := got(chromedp.Run(b.tab, chromedp.FullScreenshot(100)))(b.T)
+		ok(b, os.WriteFile(filepath.Join(*screenshots, scheme+"-"+name+".png"), picture, 0o644))
+	}
+}
+
+// on returns the same tab, for the pages of another replica.
+func (b browser) on(s *server) browser {
+	b.root = s.url + "/console/"
+	return b
+}
+
+// sendFormTo posts the page's form to another replica too, with the browser's sign-in.
+func (b browser) sendFormTo(other *server) {
+	b.Helper()
+	form := got(url.ParseQuery(b.eval("new URLSearchParams(new FormData(document.querySelector('main form')))")))(b.T)
+	cookies := got(chromedp.Call(b.tab, network.GetCookies, network.GetCookiesParams{}))(b.T).Cookies
+	signIn := cookies[slices.IndexFunc(cookies, func(c *network.Cookie) bool { return c.Name == "remit" })]
+	other.visitor(b.T).send(form.Get("from"), form, "Cookie", "remit="+signIn.Value)
 }

@@ -29,8 +29,8 @@ func TestAnOwnerSetsUpAnOrgInTheConsole(t *testing.T) {
 	ok(t, chromedp.Do(b.tab, chromedp.KeyEvent(kb.Tab)))
 	equal(t, "the first stop of Tab", b.eval("document.activeElement.innerText"), "Skip to the content")
 	for _, section := range []string{
-		"Overview", "Approvals", "Sessions", "Audit", "Profiles", "Scopes", "Devices", "Connectors", "Members",
-		"My resources",
+		"Overview", "Approvals", "Sessions", "Alerts", "Audit", "Templates", "Links", "Profiles", "Scopes", "Devices", "Connectors",
+		"Members", "Tokens", "My resources",
 	} {
 		b.press(section).look("empty-" + section)
 	}
@@ -119,7 +119,7 @@ func TestAnOwnerWatchesApprovesAndUndoesInTheConsole(t *testing.T) {
 	waiting := ses.asks(client.ExecRequest{Command: "./deploy --env production"})
 	b.await("deploys need a person").look("approvals").fill("note", "go ahead"+kb.Enter)
 	equal(t, "after Enter in the note", got(a.Approval(t.Context(), waiting.ApprovalID))(t).State, client.ApprovalPending)
-	b.fill("for", "for 1h").press("Approve").shows("Approved", "go ahead", "Take back")
+	b.fill("for", "for 1h").press("Approve").shows("Approved", "go ahead", "Take back").look("grant")
 	equal(t, "what it printed", ses.wait(waiting.ID).Stdout, "deployed\n")
 
 	problem := refused(t, ses.try("cat .env"), "secret_file")
@@ -139,10 +139,12 @@ func TestAnOwnerWatchesApprovesAndUndoesInTheConsole(t *testing.T) {
 	b.press("Audit").fill("since", "soon").press("Search").shows(`"soon" is not like`)
 
 	live := ses.started(client.ExecRequest{
-		Command:   `printf '<img src=x onerror=alert(1)>\033[2J\342\200\256first\r\n'; cat; echo '</pre>' >&2`,
+		Command:   `printf ' 10%%\r\033[K<img src=x onerror=alert(1)>\342\200\256\033[31mfirst\033[0m\r\n'; cat; echo '</pre>' >&2`,
 		OpenStdin: true,
 	})
-	b.press("Sessions").look("sessions").press("acme/eng").look("session").press("printf").shows(`<img src=x onerror=alert(1)>\x1b[2J\u202efirst`, "running")
+	b.press("Sessions").look("sessions").press("acme/eng").look("session").press("printf").shows("running")
+	equal(t, "the output", b.eval("document.getElementById('stdout').innerText.trim()"), `<img src=x onerror=alert(1)>\u202efirst`)
+	equal(t, "its colour", b.eval("getComputedStyle(document.querySelector('#stdout span')).color"), "rgb(255, 147, 155)")
 	got(a.WriteStdin(t.Context(), live, 0, strings.NewReader("second\n"), false))(t)
 	b.await("first\nsecond")
 	got(a.WriteStdin(t.Context(), live, 7, strings.NewReader(""), true))(t)
@@ -177,7 +179,7 @@ func TestAnAdminOnlyViewsInTheConsole(t *testing.T) {
 
 	write(t, a.path("policy/admins.rego"), string(got(os.ReadFile("../examples/cookbook/admins_approve.rego"))(t)))
 	got(a.ReloadPolicy(t.Context()))(t)
-	b.press("Approvals").press("Deny").shows("Denied").press("Show the history").shows("denied by member:member-2")
+	b.press("Approvals").press("Deny").shows("Denied").press("Show the history").shows("denied by member-2")
 }
 
 func TestAMemberManagesTheirOwnInTheConsole(t *testing.T) {
@@ -274,10 +276,11 @@ func TestTheConsoleTakesOnlyItsOwnFormsAndPeople(t *testing.T) {
 		status, _, _, _ := v.send(remove, url.Values{"formKey": {c.key}}, "Sec-Fetch-Site", c.site)
 		equal(t, fmt.Sprint(c), status, http.StatusForbidden)
 	}
-	v.send(remove, nil)
+	_, _, _, page = v.send(remove, nil)
+	version := regexp.MustCompile(`name="was" value="(\w+)"`).FindStringSubmatch(page)[1]
 	got(a.member.Status(t.Context()))(t)
-	_, at, _, _ := v.send(remove, url.Values{"formKey": {key}})
-	equal(t, "with the key", at, "members?done=deleted")
+	_, at, _, _ := v.send(remove, url.Values{"formKey": {key}, "was": {version}})
+	equal(t, "with the key", at, "members")
 
 	ok(t, a.RevokeToken(t.Context(), owner.ID))
 	_, at, _, _ = v.send("profiles", nil)
@@ -287,7 +290,7 @@ func TestTheConsoleTakesOnlyItsOwnFormsAndPeople(t *testing.T) {
 	contains(t, page, "not here")
 	a.policy("access", "")
 	v.send("sign-in", url.Values{"token": {a.token}})
-	for section := range strings.FieldsSeq(". approvals sessions audit profiles scopes devices connectors members") {
+	for section := range strings.FieldsSeq(". approvals sessions alerts audit templates links profiles scopes devices connectors members tokens orgs") {
 		status, _, _, _ := v.send(section, nil)
 		equal(t, "the administrator's "+section, status, http.StatusOK)
 	}

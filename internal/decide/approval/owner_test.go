@@ -244,10 +244,10 @@ ask contains {"code": "keep", "message": "that stays"} if input.files[_].path ==
 		expect.Contains(t, text, `{"text":"make"},{"text":"rm keep","fired":true},{"text":"make install"}`)
 
 		id, text := card(client.ExecRequest{
-			Command: "git push $FLAGS $DEPLOY_TOKEN",
+			Command: "git push $FLAGS; test -n $DEPLOY_TOKEN",
 			Env:     map[string]string{"FLAGS": "--force-with-lease", "DEPLOY_TOKEN": "sesame"},
 		})
-		expect.Contains(t, text, `"resolved":"git push --force-with-lease $DEPLOY_TOKEN"`)
+		expect.Contains(t, text, `"resolved":"git push --force-with-lease"`, `"text":"test -n $DEPLOY_TOKEN"`)
 		denied := expect.Got(a.Owner.Deny(t.Context(), id, client.Answer{}))(t)
 		if kept := a.Export() + asJSON(t, denied); strings.Contains(kept, "force-with-lease") || strings.Contains(kept+text, "sesame") {
 			t.Error("a variable's value is kept, or a secret one is shown")

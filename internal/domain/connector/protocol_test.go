@@ -100,7 +100,7 @@ func enumTag[T any]() []string {
 func consoleTypes(t *testing.T) []string {
 	t.Helper()
 	page := readFile(t, "internal/server/console/pages/connectors.html")
-	list := regexp.MustCompile(`<select name="type">{{range list ([^}]*)}}`).FindSubmatch(page)
+	list := regexp.MustCompile(`\.Field "type" "Type" ""\)\.Of ([^)]*)`).FindSubmatch(page)
 	if list == nil {
 		t.Fatal("the console's form has no list of types")
 	}

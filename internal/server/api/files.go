@@ -97,12 +97,12 @@ func (d *router) fileRoutes() {
 			if in.Sparse {
 				write = d.Files.WriteSparse
 			}
-			return write(ctx, c.principal, files.Path(in.PathInput), fs.FileMode(mode), body)
+			return write(ctx, c.principal, files.Path(in.PathInput), fs.FileMode(mode), httplimit.ReadAhead(c.r, body))
 		})
 	upload(d, d.operation("writeArchive", "PUT"+base+"/archive", "Unpack a tar archive into a folder"), tarStream,
 		httplimit.SenderStall,
 		func(ctx context.Context, c call, in *PathInput, body io.Reader) (*client.FileInfo, error) {
-			return d.Files.WriteArchive(ctx, c.principal, files.Path(*in), body)
+			return d.Files.WriteArchive(ctx, c.principal, files.Path(*in), httplimit.ReadAhead(c.r, body))
 		})
 	route(d, d.operation("makeDir", "POST"+base+"/mkdir", "Make a folder"),
 		func(ctx context.Context, c call, in *PathInput) (*client.FileInfo, error) {

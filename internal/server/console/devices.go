@@ -72,7 +72,7 @@ func (c *Console) invitation(v *visit) error {
 		return cmp.Or(err, errSecretGone())
 	}
 	invitation := made.Invitation
-	d, err := c.Catalog.DescribeDevice(v.ctx(), v.Who, invitation.Scope, invitation.Name)
+	isOpen, err := c.Catalog.IsOpen(v.ctx(), invitation)
 	if err != nil {
 		return err
 	}
@@ -81,7 +81,7 @@ func (c *Console) invitation(v *visit) error {
 		*client.Invitation
 		// Open says that it has not been used or replaced.
 		Open bool
-	}{invitation, d.InvitedUntil != nil && d.InvitedUntil.Equal(invitation.ExpiresAt)})
+	}{invitation, isOpen})
 }
 
 type deviceChange struct {

@@ -98,7 +98,7 @@ func save[T any](f *form, resource *T, next string) (outcome, error) {
 	}
 	changes, err := v.console.Catalog.Apply(v.ctx(), v.Who, text, client.ApplyOptions{Source: "form"}, v.seen())
 	if problem, is := errors.AsType[*client.Problem](err); is {
-		problem.Field = f.fieldFor(problem.Field)
+		problem.Field = f.fieldFor(cmp.Or(problem.Field, partsByCode[problem.Code]))
 	}
 	if err != nil {
 		return outcome{}, err
@@ -116,6 +116,9 @@ func save[T any](f *form, resource *T, next string) (outcome, error) {
 var fieldsByPath = map[string]string{
 	"egress": "hosts", "env.url": "urlVariable", "secret.file": "secretFile", "secret.env": "secretEnv", "quotas": "sessions",
 }
+
+// partsByCode holds the part of a resource that a refusal of the default policy is about.
+var partsByCode = map[client.Code]string{"image_not_allowed": "image"}
 
 // fieldFor returns the field that holds a part of a resource, such as limits.memory or routes[0].cidr, or "".
 func (f *form) fieldFor(part string) string {

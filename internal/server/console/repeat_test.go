@@ -16,7 +16,7 @@ import (
 	"github.com/remit-exec/remit/internal/testengine/inprocess"
 )
 
-// scene is a broker that has something for every form to act on.
+// scene is a broker with a connector, and a session that has written a file.
 type scene struct {
 	inprocess.Acme
 	ses drive.Session
@@ -26,8 +26,7 @@ type scene struct {
 
 func newScene(t *testing.T) scene {
 	t.Helper()
-	a := inprocess.ServeAcme(t, tracker, "{kind: Profile, name: prepared, scope: acme, setup: [echo ready]}")
-	a.Computer().Enrol("acme:laptop")
+	a := inprocess.ServeAcme(t, tracker)
 	ses := withDeploy(t, a)
 	return scene{a, ses, "sessions/" + ses.ID}
 }
@@ -70,6 +69,7 @@ func at(page string, fields ...string) func(scene, *tab) {
 }
 
 func askToDeploy(s scene) { s.ses.Asks(deploy) }
+func enrolLaptop(s scene) { s.Computer().Enrol("acme:laptop") }
 func endSession(s scene)  { s.ses.End() }
 
 func deleteMember(s scene) {
@@ -91,8 +91,9 @@ var formCases = []formCase{
 		},
 	},
 	{
-		route: "session/new", fill: at("session/new", "scope", "acme/@member-3"), button: "Open the session", says: "Opened this session",
-		outdate: deleteMember, staleSays: "member-3",
+		route: "session/new", prepare: saveTemplate, fill: at("session/new?scope=acme/eng&from=ready"), button: "Open the session",
+		says: "Opened this session", staleSays: "no template",
+		outdate: func(s scene) { expect.Got(s.DeleteTemplate(s.TB.Context(), "acme/eng", "ready"))(s.TB) },
 	},
 	{route: "sessions/{id}/run", fill: at("SESSION", "command", "echo hello"), button: "Run", says: "To its session", outdate: endSession, staleSays: "has ended"},
 	{route: "sessions/{id}/pause", fill: at("SESSION"), button: "Pause", says: "The session is paused", staleSays: "paused already"},
@@ -116,16 +117,23 @@ var formCases = []formCase{
 	},
 	{route: "profile/edit", fill: at("profile/edit?scope=acme", "name", "builds"), button: "Save", says: "Saved the profile", staleSays: "named builds already"},
 	{route: "profile/edit", fill: at("profile/edit?scope=acme&name=default", "cpus", "1"), button: "Save", says: "Saved the profile", staleSays: "somebody has changed"},
-	{route: "profile/setup", fill: at("profile?scope=acme&name=prepared"), button: "Run the setup", says: "The setup has begun", staleSays: "not begun once more"},
+	{
+		route: "profile/setup", fill: at("profile?scope=acme&name=prepared"), button: "Run the setup",
+		says: "The setup has begun", staleSays: "not begun once more",
+		prepare: func(s scene) {
+			s.Declare("{kind: Profile, name: prepared, scope: acme, setup: [echo ready]}")
+			time.Sleep(time.Minute) // in which it runs for the first time
+		},
+	},
 	{route: "scope/edit", fill: at("scope/edit?name=acme/prod", "profile", "default"), button: "Save", says: "Saved the scope", staleSays: "somebody has changed"},
 	{
 		route: "connector/edit", fill: at("connector/edit?scope=acme&name=tracker", "secret", "x-second"), button: "Save",
 		says: "Its new secret is in use", staleSays: "somebody has changed",
 	},
 	{route: "device/invite", fill: at("device/invite?scope=acme", "name", "desk"), button: "Invite", says: "remit_device_", staleSays: "named desk already"},
-	{route: "device/{change}", fill: at("device/disable?scope=acme&name=laptop"), button: "Disable", says: "is disabled now", staleSays: "disabled already"},
-	{route: "device/{change}", fill: at("device/revoke?scope=acme&name=laptop"), button: "Revoke", says: "is revoked now", staleSays: "revoked already"},
-	{route: "device/{change}", fill: at("device/reassociate?scope=acme&name=laptop"), button: "Re-associate", says: "remit_device_", staleSays: "somebody has changed"},
+	{route: "device/{change}", prepare: enrolLaptop, fill: at("device/disable?scope=acme&name=laptop"), button: "Disable", says: "is disabled now", staleSays: "disabled already"},
+	{route: "device/{change}", prepare: enrolLaptop, fill: at("device/revoke?scope=acme&name=laptop"), button: "Revoke", says: "is revoked now", staleSays: "revoked already"},
+	{route: "device/{change}", prepare: enrolLaptop, fill: at("device/reassociate?scope=acme&name=laptop"), button: "Re-associate", says: "remit_device_", staleSays: "somebody has changed"},
 	{route: "member/edit", fill: at("member/edit?scope=acme&name=member-3", "role", "admin"), button: "Save", says: "Saved the member", staleSays: "somebody has changed"},
 	{route: "org/edit", fill: at("org/edit?name=acme", "sessions", "9"), button: "Save", says: "Saved the org", staleSays: "somebody has changed"},
 	{
@@ -152,34 +160,26 @@ func (c formCase) begin(t *testing.T) (scene, *tab) {
 	return s, b
 }
 
+// sendTwice sends the form with a double click, and then once more.
 func (c formCase) sendTwice(t *testing.T) {
 	s, b := c.begin(t)
 	before := s.effects()
 	form := b.pressing(c.button)
+	var clicks sync.WaitGroup
+	for range 2 {
+		clicks.Go(func() { b.another().send(form).lacks("already", "somebody has") })
+	}
+	clicks.Wait()
+	after := s.effects()
+	caused := strings.Fields(strings.TrimSuffix(after, before))
+	if kinds := slices.Compact(slices.Sorted(slices.Values(caused))); len(caused) == 0 || len(kinds) != len(caused) {
+		t.Errorf("a double click has no effect, or one twice: %s", caused)
+	}
+
 	b.send(form).shows(c.says)
 	expect.Equal(t, "the next page is the answer to a GET", b.shown.form == nil, true)
-	after := s.effects()
-	if after == before {
-		t.Errorf("the form has no effect: %s", after)
-	}
-	b.reload().send(form).shows(c.says)
+	b.reload()
 	expect.Equal(t, "the effects", s.effects(), after)
-}
-
-// doubleClick compares two sendings at once with a single one on another broker.
-func (c formCase) doubleClick(t *testing.T) {
-	var effects []int
-	for clicks := 1; clicks <= 2; clicks++ {
-		s, b := c.begin(t)
-		form := b.pressing(c.button)
-		var sending sync.WaitGroup
-		for range clicks {
-			sending.Go(func() { b.another().send(form).lacks("already", "somebody has") })
-		}
-		sending.Wait()
-		effects = append(effects, len(strings.Fields(s.effects())))
-	}
-	expect.Equal(t, "the number of effects", effects[1], effects[0])
 }
 
 func (c formCase) sendStale(t *testing.T) {
@@ -203,7 +203,7 @@ func TestEveryFormIsSafeToSendTwiceAndFromAStalePage(t *testing.T) {
 		}
 	}
 	for _, c := range formCases {
-		for how, test := range map[string]func(*testing.T){"twice": c.sendTwice, "at once": c.doubleClick, "stale": c.sendStale} {
+		for how, test := range map[string]func(*testing.T){"twice": c.sendTwice, "stale": c.sendStale} {
 			t.Run(c.route+" "+c.button+" "+how, func(t *testing.T) { inprocess.Bubble(t, test) })
 		}
 	}

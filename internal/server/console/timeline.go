@@ -59,6 +59,15 @@ func (e entry) Label() string {
 	return strings.ReplaceAll(what, "_", " ")
 }
 
+// Summary returns that of a record, without the id of an approval, which would tell a person nothing.
+func (e entry) Summary() string {
+	text := summary(e.Record)
+	if _, action, found := strings.Cut(text, ": "); found && strings.HasPrefix(e.Record.Kind, "approval.") {
+		return "Approval of " + action
+	}
+	return text
+}
+
 // HasDiffs reports whether the visitor can see the session's changes now, without waking it.
 func (t timeline) HasDiffs() bool {
 	isUp := t.Session.State == client.SessionRunning || t.Session.Device != ""

@@ -108,7 +108,7 @@ func TestATokenInACommandIsNotShown(t *testing.T) {
 	})
 }
 
-func TestAnUndoneTurnOffersNoUndo(t *testing.T) {
+func TestATurnOffersItsUndoOnlyOnce(t *testing.T) {
 	asOwner(t, func(t *testing.T, a inprocess.Acme, b *tab) {
 		turn, ses := drive.InTurn(t, a.Platform, "acme/eng")
 		ses.Sh("echo one >notes.md")
@@ -214,8 +214,9 @@ func TestAlertsListWhatWasRefusedAndAsked(t *testing.T) {
 		ses := withDeploy(t, a)
 		ses.Asks(deploy)
 		expect.Refused(t, ses.Try("cat .env"), "secret_file")
-		ses.Sh("npm publish || true")
-		b.press("Alerts").showsInOrder("No webhook is told", "Refusals", "cat .env", "Warnings", "npm publish", "Questions", "./deploy")
+		a.Policy("command", `warn contains {"code": "noted", "message": "listings are noted"} if input.programs[_].name == "ls"`)
+		ses.Sh("ls")
+		b.press("Alerts").showsInOrder("No webhook is told", "Refusals", "cat .env", "Warnings", "listings are noted", "Questions", "./deploy")
 		memberOf(t, a).press("Alerts").lacks("cat .env", "./deploy")
 	})
 }

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/remit-exec/remit/client"
+	"github.com/remit-exec/remit/devicelink"
 	"github.com/remit-exec/remit/internal/decide/guard"
 	"github.com/remit-exec/remit/internal/domain/change"
 	"github.com/remit-exec/remit/internal/domain/fault"
@@ -178,6 +179,19 @@ func (c *Catalog) Invite(
 			client.Warning{Code: "voids_invitation", Message: "The device's earlier invitation no longer works."})
 	}
 	return invitation, nil
+}
+
+// IsOpen reports whether a computer can still take an invitation. Holding the invitation is all the right that this needs.
+func (c *Catalog) IsOpen(ctx context.Context, invitation *client.Invitation) (bool, error) {
+	token, err := devicelink.ParseToken(invitation.Token)
+	if err != nil {
+		return false, err
+	}
+	owner := scope.Scope(invitation.Scope)
+	v := c.view(ctx)
+	device := v.device(owner, deviceRef(owner, invitation.Name)).Row
+	isLatest := device.Invitation == guard.Digest(token.Secret)
+	return isLatest && device.RunnerKey == "" && time.Now().Before(device.InvitedUntil), v.err
 }
 
 func remainingSteps(ref client.Ref) []string {
