@@ -65,7 +65,7 @@ func (s Subject) WithoutValues() Subject {
 // SubjectLine is one program that a command would run.
 type SubjectLine struct {
 	Text     string `json:"text" doc:"With the variables that the command sets filled in."`
-	Resolved string `json:"resolved,omitempty" doc:"With the caller's variables too, but for those named like secrets. Only while the question is open."`
+	Resolved string `json:"resolved,omitempty" doc:"With the caller's variables too, where their values look harmless. Only while the question is open."`
 	Script   string `json:"script,omitempty" doc:"The script that it stands in."`
 	Fired    bool   `json:"fired,omitempty" doc:"This line alone would make the rule ask or refuse."`
 }

@@ -38,6 +38,12 @@ func TestAnAnswersMessageDoesNotStayAboveTheNextQuestion(t *testing.T) {
 	b := signedIn(t, a.server, a.tokenOf("acme", "member-1")).press("Approvals").press("Approve").shows("Approved")
 	ses.asks(client.ExecRequest{Command: "./deploy again"})
 	b.await("./deploy again").lacks("Approved")
+
+	b.eval("void (window.fetch = () => new Promise(() => {}))") // so that the card is still there once it has been answered
+	got(a.Deny(t.Context(), got(a.Approvals(t.Context(), client.ApprovalQuery{Waiting: true}))(t).Approvals[0].ID, client.Answer{}))(t)
+	b.press("Approve").shows("already denied")
+	ses.asks(client.ExecRequest{Command: "./deploy once more"})
+	b.await("./deploy once more").lacks("already denied")
 }
 
 func TestALivePageSaysWhenItIsOutOfDate(t *testing.T) {

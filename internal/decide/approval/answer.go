@@ -91,12 +91,17 @@ func (s *Service) Revoke(ctx context.Context, p guard.Principal, id string, answ
 
 // DenyOrRevoke makes sure that nothing more runs by an approval, whether or not it has been given yet.
 func (s *Service) DenyOrRevoke(ctx context.Context, p guard.Principal, id string, answer client.Answer) (*client.Approval, error) {
-	return s.act(ctx, p, id, client.VerdictDeny, answer, func(a *store.Approval, answer client.Answer) (client.ApprovalStep, error) {
+	end := func(a *store.Approval, answer client.Answer) (client.ApprovalStep, error) {
 		if a.State == client.ApprovalApproved {
 			return revoke(a, answer)
 		}
 		return s.deny(a, answer)
-	})
+	}
+	a, err := s.act(ctx, p, id, client.VerdictDeny, answer, end)
+	if err == nil && a.State == client.ApprovalRevoked {
+		s.announce(client.EventApprovalDenied, *a) // by which alone a receiver written for the first release learns of it
+	}
+	return a, err
 }
 
 // May reports whether policy would let p give an answer.
@@ -155,13 +160,17 @@ func (s *Service) act(
 		step.By = p.String()
 		step.Note = answer.Note
 		a = addStep(a, step)
-		a.ID = cmp.Or(a.ID, ids.New(ids.Approval))
+		var check func(store.Tx) error
+		if a.ID == "" {
+			a.ID = ids.New(ids.Approval)
+			check = func(tx store.Tx) error { return checkNotLifted(ctx, tx, a) }
+		}
 		if step.Type != client.EventApprovalRevoked {
 			a.AnsweredBy = step.By
 			a.Note = answer.Note
 		}
 		changed = view(a)
-		return s.commit(ctx, b, a, nil)
+		return s.commit(ctx, b, a, check)
 	})
 	if err != nil {
 		return nil, err

@@ -114,3 +114,17 @@ func (s *Service) forDecision(ctx context.Context, p guard.Principal, id string)
 	a.Actor = record.Subject().Actor
 	return a, err
 }
+
+// checkNotLifted returns [store.ErrChanged] if another replica has just lifted the decision that a new approval is for.
+func checkNotLifted(ctx context.Context, tx store.Tx, lift store.Approval) error {
+	if err := tx.Exclude(ctx, "approval "+lift.Binding); err != nil {
+		return err
+	}
+	live, err := tx.ApprovalsOf(ctx, lift.Binding, store.Now())
+	for _, a := range live {
+		if a.DecisionID == lift.DecisionID && (a.State == client.ApprovalApproved || a.State == client.ApprovalUsed) {
+			return store.ErrChanged
+		}
+	}
+	return err
+}

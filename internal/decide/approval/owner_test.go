@@ -130,6 +130,7 @@ func TestAConnectionsQuestionAwaitsARetryUntilItsCommandOrSessionIsEnded(t *test
 		expect.Equal(t, "open questions after the kill", len(waiting(t, s.Client)), 0)
 
 		ses.Fails(post + " -m 1")
+		ses.Fails("exit 255") // as ssh does when it gives up
 		time.Sleep(3 * time.Minute)
 		question := theQuestion(t, s.Client)
 		ses.End()
@@ -242,6 +243,16 @@ ask contains {"code": "keep", "message": "that stays"} if input.files[_].path ==
 
 		_, text = card(client.ExecRequest{Command: "make; rm keep; make install"})
 		expect.Contains(t, text, `{"text":"make"},{"text":"rm keep","fired":true},{"text":"make install"}`)
+
+		ses.Put("long.sh", "for n in 1 2 3 4 5; do for m in 1 2 3 4 5; do echo $n$m; done; done\n"+
+			"echo 11 >>keys\nsort <list | uniq\nGIT_DIR=/srv/prod.git git push\nchmod 777 keys\n")
+		_, text = card(client.ExecRequest{Command: "sh long.sh"})
+		expect.Contains(t, text, `"echo 11 \u003e\u003e keys"`, `"sort \u003c list |"`, `"GIT_DIR=/srv/prod.git git push"`, `"chmod 777 keys"`)
+
+		_, text = card(client.ExecRequest{Command: "rm keep $PW", Env: map[string]string{"PW": "hunter2pw"}})
+		if strings.Contains(text, "hunter2pw") {
+			t.Errorf("a value that may be a secret is shown: %s", text)
+		}
 
 		id, text := card(client.ExecRequest{
 			Command: "git push $FLAGS; test -n $DEPLOY_TOKEN",

@@ -22,16 +22,16 @@ const (
 	rejoinWithin = 30 * time.Second
 	// closeWithin bounds the closing of a question whose request has gone.
 	closeWithin = 10 * time.Second
-	// sweepBack is how long after its time an expiry is still recorded.
-	sweepBack = 10 * time.Minute
+	// recordExpiryWithin is how long after its time an expiry is still recorded.
+	recordExpiryWithin = 10 * time.Minute
 )
 
 // Why a question is withdrawn.
 const (
-	requestGone  = "nothing waits for it any more"
-	sessionEnded = "its session has ended"
-	sessionStops = "its session's processes are gone"
-	grantCovers  = "a grant covers it"
+	requestGone   = "nothing waits for it any more"
+	sessionEnded  = "its session has ended"
+	processesGone = "its session's processes are gone"
+	grantCovers   = "a grant covers it"
 )
 
 // wait is what this broker knows of who waits for a question.
@@ -171,7 +171,7 @@ func (s *Service) withdrawIfSessionStopped(ctx context.Context, a store.Approval
 	case errors.Is(err, store.ErrNotFound) || session.End.Ended():
 		return s.withdraw(ctx, a.ID, sessionEnded)
 	case err == nil && session.RunState == store.Stopped:
-		return s.withdraw(ctx, a.ID, sessionStops)
+		return s.withdraw(ctx, a.ID, processesGone)
 	}
 	return err
 }
@@ -179,7 +179,7 @@ func (s *Service) withdrawIfSessionStopped(ctx context.Context, a store.Approval
 // Sweep closes the questions that no request has closed: those whose time is up, whose session has stopped, or whose
 // request died with a broker. holds reports whether this broker has a session, and so would have its requests.
 func (s *Service) Sweep(ctx context.Context, holds func(sessionID string) bool) error {
-	open, err := s.store.PendingApprovals(ctx, "", store.Now().Add(-sweepBack))
+	open, err := s.store.PendingApprovals(ctx, "", store.Now().Add(-recordExpiryWithin))
 	if err != nil {
 		return err
 	}
@@ -189,7 +189,7 @@ func (s *Service) Sweep(ctx context.Context, holds func(sessionID string) bool) 
 			err = errors.Join(err, s.expire(ctx, a.ID))
 		case !holds(a.SessionID):
 			err = errors.Join(err, s.withdrawIfSessionStopped(ctx, a))
-		case s.isForsaken(a):
+		case s.hasLostItsRequests(a):
 			err = errors.Join(err, s.withdraw(ctx, a.ID, requestGone))
 		}
 	}
@@ -202,7 +202,7 @@ func (s *Service) Sweep(ctx context.Context, holds func(sessionID string) bool) 
 	return err
 }
 
-func (s *Service) isForsaken(a store.Approval) bool {
+func (s *Service) hasLostItsRequests(a store.Approval) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	w := s.waitFor(a)

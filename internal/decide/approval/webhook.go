@@ -59,6 +59,7 @@ func (s *Service) announce(event client.EventType, a client.Approval) {
 func (s *Service) deliverWithRetries(hook Webhook, event client.EventType, a client.Approval) {
 	// The id stays the same if the event is sent again, also by a later broker, so a receiver can drop repeats.
 	id := a.ID + "_" + strings.TrimPrefix(string(event), "approval.")
+	a.Subject = a.Subject.WithoutValues() // a message outlives its question
 	body, _ := json.Marshal(client.ApprovalEvent{Type: string(event), Timestamp: time.Now().UTC(), Data: a})
 	retry := backoff.New(time.Second, 2*time.Minute)
 	for attempt := 1; attempt <= maxAttempts; attempt++ {

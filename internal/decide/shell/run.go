@@ -113,7 +113,9 @@ func (s *state) record(c call, from []word, readOnly bool) {
 	}
 	if s.admitFact(len(s.Programs), maxPrograms, "programs", fmt.Sprint(p)) {
 		s.Programs = append(s.Programs, p)
-		s.lines = append(s.lines, line{args: c.args[:len(words)], files: len(s.Files), sends: len(s.Sends)})
+		s.noteLine(c.args[:len(words)])
+	} else {
+		s.noteRepeat(p)
 	}
 }
 

@@ -32,6 +32,9 @@ type state struct {
 	outer []string
 	// wrappers are the commands that this one runs under.
 	wrappers []wrapper
+	// own is what stands around the simple command at this point, and enclosing what follows the blocks that it is in.
+	own       surroundings
+	enclosing []string
 }
 
 type activation struct {
@@ -134,6 +137,8 @@ func (s *state) stmt(stmt *syntax.Stmt, in stream) stream {
 		s.forks++
 	}
 	in, targets := s.redirect(stmt.Redirs, in)
+	restore := s.surround(stmt)
+	defer restore()
 	out := s.compound(stmt.Cmd, in)
 	for _, target := range targets {
 		s.writeTo(target.to, out, target.appends)
@@ -154,7 +159,10 @@ func (s *state) compound(cmd syntax.Command, in stream) stream {
 		}
 		s.forks++
 		defer func() { s.forks-- }()
-		return s.fork().stmt(cmd.Y, s.fork().stmt(cmd.X, in))
+		left := s.fork()
+		left.enclosing = []string{cmd.Op.String()}
+		piped := left.stmt(cmd.X, in)
+		return s.fork().stmt(cmd.Y, piped)
 	case *syntax.Block:
 		return s.stmts(cmd.Stmts, in)
 	case *syntax.Subshell:

@@ -42,6 +42,6 @@ func (c *Console) alerts(v *visit) error {
 	if err != nil {
 		return err
 	}
-	v.refreshEvery = 10 * time.Second
+	v.refreshEvery = 30 * time.Second
 	return show(v, "alerts", "Alerts", data)
 }

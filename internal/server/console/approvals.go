@@ -145,13 +145,15 @@ func (v *visit) note() (client.Answer, error) {
 
 func (c *Console) answer(v *visit) (outcome, error) {
 	answer, err := v.note()
+	if err != nil {
+		return outcome{}, err
+	}
 	verdict := client.Verdict(v.field("verdict"))
-	switch {
-	case err != nil:
-	case verdict == client.VerdictAllow:
+	if verdict != client.VerdictAllow && verdict != client.VerdictDeny {
+		return outcome{}, fault.Invalid("the answer is allow or deny")
+	}
+	if verdict == client.VerdictAllow {
 		answer.For, err = v.durationField("for")
-	case verdict != client.VerdictDeny:
-		err = fault.Invalid("the answer is allow or deny")
 	}
 	if err != nil {
 		return outcome{}, err
@@ -189,6 +191,9 @@ func (c *Console) approved(v *visit, a *client.Approval) outcome {
 	case outdated >= 0:
 		result.Message = "Your approval of " + quoted(a) + " came too late: nothing ran, as " + a.History[outdated].Note + "."
 		result.Idle = true
+		if a.State == client.ApprovalApproved {
+			result.Message += " It still stands for the request as you saw it, unless you take it back."
+		}
 	case a.Uses > 0:
 		result.Message += ". It has gone ahead."
 	default:

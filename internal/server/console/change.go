@@ -135,13 +135,26 @@ func (c *Console) once(v *visit, do func() outcome) error {
 	case err != nil:
 		return err
 	}
+	if to, err := url.Parse(result.To); err == nil && result.Problem != nil && to.Path == v.r.URL.Path {
+		query := to.Query()
+		query.Set(failedParameter, v.receiptID)
+		return v.redirect(to.Path + "?" + query.Encode())
+	}
 	c.setCookie(v, outcomeCookie, v.receiptID, time.Minute)
 	return v.redirect(result.To)
 }
 
+// failedParameter names the receipt of a form that has failed on its own page, so that a reload keeps what was typed.
+const failedParameter = "failed"
+
 // takeOutcome gives a page the outcome that has led to it. The cookie goes, so that a reload does not say it again.
 func (c *Console) takeOutcome(v *visit) {
-	id := c.cookie(v, outcomeCookie)
+	query := v.r.URL.Query()
+	id := cmp.Or(query.Get(failedParameter), c.cookie(v, outcomeCookie))
+	if query.Has(failedParameter) { // the page's links and forms must not lead to it again
+		query.Del(failedParameter)
+		v.r.URL.RawQuery = query.Encode()
+	}
 	if id == "" || v.r.Header.Get(refreshHeader) != "" {
 		return
 	}

@@ -63,6 +63,8 @@ func (*Console) saveConnector(v *visit) (outcome, error) {
 	}
 	result, err := save(f, n, link("connectors"))
 	switch {
+	case err != nil:
+		return outcome{}, err
 	case secret != "":
 		result.Message += " Its new secret is in use."
 	case isOnHost:
@@ -70,5 +72,5 @@ func (*Console) saveConnector(v *visit) (outcome, error) {
 	default:
 		result.Message += " Its secret has not changed."
 	}
-	return result, err
+	return result, nil
 }

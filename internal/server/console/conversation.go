@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/remit-exec/remit/client"
+	"github.com/remit-exec/remit/internal/state/audit"
 )
 
 // Bounds on one page of a conversation.
@@ -38,11 +39,7 @@ func (c *Console) conversation(v *visit) error {
 	if err != nil {
 		return err
 	}
-	query := client.AuditQuery{Scope: s.Scope, Conversation: s.Conversation}
-	if s.Conversation == "" {
-		query.SessionID = s.ID
-	}
-	data.Traffic, err = c.Admin.AuditTraffic(v.ctx(), v.Who, query)
+	data.Traffic, err = c.traffic(v, data.Timelines)
 	if unlessRefused(err) != nil {
 		return err
 	}
@@ -113,4 +110,19 @@ func (c *Console) addDiffs(t timeline, limit int) (asked int) {
 		g.Diff = diff
 	}
 	return asked
+}
+
+// traffic sums up that of the sessions on a page. A conversation's name would also find its namesakes in the scopes beneath.
+func (c *Console) traffic(v *visit, timelines []timeline) (*client.Traffic, error) {
+	all := &client.Traffic{}
+	for _, t := range timelines {
+		own, err := c.Admin.AuditTraffic(v.ctx(), v.Who, client.AuditQuery{Scope: t.Session.Scope, SessionID: t.Session.ID})
+		if err != nil {
+			return nil, err
+		}
+		all.Truncated = all.Truncated || own.Truncated
+		all.Hosts = append(all.Hosts, own.Hosts...)
+	}
+	all.Hosts = audit.ByHost(all.Hosts)
+	return all, nil
 }

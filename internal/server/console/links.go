@@ -79,5 +79,8 @@ func (c *Console) revokeLink(v *visit) (outcome, error) {
 	if client.CodeOf(err) == client.CodeNotFound {
 		return nothingToDo(v.from(), "That link was gone already.")
 	}
-	return outcome{To: v.from(), Message: "Revoked the link."}, err
+	if err != nil {
+		return outcome{}, err
+	}
+	return done(v.from(), "Revoked the link.")
 }

@@ -39,13 +39,16 @@ func (c *Console) saveMember(v *visit) (outcome, error) {
 		return outcome{}, err
 	}
 	result, err := save(f, m, link("members", "scope", m.Scope))
+	if err != nil {
+		return outcome{}, err
+	}
 	if f.New && !c.canSignIn(*m, nil) {
 		result.Message += " They need a token in order to sign in."
 		if m.Role == client.RoleOwner {
 			result.To = link("token/new", "org", m.Scope, "member", m.Name)
 		}
 	}
-	return result, err
+	return result, nil
 }
 
 // ownResources is a member's direct chat, with all that they own.

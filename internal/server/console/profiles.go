@@ -62,7 +62,10 @@ func (c *Console) runSetup(v *visit) (outcome, error) {
 		return nothingToDo(v.from(), "The setup has run again since you opened the page, so it was not begun once more.")
 	}
 	_, err = c.Sessions.RunSetup(v.ctx(), v.Who, owner, name)
-	return outcome{To: v.from(), Message: "The setup has begun. Any earlier environment serves until it has succeeded."}, err
+	if err != nil {
+		return outcome{}, err
+	}
+	return done(v.from(), "The setup has begun. Any earlier environment serves until it has succeeded.")
 }
 
 func bindProfile(v *visit) (*form, *client.Profile, error) {

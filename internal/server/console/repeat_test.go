@@ -102,7 +102,7 @@ var formCases = []formCase{
 		says: "The session runs again", staleSays: "awake already",
 	},
 	{route: "sessions/{id}/end", fill: at("SESSION/end"), button: "End", says: "The session has ended.", staleSays: "had ended already"},
-	{route: "sessions/{id}/changes", fill: at("SESSION/changes"), button: "Undo", says: "Undone: 1 path", staleSays: "undone already"},
+	{route: "sessions/{id}/changes", fill: at("SESSION/changes"), button: "Undo", says: "Undone: 1 path", staleSays: "as before already"},
 	{route: "sessions/{id}/template", fill: at("SESSION/template", "name", "ready"), button: "Save", says: "Saved the template", staleSays: "Choose another name"},
 	{route: "sessions/{id}/links", fill: at("SESSION/links", "port", "3000"), button: "Make the link", says: "Made a link", outdate: endSession, staleSays: "has ended"},
 	{

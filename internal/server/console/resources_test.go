@@ -172,7 +172,7 @@ func TestAFormThatFailsKeepsWhatWasTypedAndMarksTheField(t *testing.T) {
 			"hosts": "not_a//host", "image": "elsewhere", "env": "- a", "pids": "1.5",
 		} {
 			b.open("profile/edit?scope=acme").fill("name", "builds").tick("allowlist").fill("hosts", "docs.example.com").fill("upload", "5Mi")
-			b.fill(field, value).press("Save").blames(field).holds(field, value).holds("upload", "5Mi")
+			b.fill(field, value).press("Save").blames(field).holds(field, value).reload().holds("upload", "5Mi")
 		}
 	})
 }

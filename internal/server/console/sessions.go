@@ -133,7 +133,10 @@ func (c *Console) pauseSession(v *visit) (outcome, error) {
 		return nothingToDo(v.from(), "The session was paused already.")
 	}
 	_, err = c.Sessions.Pause(v.ctx(), v.Who, s.ID)
-	return outcome{To: v.from(), Message: "The session is paused."}, err
+	if err != nil {
+		return outcome{}, err
+	}
+	return done(v.from(), "The session is paused.")
 }
 
 func (c *Console) resumeSession(v *visit) (outcome, error) {

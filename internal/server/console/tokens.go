@@ -106,5 +106,8 @@ func (c *Console) revokeToken(v *visit) (outcome, error) {
 	if client.CodeOf(err) == client.CodeNotFound {
 		return nothingToDo(link("tokens"), "That token was gone already.")
 	}
-	return outcome{To: link("tokens"), Message: "Revoked the token."}, err
+	if err != nil {
+		return outcome{}, err
+	}
+	return done(link("tokens"), "Revoked the token.")
 }

@@ -1,7 +1,10 @@
 package console
 
 import (
+	"encoding/json"
+
 	"github.com/remit-exec/remit/client"
+	"github.com/remit-exec/remit/devicelink"
 	"github.com/remit-exec/remit/internal/domain/fault"
 	"github.com/remit-exec/remit/internal/domain/ids"
 	"github.com/remit-exec/remit/internal/lib/plain"
@@ -25,6 +28,8 @@ func (c *Console) diff(v *visit) error {
 		OfUndo, Conflict, MayUndo bool
 		// MayGrow says that an undo could take back more than the page shows: the turn is open, and its runner is too old to check.
 		MayGrow bool
+		// Undone says that an undo of them is on record, and has not been taken back.
+		Undone bool
 	}{
 		SessionID: s.ID,
 		MayUndo:   v.May(string(policies.FileWrite), s.Scope, ""),
@@ -38,11 +43,32 @@ func (c *Console) diff(v *visit) error {
 	if data.Diff != nil {
 		data.MayGrow = data.Diff.Version == "" && data.Diff.ID == s.TurnID
 		data.OfUndo = ids.PrefixOf(data.Diff.ID) == ids.Undo
+		data.Undone, err = c.isUndone(v, s, data.Diff.ID)
+		if unlessRefused(err) != nil {
+			return err
+		}
 	}
 	if data.OfUndo {
 		title = "What an undo restored"
 	}
 	return show(v, "changes", title, data)
+}
+
+// isUndone reports whether the latest undo of a turn or an undo stands, and the turn has not gone on since.
+func (c *Console) isUndone(v *visit, s *client.Session, id string) (bool, error) {
+	query := client.AuditQuery{Scope: s.Scope, SessionID: s.ID, Kind: "turn.undone", Limit: auditPage}
+	page, err := c.Admin.ListAudit(v.ctx(), v.Who, query)
+	if err != nil || id == s.TurnID {
+		return false, err
+	}
+	undone := map[string]bool{}
+	for _, record := range page.Records { // newest first, so an undo's own fate is known when its turn comes
+		var payload struct{ Details devicelink.History }
+		if json.Unmarshal(record.Payload, &payload) == nil && !undone[payload.Details.UndoID] {
+			undone[payload.Details.ID] = true
+		}
+	}
+	return undone[id], nil
 }
 
 func (c *Console) undo(v *visit) (outcome, error) {
@@ -53,7 +79,7 @@ func (c *Console) undo(v *visit) (outcome, error) {
 		return outcome{}, err
 	}
 	if now.Restored {
-		return nothingToDo(pageOf(of), "These changes had been undone already.")
+		return nothingToDo(pageOf(of), "These paths were as before already.")
 	}
 	restored, err := c.Files.Undo(v.ctx(), v.Who, v.id(),
 		client.UndoRequest{ID: of, Device: device, Force: v.field("force") != "", Version: v.field("was")})

@@ -27,13 +27,13 @@ func withDeploy(t *testing.T, a inprocess.Acme) drive.Session {
 }
 
 func TestTheAuditsChartCountsWhatItsListHas(t *testing.T) {
-	inprocess.BubbleAt(t, time.Date(2040, time.May, 1, 23, 0, 0, 0, time.UTC), func(t *testing.T) {
+	inprocess.BubbleAt(t, time.Date(2040, time.May, 1, 23, 58, 0, 0, time.UTC), func(t *testing.T) {
 		a := inprocess.ServeAcme(t)
 		ses := drive.Open(t, a.Platform, "acme/eng")
 		expect.Refused(t, ses.Try("cat .env"), "secret_file")
 		ses.Sh("curl http://updates.example || true")
 		ses.End()
-		time.Sleep(2 * time.Hour)
+		time.Sleep(3 * time.Minute)
 		b := signedIn(t, a.Broker, a.Token("acme", "member-1"))
 		b.press("Audit").fill("verdict", "deny").fill("since", "2040-05-01").fill("until", "2040-05-01").press("Search").shows("2 refused")
 		b.fill("since", "2040-05-02").fill("until", "").press("Search").shows("0 refused", "No record matches")
@@ -117,6 +117,12 @@ func TestATurnOffersItsUndoOnlyOnce(t *testing.T) {
 		b.open(page).press("Undo these changes").shows("Undone").reload().lacks("No file has changed", "Undone")
 		b.another().open(page).shows("has been undone").lacks("Undo these changes")
 		b.press("Take the undo back").open(page).shows("Undo these changes")
+		ses.Sh("rm notes.md")
+		b.reload().shows("nothing to undo").lacks("has been undone")
+		ses.Sh("echo one >notes.md")
+		b.reload().press("Undo these changes")
+		ses.Sh("echo two >notes.md")
+		b.open(page).shows("has been undone", "changed again").lacks("Undo these changes")
 	})
 }
 
@@ -143,7 +149,7 @@ func TestTheMessageOfAnAnswerIsTrueAndThenGoes(t *testing.T) {
 		ses.Asks(deploy)
 		b.reload()
 		ses.Put("deploy", "#!/bin/sh\necho other >>runs\n")
-		b.press("Approve").shows("came too late").lacks("Approved")
+		b.press("Approve").shows("came too late", "still stands").lacks("Approved")
 		expect.Equal(t, "the runs", ses.Sh("cat runs"), "ran")
 	})
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	"go.opentelemetry.io/otel/attribute"
@@ -55,7 +56,7 @@ func (r *run) outcomeOf(exit *devicelink.Exit) store.Outcome {
 // finish stores the exec's end, trying for as long as the broker runs, and only then shows it. That the runner still
 // has the end is no reason to show it sooner: the runner could die with the broker, and the end would then change.
 func (r *run) finish(ctx context.Context, outcome store.Outcome) error {
-	if wasCutShort(outcome) {
+	if r.currentRow().BootID != "" && wasCutShort(outcome) {
 		r.service.review.ExpectNoRetry(ctx, r.work.ID)
 	}
 	for {
@@ -76,9 +77,10 @@ func (r *run) finish(ctx context.Context, outcome store.Outcome) error {
 	}
 }
 
-// wasCutShort reports whether a command was killed. A shell reports a signal as a status above 128.
+// wasCutShort reports whether a command was killed. A shell reports a signal as a status of 128 and the signal's number.
 func wasCutShort(outcome store.Outcome) bool {
-	return outcome.Reason != client.EndExited || *outcome.ExitCode > 128
+	const interrupted, killed, terminated = 128 + 2, 128 + 9, 128 + 15
+	return outcome.Reason != client.EndExited || slices.Contains([]int{interrupted, killed, terminated}, *outcome.ExitCode)
 }
 
 // endedRow returns an exec's row as it is kept after the end: without its variables and input, which may be secret.

@@ -189,13 +189,13 @@ func New(cfg Config) *Service {
 	return s
 }
 
-// held returns the session with an id, if it is in this broker's memory.
 // Holds reports whether this broker has a session in memory.
 func (s *Service) Holds(id string) bool {
 	_, found := s.held(id)
 	return found
 }
 
+// held returns the session with an id, if it is in this broker's memory.
 func (s *Service) held(id string) (*session, bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()

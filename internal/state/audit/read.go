@@ -15,6 +15,9 @@ import (
 
 const walkPage = 500
 
+// maxCountedPages bounds a count that has to read each record.
+const maxCountedPages = 100
+
 // List returns one page of the records within a scope that match q.
 func (l *Log) List(ctx context.Context, in scope.Scope, q client.AuditQuery) (*client.AuditPage, error) {
 	before, err := strconv.ParseInt(q.Cursor, 10, 64)
@@ -85,7 +88,11 @@ func (l *Log) Count(
 func (l *Log) countBySubject(ctx context.Context, in scope.Scope, q client.AuditQuery, width time.Duration) ([]store.AuditCount, error) {
 	counts := map[store.AuditCount]int64{}
 	q.Limit, q.Cursor = walkPage, ""
-	for more := true; more; more = q.Cursor != "" {
+	for pages := 0; pages == 0 || q.Cursor != ""; pages++ {
+		if pages == maxCountedPages {
+			problem := fault.New(client.CodeTooLarge, "too many records have that text, conversation or actor to count them")
+			return nil, fault.WithHint(problem, "Ask for a shorter time, or for one verdict.")
+		}
 		page, err := l.List(ctx, in, q)
 		if err != nil {
 			return nil, err

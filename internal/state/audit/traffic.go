@@ -35,19 +35,34 @@ func (l *Log) Traffic(ctx context.Context, in scope.Scope, q client.AuditQuery) 
 			break
 		}
 	}
-	traffic := &client.Traffic{Hosts: slices.AppendSeq([]client.HostTraffic{}, maps.Values(hosts)), Truncated: q.Cursor != ""}
-	slices.SortFunc(traffic.Hosts, func(a, b client.HostTraffic) int {
+	return &client.Traffic{Hosts: ByHost(slices.Collect(maps.Values(hosts))), Truncated: q.Cursor != ""}, nil
+}
+
+// ByHost joins the sums that are of one host and port, and puts those first that have sent the most.
+func ByHost(sums []client.HostTraffic) []client.HostTraffic {
+	hosts := map[hostport.Endpoint]client.HostTraffic{}
+	for _, sum := range sums {
+		to := hostport.Endpoint{Host: sum.Host, Port: sum.Port}
+		hosts[to] = plus(hosts[to], sum)
+	}
+	joined := slices.AppendSeq([]client.HostTraffic{}, maps.Values(hosts))
+	slices.SortFunc(joined, func(a, b client.HostTraffic) int {
 		return cmp.Or(cmp.Compare(b.BytesSent, a.BytesSent), cmp.Compare(a.Host, b.Host), cmp.Compare(a.Port, b.Port))
 	})
-	return traffic, nil
+	return joined
 }
 
 // WithConnection adds a connection to a sum.
 func WithConnection(sum client.HostTraffic, c client.ClosedConnection) client.HostTraffic {
-	sum.Host, sum.Port = c.Host, c.Port
-	sum.Connections++
-	sum.BytesSent += c.BytesSent
-	sum.BytesReceived += c.BytesReceived
-	sum.Connectors = slices.Compact(slices.Sorted(slices.Values(slices.Concat(sum.Connectors, c.Connectors))))
-	return sum
+	return plus(sum, client.HostTraffic{
+		Host: c.Host, Port: c.Port, Connections: 1, BytesSent: c.BytesSent, BytesReceived: c.BytesReceived, Connectors: c.Connectors,
+	})
+}
+
+func plus(sum, more client.HostTraffic) client.HostTraffic {
+	more.Connections += sum.Connections
+	more.BytesSent += sum.BytesSent
+	more.BytesReceived += sum.BytesReceived
+	more.Connectors = slices.Compact(slices.Sorted(slices.Values(slices.Concat(sum.Connectors, more.Connectors))))
+	return more
 }

@@ -22,6 +22,9 @@ function guardingButtons(change) {
 
 const dropOutcome = () => document.getElementById("outcome")?.remove()
 
+// What came of one answer must not stand above the next question.
+const dropNotices = () => document.querySelectorAll("main > .notice:not(#stale)").forEach((notice) => notice.remove())
+
 // isSame reports whether a node of the fresh page takes the place of one that is shown. An id never passes to another node, so
 // the focus cannot move to another approval's button.
 function isSame(shown, fresh) {
@@ -73,7 +76,7 @@ function show(fresh) {
   const beingRead = [...page.querySelectorAll(".terminal")].filter(isScrolledUp)
   const hasNewQuestion = [...fresh.querySelectorAll("article.urgent")].some((card) => !document.getElementById(card.id))
   guardingButtons(() => {
-    if (hasNewQuestion) dropOutcome()
+    if (hasNewQuestion) dropNotices()
     updateChildren(page, fresh)
   })
   for (const pane of page.querySelectorAll("#stdout, #stderr")) if (!beingRead.includes(pane)) pane.scrollTop = pane.scrollHeight
