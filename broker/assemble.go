@@ -23,6 +23,7 @@ import (
 	"github.com/remit-exec/remit/internal/target/device"
 	"github.com/remit-exec/remit/internal/target/disk"
 	"github.com/remit-exec/remit/internal/target/sandbox"
+	"github.com/remit-exec/remit/internal/transport/httplimit"
 )
 
 // parts are the broker's services, in the order in which they are made. Each is given only earlier ones, and is complete
@@ -31,6 +32,7 @@ type parts struct {
 	changes      *change.Stream
 	agentDoor    api.AgentDoor
 	space        *space.Monitor
+	shares       *httplimit.Shares
 	audit        *audit.Log
 	guard        *guard.Guard
 	devices      *device.Hub
@@ -55,6 +57,11 @@ func (b *Broker) assemble(ctx context.Context) error {
 	b.agentDoor = api.NewAgentDoor()
 	b.onClose(b.agentDoor.Close)
 	b.space = space.New(b.dir, !b.cfg.Ephemeral)
+	b.space.Reusable = func() int64 {
+		pages, _ := b.state.Pages(ctx) // after a failure there is none
+		return pages.FreeBytes
+	}
+	b.shares = httplimit.NewShares(b.state.Pacer(), b.cfg.Logger)
 	if err := b.assembleCatalog(ctx); err != nil {
 		return err
 	}

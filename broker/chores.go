@@ -149,6 +149,7 @@ func (b *Broker) tendRecords(c *chores) {
 			b.prune(ctx, store.Tx.PruneReceipts, receipt.Lasts),
 		)
 	}))
+	c.every(10*time.Second, "give the database's free room back", b.state.Shrink)
 	if keep := b.cfg.AuditRetention; keep > 0 {
 		c.every(min(keep/2, time.Hour), "erase old audit payloads", b.asLeader(func(ctx context.Context) error {
 			return b.audit.Erase(ctx, time.Now().Add(-keep))

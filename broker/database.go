@@ -183,7 +183,7 @@ func SettleDatabase(ctx context.Context, cfg Config) (*Restored, error) {
 	}
 	defer db.Close()
 	last, err := db.AuditRecords(ctx, "", client.AuditQuery{Limit: 1}, 0)
-	if err != nil || len(last) == 0 {
+	if err != nil || len(last.Rows) == 0 {
 		return nil, cmp.Or(err, errors.New("no broker has used that database"))
 	}
 	if all, expired, err := db.Replicas(ctx); err != nil || int64(len(all)) > expired {
@@ -207,7 +207,7 @@ func SettleDatabase(ctx context.Context, cfg Config) (*Restored, error) {
 	}); err != nil {
 		return nil, err
 	}
-	restored := &Restored{TakenAt: last[0].Time}
+	restored := &Restored{TakenAt: last.Last().Time}
 	return restored, asReplica(ctx, db, k, cfg, func(log *audit.Log) error {
 		done, err := backup.Settle(ctx, db, log, restored.TakenAt, backup.Anywhere)
 		restored.Sessions = done.Sessions

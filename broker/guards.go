@@ -59,7 +59,7 @@ func (b *Broker) countUnknown(ctx context.Context) (int, error) {
 // isUnused reports whether no broker has yet put anything into a database.
 func isUnused(ctx context.Context, db *store.Store) (bool, error) {
 	records, err := db.AuditRecords(ctx, "", client.AuditQuery{Limit: 1}, 0)
-	if err != nil || len(records) > 0 {
+	if err != nil || len(records.Rows) > 0 {
 		return false, err
 	}
 	resources, err := db.AllResources(ctx)

@@ -11,6 +11,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/remit-exec/remit/internal/domain/layout"
 	"github.com/remit-exec/remit/internal/service/catalog"
 	"github.com/remit-exec/remit/internal/state/audit"
 	"github.com/remit-exec/remit/internal/state/replica"
@@ -45,9 +46,26 @@ func (d lone) openState(ctx context.Context) error {
 		}
 		d.records = d.state
 		d.onClose(d.state.Close)
+		d.makeShrinkable(ctx, disk)
 		// The keys come after the database, so that a folder with keys always has had one.
 		return d.openKeys(ctx)
 	})
+}
+
+// makeShrinkable rewrites a database of an earlier format, once. If that cannot be done now, the database works as it is.
+func (d lone) makeShrinkable(ctx context.Context, disk *space.Monitor) {
+	pages, err := d.state.Pages(ctx)
+	if err != nil || pages.CanShrink {
+		return
+	}
+	if free, _ := disk.Free(); free < layout.FreeForNewWork+2*(pages.Bytes-pages.FreeBytes) {
+		d.cfg.Logger.WarnContext(ctx, "the database cannot shrink until the broker starts with twice its size free")
+		return
+	}
+	d.cfg.Logger.InfoContext(ctx, "rewriting the database, so that it can shrink", "bytes", pages.Bytes)
+	if err := d.state.MakeShrinkable(ctx); err != nil {
+		d.cfg.Logger.WarnContext(ctx, "cannot rewrite the database, so it does not shrink", "error", err)
+	}
 }
 
 // openKeys reads the keys, and makes any that is missing.

@@ -167,6 +167,7 @@ func (b *Broker) startServer(listener net.Listener, grace time.Duration, configu
 		ErrorLog:          slog.NewLogLogger(b.cfg.Logger.Handler(), slog.LevelWarn),
 	}
 	configure(server)
+	server.Handler = b.shares.Wrap(server.Handler)
 	go func() {
 		if err := server.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
 			b.cfg.Logger.Error("a listener failed", "error", err)

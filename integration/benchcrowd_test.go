@@ -17,6 +17,7 @@ import (
 
 	"github.com/remit-exec/remit/client"
 	"github.com/remit-exec/remit/internal/domain/ids"
+	"github.com/remit-exec/remit/internal/domain/scope"
 	"github.com/remit-exec/remit/internal/state/audit"
 	"github.com/remit-exec/remit/internal/state/store"
 	"github.com/remit-exec/remit/internal/testengine"
@@ -68,7 +69,7 @@ func BenchmarkCrowd(b *testing.B) {
 	e := engineFor(b, "bubblewrap")
 	empty := serveWith(b, testengine.Remit(b), e)
 	crowded := serveWith(b, testengine.Remit(b), e)
-	crowded.padAudit(records)
+	crowded.padAudit("default", records)
 	documents := make([]string, scopes)
 	for n := range documents {
 		documents[n] = fmt.Sprintf("{kind: Scope, name: default/w%d/c%d, profile: default}", n%100, n)
@@ -101,24 +102,27 @@ func BenchmarkCrowd(b *testing.B) {
 		"broker-MiB")
 }
 
-// padAudit adds records the size of a decision's to the default org, as of 1,000 earlier sessions.
-func (s *server) padAudit(records int) {
+// padAudit adds records the size of a decision's to an org, as of 1,000 earlier sessions. One in 1,000 is a refusal.
+func (s *server) padAudit(org scope.Scope, records int) {
 	s.tb.Helper()
 	s.stop(syscall.SIGTERM)
 	defer s.start()
 	db := got(store.Open(s.tb.Context(), s.path("data/remit.db"), store.Scratch))(s.tb)
 	defer db.Close()
 	log := audit.New(db, db, auditKey(s), s.path("data/audit.signed"), slog.New(slog.DiscardHandler))
-	for range 1000 {
+	for session := range 1000 {
 		batch := log.Begin()
 		entry := audit.Entry{
 			Kind:      "decision.access",
 			Principal: "platform",
-			Scope:     "default",
+			Scope:     org,
 			SessionID: ids.New(ids.Session),
-			Verdict:   client.VerdictAllow,
 		}
-		for range records / 1000 {
+		for n := range records / 1000 {
+			entry.Verdict = client.VerdictAllow
+			if (session*(records/1000)+n)%1000 == 0 {
+				entry.Verdict = client.VerdictDeny
+			}
 			audit.Add(batch, entry, strings.Repeat("x", 400))
 		}
 		ok(s.tb, batch.Commit(s.tb.Context(), nil))

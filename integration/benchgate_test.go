@@ -14,7 +14,8 @@ import (
 
 // BenchmarkGate has curl fetch from nginx over HTTPS: from a sandbox through the gate, and from the
 // host through Squid's CONNECT and with nothing in between. The times are curl's own. With a
-// connector the gate also terminates TLS, adds a secret and scrubs the answer, which Squid does not.
+// connector the gate also terminates TLS, adds a secret and scrubs the answer, which Squid does not. So that download
+// also has nginx as a peer, as a reverse proxy with TLS on both sides.
 func BenchmarkGate(b *testing.B) {
 	needNginx(b)
 	needSquid(b)
@@ -52,6 +53,13 @@ func BenchmarkGate(b *testing.B) {
 			b.ReportMetric(1000*megabytes/gate.quantile(0.5), "remit-MB/s")
 			b.ReportMetric(1000*megabytes/squid.quantile(0.5), "squid-MB/s")
 			b.ReportMetric(1000*megabytes/direct.quantile(0.5), "direct-MB/s")
+			if way == "connector" {
+				var nginx timings
+				for range b.N {
+					nginx.parse(b, onHost(curl+"https://"+reverseProxyAddress+"/large"))
+				}
+				b.ReportMetric(1000*megabytes/nginx.quantile(0.5), "nginx-MB/s")
+			}
 		})
 		b.Run(way+"/connection", func(b *testing.B) {
 			_, _, direct := fetchAll(b, "/?[1-40]")

@@ -18,6 +18,8 @@ type cable struct {
 	// lossy swallows bytes. unplugged refuses connections.
 	lossy, unplugged atomic.Bool
 	connections      atomic.Int64
+	// sent counts the reads from the ends that have connected.
+	sent atomic.Int64
 
 	mu    sync.Mutex
 	conns [][2]net.Conn
@@ -47,8 +49,8 @@ func cableAt(tb testing.TB, address string, to func() string) *cable {
 			c.mu.Lock()
 			c.conns = append(c.conns, [2]net.Conn{near, far})
 			c.mu.Unlock()
-			go c.carry(near, far)
-			go c.carry(far, near)
+			go c.carry(near, far, new(atomic.Int64))
+			go c.carry(far, near, &c.sent)
 		}
 	}()
 	return c
@@ -62,10 +64,11 @@ func closeAll(conns ...net.Conn) {
 	}
 }
 
-func (c *cable) carry(to, from net.Conn) {
+func (c *cable) carry(to, from net.Conn, reads *atomic.Int64) {
 	lost := false // a stream with a hole in it stays dead, and its end is not passed on
 	for buffer := make([]byte, 64<<10); ; {
 		n, err := from.Read(buffer)
+		reads.Add(1)
 		lost = lost || (n > 0 && c.lossy.Load())
 		if err == nil && !lost {
 			_, err = to.Write(buffer[:n])

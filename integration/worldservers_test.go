@@ -72,13 +72,17 @@ cat >packages/npm/greeting.json <<END
  "dist": {"tarball": "https://packages.example.com/npm/greeting.tgz", "shasum": "$(sha1sum <packages/npm/greeting.tgz | cut -c-40)"}}}}
 END
 cat >nginx.conf <<END
-user root; daemon off; pid nginx/pid; events {}
+user root; worker_processes 2; daemon off; pid nginx/pid; events {}
 http {
 	access_log off; sendfile on; gzip on; gzip_types *; client_max_body_size 0; types { application/json json; text/html html; }
 	client_body_temp_path nginx/1; proxy_temp_path nginx/2; fastcgi_temp_path nginx/3; uwsgi_temp_path nginx/4; scgi_temp_path nginx/5;
 	ssl_certificate server.pem; ssl_certificate_key server.key;
 	server { listen 203.0.113.10:80; listen 203.0.113.10:443 ssl; listen [2001:db8::10]:80; listen 10.20.0.8:80; listen 169.254.169.254:80; root www; gzip off; }
 	server { listen 203.0.113.10:80; listen 203.0.113.10:443 ssl; server_name other.example.com; return 200 "other\n"; }
+	server {
+		listen ` + reverseProxyAddress + ` ssl;
+		location / { proxy_pass https://203.0.113.10; proxy_set_header X-Api-Key key; proxy_max_temp_file_size 0; gzip off; }
+	}
 	server {
 		listen 203.0.113.10:443 ssl; server_name git.example.com; auth_basic git; auth_basic_user_file passwords;
 		location / { proxy_pass http://127.0.0.1:9418; }
@@ -97,6 +101,9 @@ END`); err != nil {
 	}
 	return testengine.Server("203.0.113.10:443", "nginx", "-p", w.dir, "-c", w.dir+"/nginx.conf", "-e", "stderr")
 }, "nginx", "git", "python3")
+
+// reverseProxyAddress is where nginx passes HTTPS on to its own files, with a header added.
+const reverseProxyAddress = "127.0.0.1:8443"
 
 const squidAddress = "127.0.0.1:3128"
 

@@ -29,9 +29,10 @@ func (c *connection) passThrough() *client.Problem {
 		serverSocket = u.Conn
 	}
 	checked := &hostChecker{Stream: c.client, connection: c}
+	org := c.session.scope.Org()
 	duplex.Splice(
-		duplex.Fronted{ReadWriteCloser: checked, Socket: c.socket, Clear: checked.canBeBypassed},
-		duplex.Fronted{ReadWriteCloser: server, Socket: serverSocket, Clear: server.Clear, Bypassed: c.countBypassed},
+		duplex.Fronted{ReadWriteCloser: checked, Socket: c.socket, Clear: checked.canBeBypassed, Party: org},
+		duplex.Fronted{ReadWriteCloser: server, Socket: serverSocket, Clear: server.Clear, Bypassed: c.countBypassed, Party: org},
 	)
 	return nil
 }

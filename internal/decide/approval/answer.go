@@ -35,11 +35,11 @@ func (s *Service) List(ctx context.Context, p guard.Principal, q client.Approval
 		return nil, err
 	}
 	page := &client.ApprovalPage{Approvals: []client.Approval{}}
-	for _, row := range rows {
+	for _, row := range rows.Rows {
 		page.Approvals = append(page.Approvals, *view(row))
 	}
-	if len(rows) == pageSize {
-		page.Next = rows[pageSize-1].ID
+	if rows.More {
+		page.Next = rows.Last().ID
 	}
 	return page, nil
 }

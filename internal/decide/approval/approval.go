@@ -51,7 +51,7 @@ type Settings struct {
 // Store keeps the records.
 type Store interface {
 	Approval(ctx context.Context, id string) (store.Approval, error)
-	Approvals(ctx context.Context, f store.ApprovalFilter, limit int) ([]store.Approval, error)
+	Approvals(ctx context.Context, f store.ApprovalFilter, limit int) (store.Page[store.Approval], error)
 	ApprovalsOf(ctx context.Context, binding string, after time.Time) ([]store.Approval, error)
 	Session(ctx context.Context, id string) (store.Session, error)
 	LastTurn(ctx context.Context, sessionID string) (store.Turn, error)

@@ -117,6 +117,9 @@ func UnknownOrg(name string) *client.Problem {
 	return fault.New(client.CodeUnknownOrg, "there is no org %q", name)
 }
 
+// Party returns whose share of the broker a principal's requests take: its org's, or the service administrator's own.
+func (p Principal) Party() string { return cmp.Or(p.Org, "("+string(p.Kind)+")") }
+
 // Digest returns what is stored of a token's secret. The secret is random, so it needs no salt.
 func Digest(secret string) string { return fmt.Sprintf("%x", sha256.Sum256([]byte(secret))) }
 

@@ -20,6 +20,8 @@ type Fronted struct {
 	Clear func() bool
 	// Bypassed, if it is set, is told of the bytes that were read from and written to the socket behind the stream's back.
 	Bypassed func(read, written int64)
+	// Party says whose share of the kernel's pipes a copy from the stream takes.
+	Party string
 }
 
 func noteBypassed(stream io.Closer, read, written int64) {
@@ -33,10 +35,6 @@ func (f Fronted) CloseWrite() error { return CloseWrite(f.ReadWriteCloser) }
 
 // kernelCopyAfter is how much a stream must have carried before the kernel is left to move its bytes.
 const kernelCopyAfter = 1 << 20
-
-// pipeSlots bounds the kernel pipes that splice(2) uses at once. Each counts 1 MiB against a limit that all of a user's
-// processes share.
-var pipeSlots = make(chan struct{}, 8)
 
 func socketOf(stream io.Closer) net.Conn {
 	switch s := stream.(type) {
@@ -55,15 +53,11 @@ func socketOf(stream io.Closer) net.Conn {
 func copyInKernel(dst, src io.Closer, moved *atomic.Bool) error {
 	to := socketOf(dst)
 	from := socketOf(src)
-	if f, ok := src.(Fronted); to == nil || from == nil || ok && !f.Clear() {
+	fronted, isFronted := src.(Fronted)
+	if to == nil || from == nil || (isFronted && !fronted.Clear()) || !kernelPipes.take(fronted.Party) {
 		return nil
 	}
-	select {
-	case pipeSlots <- struct{}{}:
-		defer func() { <-pipeSlots }()
-	default:
-		return nil
-	}
+	defer kernelPipes.giveBack(fronted.Party)
 	defer func() { _ = from.SetReadDeadline(time.Time{}) }()
 	for {
 		_ = from.SetReadDeadline(time.Now().Add(time.Second))

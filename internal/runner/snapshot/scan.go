@@ -3,13 +3,8 @@
 package snapshot
 
 import (
-	"bytes"
-	"crypto/sha256"
-	"encoding/hex"
 	"errors"
-	"io"
 	"io/fs"
-	"os"
 	"path/filepath"
 	"slices"
 	"time"
@@ -32,6 +27,9 @@ type scanner struct {
 	began   time.Time
 	entries int
 	gaps    []gap
+	// buffer holds one small file at a time. room is how much more may be copied before the disk is asked again.
+	buffer []byte
+	room   int64
 }
 
 func (r *root) scan(old *node) (*node, []gap) {
@@ -198,63 +196,4 @@ func list(fd, limit int) (names []string, _ error) {
 	}
 	slices.Sort(names)
 	return names, nil
-}
-
-// file makes sure that there is a copy of a file, and returns its name.
-func (s *scanner) file(in openFolder, name string, size int64) (sum string, _ reason) {
-	switch {
-	case size > maxFile:
-		return "", tooLarge
-	case time.Since(s.began) > copyFor:
-		return "", noTime
-	}
-	fd, err := unix.Openat(in.fd, name, unix.O_RDONLY|unix.O_NOFOLLOW|unix.O_NONBLOCK|unix.O_NOCTTY|unix.O_CLOEXEC, 0)
-	if err != nil {
-		return "", unreadable
-	}
-	f := os.NewFile(uintptr(fd), name)
-	defer f.Close()
-	var content io.ReadSeeker = io.NewSectionReader(f, 0, size)
-	if size <= inMemory {
-		data := make([]byte, size)
-		n, err := io.ReadFull(f, data)
-		content = bytes.NewReader(data[:n])
-		if err != nil && !errors.Is(err, io.ErrUnexpectedEOF) && !errors.Is(err, io.EOF) {
-			return "", unreadable
-		}
-	} else if !s.root.store.room(size) { // before it is read, at each scan, in vain
-		return "", noRoom
-	}
-	sum, length, err := digest(content, io.Discard)
-	if err != nil {
-		return "", unreadable
-	}
-	if kept, err := os.Stat(s.root.object(sum)); err == nil && kept.Size() == length {
-		return sum, ""
-	}
-	if _, err := content.Seek(0, io.SeekStart); err != nil || !s.root.store.room(size) {
-		return "", noRoom
-	}
-	return s.root.keep(content)
-}
-
-func digest(from io.Reader, to io.Writer) (sum string, length int64, err error) {
-	hash := sha256.New()
-	length, err = io.Copy(io.MultiWriter(hash, to), from)
-	return hex.EncodeToString(hash.Sum(nil)), length, err
-}
-
-func (r *root) keep(content io.Reader) (sum string, _ reason) {
-	temp := filepath.Join(r.dir, "copy")
-	f, err := os.OpenFile(temp, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
-	if err != nil {
-		return "", noRoom
-	}
-	sum, length, err := digest(content, f) // again, as it may be changing
-	if err := errors.Join(err, f.Close()); err != nil || os.Rename(temp, r.object(sum)) != nil {
-		_ = os.Remove(temp)
-		return "", noRoom
-	}
-	r.store.used.Add(blocks(length))
-	return sum, ""
 }

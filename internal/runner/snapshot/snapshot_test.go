@@ -349,52 +349,6 @@ func TestWhatAKilledRunnerDidNotSeeNeedsForce(t *testing.T) {
 	d.equal(fmt.Sprint(d.sh("cat a"), err), "0<nil>")
 }
 
-// BenchmarkSnapshot takes the snapshot before a new turn of an unchanged tree of 10,000 files, in
-// turns with git status. A runner that has been idle first loads its last scan from disk.
-func BenchmarkSnapshot(b *testing.B) {
-	d := newDesk(b)
-	for i := range 10_000 {
-		dir := fmt.Sprintf("%s/%d/%d", d.work, i/400, i/20)
-		d.must(os.MkdirAll(dir, 0o755))
-		d.must(os.WriteFile(fmt.Sprintf("%s/file%d.go", dir, i), []byte(strings.Repeat(fmt.Sprintln(i), 400)), 0o644))
-	}
-	d.sh("sleep 1; git init -q; git add .; git -c user.name=n -c user.email=n@example.com -c gc.auto=0 commit -qm all; git status")
-	began := time.Now()
-	d.during("first", func() {})
-	first := time.Since(began)
-	var warm, cold, git []float64
-	measure := func(into *[]float64, run func()) {
-		began := time.Now()
-		run()
-		*into = append(*into, time.Since(began).Seconds()*1000)
-	}
-	snapshot := func(into *[]float64) {
-		began := time.Now()
-		d.during(fmt.Sprint("turn", len(warm)+len(cold)), func() {
-			*into = append(*into, time.Since(began).Seconds()*1000)
-		})
-	}
-	for b.Loop() {
-		snapshot(&warm)
-		d.Flush()
-		d.Store = New(d.home+"/store", d.home)
-		snapshot(&cold)
-		measure(&git, func() {
-			status := exec.CommandContext(b.Context(), "git", "-C", d.work, "status", "--porcelain")
-			status.Env = []string{"HOME=" + d.home}
-			d.must(status.Run())
-		})
-	}
-	median := func(times []float64) float64 { return slices.Sorted(slices.Values(times))[len(times)/2] }
-	b.ReportMetric(0, "ns/op")
-	b.ReportMetric(first.Seconds()*1000, "first-ms")
-	b.ReportMetric(median(warm), "snapshot-ms")
-	b.ReportMetric(median(cold), "from-disk-ms")
-	b.ReportMetric(median(git), "git-status-ms")
-	b.ReportMetric(median(warm)/median(git), "x-git-status")
-	b.ReportMetric(median(cold)/median(git), "from-disk-x-git-status")
-}
-
 // Every later runner must undo what is in a store of format 1.
 func TestAStoreOfTheFirstFormatOpens(t *testing.T) {
 	sample := t.TempDir() // as the desk's user may not reach the source

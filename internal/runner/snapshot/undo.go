@@ -202,6 +202,8 @@ func (p *plan) apply() {
 			}
 		}
 	}
+	folders := &lastFolder{top: dir}
+	defer folders.close()
 	for _, name := range names {
 		switch want := p.wanted[name]; {
 		case failed[path.Dir(name)] && want != nil:
@@ -211,7 +213,7 @@ func (p *plan) apply() {
 			try(name, dir.MkdirAll(name, 0o700))
 			modes[name] = want.Mode
 		default:
-			try(name, p.restore(dir, name, want))
+			try(name, p.restore(folders, name, want))
 		}
 	}
 	maps.DeleteFunc(modes, func(name string, _ fs.FileMode) bool { return failed[name] && p.wanted[name] != nil })
@@ -234,20 +236,48 @@ func (p *plan) unlock(dir *os.Root, name string, modes map[string]fs.FileMode) {
 	}
 }
 
+// lastFolder keeps a folder open, since the next file to restore is usually in the same one.
+type lastFolder struct {
+	top  *os.Root
+	name string
+	open *os.Root
+}
+
+// enter returns a folder, which it makes if need be.
+func (f *lastFolder) enter(name string) (_ *os.Root, err error) {
+	if f.open != nil && f.name == name {
+		return f.open, nil
+	}
+	f.close()
+	if err := f.top.MkdirAll(name, 0o755); err != nil {
+		return nil, err
+	}
+	f.name = name
+	f.open, err = f.top.OpenRoot(name)
+	return f.open, err
+}
+
+func (f *lastFolder) close() {
+	if f.open != nil {
+		_ = f.open.Close()
+		f.open = nil
+	}
+}
+
 // restore puts a file or a symlink in place, whole or not at all.
-func (p *plan) restore(dir *os.Root, name string, want *version) error {
-	temp := path.Join(path.Dir(name), tree.TempName())
-	err := dir.MkdirAll(path.Dir(name), 0o755)
-	switch {
-	case err != nil:
+func (p *plan) restore(folders *lastFolder, name string, want *version) error {
+	dir, err := folders.enter(path.Dir(name))
+	if err != nil {
 		return err
-	case want.Mode.Type() == fs.ModeSymlink:
+	}
+	temp := tree.TempName()
+	if want.Mode.Type() == fs.ModeSymlink {
 		err = dir.Symlink(want.Sum, temp)
-	default:
-		err = p.copyOut(dir, temp, want)
+	} else {
+		err = p.create(dir, temp, want)
 	}
 	if err == nil {
-		err = dir.Rename(temp, name)
+		err = dir.Rename(temp, path.Base(name))
 	}
 	if err != nil {
 		_ = dir.Remove(temp)
@@ -255,19 +285,10 @@ func (p *plan) restore(dir *os.Root, name string, want *version) error {
 	return err
 }
 
-func (p *plan) copyOut(dir *os.Root, name string, want *version) error {
-	kept, err := os.Open(p.object(want.Sum))
-	if err != nil {
-		return errors.New("its copy is missing")
-	}
-	defer kept.Close()
+func (p *plan) create(dir *os.Root, name string, want *version) error {
 	f, err := dir.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
 	if err != nil {
 		return err
 	}
-	sum, _, err := digest(kept, f)
-	if err == nil && sum != want.Sum {
-		err = errors.New("its copy is damaged")
-	}
-	return errors.Join(err, f.Chmod(want.Mode), f.Close())
+	return errors.Join(p.copyOut(want, f), f.Chmod(want.Mode), f.Close())
 }

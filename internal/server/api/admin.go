@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/remit-exec/remit/client"
+	"github.com/remit-exec/remit/internal/transport/httplimit"
 )
 
 // AuditFilter is exported only because huma passes over an embedded struct that is not.
@@ -65,6 +66,9 @@ type verifyInput struct {
 	Expect []string `query:"expect" maxItems:"500" doc:"Heads from an earlier report, which must still be there."`
 }
 
+// exportPage is about how much of the log an export holds in memory.
+const exportPage = 1 << 20
+
 func (d *router) adminRoutes() {
 	route(d, d.operation("getStatus", "GET /v1/status", "Describe the broker and the caller"),
 		func(ctx context.Context, c call, _ *struct{}) (*client.Status, error) {
@@ -116,6 +120,7 @@ func (d *router) adminRoutes() {
 	download(d, d.operation("exportAudit", "GET /v1/audit/export", "Export the audit log as JSON Lines"),
 		"application/jsonl",
 		func(ctx context.Context, c call, in *exportInput, body *responseBody) error {
+			httplimit.Buffers(ctx, exportPage)
 			buffered := bufio.NewWriterSize(body, 64<<10)
 			lines := json.NewEncoder(buffered)
 			err := d.Admin.ExportAudit(ctx, c.principal, in.Org, in.Since, func(line client.AuditLine) error {

@@ -186,7 +186,10 @@ func (d *router) serve(w http.ResponseWriter, r *http.Request, p guard.Principal
 			return
 		}
 	}
-	telemetry.Serve(d.mux, p.String(), w, r.WithContext(context.WithValue(r.Context(), callKey{}, call{p, w, r})))
+	httplimit.ForOrg(r.Context(), p.Party())
+	routed := r.WithContext(context.WithValue(r.Context(), callKey{}, call{p, w, r}))
+	routed.Body = httplimit.Gathered(r.Context(), r.Body) // an upload reads the call's own
+	telemetry.Serve(d.mux, p.String(), w, routed)
 }
 
 // isRevocation reports whether a request ends, kills or takes away something. No quota holds such a request up.

@@ -77,7 +77,7 @@ func (d *router) attach(ctx context.Context, c call, h *exec.Handle, in *attachI
 	var last client.AttachMessage
 	err = a.sendOutput(ctx, socketCtx)
 	if err == nil {
-		last.Exit, err = h.Status(ctx, 0, false)
+		last.Exit, err = h.Status(ctx, 0)
 	}
 	if err != nil {
 		last.Error = d.problem(ctx, err)

@@ -47,7 +47,7 @@ func (d *router) catalogRoutes() {
 	upload(d, d.operation("applyResources", "POST /v1/resources",
 		"Apply a YAML or JSON file of resources, all or nothing"), "application/yaml", httplimit.SenderStall,
 		func(ctx context.Context, c call, in *applyInput, body io.Reader) (*client.Changes, error) {
-			data, err := io.ReadAll(io.LimitReader(body, maxBody+1))
+			data, err := io.ReadAll(io.LimitReader(httplimit.Gathered(ctx, io.NopCloser(body)), maxBody+1))
 			if err != nil {
 				return nil, err
 			}

@@ -2,9 +2,13 @@ package api
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"io"
 	"net/http"
+	"reflect"
+
+	"github.com/danielgtaylor/huma/v2"
 
 	"github.com/remit-exec/remit/client"
 	"github.com/remit-exec/remit/internal/service/exec"
@@ -39,18 +43,44 @@ func (d *router) withExec(ctx context.Context, c call, id string, use func(conte
 	return use(ctx, h)
 }
 
-func (d *router) execRoutes() {
-	route(d, d.operation("startExec", "POST /v1/sessions/{id}/execs", "Run a command"),
-		func(ctx context.Context, c call, in *idBody[client.ExecRequest]) (*client.Exec, error) {
-			return d.Execs.Start(ctx, c.principal, in.ID, in.Body)
+type sendAnswer = func(context.Context, exec.Answer) error
+
+// execRoute adds a route that answers with an exec's JSON. That can have 12 MiB, so a long one is streamed.
+func execRoute[In any](d *router, op huma.Operation, handle func(context.Context, call, *In, sendAnswer) error) {
+	schema := d.api.OpenAPI().Components.Schemas.Schema(reflect.TypeFor[client.Exec](), true, "")
+	op.Responses["200"] = &huma.Response{Description: "OK", Content: map[string]*huma.MediaType{jsonType: {Schema: schema}}}
+	download(d, op, jsonType, func(ctx context.Context, c call, in *In, body *responseBody) error {
+		return handle(ctx, c, in, func(ctx context.Context, answer exec.Answer) error {
+			if !answer.IsLong() {
+				whole, err := answer.Exec(ctx)
+				if err != nil {
+					return err
+				}
+				encoder := json.NewEncoder(c.w)
+				encoder.SetEscapeHTML(false)
+				_ = encoder.Encode(whole) // nobody is left to tell of a failure
+				return nil
+			}
+			body.Begun = true
+			return answer.WriteJSON(ctx, c.w)
 		})
-	route(d, d.operation("getExec", "GET /v1/execs/{id}", "Read an exec, or wait for its end"),
-		func(ctx context.Context, c call, in *waitInput) (status *client.Exec, err error) {
-			err = d.withExec(ctx, c, in.ID, func(ctx context.Context, h *exec.Handle) error {
-				status, err = h.Status(ctx, in.wait(), true)
-				return err
+	})
+}
+
+func (d *router) execRoutes() {
+	execRoute(d, d.operation("startExec", "POST /v1/sessions/{id}/execs", "Run a command"),
+		func(ctx context.Context, c call, in *idBody[client.ExecRequest], send sendAnswer) error {
+			return d.Execs.Run(ctx, c.principal, in.ID, in.Body, send)
+		})
+	execRoute(d, d.operation("getExec", "GET /v1/execs/{id}", "Read an exec, or wait for its end"),
+		func(ctx context.Context, c call, in *waitInput, send sendAnswer) error {
+			return d.withExec(ctx, c, in.ID, func(ctx context.Context, h *exec.Handle) error {
+				answer, err := h.Answer(ctx, in.wait())
+				if err != nil {
+					return err
+				}
+				return send(ctx, answer)
 			})
-			return status, err
 		})
 	download(d, d.operation("readOutput", "GET /v1/execs/{id}/output", "Stream the exact bytes of stdout or stderr"),
 		octetStream,

@@ -12,6 +12,7 @@ import (
 	"github.com/remit-exec/remit/client"
 	"github.com/remit-exec/remit/internal/domain/fault"
 	"github.com/remit-exec/remit/internal/lib/duplex"
+	"github.com/remit-exec/remit/internal/transport/httplimit"
 )
 
 type portInput struct {
@@ -28,6 +29,7 @@ func (d *router) portRoutes() {
 		if !strings.EqualFold(c.r.Header.Get("Upgrade"), "websocket") {
 			return fault.Invalid("this route is a WebSocket; `remit port-forward` makes a local port of it")
 		}
+		httplimit.Buffers(ctx, httplimit.LinkWindow)
 		return d.Sessions.Dial(ctx, c.principal, in.ID, in.Side, uint16(in.Port),
 			func(ctx context.Context, port io.ReadWriteCloser) {
 				if socket, err := websocket.Accept(c.w, c.r, nil); err == nil { // else Accept has answered

@@ -12,6 +12,7 @@ import (
 )
 
 const (
+	jsonType    = "application/json"
 	octetStream = "application/octet-stream"
 	tarStream   = "application/x-tar"
 )
@@ -51,7 +52,7 @@ func upload[In, Out any](
 func download[In any](
 	d *router, op huma.Operation, contentType string, handle func(context.Context, call, *In, *responseBody) error,
 ) {
-	if op.DefaultStatus == 0 {
+	if op.DefaultStatus == 0 && op.Responses["200"] == nil {
 		op.Responses["200"] = &huma.Response{Description: "OK", Content: binary(contentType)}
 	}
 	register(d, op, func(ctx context.Context, c call, in *In) (*huma.StreamResponse, error) {

@@ -48,10 +48,10 @@ func (c *Console) exec(v *visit) error {
 		return err
 	}
 	defer h.Close()
-	e, err := h.Status(ctx, 0, false)
+	e, err := h.Status(ctx, 0)
 	until := time.Now().Add(20 * time.Second)
 	for err == nil && !e.Ended() && mark(e) == v.Query("after") && time.Now().Before(until) {
-		e, err = h.Status(ctx, 200*time.Millisecond, false)
+		e, err = h.Status(ctx, 200*time.Millisecond)
 	}
 	if err != nil {
 		return err

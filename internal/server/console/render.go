@@ -8,7 +8,6 @@ import (
 	"html/template"
 	"io"
 	"iter"
-	"net/http"
 	"net/url"
 	"slices"
 	"strings"
@@ -68,7 +67,6 @@ func show[T any](v *visit, name, title string, data T) error {
 	if v.Problem != nil {
 		v.w.WriteHeader(v.Problem.Status)
 	}
-	_ = http.NewResponseController(v.w).SetWriteDeadline(time.Now().Add(time.Minute))
 	_, _ = io.WriteString(v.w, plain.Text(html.String()))
 	return nil
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/remit-exec/remit/client"
 	"github.com/remit-exec/remit/internal/decide/guard"
 	"github.com/remit-exec/remit/internal/domain/fault"
+	"github.com/remit-exec/remit/internal/transport/httplimit"
 )
 
 // refreshHeader marks the requests with which a page keeps itself fresh.
@@ -80,7 +81,7 @@ func (c *Console) visited(serve func(*visit) error) http.Handler {
 		v := &visit{console: c, w: w, r: r, values: url.Values{}}
 		control := http.NewResponseController(w)
 		_ = control.SetReadDeadline(time.Now().Add(30 * time.Second))
-		r.Body = http.MaxBytesReader(w, r.Body, maxForm)
+		r.Body = http.MaxBytesReader(w, httplimit.Gathered(r.Context(), r.Body), maxForm)
 		err := r.ParseForm()
 		_ = control.SetReadDeadline(time.Time{})
 		if err != nil {
@@ -98,6 +99,9 @@ func (c *Console) visited(serve func(*visit) error) http.Handler {
 func (c *Console) admit(v *visit) (err error) {
 	v.secret = c.cookie(v, signInCookie)
 	v.Who, err = c.Guard.SignedIn(v.ctx(), v.secret)
+	if err == nil {
+		httplimit.ForOrg(v.ctx(), v.Who.Party())
+	}
 	return err
 }
 

@@ -212,7 +212,7 @@ func (b *builder) command(ctx context.Context, text, user string) error {
 	err = b.door.use(ctx, call{who: b.who}, e.ID, func(ctx context.Context, h *exec.Handle) error {
 		lastLine, err = b.logOutput(ctx, h)
 		if err == nil {
-			e, err = h.Status(ctx, 0, false)
+			e, err = h.Status(ctx, 0)
 		}
 		return err
 	})

@@ -140,7 +140,14 @@ func (d *Door) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	r = r.WithContext(context.WithValue(r.Context(), callKey{}, c))
+	httplimit.ForOrg(r.Context(), c.who.Party())
 	r.Body = body
+	switch {
+	case r.URL.Path == "/files" && r.Method == http.MethodGet:
+		httplimit.Buffers(r.Context(), httplimit.LinkWindow)
+	case isRPC(r) && stallLimit == httplimit.SenderStall:
+		r.Body = httplimit.Gathered(r.Context(), body)
+	}
 	telemetry.Serve(mux, c.who.String(), c.w, r)
 }
 

@@ -193,7 +193,7 @@ func (d *Door) follow(ctx context.Context, c call, at *outputCursor, send func(p
 			return err
 		}
 		defer reader.Close()
-		e, err := h.Status(ctx, 0, false)
+		e, err := h.Status(ctx, 0)
 		if err == nil {
 			err = send(processMessage{processEvent{Start: &processInfo{PID: pidOf(at.execID)}}})
 		}
@@ -207,7 +207,7 @@ func (d *Door) follow(ctx context.Context, c call, at *outputCursor, send func(p
 		if !errors.Is(err, io.EOF) {
 			return err
 		}
-		e, err = h.Status(ctx, 0, false)
+		e, err = h.Status(ctx, 0)
 		if err != nil {
 			return err
 		}
@@ -266,7 +266,7 @@ func sendEnd(e *client.Exec, send func(processMessage) error) error {
 func (d *Door) listProcesses(ctx context.Context, c call, _ *nothing) (list processList, _ error) {
 	for _, id := range d.cfg.Execs.Unfinished(c.in.ID) {
 		err := d.use(ctx, c, id, func(ctx context.Context, h *exec.Handle) error {
-			e, err := h.Status(ctx, 0, false)
+			e, err := h.Status(ctx, 0)
 			if err != nil || e.Ended() || e.Side != client.SideExec {
 				return err
 			}

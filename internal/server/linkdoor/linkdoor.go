@@ -77,6 +77,8 @@ func (d Door) serve(w http.ResponseWriter, r *http.Request, label string) error 
 	if visit.SignedIn && r.Header.Get("Service-Worker") != "" { // it would see the visitor's next ticket
 		return fault.New(client.CodeForbidden, "a page cannot install a service worker for a visitor who is signed in")
 	}
+	httplimit.ForOrg(ctx, link.Org())
+	httplimit.Buffers(ctx, httplimit.LinkWindow)
 	answer := &httplimit.Response{ResponseWriter: w}
 	if link.Port() == 0 {
 		err = serveFile(answer, r.WithContext(ctx), link, visit)

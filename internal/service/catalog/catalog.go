@@ -139,15 +139,14 @@ func (c *Catalog) List(ctx context.Context, p guard.Principal, match client.Ref)
 	if err != nil {
 		return nil, err
 	}
-	var rows []store.Resource
-	if in == "" {
-		rows, err = c.store.AllResources(ctx)
-	} else {
-		rows, err = c.store.Resources(ctx, in.Org())
-	}
 	v := c.view(ctx)
+	var list *client.Resources
+	err = c.store.ListResources(ctx, in.Org(), func(rows []store.Resource) { list = v.decodeMatching(rows, in, match) })
+	return list, cmp.Or(err, v.err)
+}
+
+func (v *view) decodeMatching(rows []store.Resource, in scope.Scope, match client.Ref) *client.Resources {
 	list := &client.Resources{}
-	v.err = err
 	for _, row := range rows {
 		if !in.Contains(ownerOf(row.Ref)) || (match.Kind != "" && row.Kind != match.Kind) ||
 			(match.Name != "" && row.Name != match.Name) {
@@ -176,7 +175,7 @@ func (c *Catalog) List(ctx context.Context, p guard.Principal, match client.Ref)
 			list.Profiles[i].Device = ""
 		}
 	}
-	return list, v.err
+	return list
 }
 
 func collect[T any](v *view, list *[]T, row store.Resource) {

@@ -18,25 +18,34 @@ import (
 )
 
 // Start runs a command. Unless the request detaches or attaches, it waits for the end.
-func (s *Service) Start(
-	ctx context.Context, p guard.Principal, sessionID string, req client.ExecRequest,
-) (*client.Exec, error) {
+func (s *Service) Start(ctx context.Context, p guard.Principal, sessionID string, req client.ExecRequest) (started *client.Exec, _ error) {
+	err := s.Run(ctx, p, sessionID, req, func(ctx context.Context, answer Answer) (err error) {
+		started, err = answer.Exec(ctx)
+		return err
+	})
+	return started, err
+}
+
+// Run is [Service.Start] for a caller that sends the answer on. The output is kept until send returns.
+func (s *Service) Run(
+	ctx context.Context, p guard.Principal, sessionID string, req client.ExecRequest, send func(context.Context, Answer) error,
+) error {
 	req.Side = cmp.Or(req.Side, client.SideExec)
 	if err := check(req); err != nil {
-		return nil, err
+		return err
 	}
 	ref, err := s.sessions.Find(ctx, p, sessionID)
 	if err != nil {
-		return nil, err
+		return err
 	}
 	if req.User == client.UserRoot {
 		if err := ref.CheckRoot(session.Where{Side: req.Side, Device: req.Device}); err != nil {
-			return nil, err
+			return err
 		}
 	}
 	if p.Kind == client.PrincipalAgent {
 		if req.Side != client.SideExec {
-			return nil, fault.Invalid("the agent side runs commands only on the exec side")
+			return fault.Invalid("the agent side runs commands only on the exec side")
 		}
 		if req.IdempotencyKey != "" {
 			// No caller's key can hold a control character, so the agent can neither take nor probe the platform's.
@@ -47,7 +56,7 @@ func (s *Service) Start(
 	defer stop()
 	e, err := s.accept(ctx, p, ref, req)
 	if err != nil {
-		return nil, err
+		return err
 	}
 
 	id := e.currentRow().ID
@@ -58,10 +67,10 @@ func (s *Service) Start(
 	}
 	if !req.Detach && !req.Attach {
 		if err := e.awaitEnd(ctx); err != nil {
-			return nil, err
+			return err
 		}
 	}
-	return viewWithText(ctx, e, !req.Attach)
+	return send(ctx, answerOf(e, !req.Attach))
 }
 
 // accessRequest returns what policy is asked about a caller's action on a command.

@@ -32,7 +32,7 @@ type ended struct {
 }
 
 func (s *Service) newEnded(row store.Exec) *ended {
-	o := s.newOutput(row.ID, 0, 0)
+	o := s.newOutput(row, 0, 0)
 	o.resumeAt(row.Outcome.Bytes)
 	o.complete()
 	return &ended{service: s, row: row, output: o}

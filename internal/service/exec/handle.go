@@ -92,17 +92,23 @@ func (h *Handle) allow(action policies.Action) error {
 	return nil
 }
 
-// Status returns the exec, after waiting up to wait for its end.
-func (h *Handle) Status(ctx context.Context, wait time.Duration, withText bool) (*client.Exec, error) {
+// Status returns the exec without the text of its output, after waiting up to wait for its end.
+func (h *Handle) Status(ctx context.Context, wait time.Duration) (*client.Exec, error) {
+	answer, err := h.Answer(ctx, wait)
+	return answer.view, err
+}
+
+// Answer is [Handle.Status] with the text, which can be read for as long as the handle is open.
+func (h *Handle) Answer(ctx context.Context, wait time.Duration) (Answer, error) {
 	if err := h.allow(policies.ExecRead); err != nil {
-		return nil, err
+		return Answer{}, err
 	}
 	waiting, cancel := context.WithTimeout(ctx, wait)
 	defer cancel()
 	if err := h.exec.awaitEnd(waiting); err != nil && !errors.Is(err, context.DeadlineExceeded) {
-		return nil, err
+		return Answer{}, err
 	}
-	return viewWithText(ctx, h.exec, withText)
+	return answerOf(h.exec, true), nil
 }
 
 // Read returns a reader of the streams in from, at those offsets. The caller must Close it.

@@ -19,12 +19,12 @@ func (s *Service) List(ctx context.Context, p guard.Principal, sessionID, cursor
 	if err := s.guard.Authorize(ctx, p, ref.Request(policies.ExecRead)); err != nil {
 		return nil, err
 	}
-	rows, err := s.store.Execs(ctx, ref.ID, cursor, pageSize)
+	rows, err := s.store.Execs(ctx, ref.Scope.Org(), ref.ID, cursor, pageSize)
 	if err != nil {
 		return nil, err
 	}
 	page := &client.ExecPage{Execs: []client.Exec{}}
-	for _, row := range rows {
+	for _, row := range rows.Rows {
 		// A policy may keep one side, or one device, from a caller who sees the others.
 		if !s.guard.May(ctx, p, accessRequest(ref, policies.ExecRead, row.Request)) {
 			continue
@@ -40,8 +40,8 @@ func (s *Service) List(ctx context.Context, p guard.Principal, sessionID, cursor
 		}
 		page.Execs = append(page.Execs, *view)
 	}
-	if len(rows) == pageSize {
-		page.Next = rows[pageSize-1].ID
+	if rows.More {
+		page.Next = rows.Last().ID
 	}
 	return page, nil
 }

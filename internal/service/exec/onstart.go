@@ -1,10 +1,12 @@
 package exec
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"strings"
 	"time"
 
@@ -136,4 +138,25 @@ func (s *Service) runOnStart(ctx context.Context, start session.Start, step, com
 		return nil, err
 	}
 	return e, nil
+}
+
+// part returns up to n bytes of a stream, from an offset. It stops early at bytes that were not kept.
+func part(ctx context.Context, e execution, stream client.Stream, offset int64, n int) ([]byte, error) {
+	reader, err := e.read(map[client.Stream]int64{stream: offset}, false)
+	if err != nil {
+		return nil, err
+	}
+	defer reader.Close()
+	var text bytes.Buffer
+	for text.Len() < n {
+		chunk, err := reader.Next(ctx)
+		if err != nil && !errors.Is(err, io.EOF) {
+			return nil, err
+		}
+		if len(chunk.Data) == 0 {
+			break
+		}
+		text.Write(chunk.Data)
+	}
+	return text.Bytes()[:min(text.Len(), n)], nil
 }

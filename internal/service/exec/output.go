@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"math"
+	"slices"
 	"sync"
 	"time"
 
@@ -14,13 +15,16 @@ import (
 // flushAt is how much output is stored without waiting for more.
 const flushAt = 256 << 10
 
+// bulkAt is how much output is stored as heavy work.
+const bulkAt = 32 << 10
+
 // output is an exec's two streams, on their way from the runner to the store and to the readers.
 //
 // The runner sends only a window of bytes beyond what has been acknowledged, and a byte is acknowledged once it is
 // stored or, past the cap, once each follower has it. So a slow reader holds the command back, and nothing is lost.
 type output struct {
-	service *Service
-	execID  string
+	service     *Service
+	org, execID string
 	// readerWait is how long bytes past the cap wait for a reader to come.
 	readerWait time.Duration
 	// supervisorWake tells the supervisor that there are bytes to store or to acknowledge.
@@ -35,10 +39,11 @@ type output struct {
 }
 
 // newOutput returns an output that stores up to limit bytes of each stream.
-func (s *Service) newOutput(execID string, limit int64, readerWait time.Duration) *output {
+func (s *Service) newOutput(row store.Exec, limit int64, readerWait time.Duration) *output {
 	return &output{
 		service:        s,
-		execID:         execID,
+		org:            row.Org,
+		execID:         row.ID,
 		readerWait:     readerWait,
 		supervisorWake: make(chan struct{}, 1),
 		changed:        make(chan struct{}),
@@ -159,7 +164,11 @@ func (o *output) flush(ctx context.Context, all bool) {
 	if len(parts) == 0 {
 		return
 	}
-	if err := o.service.store.Write(ctx, func(tx store.Tx) error { return tx.InsertOutput(ctx, parts) }); err != nil {
+	write := o.service.store.WriteFor
+	if slices.ContainsFunc(parts, func(part store.Output) bool { return len(part.Data) >= bulkAt }) {
+		write = o.service.store.WriteBulk // which holds the command back while other orgs need the disk
+	}
+	if err := write(ctx, o.org, func(tx store.Tx) error { return tx.InsertOutput(ctx, parts) }); err != nil {
 		o.service.logger.ErrorContext(ctx, "cannot store output yet", "exec", o.execID, "error", err)
 		time.Sleep(time.Second) // nothing is lost meanwhile, as the runner still has the bytes
 		return

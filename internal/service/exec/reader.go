@@ -2,7 +2,6 @@ package exec
 
 import (
 	"context"
-	"errors"
 	"io"
 	"math"
 	"sync"
@@ -11,8 +10,10 @@ import (
 	"github.com/remit-exec/remit/client"
 	"github.com/remit-exec/remit/devicelink"
 	"github.com/remit-exec/remit/internal/domain/fault"
-	"github.com/remit-exec/remit/internal/state/store"
 )
+
+// maxChunk bounds what a reader holds while it waits for its caller.
+const maxChunk = 64 << 10
 
 // maxFollowers bounds the readers that follow one exec.
 const maxFollowers = 64
@@ -112,13 +113,11 @@ func (rd *Reader) Next(ctx context.Context) (Chunk, error) {
 	}
 	chunk := Chunk{Stream: streamNames[stream], Offset: rd.next[stream], Data: rd.buf}
 	if len(chunk.Data) == 0 { // those bytes have left memory
-		stored, err := rd.output.service.store.OutputAt(ctx, rd.output.execID, stream, chunk.Offset)
-		switch {
-		case err != nil && !errors.Is(err, store.ErrNotFound):
+		chunk.Data, err = rd.output.service.store.OutputAt(ctx, rd.output.org, rd.output.execID, stream, chunk.Offset)
+		if err != nil {
 			return Chunk{}, err
-		case chunk.Offset < stored.End():
-			chunk.Data = stored.Data[chunk.Offset-stored.Start:]
-		default: // they were not kept, so the reader goes on where memory begins
+		}
+		if len(chunk.Data) == 0 { // they were not kept, so the reader goes on where memory begins
 			chunk.Offset = heldFrom
 		}
 	}
@@ -140,7 +139,7 @@ func (rd *Reader) awaitBytes(ctx context.Context) (stream int, heldFrom int64, _
 		if found {
 			held := &o.streams[stream].held
 			heldFrom = held.Start()
-			rd.buf = held.Copy(rd.buf[:0], rd.next[stream], devicelink.MaxData)
+			rd.buf = held.Copy(rd.buf[:0], rd.next[stream], maxChunk)
 		}
 		moreMayCome := rd.follows && !o.completed
 		changed := o.changed

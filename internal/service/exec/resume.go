@@ -3,7 +3,6 @@ package exec
 import (
 	"context"
 	"errors"
-	"math"
 
 	"github.com/remit-exec/remit/client"
 	"github.com/remit-exec/remit/devicelink"
@@ -85,11 +84,11 @@ func (s *Service) storeOrphan(ctx context.Context, row store.Exec, why *client.P
 func (s *Service) storedOutput(ctx context.Context, id string) (devicelink.Offsets, error) {
 	var ends devicelink.Offsets
 	for stream := range ends {
-		last, err := s.store.OutputAt(ctx, id, stream, math.MaxInt64)
-		if err != nil && !errors.Is(err, store.ErrNotFound) {
+		end, err := s.store.OutputEnd(ctx, id, stream)
+		if err != nil {
 			return ends, err
 		}
-		ends[stream] = last.End()
+		ends[stream] = end
 	}
 	return ends, nil
 }

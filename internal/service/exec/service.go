@@ -22,12 +22,15 @@ import (
 type Store interface {
 	Exec(ctx context.Context, id string) (store.Exec, error)
 	ExecByKey(ctx context.Context, org, key string) (store.Exec, error)
-	Execs(ctx context.Context, sessionID, before string, limit int) ([]store.Exec, error)
+	Execs(ctx context.Context, org, sessionID, before string, limit int) (store.Page[store.Exec], error)
 	UnfinishedExecs(ctx context.Context, sessionID string) ([]store.Exec, error)
-	OutputAt(ctx context.Context, execID string, stream int, offset int64) (store.Output, error)
+	OutputAt(ctx context.Context, org, execID string, stream int, offset int64) ([]byte, error)
+	OutputEnd(ctx context.Context, execID string, stream int) (int64, error)
 	StoredOutput(ctx context.Context, execID string) (int64, error)
 	SurplusOutput(ctx context.Context, sessionID string, keep int64) ([]store.OutputSize, error)
 	Write(ctx context.Context, change func(store.Tx) error) error
+	WriteFor(ctx context.Context, org string, change func(store.Tx) error) error
+	WriteBulk(ctx context.Context, org string, change func(store.Tx) error) error
 	WriteUnsynced(ctx context.Context, change func(store.Tx) error) error
 }
 

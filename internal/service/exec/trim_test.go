@@ -53,8 +53,8 @@ func (f *trimFixture) keeps(want ...string) {
 	f.Helper()
 	for deadline := time.Now().Add(time.Minute); ; time.Sleep(10 * time.Millisecond) {
 		kept := slices.DeleteFunc(slices.Clone(f.ended), func(id string) bool {
-			_, err := f.store.OutputAt(f.Context(), id, 0, 0)
-			return errors.Is(err, store.ErrNotFound)
+			end, err := f.store.OutputEnd(f.Context(), id, 0)
+			return err == nil && end == 0
 		})
 		if slices.Equal(kept, want) {
 			return

@@ -58,6 +58,9 @@ func (l *Link) visitRequest(ctx context.Context) (guard.Request, error) {
 // Port returns the port that it leads to, or 0 if it leads to a file.
 func (l *Link) Port() int { return l.row.Port }
 
+// Org returns that of its session.
+func (l *Link) Org() string { return l.row.Scope.Org() }
+
 // FileName returns the last part of its file's path.
 func (l *Link) FileName() string { return path.Base(l.row.Path) }
 

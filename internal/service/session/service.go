@@ -32,7 +32,7 @@ import (
 type Store interface {
 	Session(ctx context.Context, id string) (store.Session, error)
 	SessionOf(ctx context.Context, in scope.Scope, conversation string) (store.Session, error)
-	Sessions(ctx context.Context, f store.SessionFilter, limit int) ([]store.Session, error)
+	Sessions(ctx context.Context, f store.SessionFilter, limit int) (store.Page[store.Session], error)
 	LastSessionOf(ctx context.Context, in scope.Scope, conversation string) (store.Session, error)
 	ProfilesThatMayHaveSetup(ctx context.Context) ([]store.Resource, error)
 	Environments(ctx context.Context) ([]store.Disk, error)

@@ -44,15 +44,15 @@ func (s *Service) List(ctx context.Context, p guard.Principal, q client.SessionQ
 		return nil, err
 	}
 	page := &client.SessionPage{Sessions: []client.Session{}}
-	for _, row := range rows {
+	for _, row := range rows.Rows {
 		view := storedView(row)
 		if ses, found := s.held(row.ID); found {
 			view = ses.view(ctx)
 		}
 		page.Sessions = append(page.Sessions, *view)
 	}
-	if len(rows) == pageSize {
-		page.Next = rows[pageSize-1].ID
+	if rows.More {
+		page.Next = rows.Last().ID
 	}
 	s.completeViews(ctx, page.Sessions)
 	return page, nil

@@ -46,7 +46,7 @@ func (l *Log) readAnchors() (anchors, error) {
 func holds(ctx context.Context, q store.Queries, anchor client.AuditCheckpoint) (bool, error) {
 	records, err := q.AuditChain(ctx, store.AuditHead{Org: anchor.Org, Writer: anchor.Writer, Seq: anchor.Seq},
 		anchor.Seq-1, 1)
-	return anchor.Seq == 0 || (len(records) == 1 && records[0].Hash == anchor.Hash), err
+	return anchor.Seq == 0 || (len(records.Rows) == 1 && records.Last().Hash == anchor.Hash), err
 }
 
 // Checkpoint signs the head of each chain that has grown.

@@ -66,10 +66,10 @@ func (l *Log) positionOf(ctx context.Context, in scope.Scope, id string) (int64,
 	if err != nil {
 		return 0, err
 	}
-	if len(found) == 0 {
+	if len(found.Rows) == 0 {
 		return 0, fault.WithHint(fault.NotFound("event", id), "Begin without it, and list what is live now.")
 	}
-	return found[0].Position, nil
+	return found.Last().Position, nil
 }
 
 // Tail is [Log.Events] for the records that match a query, from the one after a record if that is named.
@@ -84,9 +84,12 @@ func (l *Log) Tail(
 			return err
 		}
 		upTo := min(after+stride, last)
-		rows, err := l.records.AuditBetween(ctx, in, q, after, upTo)
+		page, err := l.records.AuditBetween(ctx, in, q, after, upTo)
+		if page.More {
+			upTo = page.Last().Position
+		}
 		var records []client.AuditRecord
-		for _, row := range rows {
+		for _, row := range page.Rows {
 			if matchesSubject(row.AuditRecord, q) {
 				records = append(records, row.AuditRecord)
 			}

@@ -200,7 +200,7 @@ func (b *Batch) Commit(ctx context.Context, change func(store.Tx) error) error {
 	together := change != nil && b.log.state == b.log.records
 	if together || len(records) > 0 {
 		defer traced(ctx, records).End()
-		err := b.log.records.Write(ctx, func(tx store.Tx) error {
+		err := b.log.records.WriteFor(ctx, orgOf(records), func(tx store.Tx) error {
 			if together {
 				if err := change(tx); err != nil {
 					return err
@@ -218,6 +218,13 @@ func (b *Batch) Commit(ctx context.Context, change func(store.Tx) error) error {
 		return nil
 	}
 	return b.log.state.Write(ctx, change)
+}
+
+func orgOf(records []pending) string {
+	if len(records) == 0 {
+		return ""
+	}
+	return records[0].Org
 }
 
 // traced starts the span of a commit, with an event for each record.

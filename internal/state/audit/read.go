@@ -29,11 +29,11 @@ func (l *Log) List(ctx context.Context, in scope.Scope, q client.AuditQuery) (*c
 	page := &client.AuditPage{Records: []client.AuditRecord{}}
 	limit := q.Limit
 	for range maxRounds {
-		rows, err := l.records.AuditRecords(ctx, in, q, before)
+		found, err := l.records.AuditRecords(ctx, in, q, before)
 		if err != nil {
 			return nil, err
 		}
-		for _, row := range rows {
+		for _, row := range found.Rows {
 			before = row.Position
 			if matchesSubject(row.AuditRecord, q) {
 				page.Records = append(page.Records, row.AuditRecord)
@@ -43,8 +43,11 @@ func (l *Log) List(ctx context.Context, in scope.Scope, q client.AuditQuery) (*c
 				return page, nil
 			}
 		}
-		if len(rows) < q.Limit {
+		if !found.More {
 			return page, nil
+		}
+		if len(page.Records) > 0 && len(found.Rows) < q.Limit { // it is full by its bytes
+			break
 		}
 		q.Limit = walkPage
 	}
@@ -147,8 +150,8 @@ func (l *Log) startOf(ctx context.Context, chain store.AuditHead, since time.Tim
 		switch {
 		case err != nil:
 			return start, err
-		case len(next) > 0 && next[0].Time.Before(since):
-			start.Seq, start.Hash = next[0].Seq, next[0].Hash
+		case len(next.Rows) > 0 && next.Last().Time.Before(since):
+			start.Seq, start.Hash = next.Last().Seq, next.Last().Hash
 		default:
 			high = middle
 		}
@@ -166,14 +169,15 @@ func (l *Log) walk(ctx context.Context, chain store.AuditHead, since time.Time, 
 		return err
 	}
 	for after := start.Seq; after < chain.Seq && ctx.Err() == nil; {
-		records, err := l.records.AuditChain(ctx, chain, after, walkPage)
+		page, err := l.records.AuditChain(ctx, chain, after, walkPage)
 		if err != nil {
 			return err
 		}
 		upTo := chain.Seq
-		if len(records) == walkPage {
-			upTo = records[walkPage-1].Seq
+		if page.More {
+			upTo = page.Last().Seq
 		}
+		records := page.Rows
 		checkpoints, err := l.records.AuditCheckpoints(ctx, chain, after, upTo)
 		for err == nil && len(records)+len(checkpoints) > 0 {
 			if len(checkpoints) == 0 || (len(records) > 0 && records[0].Seq <= checkpoints[0].Seq) {

@@ -41,7 +41,7 @@ func Settle(ctx context.Context, db *store.Store, log *audit.Log, takenAt time.T
 	b := log.Begin()
 	sessions, errSessions := db.LiveSessions(ctx)
 	execs, errExecs := db.UnfinishedExecs(ctx, "")
-	approvals, errApprovals := db.Approvals(ctx, store.ApprovalFilter{LiveAt: takenAt.Add(-time.Minute)}, 1<<30)
+	approvals, errApprovals := db.StandingApprovals(ctx, takenAt.Add(-time.Minute))
 	resources, err := db.AllResources(ctx)
 	disks, errDisks := db.AllDisks(ctx)
 	lost := slices.DeleteFunc(disks, remains)

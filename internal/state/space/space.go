@@ -21,6 +21,8 @@ const reserveSize = 8 << 20
 type Monitor struct {
 	dir     string
 	reserve string
+	// Reusable, if it is set, returns how much room the database has within its own file.
+	Reusable func() int64
 }
 
 // New returns a monitor of dir. With reserve, it keeps a reserve file there.
@@ -50,6 +52,10 @@ func (m *Monitor) Check() error {
 	free, err := m.Free()
 	if err != nil {
 		return fault.New(client.CodeStorageFull, "the broker cannot tell how full its disk is: %v", err)
+	}
+	const leastOutside = layout.FreeForNewWork / 4 // for the database's log, and for small files
+	if free < layout.FreeForNewWork && free > leastOutside && m.Reusable != nil {
+		free += m.Reusable()
 	}
 	if free < layout.FreeForNewWork {
 		return fault.New(client.CodeStorageFull, "the broker's disk has %d MiB free, and new work needs %d", free>>20,

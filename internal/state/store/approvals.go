@@ -1,6 +1,7 @@
 package store
 
 import (
+	"cmp"
 	"context"
 	"time"
 
@@ -49,10 +50,15 @@ type ApprovalFilter struct {
 }
 
 // Approvals returns those that match, newest first.
-func (q Queries) Approvals(ctx context.Context, f ApprovalFilter, limit int) ([]Approval, error) {
-	return many[Approval](ctx, q, selectApprovals+` WHERE `+within+` AND expires_at > $2
-		AND ($2 = 0 OR state IN ('approved', 'pending')) AND (NOT $3 OR state = 'pending') AND ($4 = '' OR id < $4)
-		ORDER BY id DESC LIMIT $5`, f.In, micros{&f.LiveAt}, f.Pending, f.Before, limit)
+func (q Queries) Approvals(ctx context.Context, f ApprovalFilter, limit int) (Page[Approval], error) {
+	return page[Approval](ctx, q.listing(f.In.Org()), limit, selectApprovals+` WHERE `+q.withinByScope(f.In)+` AND expires_at > $2
+		AND ($2 = 0 OR state IN ('approved', 'pending')) AND (NOT $3 OR state = 'pending') AND id < $4
+		ORDER BY id DESC LIMIT $5`, f.In, micros{&f.LiveAt}, f.Pending, cmp.Or(f.Before, afterAllIDs))
+}
+
+// StandingApprovals returns all the questions and approvals that expire after a time.
+func (q Queries) StandingApprovals(ctx context.Context, after time.Time) ([]Approval, error) {
+	return many[Approval](ctx, q, selectApprovals+` WHERE expires_at > $1 AND state IN ('approved', 'pending')`, micros{&after})
 }
 
 // PendingApprovals returns the questions within a scope that expire after a time.

@@ -2,6 +2,7 @@ package store
 
 import (
 	"context"
+	"slices"
 
 	"github.com/remit-exec/remit/client"
 )
@@ -20,23 +21,26 @@ func (r *AuditRecord) fields() []any {
 		micros{&r.Time},
 		&r.Kind, &r.Principal, &r.Scope, &r.SessionID,
 		&r.Verdict,
-		text{(*[]byte)(&r.Payload)},
-		&r.Digest, &r.Prev, &r.Hash,
+		payload{(*[]byte)(&r.Payload)},
+		hexHash{&r.Digest}, hexHash{&r.Prev}, hexHash{&r.Hash},
 	}
 }
 
 // AuditChain returns a chain's records after a sequence number, in order.
-func (q Queries) AuditChain(ctx context.Context, chain AuditHead, after int64, limit int) ([]AuditRecord, error) {
-	return many[AuditRecord](ctx, q, `SELECT position, `+auditColumns+` FROM audit
-		WHERE org = $1 AND writer = $2 AND seq > $3 AND seq <= $4 ORDER BY seq LIMIT $5`, chain.Org, chain.Writer, after,
-		chain.Seq, limit)
+func (q Queries) AuditChain(ctx context.Context, chain AuditHead, after int64, limit int) (Page[AuditRecord], error) {
+	return page[AuditRecord](ctx, q.listing(chain.Org), limit, `SELECT position, `+auditColumns+` FROM audit
+		WHERE org = $1 AND writer = $2 AND seq > $3 AND seq <= $4 ORDER BY seq LIMIT $5`, chain.Org, chain.Writer, after, chain.Seq)
 }
 
 // InsertAuditRecord adds a record, with the name of the device that it concerns or "".
 func (tx Tx) InsertAuditRecord(ctx context.Context, r client.AuditRecord, device string) error {
-	return tx.exec(ctx, `INSERT INTO audit (`+auditColumns+
-		`, device) VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15)`,
-		append((&AuditRecord{AuditRecord: r}).fields()[1:], device)...)
+	content := []any{string(r.Payload), r.Digest, r.Prev, r.Hash}
+	if tx.lite != nil {
+		content = []any{pack(r.Payload), packHash(r.Digest), packHash(r.Prev), packHash(r.Hash)}
+	}
+	header := []any{r.ID, r.Org, r.Writer, r.Seq, micros{&r.Time}, r.Kind, r.Principal, r.Scope, r.SessionID, r.Verdict}
+	return tx.later(ctx, `INSERT INTO audit (`+auditColumns+
+		`, device) VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15)`, slices.Concat(header, content, []any{device})...)
 }
 
 // AuditHead is the last record of a chain.
@@ -58,12 +62,16 @@ func (q Queries) AuditHead(ctx context.Context, org, writer string) (AuditHead, 
 // furthest that a record, a checkpoint or the head says that a chain goes. Hash is the head's, and is
 // empty if the head is not that far.
 func (q Queries) AuditChains(ctx context.Context, org string) ([]AuditHead, error) {
-	return many[AuditHead](ctx, q, `SELECT org, writer, seq, coalesce(hash, '') FROM (
+	ofOrg := `$1 = ''`
+	if org != "" {
+		ofOrg = `org = $1`
+	}
+	return many[AuditHead](ctx, q.searching(org), `SELECT org, writer, seq, coalesce(hash, '') FROM (
 			SELECT org, writer, max(seq) AS seq FROM (
 				SELECT org, writer, seq FROM audit_heads
 				UNION ALL SELECT org, writer, seq FROM audit_checkpoints
-				UNION ALL SELECT org, writer, max(seq) FROM audit GROUP BY org, writer
-			) AS traces WHERE $1 IN ('', org) GROUP BY org, writer
+				UNION ALL SELECT org, writer, max(seq) FROM audit WHERE `+ofOrg+` GROUP BY org, writer
+			) AS traces WHERE `+ofOrg+` GROUP BY org, writer
 		) AS chains LEFT JOIN audit_heads USING (org, writer, seq) ORDER BY org, writer`, org)
 }
 
@@ -74,7 +82,7 @@ func (q Queries) AuditHeads(ctx context.Context) ([]AuditHead, error) {
 
 // PutAuditHead moves the head of a chain.
 func (tx Tx) PutAuditHead(ctx context.Context, h AuditHead) error {
-	return tx.exec(ctx, `INSERT INTO audit_heads (org, writer, seq, hash) VALUES ($1, $2, $3, $4)
+	return tx.later(ctx, `INSERT INTO audit_heads (org, writer, seq, hash) VALUES ($1, $2, $3, $4)
 		ON CONFLICT (org, writer) DO UPDATE SET seq = excluded.seq, hash = excluded.hash`, h.fields()...)
 }
 

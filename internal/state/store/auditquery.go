@@ -1,9 +1,11 @@
 package store
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"math"
 	"strings"
 	"time"
@@ -71,80 +73,102 @@ func holding(prefix, text, suffix string) string {
 	return "%" + prefix + escape(string(quoted[1:len(quoted)-1])) + suffix + "%"
 }
 
-// auditFilter returns the condition for the records that match, with its 14 arguments. The conversation, the actor and the
-// text may be anywhere in a payload, in any letter case, so the caller must look at each record too.
-func (q Queries) auditFilter(
-	ctx context.Context, in scope.Scope, match client.AuditQuery, before int64,
-) (condition string, args []any, err error) {
-	var from, since, until int64 = 0, 0, math.MaxInt64
-	if !match.Since.IsZero() {
-		since = match.Since.UnixMicro()
-		from, err = q.positionAt(ctx, match.Since.Add(-disorder))
-	}
-	if !match.Until.IsZero() && err == nil {
-		var end int64
-		until = match.Until.UnixMicro()
-		end, err = q.positionAt(ctx, match.Until.Add(disorder))
-		before = min(before, end)
-	}
-	// These are spelt out, so that their indexes are used.
-	byID := `$2 = ''`
-	byDevice := `$6 = ''`
-	if match.ID != "" {
-		byID = `id = $2`
-	}
-	if match.Device != "" {
-		byDevice = `(device = $6 OR session_id IN (SELECT session_id FROM audit WHERE device = $6 AND device <> '' AND session_id <> '' AND verdict = 'allow'))`
-	}
-	return within + ` AND ` + byID + ` AND $3 IN ('', session_id) AND $4 IN ('', verdict) AND ` + byDevice + `
-		AND ($5 IN ('', kind) OR substr(kind, 1, length($5) + 1) = $5 || '.') AND NOT ($7 AND kind = 'decision.access' AND verdict = 'allow')
-		AND position >= $8 AND position < $9 AND time >= $10 AND time < $11
-		AND ($12 = '' OR payload LIKE $12 ESCAPE '!') AND ($13 = '' OR payload LIKE $13 ESCAPE '!')
-		AND ($14 = '' OR lower(payload) LIKE lower($14) ESCAPE '!')`,
-		[]any{
-			in, match.ID, match.SessionID, match.Verdict, match.Kind, match.Device, match.Notable, from, before, since,
-			until, holding(`"conversation":"`, match.Conversation, `"`), holding(`"actor":"`, match.Actor, `"`),
-			holding("", match.Search, ""),
-		}, err
+// conditions are those of a query, with their arguments. Only what is asked for is spelt out, so that an index can serve it.
+type conditions struct {
+	terms []string
+	args  []any
 }
 
-// AuditRecords returns the records within a scope that match q, newest first, from the one before a
+// add adds a term in which each ? stands for one argument.
+func (c *conditions) add(term string, arg any) {
+	c.terms = append(c.terms, strings.ReplaceAll(term, "?", c.next()))
+	c.args = append(c.args, arg)
+}
+
+func (c *conditions) addIfSet(term, arg string) {
+	if arg != "" {
+		c.add(term, arg)
+	}
+}
+
+// next returns the placeholder of the next argument.
+func (c *conditions) next() string { return fmt.Sprint("$", len(c.args)+1) }
+
+func (c *conditions) String() string { return strings.Join(c.terms, " AND ") }
+
+// auditFilter returns the conditions for the records that match, after one position and before another. The conversation, the
+// actor and the text may be anywhere in a payload, in any letter case, so the caller must look at each record too.
+func (q Queries) auditFilter(ctx context.Context, in scope.Scope, match client.AuditQuery, after, before int64) (*conditions, error) {
+	c := &conditions{}
+	c.add(q.withinByOrg("org", in), in)
+	if !match.Since.IsZero() {
+		from, err := q.positionAt(ctx, match.Since.Add(-disorder))
+		if err != nil {
+			return nil, err
+		}
+		after = max(after, from-1)
+		c.add(`time >= ?`, match.Since.UnixMicro())
+	}
+	if !match.Until.IsZero() {
+		end, err := q.positionAt(ctx, match.Until.Add(disorder))
+		if err != nil {
+			return nil, err
+		}
+		before = min(before, end)
+		c.add(`time < ?`, match.Until.UnixMicro())
+	}
+	c.add(`position > ?`, after)
+	c.add(`position < ?`, before)
+	c.addIfSet(`id = ?`, match.ID)
+	c.addIfSet(`session_id = ? AND session_id <> ''`, match.SessionID)
+	c.addIfSet(`verdict = ?`, string(match.Verdict))
+	if match.Verdict == client.VerdictDeny || match.Verdict == client.VerdictAsk {
+		c.terms = append(c.terms, `verdict IN ('deny', 'ask')`) // as the index of those has it
+	}
+	c.addIfSet(`(kind = ? OR substr(kind, 1, length(?) + 1) = ? || '.')`, match.Kind)
+	if match.Notable {
+		c.terms = append(c.terms, `NOT (kind = 'decision.access' AND verdict = 'allow')`)
+	}
+	c.addIfSet(`(device = ? OR session_id IN (
+		SELECT session_id FROM audit WHERE device = ? AND device <> '' AND session_id <> '' AND verdict = 'allow'))`, match.Device)
+	c.addIfSet(q.plainPayload()+` LIKE ? ESCAPE '!'`, holding(`"conversation":"`, match.Conversation, `"`))
+	c.addIfSet(q.plainPayload()+` LIKE ? ESCAPE '!'`, holding(`"actor":"`, match.Actor, `"`))
+	c.addIfSet(`lower(`+q.plainPayload()+`) LIKE lower(?) ESCAPE '!'`, holding("", match.Search, ""))
+	return c, nil
+}
+
+// AuditRecords returns the records within a scope that match, newest first, from the one before a
 // position if that is not 0.
-func (q Queries) AuditRecords(
-	ctx context.Context, in scope.Scope, match client.AuditQuery, before int64,
-) ([]AuditRecord, error) {
-	if before == 0 {
-		before = math.MaxInt64
-	}
-	condition, args, err := q.auditFilter(ctx, in, match, before)
+func (q Queries) AuditRecords(ctx context.Context, in scope.Scope, match client.AuditQuery, before int64) (Page[AuditRecord], error) {
+	c, err := q.auditFilter(ctx, in, match, 0, cmp.Or(before, math.MaxInt64))
 	if err != nil {
-		return nil, err
+		return Page[AuditRecord]{}, err
 	}
-	return many[AuditRecord](ctx, q,
-		`SELECT position, `+auditColumns+` FROM audit WHERE `+condition+` ORDER BY position DESC LIMIT $15`,
-		append(args, match.Limit)...)
+	if match.ID == "" {
+		q = q.searching(in.Org())
+	}
+	// SQLite can be stopped only until it has its first row, and the inner query has it do all its searching before that.
+	return page[AuditRecord](ctx, q, match.Limit, `SELECT position, `+auditColumns+` FROM audit WHERE position IN (
+		SELECT position FROM audit WHERE `+c.String()+` ORDER BY position DESC LIMIT `+c.next()+`) ORDER BY position DESC`, c.args...)
 }
 
 // AuditBetween returns the records within a scope that match, after one position and up to another, in order.
-func (q Queries) AuditBetween(
-	ctx context.Context, in scope.Scope, match client.AuditQuery, after, upTo int64,
-) ([]AuditRecord, error) {
-	condition, args, err := q.auditFilter(ctx, in, match, upTo+1)
+func (q Queries) AuditBetween(ctx context.Context, in scope.Scope, match client.AuditQuery, after, upTo int64) (Page[AuditRecord], error) {
+	c, err := q.auditFilter(ctx, in, match, after, upTo+1)
 	if err != nil {
-		return nil, err
+		return Page[AuditRecord]{}, err
 	}
-	return many[AuditRecord](ctx, q,
-		`SELECT position, `+auditColumns+` FROM audit WHERE position > $15 AND `+condition+` ORDER BY position`,
-		append(args, after)...)
+	return page[AuditRecord](ctx, q.listing(in.Org()), math.MaxInt32,
+		`SELECT position, `+auditColumns+` FROM audit WHERE `+c.String()+` ORDER BY position LIMIT `+c.next(), c.args...)
 }
 
 // EarliestAuditTime returns that of the earliest record that matches, or zero.
 func (q Queries) EarliestAuditTime(ctx context.Context, in scope.Scope, match client.AuditQuery) (time.Time, error) {
-	condition, args, err := q.auditFilter(ctx, in, match, math.MaxInt64)
+	c, err := q.auditFilter(ctx, in, match, 0, math.MaxInt64)
 	if err != nil {
 		return time.Time{}, err
 	}
-	earliest, err := one[number](ctx, q, `SELECT coalesce(min(time), 0) FROM audit WHERE `+condition, args...)
+	earliest, err := one[number](ctx, q.searching(in.Org()), `SELECT coalesce(min(time), 0) FROM audit WHERE `+c.String(), c.args...)
 	if earliest.N == 0 {
 		return time.Time{}, err
 	}
@@ -164,24 +188,25 @@ func (c *AuditCount) fields() []any { return []any{&c.Interval, &c.Verdict, &c.C
 func (q Queries) AuditCounts(
 	ctx context.Context, in scope.Scope, match client.AuditQuery, interval time.Duration,
 ) ([]AuditCount, error) {
-	condition, args, err := q.auditFilter(ctx, in, match, math.MaxInt64)
+	c, err := q.auditFilter(ctx, in, match, 0, math.MaxInt64)
 	if err != nil {
 		return nil, err
 	}
-	return many[AuditCount](ctx, q,
-		`SELECT (time - $10) / $15, verdict, count(*) FROM audit WHERE `+condition+` AND verdict <> '' GROUP BY 1, 2`,
-		append(args, interval.Microseconds())...)
+	number := fmt.Sprintf(`(time - $%d) / $%d`, len(c.args)+1, len(c.args)+2)
+	return many[AuditCount](ctx, q.searching(in.Org()),
+		`SELECT `+number+`, verdict, count(*) FROM audit WHERE `+c.String()+` AND verdict <> '' GROUP BY 1, 2`,
+		append(c.args, match.Since.UnixMicro(), interval.Microseconds())...)
 }
 
-// AuditAfter returns the records of all chains after a position, in order. No later call finds one among them.
+// AuditAfter returns a page of the records of all chains after a position, in order. No later call finds one among them.
 func (s *Store) AuditAfter(ctx context.Context, position int64, limit int) ([]AuditRecord, error) {
 	last, err := s.SettledAuditPosition(ctx)
 	if err != nil {
 		return nil, err
 	}
-	return many[AuditRecord](ctx, s.Queries,
-		`SELECT position, `+auditColumns+` FROM audit WHERE position > $1 AND position <= $2 ORDER BY position LIMIT $3`,
-		position, last, limit)
+	found, err := page[AuditRecord](ctx, s.Queries, limit,
+		`SELECT position, `+auditColumns+` FROM audit WHERE position > $1 AND position <= $2 ORDER BY position LIMIT $3`, position, last)
+	return found.Rows, err
 }
 
 // AuditCursor returns how far a job has come.
@@ -206,7 +231,7 @@ func (q Queries) AuditEvents(
 	ctx context.Context, in scope.Scope, sessionID string, after, upTo int64,
 ) ([]AuditRecord, error) {
 	return many[AuditRecord](ctx, q,
-		`SELECT position, `+auditColumns+` FROM audit WHERE position > $3 AND position <= $4 AND `+within+
+		`SELECT position, `+auditColumns+` FROM audit WHERE position > $3 AND position <= $4 AND `+q.withinByOrg("org", in)+
 			` AND $2 IN ('', session_id)
 		AND (kind IN ('session.opened', 'session.paused', 'session.resumed', 'session.woken', 'session.expiring', 'session.ended',
 		'turn.begun', 'turn.ended') OR kind LIKE 'approval.%') ORDER BY position`, in, sessionID, after, upTo)

@@ -37,6 +37,22 @@ func (q Queries) Resources(ctx context.Context, org string) ([]Resource, error) 
 	return many[Resource](ctx, q, `SELECT `+resourceColumns+` FROM resources WHERE org = $1 ORDER BY scope, name`, org)
 }
 
+// ListResources passes the resources of an org, or with "" the settings and those of every org, to a listing. That runs in the
+// org's turn, since decoding them takes far longer than reading them.
+func (s *Store) ListResources(ctx context.Context, org string, list func([]Resource)) error {
+	return s.lanes.list.Do(ctx, org, func() error {
+		read := s.AllResources
+		if org != "" {
+			read = func(ctx context.Context) ([]Resource, error) { return s.Resources(ctx, org) }
+		}
+		rows, err := read(ctx)
+		if err == nil {
+			list(rows)
+		}
+		return err
+	})
+}
+
 // ResourcesOf returns the resources of one kind that a scope owns.
 func (q Queries) ResourcesOf(ctx context.Context, owner scope.Scope, kind client.Kind) ([]Resource, error) {
 	return many[Resource](ctx, q,
@@ -108,7 +124,7 @@ func (q Queries) TokenByDigest(ctx context.Context, digest string) (Token, error
 
 // Tokens returns the tokens within a scope, oldest first.
 func (q Queries) Tokens(ctx context.Context, in scope.Scope) ([]Token, error) {
-	return many[Token](ctx, q, `SELECT `+tokenColumns+` FROM tokens WHERE `+within+` ORDER BY id`, in)
+	return many[Token](ctx, q, `SELECT `+tokenColumns+` FROM tokens WHERE `+q.withinByOrg("org", in)+` ORDER BY id`, in)
 }
 
 // InsertToken adds a token.

@@ -64,7 +64,7 @@ func (q Queries) DeviceByInvitation(ctx context.Context, digest string) (Device,
 
 // Devices returns the devices within a scope.
 func (q Queries) Devices(ctx context.Context, in scope.Scope) ([]Device, error) {
-	return many[Device](ctx, q, `SELECT `+deviceColumns+` FROM devices WHERE `+within+` ORDER BY scope, name`, in)
+	return many[Device](ctx, q, `SELECT `+deviceColumns+` FROM devices WHERE `+q.withinByOrg("org", in)+` ORDER BY scope, name`, in)
 }
 
 // AddDevice adds a device, unless there is one of its name.

@@ -1,7 +1,10 @@
 package store
 
 import (
+	"cmp"
 	"context"
+	"errors"
+	"slices"
 	"time"
 
 	"github.com/remit-exec/remit/client"
@@ -51,6 +54,9 @@ func (e *Exec) fields() []any {
 	}
 }
 
+// afterAllIDs is the cursor of a first page.
+const afterAllIDs = "~"
+
 // Exec returns the exec with an id.
 func (q Queries) Exec(ctx context.Context, id string) (Exec, error) {
 	return one[Exec](ctx, q, `SELECT `+execColumns+` FROM execs WHERE id = $1`, id)
@@ -62,11 +68,10 @@ func (q Queries) ExecByKey(ctx context.Context, org, key string) (Exec, error) {
 		`SELECT `+execColumns+` FROM execs WHERE org = $1 AND idempotency_key = $2 AND idempotency_key <> ''`, org, key)
 }
 
-// Execs returns a session's execs, newest first, from the one before an id if that is not empty.
-func (q Queries) Execs(ctx context.Context, sessionID, before string, limit int) ([]Exec, error) {
-	return many[Exec](ctx, q,
-		`SELECT `+execColumns+` FROM execs WHERE session_id = $1 AND ($2 = '' OR id < $2) ORDER BY id DESC LIMIT $3`,
-		sessionID, before, limit)
+// Execs returns the execs of an org's session, newest first, from the one before an id if that is not empty.
+func (q Queries) Execs(ctx context.Context, org, sessionID, before string, limit int) (Page[Exec], error) {
+	return page[Exec](ctx, q.listing(org), limit,
+		`SELECT `+execColumns+` FROM execs WHERE session_id = $1 AND id < $2 ORDER BY id DESC LIMIT $3`, sessionID, cmp.Or(before, afterAllIDs))
 }
 
 // UnfinishedExecs returns the execs of a session, or with "" of all, that have not ended.
@@ -77,7 +82,7 @@ func (q Queries) UnfinishedExecs(ctx context.Context, sessionID string) ([]Exec,
 
 // InsertExec adds an exec.
 func (tx Tx) InsertExec(ctx context.Context, e Exec) error {
-	return tx.exec(ctx, `INSERT INTO execs (`+execColumns+
+	return tx.later(ctx, `INSERT INTO execs (`+execColumns+
 		`) VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14)`, e.fields()...)
 }
 
@@ -88,7 +93,7 @@ func (tx Tx) DispatchExec(ctx context.Context, id, bootID string) error {
 
 // EndExec records an exec's end, and its request as it is to be kept.
 func (tx Tx) EndExec(ctx context.Context, e Exec) error {
-	return tx.exec(ctx, `UPDATE execs SET request = $2, ended_at = $3, outcome = $4 WHERE id = $1`,
+	return tx.later(ctx, `UPDATE execs SET request = $2, ended_at = $3, outcome = $4 WHERE id = $1`,
 		e.ID, asJSON(&e.Request), micros{&e.EndedAt}, asJSON(&e.Outcome))
 }
 
@@ -105,19 +110,40 @@ func (o Output) End() int64 { return o.Start + int64(len(o.Data)) }
 
 func (o *Output) fields() []any { return []any{&o.ExecID, &o.Stream, &o.Start, &o.Data} }
 
-// OutputAt returns the last run of a stream that starts at or before offset.
-func (q Queries) OutputAt(ctx context.Context, execID string, stream int, offset int64) (Output, error) {
-	return one[Output](ctx, q, `SELECT exec_id, stream, start, data FROM outputs
-		WHERE exec_id = $1 AND stream = $2 AND start <= $3 ORDER BY start DESC LIMIT 1`, execID, stream, offset)
+// maxRun bounds the bytes of one row, and so what a reader holds while it waits for its caller.
+const maxRun = 32 << 10
+
+// OutputAt returns some bytes of a stream from an offset on. It has none if those were not kept.
+func (q Queries) OutputAt(ctx context.Context, org, execID string, stream int, offset int64) ([]byte, error) {
+	if offset >= maxRun {
+		q = q.listing(org)
+	}
+	// An earlier format has larger rows.
+	run, err := one[Output](ctx, q, `SELECT exec_id, stream, start,
+			CASE WHEN $3 - start < length(data) THEN substr(data, CAST($3 - start + 1 AS INTEGER), $4) END
+		FROM outputs WHERE exec_id = $1 AND stream = $2 AND start <= $3 ORDER BY start DESC LIMIT 1`, execID, stream, offset, maxRun)
+	if errors.Is(err, ErrNotFound) {
+		return nil, nil
+	}
+	return run.Data, err
+}
+
+// OutputEnd returns how far a stream is stored.
+func (q Queries) OutputEnd(ctx context.Context, execID string, stream int) (int64, error) {
+	end, err := one[number](ctx, q, `SELECT coalesce(max(start + length(data)), 0) FROM outputs WHERE exec_id = $1 AND stream = $2`, execID, stream)
+	return end.N, err
 }
 
 // InsertOutput adds runs of output.
 func (tx Tx) InsertOutput(ctx context.Context, runs []Output) error {
 	for _, run := range runs {
-		err := tx.exec(ctx, `INSERT INTO outputs (exec_id, stream, start, data) VALUES ($1, $2, $3, $4)`,
-			run.fields()...)
-		if err != nil {
-			return err
+		start := run.Start
+		for data := range slices.Chunk(run.Data, maxRun) {
+			err := tx.later(ctx, `INSERT INTO outputs (exec_id, stream, start, data) VALUES ($1, $2, $3, $4)`, run.ExecID, run.Stream, start, data)
+			if err != nil {
+				return err
+			}
+			start += int64(len(data))
 		}
 	}
 	return nil

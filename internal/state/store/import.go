@@ -65,7 +65,11 @@ func (s *Store) Import(
 }
 
 func copyTable(ctx context.Context, from *sql.DB, to *sql.Conn, table string) (copied int64, _ error) {
-	rows, err := from.QueryContext(ctx, `SELECT * FROM `+pgx.Identifier{table}.Sanitize())
+	query := `SELECT * FROM ` + pgx.Identifier{table}.Sanitize()
+	if table == "audit" {
+		query = plainAudit()
+	}
+	rows, err := from.QueryContext(ctx, query)
 	if err != nil {
 		return 0, err
 	}

@@ -54,7 +54,7 @@ type LinkFilter struct {
 
 // Links returns up to limit links, newest first.
 func (q Queries) Links(ctx context.Context, f LinkFilter, limit int) ([]Link, error) {
-	return many[Link](ctx, q, `SELECT `+linkColumns+` FROM links WHERE `+within+` AND $2 IN ('', session_id)
+	return many[Link](ctx, q, `SELECT `+linkColumns+` FROM links WHERE `+q.withinByOrg("org", f.In)+` AND $2 IN ('', session_id)
 		AND ($3 = '' OR id < $3) AND expires_at > $4
 		AND EXISTS (SELECT 1 FROM sessions s WHERE s.id = session_id AND s.ended_at = 0)
 		ORDER BY id DESC LIMIT $5`, f.In, f.SessionID, f.Before, Now().UnixMicro(), limit)

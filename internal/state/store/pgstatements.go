@@ -51,6 +51,9 @@ func (s pgStatements) read(ctx context.Context, query string, args []any, next f
 	defer rows.Close()
 	for rows.Next() {
 		fields := next()
+		if fields == nil {
+			break
+		}
 		if err := rows.Scan(fields...); err != nil {
 			return s.pg.classify(err, ctx.Err() != nil)
 		}
@@ -94,9 +97,7 @@ func escapeAll(args []any) (values []any, err error) {
 
 func unescapeAll(fields []any) {
 	for _, field := range fields {
-		if t, ok := field.(text); ok && len(*t.b) > 0 && (*t.b)[0] == escaped[0] {
-			*t.b = []byte(unescape(string(*t.b)))
-		} else if v := reflect.Indirect(reflect.ValueOf(field)); v.Kind() == reflect.String {
+		if v := reflect.Indirect(reflect.ValueOf(field)); v.Kind() == reflect.String {
 			v.SetString(unescape(v.String()))
 		}
 	}

@@ -16,11 +16,10 @@ import (
 	"github.com/pressly/goose/v3"
 
 	"github.com/remit-exec/remit/internal/domain/fault"
+	"github.com/remit-exec/remit/internal/lib/fair"
 )
 
 const (
-	readers = 8
-
 	connectWithin, statementWithin = 3 * time.Second, 30 * time.Second
 	// doubtFor is how long a commit that got no answer is asked after.
 	doubtFor = 2 * time.Minute
@@ -41,7 +40,7 @@ type postgres struct {
 	// me is set by Join.
 	me Replica
 
-	writing chan struct{}
+	writing *fair.Queue
 	commits int64
 	inDoubt atomic.Bool
 }
@@ -66,9 +65,10 @@ func OpenShared(ctx context.Context, address string) (*Store, error) {
 		db.SetMaxIdleConns(size)
 		return db
 	}
-	pg := &postgres{reads: pool(readers), writer: pool(1), pulse: pool(1), locks: pool(1), writing: make(chan struct{}, 1)}
+	pg := &postgres{reads: pool(readers), writer: pool(1), pulse: pool(1), locks: pool(1), writing: fair.NewQueue(1, 1)}
 	pg.life, pg.end = context.WithCancelCause(context.Background())
 	s := &Store{pg.on(pg.reads), pg}
+	s.lanes = newLanes()
 	if err := s.setUp(ctx); err != nil {
 		return nil, errors.Join(fmt.Errorf("opening the database %s on %s: %w", cfg.Database, cfg.Host, err), s.Close())
 	}
@@ -106,6 +106,9 @@ func (s *serverSettings) fields() []any { return []any{&s.Version, &s.Encoding, 
 
 // classify marks the errors that trying again may mend. Those that are not the server's own are, if network is set.
 func (pg *postgres) classify(err error, network bool) error {
+	if errors.Is(err, context.Canceled) { // the caller of a search has left
+		return err
+	}
 	if _, ok := errors.AsType[*pgconn.ConnectError](err); ok {
 		err = lastAttempt{err}
 	}
@@ -170,35 +173,32 @@ func release(ctx context.Context, conn *sql.Conn) {
 
 // write begins by numbering the commit in the replica's own row. So it fails once the others have removed that
 // row, they cannot remove it meanwhile, and a commit that got no answer can be looked up.
-func (pg *postgres) write(ctx context.Context, change func(Tx) error) error {
+func (pg *postgres) write(ctx context.Context, org string, change func(Tx) error) error {
 	if pg.inDoubt.Load() {
 		return fault.ErrDatabase
 	}
-	select {
-	case pg.writing <- struct{}{}:
-		defer func() { <-pg.writing }()
-	case <-time.After(statementWithin):
+	waiting, cancel := context.WithTimeout(context.WithoutCancel(ctx), statementWithin)
+	defer cancel()
+	leave, err := pg.writing.Enter(waiting, org)
+	if err != nil {
 		pg.outages.Add(1)
 		return fmt.Errorf("%w in time", fault.ErrDatabase)
 	}
+	defer leave()
 	if pg.life.Err() != nil {
 		return context.Cause(pg.life)
 	}
-	q, done, err := pg.begin(ctx, pg.writer, "BEGIN")
+	pg.commits++
+	t, err := pg.beginNumbered(ctx)
 	if err != nil {
 		return err
 	}
-	pg.commits++
 	err = func() error {
-		defer done()
-		if err := pg.fence(q.change(ctx, `UPDATE replica_commits SET last = $2 WHERE replica = $1`, pg.me.ID,
-			pg.commits)); err != nil {
+		defer t.done()
+		if err := change(Tx{Queries{db: t, pg: pg}}); err != nil {
 			return err
 		}
-		if err := change(Tx{q}); err != nil {
-			return err
-		}
-		err := q.exec(ctx, "COMMIT")
+		err := t.commit(ctx)
 		pg.inDoubt.Store(errors.Is(err, fault.ErrDatabase))
 		return err
 	}()

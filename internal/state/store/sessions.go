@@ -177,9 +177,13 @@ type SessionFilter struct {
 }
 
 // Sessions returns up to limit sessions, newest first.
-func (q Queries) Sessions(ctx context.Context, f SessionFilter, limit int) ([]Session, error) {
-	return many[Session](ctx, q, selectSessions+` WHERE `+within+` AND ($2 OR ended_at = 0) AND ($3 = '' OR id < $3)
-		AND $4 IN ('', conversation) ORDER BY id DESC LIMIT $5`, f.In, f.Ended, f.Before, f.Conversation, limit)
+func (q Queries) Sessions(ctx context.Context, f SessionFilter, limit int) (Page[Session], error) {
+	live := ` AND ended_at = 0`
+	if f.Ended {
+		live = ``
+	}
+	return page[Session](ctx, q.listing(f.In.Org()), limit, selectSessions+` WHERE `+q.withinByScope(f.In)+live+` AND id < $2
+		AND $3 IN ('', conversation) ORDER BY id DESC LIMIT $4`, f.In, cmp.Or(f.Before, afterAllIDs), f.Conversation)
 }
 
 // InsertSession adds a session, which this replica then holds.
@@ -215,7 +219,7 @@ func (tx Tx) UpdateSession(ctx context.Context, s Session, was RunState) error {
 
 // TouchSession records activity in a session, to the second, which spares most commands a page.
 func (tx Tx) TouchSession(ctx context.Context, id string, at time.Time) error {
-	return tx.exec(ctx, `UPDATE sessions SET active_at = $2 WHERE id = $1 AND active_at / 1000000 <> CAST($2 AS BIGINT) / 1000000`, id, micros{&at})
+	return tx.later(ctx, `UPDATE sessions SET active_at = $2 WHERE id = $1 AND active_at / 1000000 <> CAST($2 AS BIGINT) / 1000000`, id, micros{&at})
 }
 
 // SetSessionDeadline records when a session is to end, unless its scope has been removed.

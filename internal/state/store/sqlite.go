@@ -14,6 +14,7 @@ import (
 	sqlite3 "modernc.org/sqlite/lib"
 
 	"github.com/remit-exec/remit/internal/domain/fault"
+	"github.com/remit-exec/remit/internal/lib/fair"
 )
 
 // Durability says whether a commit waits for the disk.
@@ -33,7 +34,7 @@ type lite struct {
 	reads *prepared
 	room  room
 
-	writing sync.Mutex
+	writing *fair.Queue
 	writer  *sql.Conn
 	writes  *prepared
 
@@ -46,21 +47,21 @@ type lite struct {
 // Open opens or creates the SQLite database at path, and brings it to the current format. The caller makes
 // sure that no other process opens it at the same moment; they may have it open.
 func Open(ctx context.Context, path string, durability Durability) (*Store, error) {
-	// SQLite gives its other files the mode of this one.
-	if f, err := os.OpenFile(path, os.O_CREATE|os.O_EXCL, 0o600); err == nil {
-		_ = f.Close()
+	registerFunctions()
+	if err := create(ctx, path); err != nil {
+		return nil, fmt.Errorf("creating the database %s: %w", path, err)
 	}
-	dsn := url.URL{Scheme: "file", Opaque: (&url.URL{Path: path}).EscapedPath(), RawQuery: url.Values{"_pragma": {
-		"busy_timeout(15000)", "journal_mode(WAL)", "synchronous(" + string(durability) + ")",
+	dsn := dsnOf(path,
+		"busy_timeout(15000)", "journal_mode(WAL)", "synchronous("+string(durability)+")",
 		"foreign_keys(ON)", "secure_delete(ON)", "journal_size_limit(16777216)",
-	}}.Encode()}
-	db, err := sql.Open("sqlite", dsn.String())
+	)
+	db, err := sql.Open("sqlite", dsn)
 	if err != nil {
 		return nil, err
 	}
-	db.SetMaxOpenConns(8)
-	db.SetMaxIdleConns(8)
-	l := &lite{dsn: dsn.String(), db: db, reads: newPrepared(db), room: room{path: path}}
+	db.SetMaxOpenConns(readers + 1)
+	db.SetMaxIdleConns(readers + 1)
+	l := &lite{dsn: dsn, db: db, reads: newPrepared(db), room: room{path: path}, writing: fair.NewQueue(1, 1)}
 	err = migrate(ctx, db, goose.DialectSQLite3, "sqlite")
 	if err == nil {
 		l.writer, err = db.Conn(ctx)
@@ -73,12 +74,31 @@ func Open(ctx context.Context, path string, durability Durability) (*Store, erro
 		return nil, errors.Join(fmt.Errorf("opening the database %s: %w", path, err), db.Close())
 	}
 	l.writes = newPrepared(l.writer)
-	return &Store{Queries{db: l.reads, lite: l}, l}, nil
+	return &Store{Queries{db: l.reads, lite: l, lanes: newLanes()}, l}, nil
 }
 
-func (l *lite) write(ctx context.Context, change func(Tx) error) error {
-	l.writing.Lock()
-	defer l.writing.Unlock()
+func dsnOf(path string, pragmas ...string) string {
+	dsn := url.URL{Scheme: "file", Opaque: (&url.URL{Path: path}).EscapedPath(), RawQuery: url.Values{"_pragma": pragmas}.Encode()}
+	return dsn.String()
+}
+
+// create makes an empty database that can shrink, unless there is a file.
+func create(ctx context.Context, path string) error {
+	file, err := os.OpenFile(path, os.O_CREATE|os.O_EXCL, 0o600) // SQLite gives its other files the mode of this one
+	if err != nil {
+		return nil //nolint:nilerr // Opening it says what is wrong, if anything is.
+	}
+	db, err := sql.Open("sqlite", dsnOf(path, "synchronous(OFF)"))
+	if err := errors.Join(file.Close(), err); err != nil {
+		return err
+	}
+	_, err = db.ExecContext(ctx, "PRAGMA auto_vacuum = INCREMENTAL")
+	return errors.Join(err, db.Close())
+}
+
+func (l *lite) write(ctx context.Context, org string, change func(Tx) error) error {
+	leave, _ := l.writing.Enter(context.WithoutCancel(ctx), org)
+	defer leave()
 	if err := l.err(); err != nil {
 		return err
 	}
@@ -105,8 +125,8 @@ func (l *lite) write(ctx context.Context, change func(Tx) error) error {
 }
 
 func (l *lite) close() error {
-	l.writing.Lock()
-	defer l.writing.Unlock()
+	leave, _ := l.writing.Enter(context.Background(), "")
+	defer leave()
 	l.writes.close()
 	l.reads.close()
 	if l.log != nil {
@@ -120,8 +140,7 @@ type preparer interface {
 	PrepareContext(ctx context.Context, query string) (*sql.Stmt, error)
 }
 
-// prepared prepares each query once. Queries are short, and watching a context would cost each a
-// goroutine, so they run to their end.
+// prepared prepares each query once.
 type prepared struct {
 	db preparer
 
@@ -135,7 +154,7 @@ func (p *prepared) prepare(ctx context.Context, query string) (*sql.Stmt, error)
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.known[query] == nil {
-		stmt, err := p.db.PrepareContext(ctx, query)
+		stmt, err := p.db.PrepareContext(context.WithoutCancel(ctx), query)
 		if err != nil {
 			return nil, markDamage(err)
 		}
@@ -182,7 +201,11 @@ func (p *prepared) read(ctx context.Context, query string, args []any, next func
 	}
 	defer rows.Close()
 	for rows.Next() {
-		if err := rows.Scan(next()...); err != nil {
+		fields := next()
+		if fields == nil {
+			break
+		}
+		if err := rows.Scan(fields...); err != nil {
 			return err
 		}
 	}

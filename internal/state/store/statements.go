@@ -2,18 +2,19 @@ package store
 
 import (
 	"context"
-	"database/sql"
 	"database/sql/driver"
 	"encoding/json"
 	"fmt"
 	"time"
+
+	"github.com/remit-exec/remit/internal/domain/scope"
 )
 
 // statements runs queries, on a pool of connections or in a transaction.
 type statements interface {
 	// change returns how many rows the query changed.
 	change(ctx context.Context, query string, args []any) (int64, error)
-	// read scans each row into the fields that next returns.
+	// read scans each row into the fields that next returns, until it returns nil.
 	read(ctx context.Context, query string, args []any, next func() []any) error
 }
 
@@ -26,6 +27,14 @@ func (q Queries) change(ctx context.Context, query string, args ...any) (int64, 
 	return q.db.change(context.WithoutCancel(ctx), query, args)
 }
 
+// read heeds ctx only in a lane. Other queries are short, and watching a context would cost each a goroutine.
+func (q Queries) read(ctx context.Context, query string, args []any, next func() []any) error {
+	if _, isInLane := q.db.(inLane); !isInLane {
+		ctx = context.WithoutCancel(ctx)
+	}
+	return q.db.read(ctx, query, args, next)
+}
+
 // A row lists pointers to its fields, in the order of its table's columns. The same list serves to
 // scan and to insert.
 type row[T any] interface {
@@ -35,7 +44,7 @@ type row[T any] interface {
 
 func many[T any, R row[T]](ctx context.Context, q Queries, query string, args ...any) ([]T, error) {
 	var list []T
-	err := q.db.read(context.WithoutCancel(ctx), query, args, func() []any {
+	err := q.read(ctx, query, args, func() []any {
 		list = append(list, *new(T))
 		return R(&list[len(list)-1]).fields()
 	})
@@ -59,6 +68,25 @@ func one[T any, R row[T]](ctx context.Context, q Queries, query string, args ...
 
 // within is the condition that a row's scope is $1 or beneath it. An empty $1 matches all.
 const within = `($1 = '' OR scope = $1 OR substr(scope, 1, length($1) + 1) = $1 || '/')`
+
+// orgOf returns the expression for the org of a scope, as the indexes have it.
+func (q Queries) orgOf(scope string) string {
+	if q.pg != nil {
+		return `split_part(` + scope + `, '/', 1)`
+	}
+	return `substr(` + scope + `, 1, instr(` + scope + ` || '/', '/') - 1)`
+}
+
+// withinByOrg is within, put so that an index of a table's org serves it. in is $1.
+func (q Queries) withinByOrg(org string, in scope.Scope) string {
+	if in == "" {
+		return within
+	}
+	return org + ` = ` + q.orgOf("$1") + ` AND ` + within
+}
+
+// withinByScope is withinByOrg for a table that has the org only in its scope.
+func (q Queries) withinByScope(in scope.Scope) string { return q.withinByOrg(q.orgOf("scope"), in) }
 
 // micros stores a time as microseconds, and the zero time as 0.
 type micros struct{ t *time.Time }
@@ -100,16 +128,4 @@ func (d document[T]) Scan(src any) error {
 		return fmt.Errorf("a document is stored as %T", src)
 	}
 	return json.Unmarshal([]byte(text), d.v)
-}
-
-// text stores bytes as text, exactly.
-type text struct{ b *[]byte }
-
-func (t text) Value() (driver.Value, error) { return string(*t.b), nil }
-
-func (t text) Scan(src any) error {
-	var s sql.NullString
-	err := s.Scan(src)
-	*t.b = []byte(s.String)
-	return err
 }

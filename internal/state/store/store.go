@@ -38,7 +38,8 @@ type Store struct {
 }
 
 type engine interface {
-	write(ctx context.Context, change func(Tx) error) error
+	// write takes turns between orgs.
+	write(ctx context.Context, org string, change func(Tx) error) error
 	// sync returns once all commits are on disk.
 	sync() error
 	close() error
@@ -51,6 +52,8 @@ type Queries struct {
 	pg *postgres
 	// lite is nil in PostgreSQL.
 	lite *lite
+	// lanes is nil in a transaction.
+	lanes *lanes
 }
 
 // Tx is a transaction. It is valid only during the call that it was passed to.
@@ -79,7 +82,15 @@ func migrate(ctx context.Context, db *sql.DB, dialect goose.Dialect, folder stri
 // Write runs change in a transaction, which is committed unless change fails. A store runs one at a time.
 // Once begun, a transaction does not heed ctx, so a caller always knows whether it took effect.
 func (s *Store) Write(ctx context.Context, change func(Tx) error) error {
-	if err := s.engine.write(ctx, change); err != nil {
+	return s.WriteFor(ctx, "", change)
+}
+
+// WriteFor is [Store.Write] on behalf of an org. It waits for at most one write of each other org, and slows their heavy work down.
+func (s *Store) WriteFor(ctx context.Context, org string, change func(Tx) error) error {
+	if org != "" {
+		s.lanes.pacer.Note(org)
+	}
+	if err := s.engine.write(ctx, org, change); err != nil {
 		return err
 	}
 	return s.engine.sync()
@@ -87,7 +98,7 @@ func (s *Store) Write(ctx context.Context, change func(Tx) error) error {
 
 // WriteUnsynced is [Store.Write] without the wait for the disk. It is for what a power cut may take back.
 func (s *Store) WriteUnsynced(ctx context.Context, change func(Tx) error) error {
-	return s.engine.write(ctx, change)
+	return s.engine.write(ctx, "", change)
 }
 
 // Persist repeats a step for as long as the database does not answer, or until ctx ends.

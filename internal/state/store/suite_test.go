@@ -47,6 +47,8 @@ func is[T any](got T, err error) func(fixture, T) {
 	}
 }
 
+func rowsOf[T any](p Page[T], err error) ([]T, error) { return p.Rows, err }
+
 // listed joins one text for each row.
 func listed[T any](text func(T) string) func([]T, error) (string, error) {
 	return func(rows []T, err error) (string, error) {
@@ -222,8 +224,8 @@ func testSessions(f fixture) {
 	ses.Env = nil
 	is(f.s.Session(ctx, ses.ID))(f, ses)
 	sessions := listed(func(s Session) string { return s.ID })
-	is(sessions(f.s.Sessions(ctx, SessionFilter{In: "acme"}, 9)))(f, "ses_3 ses_2")
-	is(sessions(f.s.Sessions(ctx, SessionFilter{Ended: true, Before: "ses_3"}, 1)))(f, "ses_2")
+	is(sessions(rowsOf(f.s.Sessions(ctx, SessionFilter{In: "acme"}, 9))))(f, "ses_3 ses_2")
+	is(sessions(rowsOf(f.s.Sessions(ctx, SessionFilter{Ended: true, Before: "ses_3"}, 1))))(f, "ses_2")
 	f.write(func(tx Tx) error { is(tx.PruneSessions(ctx, now.Add(time.Second), 9))(f, 1); return nil })
 	is(f.s.Sandboxes(ctx, ses.ID))(f, nil)
 }
@@ -251,8 +253,10 @@ func testExecs(f fixture) {
 	f.fails(ErrDuplicate, func(tx Tx) error {
 		return tx.InsertExec(ctx, Exec{ID: "exe_2", Org: "acme", SessionID: e.SessionID, Idempotency: e.Idempotency})
 	})
-	is(f.s.OutputAt(ctx, e.ID, 0, 1))(f, runs[0])
-	is(f.s.OutputAt(ctx, e.ID, 0, 1<<41))(f, runs[1])
+	is(f.s.OutputAt(ctx, e.Org, e.ID, 0, 1))(f, runs[0].Data[1:])
+	is(f.s.OutputAt(ctx, e.Org, e.ID, 0, runs[1].Start))(f, runs[1].Data)
+	is(f.s.OutputAt(ctx, e.Org, e.ID, 0, 1<<41))(f, nil)
+	is(f.s.OutputEnd(ctx, e.ID, 0))(f, runs[1].End())
 
 	e.EndedAt = now
 	e.Outcome = Outcome{Reason: client.EndExited, ExitCode: new(7)}
@@ -261,7 +265,7 @@ func testExecs(f fixture) {
 		return tx.EndExec(ctx, e)
 	})
 	is(f.s.ExecByKey(ctx, "acme", "key"))(f, e)
-	is(f.s.Execs(ctx, e.SessionID, "exe_2", 9))(f, []Exec{e})
+	is(rowsOf(f.s.Execs(ctx, e.Org, e.SessionID, "exe_2", 9)))(f, []Exec{e})
 	f.write(func(tx Tx) error { is(tx.PruneOutput(ctx, now, 9))(f, 2); return nil })
 }
 
@@ -362,8 +366,8 @@ func testApprovals(f fixture) {
 	granted := put("apr_2", client.ApprovalApproved, now.Add(time.Hour))
 	is(f.s.ApprovalsOf(ctx, "binding", now))(f, []Approval{granted, a})
 	is(f.s.PendingApprovals(ctx, "acme", now))(f, []Approval{a})
-	is(f.s.Approvals(ctx, ApprovalFilter{In: "acme", LiveAt: now, Before: "apr_2"}, 9))(f, []Approval{a})
-	is(f.s.Approvals(ctx, ApprovalFilter{In: "acme", LiveAt: now, Pending: true}, 9))(f, []Approval{a})
+	is(rowsOf(f.s.Approvals(ctx, ApprovalFilter{In: "acme", LiveAt: now, Before: "apr_2"}, 9)))(f, []Approval{a})
+	is(rowsOf(f.s.Approvals(ctx, ApprovalFilter{In: "acme", LiveAt: now, Pending: true}, 9)))(f, []Approval{a})
 
 	granted.Uses++
 	use := func(tx Tx) error { return tx.PutApproval(ctx, granted) }
@@ -371,7 +375,7 @@ func testApprovals(f fixture) {
 	f.fails(ErrChanged, use)
 	f.write(func(tx Tx) error { is(tx.PruneApprovals(ctx, now, 9))(f, 1); return nil })
 	granted, _ = f.s.Approval(ctx, granted.ID)
-	is(f.s.Approvals(ctx, ApprovalFilter{}, 9))(f, []Approval{granted, a})
+	is(rowsOf(f.s.Approvals(ctx, ApprovalFilter{}, 9)))(f, []Approval{granted, a})
 }
 
 func record(seq int64, at time.Time) client.AuditRecord {
@@ -421,12 +425,12 @@ func testAudit(f fixture) {
 		"r2":       {Since: start.Add(time.Hour), Until: start.Add(25 * time.Hour)},
 	} {
 		match.Limit = 9
-		is(records(f.s.AuditRecords(ctx, "acme", match, 0)))(f, want)
+		is(records(rowsOf(f.s.AuditRecords(ctx, "acme", match, 0))))(f, want)
 	}
 	is(f.s.AuditCounts(ctx, "acme", client.AuditQuery{Since: start}, 48*time.Hour))(f,
 		[]AuditCount{{0, client.VerdictAllow, 2}})
 	is(records(f.s.AuditEvents(ctx, "acme", "", 0, 3)))(f, "r3")
 	f.write(func(tx Tx) error { return tx.EraseAuditPayloads(ctx, 0, 3, "turn.ended") })
-	is(listed(func(r AuditRecord) string { return fmt.Sprint(r.Erased()) })(f.s.AuditChain(ctx,
-		AuditHead{Org: "acme", Writer: "w", Seq: 3}, 1, 9)))(f, "true false")
+	is(listed(func(r AuditRecord) string { return fmt.Sprint(r.Erased()) })(rowsOf(f.s.AuditChain(ctx,
+		AuditHead{Org: "acme", Writer: "w", Seq: 3}, 1, 9))))(f, "true false")
 }

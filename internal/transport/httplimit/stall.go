@@ -1,5 +1,5 @@
 // Package httplimit bounds what the other end of an HTTP request can cost the broker: each wait for it (and not the
-// request as a whole, which may be a long stream), and the number of values in its JSON.
+// request as a whole, which may be a long stream), the memory that waits for it, and the number of values in its JSON.
 package httplimit
 
 import (
