@@ -67,7 +67,7 @@ apidiff: $(APIDIFF) ## Check that the exported Go API keeps all that was release
 bench: ## Measure all that docs/reference/performance.md shows, or those that match BENCH, each beside a peer
 	@scripts/setup bench
 	@$(MAKE) --silent $(NODE)
-	CI=true go test $(AS_ROOT) -timeout 1h -run '^$$' -bench '$(or $(value BENCH),.)' -benchtime 15x -p 1 ./integration ./internal/decide/review ./internal/runner/snapshot
+	CI=true go test $(AS_ROOT) -timeout 2h -run '^$$' -bench '$(or $(value BENCH),.)' -benchtime 15x -p 1 ./integration ./internal/decide/review ./internal/runner/snapshot
 
 chaos: ## Kill things at random beneath a workload, and check what it did: FAULTS times, by SEED
 	@scripts/setup test

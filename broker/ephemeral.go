@@ -24,7 +24,7 @@ func (d ephemeral) openState(ctx context.Context) error {
 			return err
 		}
 		d.clearAbandoned(ctx, abandoned)
-		d.state, err = store.Open(ctx, filepath.Join(d.dir, databaseFile), store.Scratch)
+		d.state, err = store.OpenScratch(ctx, filepath.Join(d.dir, databaseFile), d.cfg.DataDir)
 		if err != nil {
 			return err
 		}

@@ -152,6 +152,12 @@ func checkLastingWork(t *testing.T, c *client.Client, cfg broker.Config, level i
 			t.Errorf("%+v, %v", setup, err)
 		}
 	}
+	if level >= 8 { // and checked a command, whose record is packed
+		page, err := c.Audit(t.Context(), client.AuditQuery{Scope: "lasting", Search: "echo packed"})
+		if err != nil || len(page.Records) != 1 {
+			t.Errorf("%+v, %v", page, err)
+		}
+	}
 	if level >= 7 && cfg.Database != "" { // which comes last, as only revoking shows the link of a session that has ended
 		page, err := c.Audit(t.Context(), client.AuditQuery{Kind: "link.created"})
 		check(t, err)

@@ -5,12 +5,8 @@ package integration
 import (
 	"flag"
 	"fmt"
-	"io"
-	"log"
 	"math/rand/v2"
 	"net/http"
-	"net/http/httptest"
-	"net/netip"
 	"os"
 	"path/filepath"
 	"slices"
@@ -38,7 +34,7 @@ func TestChaos(t *testing.T) {
 			c := newChaos(t, engineAt(name, own.Address), testengine.Runner(t), fmt.Sprint("relay: ", name == "containerd"))
 			c.crashEngine = own.Crash
 			// What a process leaks goes with it, so the broker and the devices' runners live through the last quarter.
-			mild := []fault{c.cutLinks, c.cutLinks, c.killSandbox, c.killSandbox, c.toggleGrant, c.toggleGrant, c.killEngine}
+			mild := []fault{c.cutLinks, c.cutLinks, c.killSandbox, c.killSandbox, c.toggleGrant, c.toggleGrant, c.toggleConnector, c.killEngine}
 			all := append(slices.Clone(mild), c.killBroker, c.killBroker, c.killBroker, c.killDevice, c.killDevice)
 			usual := c.holdings()
 			faults := *chaosFaults / 2
@@ -49,7 +45,8 @@ func TestChaos(t *testing.T) {
 			}
 			t.Logf("tasks that Docker itself has lost: %d", own.Sweep())
 			t.Logf("processes that a killed keeper had not noted yet: %d", c.endUnnoted())
-			equal(t, "something came through the gate", c.downloads.Load() > 0, true)
+			equal(t, "something came through the gate", c.files.downloads.Load() > 0, true)
+			equal(t, "the connector was used", len(c.files.logins) > 0, true)
 			c.checkLeaks(usual)
 		})
 	}
@@ -82,7 +79,7 @@ type chaos struct {
 	// boxes are the lanes in sandboxes, and remotes those on devices.
 	boxes, remotes []*lane
 	dice           *rand.Rand
-	downloads      atomic.Int64
+	files          *fileServer
 	history        *history
 	keepersKilled  map[*computer][]span
 	// withdrawn holds the scopes that lack their grant, and tally counts each kind of fault.
@@ -104,26 +101,19 @@ func newChaos(t *testing.T, e engine, runner string, config ...string) *chaos {
 	}
 	c.keepersKilled = map[*computer][]span{}
 	c.s = serveDevicesWith(t, e, runner, "", append(config, "warm: 2")...)
-	web := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
-		if _, err := io.Copy(w, noise(8<<20)); err == nil {
-			c.downloads.Add(1)
-		}
-	}))
-	web.Config.ErrorLog = log.New(io.Discard, "", 0) // handshakes are cut too
-	web.StartTLS()
-	t.Cleanup(web.Close)
-	route := fmt.Sprintf("routes: [{cidr: 127.0.0.1/32, ports: [%d]}]",
-		netip.MustParseAddrPort(web.Listener.Addr().String()).Port())
+	c.files = newFileServer(t)
+	route := fmt.Sprintf("routes: [{cidr: 127.0.0.1/32, ports: [%d]}]", c.files.port())
 	c.s.apply("{kind: Org, name: default, privateRanges: [127.0.0.1/32]}")
+	c.s.apply(c.files.connector())
 	platform := c.s.caller("default", "")
 	add := func(lanes *[]*lane, name, place, ledger, profile string) {
 		l := &lane{
-			scope:    "default/" + name,
-			place:    place,
-			ledger:   ledger,
-			download: ":",
-			front:    platform,
-			dice:     rand.New(rand.NewPCG(c.dice.Uint64(), 0)),
+			scope:     "default/" + name,
+			place:     place,
+			ledger:    ledger,
+			downloads: []string{":"},
+			front:     platform,
+			dice:      rand.New(rand.NewPCG(c.dice.Uint64(), 0)),
 		}
 		*lanes = append(*lanes, l)
 		c.s.apply(fmt.Sprintf("{kind: Profile, name: %s, scope: default, %s}", name, profile),
@@ -136,7 +126,8 @@ func newChaos(t *testing.T, e engine, runner string, config ...string) *chaos {
 			fmt.Sprintf("runMode: %s, mounts: [{source: %s, target: %s}], %s", mode, ledger, ledgerDir, route))
 	}
 	for _, l := range c.boxes {
-		l.download = "curl -skm 5 -o /dev/null " + web.URL
+		l.downloads = c.files.commands(l.scope)
+		c.grantConnector(l, "files")
 	}
 	for i, name := range []string{"laptop", "desk"} {
 		c.computers = append(c.computers, c.s.computer().enrol(name))
@@ -210,8 +201,8 @@ func (c *chaos) run(faults []fault) []string {
 			ends[fmt.Sprint(command.answer.State, "/", command.answer.EndReason)]++
 		}
 	}
-	c.Logf("faults: %v\ncommands: %v\ndownloads: %d", c.tally, ends, c.downloads.Load())
-	return c.history.faults()
+	c.Logf("faults: %v\ncommands: %v\ndownloads: %d", c.tally, ends, c.files.downloads.Load())
+	return append(c.history.faults(), c.files.faults()...)
 }
 
 // goesOn waits until a command has gone well in each lane that has its grant.

@@ -22,8 +22,8 @@ type lane struct {
 	// place is a device, or its own name for sandboxes. ledger is the folder in which commands there leave their traces,
 	// as the test sees it. A lane whose sandboxes come from the pool can have none.
 	place, ledger string
-	// download is a command that fetches something through the gate, which a fault may cut.
-	download string
+	// downloads are commands that fetch something through the gate, which a fault may cut.
+	downloads []string
 	// brief keeps each command's output within what a runner holds.
 	brief bool
 	front *client.Client
@@ -91,7 +91,7 @@ func (l *lane) send(ctx context.Context, n int) *command {
 		l.session = opened.ID
 	}
 	c.session = l.session
-	extra := []string{"(setsid sleep 9999.$(date +%s%N) >/dev/null 2>&1 &)", l.download, ":", ":"}[l.dice.IntN(4)]
+	extra := []string{"(setsid sleep 9999.$(date +%s%N) >/dev/null 2>&1 &)", pick(l.dice, l.downloads), ":", ":"}[l.dice.IntN(4)]
 	req := client.ExecRequest{
 		IdempotencyKey: c.key,
 		Detach:         l.dice.IntN(2) == 0,

@@ -33,7 +33,7 @@ func builtIn(ctx context.Context, files *sources, timeout time.Duration) *Policy
 		})
 	}
 	go func() {
-		for _, pkg := range []string{accessPackage, placementPackage, commandPackage} { // as a first command needs them
+		for _, pkg := range []string{accessPackage, commandPackage} { // a check needs only these, and a session compiles its own meanwhile
 			_, _ = p.queries[pkg]()
 		}
 	}()

@@ -177,10 +177,10 @@ type bufferPool struct{ pool sync.Pool }
 var buffers bufferPool
 
 func (p *bufferPool) Get() []byte {
-	if buffer, ok := p.pool.Get().(*[64 << 10]byte); ok {
+	if buffer, ok := p.pool.Get().(*[128 << 10]byte); ok {
 		return buffer[:]
 	}
-	return make([]byte, 64<<10)
+	return make([]byte, 128<<10)
 }
 
-func (p *bufferPool) Put(buffer []byte) { p.pool.Put((*[64 << 10]byte)(buffer)) }
+func (p *bufferPool) Put(buffer []byte) { p.pool.Put((*[128 << 10]byte)(buffer)) }

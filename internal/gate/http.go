@@ -1,6 +1,7 @@
 package gate
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"io"
@@ -25,7 +26,8 @@ func serveRequests(c *connection) *client.Problem {
 			return problem
 		}
 		config := c.tlsTowardsClient(httpVersionsFor(c.grants)...)
-		c.serveHTTP(tls.Server(duplex.ReadDeadlines(c.client), config), true, nil)
+		beneathTLS := &duplex.Corked{Conn: duplex.ReadDeadlines(c.client)}
+		c.serveHTTP(tls.Server(beneathTLS, config), true, nil)
 	case sniff.Other:
 		return c.refuse(client.CodeProtocolNotAllowed,
 			"only HTTP passes to %s, which has a connector or a rule on requests", c.to)
@@ -51,6 +53,8 @@ type httpConnection struct {
 	// upstreamTLS says whether requests go on to the server over TLS.
 	upstreamTLS bool
 	upstreams   upstreams
+	// beneathTLS is nil unless the client speaks TLS.
+	beneathTLS *duplex.Corked
 }
 
 // inspected reports whether policy is asked about each request. If not, the gate checks only where a request goes.
@@ -66,6 +70,9 @@ func (c *connection) serveHTTP(conn net.Conn, clientTLS bool, dialled net.Conn) 
 	h := &httpConnection{connection: c, upstreamTLS: clientTLS, upstreams: upstreams{connection: c, spare: dialled}}
 	if c.mode == modeConnector {
 		h.upstreamTLS = c.grants[0].Target.TLS // the connector says how its secret travels, not the client
+	}
+	if secured, is := conn.(*tls.Conn); is {
+		h.beneathTLS, _ = secured.NetConn().(*duplex.Corked)
 	}
 	defer h.upstreams.close()
 	server := &http.Server{
@@ -103,10 +110,38 @@ func (h *httpConnection) ServeHTTP(rw http.ResponseWriter, r *http.Request) {
 	release, problem := e.admitRequest()
 	if problem == nil {
 		defer release()
-		problem = e.forward(rw)
+		problem = e.forward(h.withLargeWrites(rw, r))
 	}
 	if problem != nil {
 		setProblemHeaders(rw.Header(), problem)
 		e.writeProblem(rw, problem)
 	}
 }
+
+// withLargeWrites returns a response of which each large write is one system call, and not one for each record of TLS. In
+// HTTP/2 another goroutine does the writing.
+func (h *httpConnection) withLargeWrites(rw http.ResponseWriter, r *http.Request) http.ResponseWriter {
+	if h.beneathTLS == nil || r.ProtoMajor != 1 {
+		return rw
+	}
+	return corkedResponse{rw, h.beneathTLS}
+}
+
+type corkedResponse struct {
+	http.ResponseWriter
+	conn *duplex.Corked
+}
+
+func (w corkedResponse) Write(p []byte) (written int, _ error) {
+	const large = 4 << 10
+	if len(p) < large {
+		return w.ResponseWriter.Write(p)
+	}
+	err := w.conn.Join(func() (err error) {
+		written, err = w.ResponseWriter.Write(p)
+		return cmp.Or(err, http.NewResponseController(w.ResponseWriter).Flush())
+	})
+	return written, err
+}
+
+func (w corkedResponse) Unwrap() http.ResponseWriter { return w.ResponseWriter }

@@ -14,6 +14,8 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+
+	"github.com/remit-exec/remit/internal/lib/duplex"
 )
 
 // maxWhole is the longest body that is scrubbed in one piece, and so keeps a Content-Length.
@@ -134,19 +136,21 @@ type lazy struct {
 	source io.Closer
 	fill   func(io.Writer) error
 	once   sync.Once
-	filled *io.PipeReader
+	filled *duplex.BufferedPipe
 }
+
+// readAhead lets scrubbing and sending go on at once, and in larger pieces than the records of TLS.
+const readAhead = 128 << 10
 
 func (l *lazy) Read(p []byte) (int, error) {
 	l.once.Do(func() {
-		var w *io.PipeWriter
-		l.filled, w = io.Pipe()
-		go func() { w.CloseWithError(l.fill(w)) }()
+		l.filled = duplex.NewBufferedPipe(readAhead)
+		go func() { l.filled.End(l.fill(l.filled)) }()
 	})
 	return l.filled.Read(p)
 }
 
 func (l *lazy) Close() error {
-	l.once.Do(func() { l.filled, _ = io.Pipe() })
+	l.once.Do(func() { l.filled = duplex.NewBufferedPipe(0) })
 	return errors.Join(l.filled.Close(), l.source.Close())
 }

@@ -67,7 +67,7 @@ type verifyInput struct {
 }
 
 // exportPage is about how much of the log an export holds in memory.
-const exportPage = 1 << 20
+const exportPage = 2 << 20
 
 func (d *router) adminRoutes() {
 	route(d, d.operation("getStatus", "GET /v1/status", "Describe the broker and the caller"),
@@ -105,7 +105,7 @@ func (d *router) adminRoutes() {
 		func(ctx context.Context, c call, in *countsInput) (*client.AuditCounts, error) {
 			return d.Admin.CountAudit(ctx, c.principal, in.query(0, ""), in.Intervals)
 		})
-	route(d, d.operation("explainDecision", "GET /v1/decisions/{id}", "Explain a decision by the policy that made it"),
+	largeRoute(d, d.operation("explainDecision", "GET /v1/decisions/{id}", "Explain a decision by the policy that made it"),
 		func(ctx context.Context, c call, in *idPath) (*client.Explanation, error) {
 			return d.Workbench.Explain(ctx, c.principal, in.ID)
 		})

@@ -242,6 +242,16 @@ func route[In, Out any](d *router, op huma.Operation, handle func(context.Contex
 	})
 }
 
+// largeRoute is [route] for an answer that a runner can make large.
+func largeRoute[In, Out any](d *router, op huma.Operation, handle func(context.Context, call, *In) (*Out, error)) {
+	route(d, op, func(ctx context.Context, c call, in *In) (*Out, error) {
+		if _, err := httplimit.Making(ctx); err != nil {
+			return nil, err
+		}
+		return handle(ctx, c, in)
+	})
+}
+
 // action adds a route that answers with nothing.
 func action[In any](d *router, op huma.Operation, handle func(context.Context, call, *In) error) {
 	register(d, op, func(ctx context.Context, c call, in *In) (*struct{}, error) {

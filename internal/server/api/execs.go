@@ -74,7 +74,14 @@ func (d *router) execRoutes() {
 		})
 	execRoute(d, d.operation("getExec", "GET /v1/execs/{id}", "Read an exec, or wait for its end"),
 		func(ctx context.Context, c call, in *waitInput, send sendAnswer) error {
+			made, err := httplimit.Making(ctx) // the command can have 1 MiB
+			if err != nil {
+				return err
+			}
 			return d.withExec(ctx, c, in.ID, func(ctx context.Context, h *exec.Handle) error {
+				if !h.HasEnded() && in.wait() > 0 {
+					made()
+				}
 				answer, err := h.Answer(ctx, in.wait())
 				if err != nil {
 					return err

@@ -80,7 +80,7 @@ func (d *router) fileRoutes() {
 		func(ctx context.Context, c call, in *PathInput) (*client.FileInfo, error) {
 			return d.Files.Stat(ctx, c.principal, files.Path(*in))
 		})
-	route(d, d.operation("listFiles", "GET"+base+"/list", "List a folder"),
+	largeRoute(d, d.operation("listFiles", "GET"+base+"/list", "List a folder"),
 		func(ctx context.Context, c call, in *PathInput) (*client.FileList, error) {
 			return d.Files.List(ctx, c.principal, files.Path(*in))
 		})

@@ -52,7 +52,7 @@ func (d *router) reviewRoutes() {
 		func(ctx context.Context, c call, in *approvalsInput) (*client.ApprovalPage, error) {
 			return d.Approvals.List(ctx, c.principal, client.ApprovalQuery(*in))
 		})
-	route(d, d.operation("getApproval", "GET /v1/approvals/{id}",
+	largeRoute(d, d.operation("getApproval", "GET /v1/approvals/{id}",
 		"Read an approval, or what lifting a decision would grant"),
 		func(ctx context.Context, c call, in *idPath) (*client.Approval, error) {
 			return d.Approvals.Get(ctx, c.principal, in.ID)
@@ -72,7 +72,7 @@ func (d *router) reviewRoutes() {
 		})
 	d.mux.HandleFunc("POST /webhooks/approvals", d.receiveAnswer)
 
-	route(d, d.operation("getDiff", "GET /v1/sessions/{id}/diff", "Show what a turn has changed"),
+	largeRoute(d, d.operation("getDiff", "GET /v1/sessions/{id}/diff", "Show what a turn has changed"),
 		func(ctx context.Context, c call, in *diffInput) (*client.Diff, error) {
 			return d.Files.Diff(ctx, c.principal, in.SessionID, client.DiffQuery{
 				ID:     in.ID,

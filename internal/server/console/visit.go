@@ -25,6 +25,8 @@ type visit struct {
 	// Who is the zero principal until they have signed in. secret is their cookie's.
 	Who    guard.Principal
 	secret string
+	// made lets the org's other pages go ahead, for a page that is about to wait.
+	made func()
 	// receiptID names the receipt of the change that is being carried out.
 	receiptID string
 
@@ -111,6 +113,9 @@ func isSignedOut(err error) bool { return client.CodeOf(err) == client.CodeUnaut
 func (c *Console) asPage(page func(*visit) error) func(*visit) error {
 	return func(v *visit) error {
 		err := c.admit(v)
+		if err == nil {
+			v.made, err = httplimit.Making(v.ctx())
+		}
 		if err == nil {
 			c.takeOutcome(v)
 			err = page(v)

@@ -145,6 +145,12 @@ func (d *Door) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	switch {
 	case r.URL.Path == "/files" && r.Method == http.MethodGet:
 		httplimit.Buffers(r.Context(), httplimit.LinkWindow)
+	case strings.HasSuffix(r.URL.Path, "/ListDir"):
+		if _, err := httplimit.Making(r.Context()); err != nil {
+			d.fail(c.w, r, err)
+			return
+		}
+		r.Body = httplimit.Gathered(r.Context(), body)
 	case isRPC(r) && stallLimit == httplimit.SenderStall:
 		r.Body = httplimit.Gathered(r.Context(), body)
 	}

@@ -92,6 +92,9 @@ func (h *Handle) allow(action policies.Action) error {
 	return nil
 }
 
+// HasEnded reports whether there is nothing to wait for.
+func (h *Handle) HasEnded() bool { return !h.exec.currentRow().EndedAt.IsZero() }
+
 // Status returns the exec without the text of its output, after waiting up to wait for its end.
 func (h *Handle) Status(ctx context.Context, wait time.Duration) (*client.Exec, error) {
 	answer, err := h.Answer(ctx, wait)

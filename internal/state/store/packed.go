@@ -32,7 +32,7 @@ const maxPayload = 64 << 20
 var dictionary = sync.OnceValue(func() *s2.Dict { return s2.MakeDict(dictionaryText, nil) })
 
 func pack(plain []byte) []byte {
-	return append([]byte{packedWithDictionary1}, dictionary().EncodeBetter(nil, plain)...)
+	return append([]byte{packedWithDictionary1}, dictionary().Encode(nil, plain)...)
 }
 
 func unpack(packed []byte) ([]byte, error) {

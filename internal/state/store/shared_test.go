@@ -3,7 +3,6 @@
 package store
 
 import (
-	"bytes"
 	"database/sql"
 	"errors"
 	"fmt"
@@ -81,7 +80,7 @@ func TestNothingIsMissedWhenReplicasCommitOutOfOrder(t *testing.T) {
 	is(hear())(reader, nil)
 	read := make(chan int, 1)
 	slow.write(func(tx Tx) error {
-		err := say(tx, 1)
+		err := errors.Join(say(tx, 1), tx.exec(ctx, "SELECT 1")) // which sends the record on its way
 		quick.write(func(tx Tx) error { return say(tx, 2) })
 		is(hear())(reader, []change.Change{change.Quotas{Org: "2"}})
 		go func() {
@@ -104,7 +103,7 @@ func TestACommitWithNoAnswerIsLookedUp(t *testing.T) {
 		t.Fatal(err)
 	}
 	defer listener.Close()
-	// cutAt says whether the next COMMIT is lost on its way there, or its answer on the way back.
+	// cutAt says whether the next message, which is a commit, is lost on its way there, or its answer on the way back.
 	var cutAt atomic.Pointer[string]
 	server := address.Host
 	go func() {
@@ -116,7 +115,7 @@ func TestACommitWithNoAnswerIsLookedUp(t *testing.T) {
 				defer near.Close()
 				for buffer := make([]byte, 1<<16); ; {
 					n, err := near.Read(buffer)
-					if where := cutAt.Load(); where != nil && bytes.Contains(buffer[:n], []byte("COMMIT")) {
+					if where := cutAt.Load(); where != nil {
 						cutAt.Store(nil)
 						_ = near.Close()
 						if *where == "there" {
@@ -133,8 +132,11 @@ func TestACommitWithNoAnswerIsLookedUp(t *testing.T) {
 	address.Host = listener.Addr().String()
 	f := openShared(t, address.String())
 	for where, want := range map[string][2]error{"there": {fault.ErrDatabase, ErrNotFound}, "back": {}} {
-		cutAt.Store(&where)
-		f.fails(want[0], func(tx Tx) error { return tx.InsertPolicy(t.Context(), where, []byte{1}) })
+		f.write(func(Tx) error { return nil }) // so that the connection has prepared its COMMIT
+		f.fails(want[0], func(tx Tx) error {
+			defer cutAt.Store(&where)
+			return tx.InsertPolicy(t.Context(), where, []byte{1})
+		})
 		if _, err := f.s.Policy(t.Context(), where); !errors.Is(err, want[1]) || cutAt.Load() != nil {
 			t.Errorf("cut on the way %s: %v", where, err)
 		}
@@ -155,6 +157,7 @@ func TestAnImportCopiesEveryRowAndColumn(t *testing.T) {
 			tx.InsertSandbox(ctx, Sandbox{ID: "sbx_9", SessionID: "ses_2"}),
 			tx.InsertDisk(ctx, Disk{ID: "dsk_9", Scope: "acme", Template: "ready", Content: Content{Archive: "arc_9", InBucket: true}}),
 			tx.InsertLink(ctx, Link{ID: "lnk_9", Scope: "acme", Path: odd[0], SignIn: true}),
+			tx.ClaimReceipt(ctx, "claimed", "acme/@member-1", 9),
 			tx.InsertSignIn(ctx, SignIn{Digest: "d", TokenID: "3"}, 1))
 	})
 	to := openShared(t, testengine.Postgres(t).NewDatabase(t))
@@ -177,7 +180,11 @@ func TestAnImportCopiesEveryRowAndColumn(t *testing.T) {
 }
 
 func dump(f fixture, db *sql.DB, table string) (lines []string) {
-	rows, err := db.QueryContext(f.Context(), "SELECT * FROM "+table)
+	query := "SELECT * FROM " + table
+	if table == "audit" && f.s.lite != nil {
+		query = plainAudit()
+	}
+	rows, err := db.QueryContext(f.Context(), query)
 	f.ok(err)
 	defer rows.Close()
 	names, err := rows.Columns()

@@ -10,6 +10,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/remit-exec/remit/client"
+	"github.com/remit-exec/remit/internal/domain/fault"
 	"github.com/remit-exec/remit/internal/lib/duplex"
 )
 
@@ -30,6 +32,8 @@ type exchange struct {
 	ownDeadline bool
 	isCut       bool
 	isHijacked  bool
+	// made gives back the slot of [Making], if the request has one.
+	made func()
 }
 
 type exchangeKey struct{}
@@ -58,23 +62,56 @@ func Buffers(ctx context.Context, bytes int) {
 	}
 }
 
+// Making waits until a request may make an answer that can be large. The slot is given back when the answer begins, or at done.
+// Call it before anything is written.
+func Making(ctx context.Context) (done func(), _ error) {
+	// A request that takes longer is waiting for a runner, and must not hold up its org's others.
+	const longest = 3 * time.Second
+	e := exchangeOf(ctx)
+	if e == nil {
+		return func() {}, nil
+	}
+	waiting, cancel := context.WithTimeout(ctx, answerStall)
+	defer cancel()
+	leave, err := e.shares.answers.Enter(waiting, e.party())
+	if err != nil {
+		return nil, fault.New(client.CodeUnavailable, "too many of the org's requests are being answered at once")
+	}
+	leave = sync.OnceFunc(leave)
+	overdue := time.AfterFunc(longest, leave)
+	e.made = func() {
+		overdue.Stop()
+		leave()
+	}
+	return e.made, nil
+}
+
+func (e *exchange) party() string {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	return e.org
+}
+
 // countWrite counts a write of so many bytes, if it is heavy enough.
-func (e *exchange) countWrite(bytes int, cut func()) (done func()) {
+func (e *exchange) countWrite(bytes int, cut func()) *write {
+	e.made()
 	e.mu.Lock()
 	org, weight := e.org, 2*bytes+e.behind // what is written was usually made from as much again
 	e.mu.Unlock()
 	if weight <= light {
-		return func() {}
+		return nil
 	}
-	return e.shares.count(&write{org: org, weight: weight, since: time.Now(), cut: cut})
+	w := &write{org: org, weight: weight, since: time.Now(), cut: cut}
+	e.shares.count(w)
+	return w
 }
 
 func (e *exchange) Write(p []byte) (written int, _ error) {
 	if len(p) == 0 {
 		return e.ResponseWriter.Write(p)
 	}
-	done := e.countWrite(len(p), e.cut)
-	defer done()
+	counted := e.countWrite(len(p), e.cut)
+	defer e.shares.uncount(counted)
 	defer e.bound(0)
 	for piece := range slices.Chunk(p, light) { // so that the deadline is for silence, and not for the whole
 		e.bound(answerStall)
@@ -83,14 +120,15 @@ func (e *exchange) Write(p []byte) (written int, _ error) {
 		if err != nil {
 			return written, err
 		}
+		e.shares.noteProgress(counted)
 	}
 	return written, nil
 }
 
 // FlushError is what a [http.ResponseController] flushes with.
 func (e *exchange) FlushError() error {
-	done := e.countWrite(0, e.cut)
-	defer done()
+	counted := e.countWrite(0, e.cut)
+	defer e.shares.uncount(counted)
 	e.bound(answerStall)
 	defer e.bound(0)
 	return e.control.Flush()
@@ -131,7 +169,10 @@ func (e *exchange) cut() {
 }
 
 // finish bounds the server's own write of what is still buffered.
-func (e *exchange) finish() { e.bound(answerStall) }
+func (e *exchange) finish() {
+	e.made()
+	e.bound(answerStall)
+}
 
 func (e *exchange) Unwrap() http.ResponseWriter { return e.ResponseWriter }
 
@@ -155,8 +196,8 @@ type hijacked struct {
 }
 
 func (h hijacked) Write(p []byte) (int, error) {
-	done := h.exchange.countWrite(len(p), func() { _ = h.SetDeadline(time.Now()) })
-	defer done()
+	counted := h.exchange.countWrite(len(p), func() { _ = h.SetDeadline(time.Now()) })
+	defer h.exchange.shares.uncount(counted)
 	return h.Conn.Write(p)
 }
 

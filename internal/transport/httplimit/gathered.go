@@ -57,9 +57,7 @@ func (g *gathered) Read(p []byte) (int, error) {
 }
 
 func (g *gathered) awaitTurn() error {
-	g.exchange.mu.Lock()
-	g.org = g.exchange.org
-	g.exchange.mu.Unlock()
+	g.org = g.exchange.party()
 	waiting, cancel := context.WithTimeout(g.ctx, SenderStall)
 	defer cancel()
 	leave, err := g.exchange.shares.largeBodies.Enter(waiting, g.org)

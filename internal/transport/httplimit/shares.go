@@ -13,8 +13,8 @@ import (
 
 const (
 	// stalledBudget is how much memory may wait for slow readers. Past it, the org that holds the most loses its oldest.
-	stalledBudget = 64 << 20
-	// stalledAfter is how long a write must have waited to count as stalled.
+	stalledBudget = 48 << 20
+	// stalledAfter is how long a write must have waited for its reader to take one piece to count as stalled.
 	stalledAfter = 200 * time.Millisecond
 	// light is what a request can hold without being counted.
 	light = 64 << 10
@@ -29,6 +29,8 @@ type Shares struct {
 	logger *slog.Logger
 	// largeBodies has a slot for each large body that is being read into memory.
 	largeBodies *fair.Queue
+	// answers has a slot for each answer that is being made, and may turn out large.
+	answers *fair.Queue
 
 	mu sync.Mutex
 	// writes are those under way, and held is their weight together. sweeping says that a look at them is due.
@@ -41,36 +43,55 @@ type Shares struct {
 type write struct {
 	org    string
 	weight int
-	since  time.Time
-	cut    func()
+	// since is when its reader last took a piece.
+	since time.Time
+	cut   func()
 }
 
 // NewShares returns shares of which nothing is taken.
 func NewShares(pacer *fair.Pacer, logger *slog.Logger) *Shares {
-	const bodies, bodiesOfOneOrg = 8, 3
-	return &Shares{pacer: pacer, logger: logger, largeBodies: fair.NewQueue(bodies, bodiesOfOneOrg), writes: map[*write]struct{}{}}
+	const slots, slotsOfOneOrg = 8, 3
+	return &Shares{
+		pacer:       pacer,
+		logger:      logger,
+		largeBodies: fair.NewQueue(slots, slotsOfOneOrg),
+		answers:     fair.NewQueue(2*slots, slotsOfOneOrg),
+		writes:      map[*write]struct{}{},
+	}
 }
 
 // Wrap gives each write of a handler a deadline, and counts what it holds.
 func (s *Shares) Wrap(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		e := &exchange{ResponseWriter: w, control: http.NewResponseController(w), shares: s}
+		e := &exchange{ResponseWriter: w, control: http.NewResponseController(w), shares: s, made: func() {}}
 		defer e.finish()
 		next.ServeHTTP(e, r.WithContext(context.WithValue(r.Context(), exchangeKey{}, e)))
 	})
 }
 
-// count has a write counted until the returned function is called.
-func (s *Shares) count(w *write) (done func()) {
+// count has a write counted until [Shares.uncount].
+func (s *Shares) count(w *write) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.writes[w] = struct{}{}
 	s.held += w.weight
 	s.sweepSoon()
-	return func() {
+}
+
+// uncount and noteProgress take nil for a write that is too light to be counted.
+func (s *Shares) uncount(w *write) {
+	if w != nil {
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		s.forget(w)
+	}
+}
+
+func (s *Shares) noteProgress(w *write) {
+	if w != nil {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		w.since = time.Now()
 	}
 }
 
