@@ -10,6 +10,7 @@ import (
 
 	"github.com/remit-exec/remit/internal/server/console"
 	"github.com/remit-exec/remit/internal/server/e2b"
+	"github.com/remit-exec/remit/internal/state/receipt"
 	"github.com/remit-exec/remit/internal/transport/outbound"
 )
 
@@ -60,8 +61,7 @@ func (b *Broker) withOtherDoors(draining context.Context, api http.Handler, keys
 		Approvals: b.approvals,
 		Admin:     b.admin,
 		Workbench: b.workbench,
-		Store:     b.state,
-		Vault:     b.vault(),
+		Receipts:  receipt.NewShelf(b.state, b.vault()),
 		URL:       cmp.Or(b.cfg.API.PublicURL, b.url),
 		Logger:    b.cfg.Logger,
 	}

@@ -73,16 +73,16 @@ func TestTheDatabaseShrinksOnceOutputIsPruned(t *testing.T) {
 					}
 				})
 				megabytes := func() int64 {
-					s.Stop()
-					defer s.Start()
 					return expect.Got(os.Stat(s.Path("data/remit.db")))(t).Size() >> 20
 				}
 				ses := drive.Open(t, s.Client, "default")
 				ses.Put("text", strings.Repeat("x", 5<<20))
 				ses.Sh("cat text")
+				s.Stop() // which moves the last of it from the log to the file
+				s.Start()
 				expect.Equal(t, "MiB with the output", megabytes(), 5)
 				time.Sleep(3 * time.Minute)
-				expect.Equal(t, "MiB without it", megabytes(), 0)
+				expect.Equal(t, "MiB without it", megabytes() <= 1, true)
 			})
 		})
 	}

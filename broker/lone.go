@@ -58,6 +58,12 @@ func (d lone) makeShrinkable(ctx context.Context, disk *space.Monitor) {
 	if err != nil || pages.CanShrink {
 		return
 	}
+	const largest = 512 << 20 // which takes some seconds, while sandboxes wait for their broker
+	if pages.Bytes-pages.FreeBytes > largest {
+		d.cfg.Logger.WarnContext(ctx, "the database is too large to rewrite now, so it does not shrink", "remedy",
+			"stop the broker, and run: sqlite3 remit.db 'PRAGMA auto_vacuum = INCREMENTAL; VACUUM'")
+		return
+	}
 	if free, _ := disk.Free(); free < layout.FreeForNewWork+2*(pages.Bytes-pages.FreeBytes) {
 		d.cfg.Logger.WarnContext(ctx, "the database cannot shrink until the broker starts with twice its size free")
 		return

@@ -71,11 +71,13 @@ func propose(ctx context.Context, c *client.Client, session string) (*client.Egr
 	query := client.AuditQuery{SessionID: session, Kind: "decision.egress", Verdict: client.VerdictDeny, Limit: 200}
 	egress := &client.Egress{Level: client.EgressAllowlist}
 	added := false
-	for read, more := 0, true; more; read, more = read+query.Limit, query.Cursor != "" && read < maxRefusals {
+	read := 0
+	for more := true; more; more = query.Cursor != "" && read < maxRefusals {
 		page, err := c.Audit(ctx, query)
 		if err != nil {
 			return nil, err
 		}
+		read += len(page.Records)
 		for _, r := range page.Records {
 			var record egressRecord
 			query.SessionID = cmp.Or(query.SessionID, r.SessionID)

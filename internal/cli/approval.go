@@ -38,7 +38,7 @@ func approvalListCommand() *cobra.Command {
 			}
 			isPending := func(a client.Approval) bool { return a.State == client.ApprovalPending }
 			questions := slices.DeleteFunc(slices.Clone(approvals), func(a client.Approval) bool { return !isPending(a) })
-			approvals = append(questions, slices.DeleteFunc(approvals, isPending)...) // what waits comes first
+			approvals = slices.Concat(questions, slices.DeleteFunc(approvals, isPending)) // what waits comes first
 			return show(&approvals, nil, asJSON, func(t table, approvals *[]client.Approval) {
 				t.row("ID", "SCOPE", "STATE", "UNTIL", "ASKED", "WHY", "WHAT")
 				for _, a := range *approvals {

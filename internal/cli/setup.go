@@ -96,11 +96,16 @@ func followSetup(ctx context.Context, c *client.Client, scope, profile string) e
 }
 
 func printNewExecs(ctx context.Context, c *client.Client, sessionID string, printed map[string]bool) error {
-	page, err := c.Execs(ctx, sessionID, "") // a setup has fewer commands than a page
-	if err != nil {
-		return err
+	var execs []client.Exec
+	for cursor, more := "", true; more; more = cursor != "" {
+		page, err := c.Execs(ctx, sessionID, cursor)
+		if err != nil {
+			return err
+		}
+		execs = append(execs, page.Execs...)
+		cursor = page.Next
 	}
-	for _, e := range slices.Backward(page.Execs) {
+	for _, e := range slices.Backward(execs) {
 		if printed[e.ID] {
 			continue
 		}

@@ -82,8 +82,7 @@ type Lane struct {
 
 // NewLane returns a lane in which so many parties can work at once.
 func NewLane(pacer *Pacer, width int) *Lane {
-	const anyNumber = 1 << 30
-	return &Lane{pacer: pacer, own: NewQueue(anyNumber, 1), shared: NewQueue(width, 1)}
+	return &Lane{pacer: pacer, own: NewQueue(AnyNumber, 1), shared: NewQueue(width, 1)}
 }
 
 // Do calls work when it is the party's turn, unless ctx ends before.

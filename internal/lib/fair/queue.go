@@ -9,6 +9,9 @@ import (
 	"sync"
 )
 
+// AnyNumber is the number of slots of a queue that limits only each party.
+const AnyNumber = 1 << 30
+
 // Queue has some slots, and gives each one that comes free to the party whose turn it is.
 type Queue struct {
 	perParty int

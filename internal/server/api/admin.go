@@ -78,7 +78,7 @@ func (d *router) adminRoutes() {
 		func(ctx context.Context, c call, _ *struct{}) (*client.PolicyStatus, error) {
 			return d.Workbench.RequestReload(ctx, c.principal)
 		})
-	route(d, d.operation("listAudit", "GET /v1/audit", "List audit records, newest first"),
+	largeRoute(d, d.operation("listAudit", "GET /v1/audit", "List audit records, newest first"),
 		func(ctx context.Context, c call, in *auditInput) (*client.AuditPage, error) {
 			return d.Admin.ListAudit(ctx, c.principal, in.query(in.Limit, in.Cursor))
 		})
@@ -97,7 +97,7 @@ func (d *router) adminRoutes() {
 				})
 			})
 		})
-	route(d, d.operation("auditTraffic", "GET /v1/audit/traffic", "Sum up the connections that have ended, by host"),
+	largeRoute(d, d.operation("auditTraffic", "GET /v1/audit/traffic", "Sum up the connections that have ended, by host"),
 		func(ctx context.Context, c call, in *trafficInput) (*client.Traffic, error) {
 			return d.Admin.AuditTraffic(ctx, c.principal, in.query(0, ""))
 		})
@@ -120,7 +120,9 @@ func (d *router) adminRoutes() {
 	download(d, d.operation("exportAudit", "GET /v1/audit/export", "Export the audit log as JSON Lines"),
 		"application/jsonl",
 		func(ctx context.Context, c call, in *exportInput, body *responseBody) error {
-			httplimit.Buffers(ctx, exportPage)
+			if err := httplimit.AwaitStreamRoom(ctx, exportPage); err != nil {
+				return err
+			}
 			buffered := bufio.NewWriterSize(body, 64<<10)
 			lines := json.NewEncoder(buffered)
 			err := d.Admin.ExportAudit(ctx, c.principal, in.Org, in.Since, func(line client.AuditLine) error {

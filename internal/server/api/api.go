@@ -188,7 +188,7 @@ func (d *router) serve(w http.ResponseWriter, r *http.Request, p guard.Principal
 	}
 	httplimit.ForOrg(r.Context(), p.Party())
 	routed := r.WithContext(context.WithValue(r.Context(), callKey{}, call{p, w, r}))
-	routed.Body = httplimit.Gathered(r.Context(), r.Body) // an upload reads the call's own
+	routed.Body = httplimit.LimitLargeBody(r.Context(), r.Body) // an upload reads the call's own
 	telemetry.Serve(d.mux, p.String(), w, routed)
 }
 
@@ -242,10 +242,10 @@ func route[In, Out any](d *router, op huma.Operation, handle func(context.Contex
 	})
 }
 
-// largeRoute is [route] for an answer that a runner can make large.
+// largeRoute is [route] for an answer that can be large.
 func largeRoute[In, Out any](d *router, op huma.Operation, handle func(context.Context, call, *In) (*Out, error)) {
 	route(d, op, func(ctx context.Context, c call, in *In) (*Out, error) {
-		if _, err := httplimit.Making(ctx); err != nil {
+		if _, err := httplimit.AwaitAnswerSlot(ctx); err != nil {
 			return nil, err
 		}
 		return handle(ctx, c, in)

@@ -47,7 +47,7 @@ func (d *router) catalogRoutes() {
 	upload(d, d.operation("applyResources", "POST /v1/resources",
 		"Apply a YAML or JSON file of resources, all or nothing"), "application/yaml", httplimit.SenderStall,
 		func(ctx context.Context, c call, in *applyInput, body io.Reader) (*client.Changes, error) {
-			data, err := io.ReadAll(io.LimitReader(httplimit.Gathered(ctx, io.NopCloser(body)), maxBody+1))
+			data, err := io.ReadAll(io.LimitReader(httplimit.LimitLargeBody(ctx, io.NopCloser(body)), maxBody+1))
 			if err != nil {
 				return nil, err
 			}
@@ -56,7 +56,7 @@ func (d *router) catalogRoutes() {
 			}
 			return d.Catalog.Apply(ctx, c.principal, data, client.ApplyOptions(*in), nil)
 		})
-	route(d, d.operation("listResources", "GET /v1/resources", "List resources"),
+	largeRoute(d, d.operation("listResources", "GET /v1/resources", "List resources"),
 		func(ctx context.Context, c call, in *matchInput) (*client.Resources, error) {
 			list, err := d.Catalog.List(ctx, c.principal, client.Ref{Kind: in.Kind, Name: in.Name, Scope: in.Scope})
 			if err == nil {

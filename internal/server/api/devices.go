@@ -30,7 +30,7 @@ type capabilityInput struct {
 }
 
 func (d *router) deviceRoutes() {
-	route(d, d.operation("listDevices", "GET /v1/devices", "List devices, and how they stand"),
+	largeRoute(d, d.operation("listDevices", "GET /v1/devices", "List devices, and how they stand"),
 		func(ctx context.Context, c call, in *withinInput) (*client.DeviceList, error) {
 			list, err := d.Catalog.Devices(ctx, c.principal, in.Scope)
 			if p := (&pager{PageInput: in.PageInput}); err == nil {

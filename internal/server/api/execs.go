@@ -1,6 +1,7 @@
 package api
 
 import (
+	"bufio"
 	"context"
 	"encoding/json"
 	"errors"
@@ -43,6 +44,27 @@ func (d *router) withExec(ctx context.Context, c call, id string, use func(conte
 	return use(ctx, h)
 }
 
+// readingExec is withExec for a caller that the broker may have to wait for. If the handle is large, it waits for room first,
+// and without the handle.
+func (d *router) readingExec(ctx context.Context, c call, id string, use func(context.Context, *exec.Handle) error) error {
+	const large = 32 << 10
+	size := 0
+	err := d.withExec(ctx, c, id, func(ctx context.Context, h *exec.Handle) error {
+		size = h.OwnBytes()
+		if size > large {
+			return nil
+		}
+		return use(ctx, h)
+	})
+	if size <= large {
+		return err
+	}
+	if err := httplimit.AwaitStreamRoom(ctx, 3*size); err != nil { // with its JSON
+		return err
+	}
+	return d.withExec(ctx, c, id, use)
+}
+
 type sendAnswer = func(context.Context, exec.Answer) error
 
 // execRoute adds a route that answers with an exec's JSON. That can have 12 MiB, so a long one is streamed.
@@ -61,8 +83,12 @@ func execRoute[In any](d *router, op huma.Operation, handle func(context.Context
 				_ = encoder.Encode(whole) // nobody is left to tell of a failure
 				return nil
 			}
-			body.Begun = true
-			return answer.WriteJSON(ctx, c.w)
+			buffered := bufio.NewWriter(body) // so that a failure at the start can still be sent as a problem
+			body.Stall = httplimit.AnswerStall
+			if err := answer.WriteJSON(ctx, buffered); err != nil {
+				return err
+			}
+			return buffered.Flush()
 		})
 	})
 }
@@ -74,14 +100,7 @@ func (d *router) execRoutes() {
 		})
 	execRoute(d, d.operation("getExec", "GET /v1/execs/{id}", "Read an exec, or wait for its end"),
 		func(ctx context.Context, c call, in *waitInput, send sendAnswer) error {
-			made, err := httplimit.Making(ctx) // the command can have 1 MiB
-			if err != nil {
-				return err
-			}
-			return d.withExec(ctx, c, in.ID, func(ctx context.Context, h *exec.Handle) error {
-				if !h.HasEnded() && in.wait() > 0 {
-					made()
-				}
+			return d.readingExec(ctx, c, in.ID, func(ctx context.Context, h *exec.Handle) error {
 				answer, err := h.Answer(ctx, in.wait())
 				if err != nil {
 					return err
@@ -92,7 +111,7 @@ func (d *router) execRoutes() {
 	download(d, d.operation("readOutput", "GET /v1/execs/{id}/output", "Stream the exact bytes of stdout or stderr"),
 		octetStream,
 		func(ctx context.Context, c call, in *outputInput, body *responseBody) error {
-			return d.withExec(ctx, c, in.ID, func(ctx context.Context, h *exec.Handle) error {
+			return d.readingExec(ctx, c, in.ID, func(ctx context.Context, h *exec.Handle) error {
 				return copyOutput(ctx, h, in, body)
 			})
 		})
@@ -121,7 +140,7 @@ func (d *router) execRoutes() {
 	op := d.operation("attachExec", "GET /v1/execs/{id}/attach", "Connect to all of a command's streams over a WebSocket")
 	op.DefaultStatus = http.StatusSwitchingProtocols
 	download(d, op, octetStream, func(ctx context.Context, c call, in *attachInput, _ *responseBody) error {
-		return d.withExec(ctx, c, in.ID, func(ctx context.Context, h *exec.Handle) error { return d.attach(ctx, c, h, in) })
+		return d.readingExec(ctx, c, in.ID, func(ctx context.Context, h *exec.Handle) error { return d.attach(ctx, c, h, in) })
 	})
 }
 

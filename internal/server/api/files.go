@@ -86,7 +86,9 @@ func (d *router) fileRoutes() {
 		})
 	download(d, d.operation("readFile", "GET"+base, "Download a file"), octetStream,
 		func(ctx context.Context, c call, in *PathInput, body *responseBody) error {
-			httplimit.Buffers(ctx, httplimit.LinkWindow)
+			if err := httplimit.AwaitStreamRoom(ctx, httplimit.LinkWindow); err != nil {
+				return err
+			}
 			return d.Files.Read(ctx, c.principal, files.Path(*in), body)
 		})
 	download(d, d.operation("readArchive", "GET"+base+"/archive", "Download a folder as tar"), tarStream,
@@ -125,7 +127,9 @@ func (d *router) readArchive(ctx context.Context, c call, in *archiveInput, body
 			setWithheldHeaders(c.w.Header(), withheld)
 		}
 	}
-	httplimit.Buffers(ctx, httplimit.LinkWindow)
+	if err := httplimit.AwaitStreamRoom(ctx, httplimit.LinkWindow); err != nil {
+		return err
+	}
 	opts := client.ArchiveOptions{Exclude: in.Exclude, SkipWithheld: in.SkipWithheld}
 	return d.Files.ReadArchive(ctx, c.principal, files.Path(in.PathInput), opts, announce, body)
 }

@@ -29,7 +29,9 @@ func (d *router) portRoutes() {
 		if !strings.EqualFold(c.r.Header.Get("Upgrade"), "websocket") {
 			return fault.Invalid("this route is a WebSocket; `remit port-forward` makes a local port of it")
 		}
-		httplimit.Buffers(ctx, httplimit.LinkWindow)
+		if err := httplimit.AwaitStreamRoom(ctx, httplimit.LinkWindow); err != nil {
+			return err
+		}
 		return d.Sessions.Dial(ctx, c.principal, in.ID, in.Side, uint16(in.Port),
 			func(ctx context.Context, port io.ReadWriteCloser) {
 				if socket, err := websocket.Accept(c.w, c.r, nil); err == nil { // else Accept has answered

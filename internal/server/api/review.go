@@ -48,7 +48,7 @@ func (d *router) reviewRoutes() {
 			return d.Review.TestReviewers(ctx, c.principal)
 		})
 
-	route(d, d.operation("listApprovals", "GET /v1/approvals", "List open questions and live grants, newest first"),
+	largeRoute(d, d.operation("listApprovals", "GET /v1/approvals", "List open questions and live grants, newest first"),
 		func(ctx context.Context, c call, in *approvalsInput) (*client.ApprovalPage, error) {
 			return d.Approvals.List(ctx, c.principal, client.ApprovalQuery(*in))
 		})

@@ -25,11 +25,11 @@ func (d *router) sessionRoutes() {
 		func(ctx context.Context, c call, in *jsonBody[client.SessionRequest]) (*client.Session, error) {
 			return d.Sessions.Open(ctx, c.principal, in.Body)
 		})
-	route(d, d.operation("listSessions", "GET /v1/sessions", "List sessions, newest first"),
+	largeRoute(d, d.operation("listSessions", "GET /v1/sessions", "List sessions, newest first"),
 		func(ctx context.Context, c call, in *sessionsInput) (*client.SessionPage, error) {
 			return d.Sessions.List(ctx, c.principal, client.SessionQuery(*in))
 		})
-	route(d, d.operation("listExecs", "GET /v1/sessions/{id}/execs",
+	largeRoute(d, d.operation("listExecs", "GET /v1/sessions/{id}/execs",
 		"List a session's execs, newest first and without their output"),
 		func(ctx context.Context, c call, in *pageInput) (*client.ExecPage, error) {
 			return d.Execs.List(ctx, c.principal, in.ID, in.Cursor)

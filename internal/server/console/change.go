@@ -17,7 +17,6 @@ import (
 	"github.com/remit-exec/remit/internal/domain/fault"
 	"github.com/remit-exec/remit/internal/service/catalog"
 	"github.com/remit-exec/remit/internal/state/receipt"
-	"github.com/remit-exec/remit/internal/state/store"
 )
 
 // changeWithin bounds a change, which goes on if the browser hangs up, as it does at a double click.
@@ -108,7 +107,7 @@ func withoutSecret(form url.Values) url.Values {
 }
 
 func (c *Console) receipts() receipt.Book[outcome] {
-	return receipt.Book[outcome]{Store: c.Store, Vault: c.Vault}
+	return receipt.Book[outcome]{Shelf: c.Receipts}
 }
 
 func (v *visit) receiptKey(id string) receipt.Key {
@@ -169,7 +168,7 @@ func (c *Console) takeOutcome(v *visit) {
 // madeSecret returns the outcome that the page's address names, if its secret may still be shown.
 func (c *Console) madeSecret(v *visit) (outcome, error) {
 	result, err := c.receipts().Read(v.ctx(), v.receiptKey(v.Query("receipt")))
-	if err != nil && !errors.Is(err, store.ErrNotFound) {
+	if err != nil && !errors.Is(err, receipt.ErrNone) {
 		return result, err
 	}
 	if time.Since(result.MadeAt) > secretShownFor {

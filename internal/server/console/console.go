@@ -21,8 +21,7 @@ import (
 	"github.com/remit-exec/remit/internal/service/links"
 	"github.com/remit-exec/remit/internal/service/session"
 	"github.com/remit-exec/remit/internal/service/workbench"
-	"github.com/remit-exec/remit/internal/state/store"
-	"github.com/remit-exec/remit/internal/state/vault"
+	"github.com/remit-exec/remit/internal/state/receipt"
 	"github.com/remit-exec/remit/internal/transport/telemetry"
 )
 
@@ -50,9 +49,8 @@ type Console struct {
 	Approvals *approval.Service
 	Admin     *admin.Service
 	Workbench *workbench.Service
-	// Store and Vault keep what came of each form.
-	Store *store.Store
-	Vault *vault.Vault
+	// Receipts keeps what came of each form.
+	Receipts receipt.Shelf
 	// URL is where people reach the broker.
 	URL string
 	// Provider is nil unless people can sign in through one.

@@ -51,7 +51,7 @@ func (c *Console) exec(v *visit) error {
 	e, err := h.Status(ctx, 0)
 	until := time.Now().Add(20 * time.Second)
 	for err == nil && !e.Ended() && mark(e) == v.Query("after") && time.Now().Before(until) {
-		v.made()
+		v.releaseSlot()
 		e, err = h.Status(ctx, 200*time.Millisecond)
 	}
 	if err != nil {

@@ -78,7 +78,7 @@ func TestAnOrgKeepsItsLastOwner(t *testing.T) {
 }
 
 func TestAnEditOutlivesItsSignIn(t *testing.T) {
-	asOwner(t, func(t *testing.T, a inprocess.Acme, b *tab) {
+	asOwner(t, func(_ *testing.T, a inprocess.Acme, b *tab) {
 		b.open("connector/edit?scope=acme").fill("name", "tracker").fill("url", "https://tracker.example").fill("secret", "x-sesame")
 		b.another().open("").press("Sign out")
 		b.press("Save").shows("sign-in has ended")

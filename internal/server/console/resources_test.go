@@ -73,7 +73,7 @@ func TestASecondInvitationSaysThatItVoidsTheFirst(t *testing.T) {
 }
 
 func TestADeviceThatCannotWorkIsNeverShownAsOnline(t *testing.T) {
-	asOwner(t, func(t *testing.T, a inprocess.Acme, b *tab) {
+	asOwner(t, func(_ *testing.T, a inprocess.Acme, b *tab) {
 		a.Computer().Enrol("acme:laptop")
 		a.Declare("{kind: Scope, name: acme/eng, devices: [laptop]}")
 		b.open(laptopsPage).press("Disable").press("Disable")

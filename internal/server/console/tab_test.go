@@ -232,7 +232,7 @@ func (b *tab) shows(texts ...string) *tab {
 }
 
 // showsInOrder checks that each text comes after the one before it.
-func (b *tab) showsInOrder(texts ...string) *tab {
+func (b *tab) showsInOrder(texts ...string) {
 	b.Helper()
 	rest := b.text()
 	for _, text := range texts {
@@ -242,7 +242,6 @@ func (b *tab) showsInOrder(texts ...string) *tab {
 			b.Fatalf("%q is missing or out of order:\n%s", text, b.text())
 		}
 	}
-	return b
 }
 
 func (b *tab) lacks(texts ...string) *tab {

@@ -4,7 +4,6 @@ import (
 	"encoding/json"
 
 	"github.com/remit-exec/remit/client"
-	"github.com/remit-exec/remit/devicelink"
 	"github.com/remit-exec/remit/internal/domain/fault"
 	"github.com/remit-exec/remit/internal/domain/ids"
 	"github.com/remit-exec/remit/internal/lib/plain"
@@ -63,7 +62,7 @@ func (c *Console) isUndone(v *visit, s *client.Session, id string) (bool, error)
 	}
 	undone := map[string]bool{}
 	for _, record := range page.Records { // newest first, so an undo's own fate is known when its turn comes
-		var payload struct{ Details devicelink.History }
+		var payload struct{ Details struct{ ID, UndoID string } }
 		if json.Unmarshal(record.Payload, &payload) == nil && !undone[payload.Details.UndoID] {
 			undone[payload.Details.ID] = true
 		}

@@ -25,8 +25,8 @@ type visit struct {
 	// Who is the zero principal until they have signed in. secret is their cookie's.
 	Who    guard.Principal
 	secret string
-	// made lets the org's other pages go ahead, for a page that is about to wait.
-	made func()
+	// releaseSlot lets the org's other pages go ahead, for a page that is about to wait.
+	releaseSlot func()
 	// receiptID names the receipt of the change that is being carried out.
 	receiptID string
 
@@ -81,9 +81,12 @@ func pageAt(named string) string {
 func (c *Console) visited(serve func(*visit) error) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		v := &visit{console: c, w: w, r: r, values: url.Values{}}
+		if r.Method == http.MethodPost && c.admit(v) != nil { // so that a large form counts against its own org
+			v.Who = guard.Principal{}
+		}
 		control := http.NewResponseController(w)
 		_ = control.SetReadDeadline(time.Now().Add(30 * time.Second))
-		r.Body = http.MaxBytesReader(w, httplimit.Gathered(r.Context(), r.Body), maxForm)
+		r.Body = http.MaxBytesReader(w, httplimit.LimitLargeBody(r.Context(), r.Body), maxForm)
 		err := r.ParseForm()
 		_ = control.SetReadDeadline(time.Time{})
 		if err != nil {
@@ -114,7 +117,7 @@ func (c *Console) asPage(page func(*visit) error) func(*visit) error {
 	return func(v *visit) error {
 		err := c.admit(v)
 		if err == nil {
-			v.made, err = httplimit.Making(v.ctx())
+			v.releaseSlot, err = httplimit.AwaitAnswerSlot(v.ctx())
 		}
 		if err == nil {
 			c.takeOutcome(v)

@@ -142,19 +142,25 @@ func (d *Door) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	r = r.WithContext(context.WithValue(r.Context(), callKey{}, c))
 	httplimit.ForOrg(r.Context(), c.who.Party())
 	r.Body = body
-	switch {
-	case r.URL.Path == "/files" && r.Method == http.MethodGet:
-		httplimit.Buffers(r.Context(), httplimit.LinkWindow)
-	case strings.HasSuffix(r.URL.Path, "/ListDir"):
-		if _, err := httplimit.Making(r.Context()); err != nil {
-			d.fail(c.w, r, err)
-			return
-		}
-		r.Body = httplimit.Gathered(r.Context(), body)
-	case isRPC(r) && stallLimit == httplimit.SenderStall:
-		r.Body = httplimit.Gathered(r.Context(), body)
+	if isRPC(r) && stallLimit == httplimit.SenderStall {
+		r.Body = httplimit.LimitLargeBody(r.Context(), body)
+	}
+	if err := awaitRoom(r); err != nil {
+		d.fail(c.w, r, err)
+		return
 	}
 	telemetry.Serve(mux, c.who.String(), c.w, r)
+}
+
+// awaitRoom holds up a request whose answer can be large, until the broker has the memory for it.
+func awaitRoom(r *http.Request) (err error) {
+	switch {
+	case r.URL.Path == "/files" && r.Method == http.MethodGet:
+		err = httplimit.AwaitStreamRoom(r.Context(), httplimit.LinkWindow)
+	case strings.HasSuffix(r.URL.Path, "/ListDir"):
+		_, err = httplimit.AwaitAnswerSlot(r.Context())
+	}
+	return err
 }
 
 // tokenOf takes a token as it is, or as e2b_ and hex, which is all that older SDKs send.

@@ -125,7 +125,7 @@ func (d *Door) sandboxRoutes() {
 
 // decode refuses a field that it does not know, as that could be a restriction that the caller counts on.
 func decode[T any](c call, into *T) error {
-	data, err := io.ReadAll(io.LimitReader(httplimit.Gathered(c.r.Context(), c.r.Body), maxMessage+1))
+	data, err := io.ReadAll(io.LimitReader(httplimit.LimitLargeBody(c.r.Context(), c.r.Body), maxMessage+1))
 	if len(data) > maxMessage {
 		return fault.New(client.CodeTooLarge, "the body is larger than %d MiB", maxMessage>>20)
 	}

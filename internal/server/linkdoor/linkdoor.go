@@ -77,8 +77,10 @@ func (d Door) serve(w http.ResponseWriter, r *http.Request, label string) error 
 	if visit.SignedIn && r.Header.Get("Service-Worker") != "" { // it would see the visitor's next ticket
 		return fault.New(client.CodeForbidden, "a page cannot install a service worker for a visitor who is signed in")
 	}
-	httplimit.ForOrg(ctx, link.Org())
-	httplimit.Buffers(ctx, httplimit.LinkWindow)
+	httplimit.ForOrg(ctx, link.Org()+" (links)") // so that visitors cannot take the room of the org's own callers
+	if err := httplimit.AwaitStreamRoom(ctx, httplimit.LinkWindow); err != nil {
+		return err
+	}
 	answer := &httplimit.Response{ResponseWriter: w}
 	if link.Port() == 0 {
 		err = serveFile(answer, r.WithContext(ctx), link, visit)

@@ -92,8 +92,17 @@ func (h *Handle) allow(action policies.Action) error {
 	return nil
 }
 
-// HasEnded reports whether there is nothing to wait for.
-func (h *Handle) HasEnded() bool { return !h.exec.currentRow().EndedAt.IsZero() }
+// OwnBytes returns the size of the command, if the handle has a copy of its own. Those of a running exec share one.
+func (h *Handle) OwnBytes() (bytes int) {
+	e, hasEnded := h.exec.(*ended)
+	if !hasEnded {
+		return 0
+	}
+	for _, arg := range e.row.Request.Argv {
+		bytes += len(arg)
+	}
+	return bytes + len(e.row.Request.Command)
+}
 
 // Status returns the exec without the text of its output, after waiting up to wait for its end.
 func (h *Handle) Status(ctx context.Context, wait time.Duration) (*client.Exec, error) {

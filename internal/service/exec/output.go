@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/remit-exec/remit/devicelink"
+	"github.com/remit-exec/remit/internal/service/session"
 	"github.com/remit-exec/remit/internal/state/store"
 )
 
@@ -159,16 +160,12 @@ func (o *output) unstored(all bool) []store.Output {
 }
 
 // flush stores what [output.unstored] returns.
-func (o *output) flush(ctx context.Context, all bool) {
+func (o *output) flush(ctx, stopped context.Context, all bool) {
 	parts := o.unstored(all)
 	if len(parts) == 0 {
 		return
 	}
-	write := o.service.store.WriteFor
-	if slices.ContainsFunc(parts, func(part store.Output) bool { return len(part.Data) >= bulkAt }) {
-		write = o.service.store.WriteBulk // which holds the command back while other orgs need the disk
-	}
-	if err := write(ctx, o.org, func(tx store.Tx) error { return tx.InsertOutput(ctx, parts) }); err != nil {
+	if err := o.write(ctx, stopped, parts); err != nil {
 		o.service.logger.ErrorContext(ctx, "cannot store output yet", "exec", o.execID, "error", err)
 		time.Sleep(time.Second) // nothing is lost meanwhile, as the runner still has the bytes
 		return
@@ -178,6 +175,20 @@ func (o *output) flush(ctx context.Context, all bool) {
 	for _, part := range parts {
 		o.streams[part.Stream].stored = part.End()
 	}
+}
+
+// write stores much output as heavy work, which holds the command back while other orgs need the disk. An exec that has been
+// stopped waits for no turn, since its kill comes after this.
+func (o *output) write(ctx, stopped context.Context, parts []store.Output) error {
+	insert := func(tx store.Tx) error { return tx.InsertOutput(ctx, parts) }
+	if slices.ContainsFunc(parts, func(part store.Output) bool { return len(part.Data) >= bulkAt }) {
+		waiting, cancel := session.Bind(ctx, stopped)
+		defer cancel()
+		if err := o.service.store.WriteBulk(waiting, o.org, insert); !errors.Is(err, store.ErrNotBegun) {
+			return err
+		}
+	}
+	return o.service.store.WriteFor(ctx, o.org, insert)
 }
 
 // progress is how an output stands for its supervisor.

@@ -151,7 +151,7 @@ func (r *run) pump(ctx context.Context, c *devicelink.Channel) (*devicelink.Exit
 		_ = c.Send(devicelink.Message{Signal: "KILL"})
 	}
 	for {
-		r.output.flush(ctx, flushAll)
+		r.output.flush(ctx, r.work.Stopped, flushAll)
 		flushAll = false
 		progress := r.output.release(r.work.Stopped.Err() != nil)
 		if exit != nil && progress.drained {

@@ -103,11 +103,14 @@ func (l *Log) sign(ctx context.Context, heads []store.AuditHead) error {
 func (l *Log) checkAnchors(ctx context.Context, org string, v *Verifier) error {
 	known, err := l.readAnchors()
 	for _, name := range slices.Sorted(maps.Keys(known)) {
+		if org != "" && org != known[name].Org {
+			continue
+		}
 		intact, err := holds(ctx, l.records.Queries, known[name])
 		if err != nil {
 			return err
 		}
-		if !intact && (org == "" || org == known[name].Org) {
+		if !intact {
 			v.fault("org %q: the chain up to record %d is not the one that this broker signed", known[name].Org,
 				known[name].Seq)
 		}

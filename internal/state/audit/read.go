@@ -15,8 +15,8 @@ import (
 
 const walkPage = 500
 
-// maxCountedPages bounds a count that has to read each record.
-const maxCountedPages = 100
+// maxCounted bounds a count that has to read each record.
+const maxCounted = 50_000
 
 // List returns one page of the records within a scope that match q.
 func (l *Log) List(ctx context.Context, in scope.Scope, q client.AuditQuery) (*client.AuditPage, error) {
@@ -91,8 +91,8 @@ func (l *Log) Count(
 func (l *Log) countBySubject(ctx context.Context, in scope.Scope, q client.AuditQuery, width time.Duration) ([]store.AuditCount, error) {
 	counts := map[store.AuditCount]int64{}
 	q.Limit, q.Cursor = walkPage, ""
-	for pages := 0; pages == 0 || q.Cursor != ""; pages++ {
-		if pages == maxCountedPages {
+	for read, more := 0, true; more; more = q.Cursor != "" {
+		if read >= maxCounted {
 			problem := fault.New(client.CodeTooLarge, "too many records have that text, conversation or actor to count them")
 			return nil, fault.WithHint(problem, "Ask for a shorter time, or for one verdict.")
 		}
@@ -105,6 +105,7 @@ func (l *Log) countBySubject(ctx context.Context, in scope.Scope, q client.Audit
 				counts[store.AuditCount{Interval: int(r.Time.Sub(q.Since) / width), Verdict: r.Verdict}]++
 			}
 		}
+		read += max(len(page.Records), 1)
 		q.Cursor = page.Next
 	}
 	var rows []store.AuditCount

@@ -13,17 +13,18 @@ import (
 )
 
 // Bounds on one sum of traffic.
-const maxTrafficPages, maxTrafficHosts = 2000, 10_000
+const maxTrafficConnections, maxTrafficHosts = 1_000_000, 10_000
 
 // Traffic sums up the connections within a scope whose closing records match q.
 func (l *Log) Traffic(ctx context.Context, in scope.Scope, q client.AuditQuery) (*client.Traffic, error) {
 	q.Kind, q.Verdict, q.Limit = client.KindConnectionClosed, "", walkPage
 	hosts := map[hostport.Endpoint]client.HostTraffic{}
-	for pages := 0; pages < maxTrafficPages && len(hosts) < maxTrafficHosts; pages++ {
+	for read := 0; read < maxTrafficConnections && len(hosts) < maxTrafficHosts; {
 		page, err := l.List(ctx, in, q)
 		if err != nil {
 			return nil, err
 		}
+		read += max(len(page.Records), 1)
 		for _, record := range page.Records {
 			var payload struct{ Details client.ClosedConnection }
 			if !record.Erased() && json.Unmarshal(record.Payload, &payload) == nil {

@@ -23,11 +23,20 @@ const (
 // ErrUnsettled says that the first request has not finished, or that its broker died before it did.
 var ErrUnsettled = errors.New("what came of the first request is not known")
 
-// Book keeps outcomes of one type. They are sealed, since one may hold a new token.
-type Book[T any] struct {
-	Store *store.Store
-	Vault *vault.Vault
+// ErrNone says that a holder has no such receipt.
+var ErrNone = store.ErrNotFound
+
+// Shelf is where receipts are kept.
+type Shelf struct {
+	store *store.Store
+	vault *vault.Vault
 }
+
+// NewShelf returns one in a store. Its receipts are sealed, since one may hold a new token.
+func NewShelf(s *store.Store, v *vault.Vault) Shelf { return Shelf{s, v} }
+
+// Book keeps outcomes of one type.
+type Book[T any] struct{ Shelf }
 
 // Key names a receipt.
 type Key struct {
@@ -40,7 +49,7 @@ type Key struct {
 // Once calls do, unless it has been called for the key. Either way it returns what that call returned. If the outcome could
 // not be kept, it comes with the error, and done is set.
 func (b Book[T]) Once(ctx context.Context, key Key, do func() T) (outcome T, done bool, _ error) {
-	err := b.Store.Write(ctx, func(tx store.Tx) error { return tx.ClaimReceipt(ctx, key.ID, key.Sender, maxPerSender) })
+	err := b.store.Write(ctx, func(tx store.Tx) error { return tx.ClaimReceipt(ctx, key.ID, key.Sender, maxPerSender) })
 	if errors.Is(err, store.ErrDuplicate) {
 		outcome, err = b.await(ctx, key)
 		return outcome, err == nil, err
@@ -53,8 +62,8 @@ func (b Book[T]) Once(ctx context.Context, key Key, do func() T) (outcome T, don
 	if err != nil {
 		return outcome, true, err
 	}
-	sealed := b.Vault.Seal(string(text), key.Holder)
-	return outcome, true, b.Store.Write(ctx, func(tx store.Tx) error { return tx.SettleReceipt(ctx, key.ID, sealed) })
+	sealed := b.vault.Seal(string(text), key.Holder)
+	return outcome, true, b.store.Write(ctx, func(tx store.Tx) error { return tx.SettleReceipt(ctx, key.ID, sealed) })
 }
 
 func (b Book[T]) await(ctx context.Context, key Key) (T, error) {
@@ -68,18 +77,18 @@ func (b Book[T]) await(ctx context.Context, key Key) (T, error) {
 	}
 }
 
-// Read returns an outcome. The error is [store.ErrNotFound] if there is none for that holder.
+// Read returns an outcome. The error is [ErrNone] if there is none for that holder.
 func (b Book[T]) Read(ctx context.Context, key Key) (outcome T, _ error) {
-	found, err := b.Store.Receipt(ctx, key.ID)
+	found, err := b.store.Receipt(ctx, key.ID)
 	if err != nil {
 		return outcome, err
 	}
 	if len(found.Outcome) == 0 {
 		return outcome, ErrUnsettled
 	}
-	text, err := b.Vault.Open(found.Outcome, key.Holder)
+	text, err := b.vault.Open(found.Outcome, key.Holder)
 	if err != nil {
-		return outcome, store.ErrNotFound
+		return outcome, ErrNone
 	}
 	return outcome, json.Unmarshal([]byte(text), &outcome)
 }

@@ -22,7 +22,9 @@ func (r *AuditRecord) fields() []any {
 		&r.Kind, &r.Principal, &r.Scope, &r.SessionID,
 		&r.Verdict,
 		payload{(*[]byte)(&r.Payload)},
-		hexHash{&r.Digest}, hexHash{&r.Prev}, hexHash{&r.Hash},
+		hexHash{&r.Digest},
+		hexHash{&r.Prev},
+		hexHash{&r.Hash},
 	}
 }
 

@@ -144,6 +144,7 @@ func (q Queries) AuditRecords(ctx context.Context, in scope.Scope, match client.
 	if err != nil {
 		return Page[AuditRecord]{}, err
 	}
+	q = q.unprepared()
 	if match.ID == "" {
 		q = q.searching(in.Org())
 	}
@@ -158,7 +159,7 @@ func (q Queries) AuditBetween(ctx context.Context, in scope.Scope, match client.
 	if err != nil {
 		return Page[AuditRecord]{}, err
 	}
-	return page[AuditRecord](ctx, q.listing(in.Org()), math.MaxInt32,
+	return page[AuditRecord](ctx, q.unprepared().listing(in.Org()), math.MaxInt32,
 		`SELECT position, `+auditColumns+` FROM audit WHERE `+c.String()+` ORDER BY position LIMIT `+c.next(), c.args...)
 }
 
@@ -168,7 +169,7 @@ func (q Queries) EarliestAuditTime(ctx context.Context, in scope.Scope, match cl
 	if err != nil {
 		return time.Time{}, err
 	}
-	earliest, err := one[number](ctx, q.searching(in.Org()), `SELECT coalesce(min(time), 0) FROM audit WHERE `+c.String(), c.args...)
+	earliest, err := one[number](ctx, q.unprepared().searching(in.Org()), `SELECT coalesce(min(time), 0) FROM audit WHERE `+c.String(), c.args...)
 	if earliest.N == 0 {
 		return time.Time{}, err
 	}
@@ -193,7 +194,7 @@ func (q Queries) AuditCounts(
 		return nil, err
 	}
 	number := fmt.Sprintf(`(time - $%d) / $%d`, len(c.args)+1, len(c.args)+2)
-	return many[AuditCount](ctx, q.searching(in.Org()),
+	return many[AuditCount](ctx, q.unprepared().searching(in.Org()),
 		`SELECT `+number+`, verdict, count(*) FROM audit WHERE `+c.String()+` AND verdict <> '' GROUP BY 1, 2`,
 		append(c.args, match.Since.UnixMicro(), interval.Microseconds())...)
 }

@@ -116,7 +116,7 @@ const maxRun = 32 << 10
 // OutputAt returns some bytes of a stream from an offset on. It has none if those were not kept.
 func (q Queries) OutputAt(ctx context.Context, org, execID string, stream int, offset int64) ([]byte, error) {
 	if offset >= maxRun {
-		q = q.listing(org)
+		q = q.readingOutput(org)
 	}
 	// An earlier format has larger rows.
 	run, err := one[Output](ctx, q, `SELECT exec_id, stream, start,

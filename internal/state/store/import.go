@@ -91,9 +91,13 @@ func copyTable(ctx context.Context, from *sql.DB, to *sql.Conn, table string) (c
 		}
 		err := rows.Scan(fields...)
 		for i, value := range values {
-			if text, ok := value.(string); ok {
+			text, isText := value.(string)
+			switch kind := strings.ToUpper(columns[i].DatabaseTypeName()); {
+			case isText && kind == "BLOB": // as an empty one is written
+				values[i] = []byte(text)
+			case isText:
 				values[i] = escape(text)
-			} else if strings.EqualFold(columns[i].DatabaseTypeName(), "BOOLEAN") {
+			case kind == "BOOLEAN":
 				values[i] = value == int64(1) || value == true
 			}
 		}

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"database/sql"
+	"errors"
 	"time"
 
 	"github.com/remit-exec/remit/client"
@@ -12,10 +13,9 @@ import (
 )
 
 const (
-	// How many orgs can search, and how many can list, at once. The pool of readers has that many connections more than the
-	// other queries need.
-	searchWidth, listWidth = 3, 2
-	readers                = 8 + searchWidth + listWidth
+	// How many orgs can be in each lane of reads at once. The pool has that many connections more than other queries need.
+	searchWidth, listWidth, outputWidth = 3, 2, 2
+	readers                             = 6 + searchWidth + listWidth + outputWidth
 	// queryWithin bounds a search or a listing, with its wait for a turn.
 	queryWithin = time.Minute
 	// pageBytes is about how much one page holds. It has at least one row, however large.
@@ -26,13 +26,14 @@ const (
 type lanes struct {
 	pacer fair.Pacer
 	// A search may read many rows in vain. A listing reads only those that it returns. A bulk write stores output.
-	search, list, bulk *fair.Lane
+	search, list, output, bulk *fair.Lane
 }
 
 func newLanes() *lanes {
 	l := &lanes{}
 	l.search = fair.NewLane(&l.pacer, searchWidth)
 	l.list = fair.NewLane(&l.pacer, listWidth)
+	l.output = fair.NewLane(&l.pacer, outputWidth)
 	l.bulk = fair.NewLane(&l.pacer, 2) // one is synced while the other is written
 	return l
 }
@@ -56,6 +57,22 @@ func (q Queries) listing(org string) Queries {
 	return q
 }
 
+// readingOutput is [Queries.searching] for long output, which a command's answer may be waiting for.
+func (q Queries) readingOutput(org string) Queries {
+	if q.lanes != nil {
+		q.db = inLane{q.db, q.lanes.output, org}
+	}
+	return q
+}
+
+// unprepared returns queries whose statements SQLite does not keep, for those that have thousands of forms.
+func (q Queries) unprepared() Queries {
+	if q.lanes != nil && q.lite != nil {
+		q.db = unprepared{q.db, q.lite.db}
+	}
+	return q
+}
+
 type inLane struct {
 	statements
 	lane *fair.Lane
@@ -73,14 +90,20 @@ func (l inLane) read(ctx context.Context, query string, args []any, next func() 
 	return cmp.Or(context.Cause(ctx), error(fault.WithHint(problem, "Ask for a shorter time, or try again later.")))
 }
 
-// WriteBulk is [Store.WriteFor] for a large change that can wait.
+// ErrNotBegun says that a context ended while a write waited for its turn.
+var ErrNotBegun = errors.New("the write has not begun")
+
+// WriteBulk is [Store.WriteFor] for a large change that can wait. It returns [ErrNotBegun] if ctx ends first.
 func (s *Store) WriteBulk(ctx context.Context, org string, change func(Tx) error) error {
-	return s.lanes.bulk.Do(context.WithoutCancel(ctx), org, func() error {
-		if err := s.engine.write(ctx, org, change); err != nil {
-			return err
+	result := ErrNotBegun
+	_ = s.lanes.bulk.Do(ctx, org, func() error {
+		result = s.engine.write(ctx, org, change)
+		if result == nil {
+			result = s.engine.sync()
 		}
-		return s.engine.sync()
+		return nil
 	})
+	return result
 }
 
 // Page is the start of a query's rows. It is bounded by their number and by their bytes.

@@ -38,15 +38,25 @@ func (s pgStatements) change(ctx context.Context, query string, args []any) (int
 }
 
 func (s pgStatements) read(ctx context.Context, query string, args []any, next func() []any) error {
-	ctx, cancel := context.WithTimeout(ctx, statementWithin)
-	defer cancel()
+	caller := ctx
+	if _, isBounded := ctx.Deadline(); !isBounded { // as it is in a lane
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, statementWithin)
+		defer cancel()
+	}
+	classify := func(err error, network bool) error {
+		if err != nil && caller.Err() != nil { // which is no fault of the database's
+			return caller.Err()
+		}
+		return s.pg.classify(err, network)
+	}
 	args, err := escapeAll(args)
 	if err != nil {
 		return err
 	}
 	rows, err := s.on.QueryContext(ctx, query, args...)
 	if err != nil {
-		return s.pg.classify(err, true)
+		return classify(err, true)
 	}
 	defer rows.Close()
 	for rows.Next() {
@@ -55,11 +65,11 @@ func (s pgStatements) read(ctx context.Context, query string, args []any, next f
 			break
 		}
 		if err := rows.Scan(fields...); err != nil {
-			return s.pg.classify(err, ctx.Err() != nil)
+			return classify(err, ctx.Err() != nil)
 		}
 		unescapeAll(fields)
 	}
-	return s.pg.classify(rows.Err(), true)
+	return classify(rows.Err(), true)
 }
 
 // escaped begins a text that is stored in hex, since PostgreSQL takes neither a NUL nor what is not UTF-8.

@@ -106,9 +106,6 @@ func (s *serverSettings) fields() []any { return []any{&s.Version, &s.Encoding, 
 
 // classify marks the errors that trying again may mend. Those that are not the server's own are, if network is set.
 func (pg *postgres) classify(err error, network bool) error {
-	if errors.Is(err, context.Canceled) { // the caller of a search has left
-		return err
-	}
 	if _, ok := errors.AsType[*pgconn.ConnectError](err); ok {
 		err = lastAttempt{err}
 	}

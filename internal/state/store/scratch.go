@@ -19,7 +19,12 @@ func OpenScratch(ctx context.Context, path, cache string) (*Store, error) {
 		if err := os.WriteFile(path, content, 0o600); err != nil {
 			return nil, err
 		}
-		return Open(ctx, path, Scratch)
+		if s, err := Open(ctx, path, Scratch); err == nil {
+			return s, nil
+		}
+		if err := os.Remove(path); err != nil { // the copy is damaged, and is made again below
+			return nil, err
+		}
 	}
 	s, err := Open(ctx, path, Scratch)
 	if err != nil {

@@ -27,10 +27,15 @@ func (s *Store) Pages(ctx context.Context) (Pages, error) {
 // Shrink gives the free pages back to the file system, a few at a time, so that commands are not held up.
 func (s *Store) Shrink(ctx context.Context) error {
 	const worthIt = 1 << 20
-	for ctx.Err() == nil {
+	for shrunk := false; ; shrunk = true {
 		pages, err := s.Pages(ctx)
-		if err != nil || !pages.CanShrink || pages.FreeBytes < worthIt {
+		switch {
+		case err != nil || !pages.CanShrink:
 			return err
+		case pages.FreeBytes < worthIt && shrunk:
+			return s.lite.outsideTransactions(ctx, `PRAGMA wal_checkpoint(PASSIVE)`) // only that sets the file's size
+		case pages.FreeBytes < worthIt:
+			return nil
 		}
 		err = s.WriteBulk(ctx, "", func(tx Tx) error {
 			// Each step of this statement frees one page, so it has to be read to its end.
@@ -40,16 +45,19 @@ func (s *Store) Shrink(ctx context.Context) error {
 			return err
 		}
 	}
-	return nil
 }
 
 // MakeShrinkable rewrites a SQLite database, all or nothing. Meanwhile it takes no write, and needs twice its size in free space.
 func (s *Store) MakeShrinkable(ctx context.Context) error {
-	leave, err := s.lite.writing.Enter(ctx, "")
+	return s.lite.outsideTransactions(ctx, `PRAGMA auto_vacuum = INCREMENTAL; VACUUM; PRAGMA wal_checkpoint(RESTART)`)
+}
+
+func (l *lite) outsideTransactions(ctx context.Context, statements string) error {
+	leave, err := l.writing.Enter(ctx, "")
 	if err != nil {
 		return err
 	}
 	defer leave()
-	_, err = s.lite.writer.ExecContext(ctx, `PRAGMA auto_vacuum = INCREMENTAL; VACUUM; PRAGMA wal_checkpoint(RESTART)`)
+	_, err = l.writer.ExecContext(context.WithoutCancel(ctx), statements)
 	return markDamage(err)
 }

@@ -199,6 +199,24 @@ func (p *prepared) read(ctx context.Context, query string, args []any, next func
 	if err != nil {
 		return markDamage(err)
 	}
+	return scanAll(rows, next)
+}
+
+// unprepared reads without keeping the statement.
+type unprepared struct {
+	statements
+	db *sql.DB
+}
+
+func (u unprepared) read(ctx context.Context, query string, args []any, next func() []any) error {
+	rows, err := u.db.QueryContext(ctx, query, args...)
+	if err != nil {
+		return markDamage(err)
+	}
+	return scanAll(rows, next)
+}
+
+func scanAll(rows *sql.Rows, next func() []any) error {
 	defer rows.Close()
 	for rows.Next() {
 		fields := next()

@@ -10,19 +10,22 @@ import (
 	"sync"
 	"time"
 
-	"github.com/remit-exec/remit/client"
-	"github.com/remit-exec/remit/internal/domain/fault"
 	"github.com/remit-exec/remit/internal/lib/duplex"
 )
 
-// answerStall is how long a caller may read nothing of an answer that is not a stream.
-const answerStall = time.Minute
+// AnswerStall is how long a caller may read nothing of an answer that is not a stream.
+const AnswerStall = time.Minute
+
+// uncountedBytes is the most that a request can read or write at once without being counted.
+const uncountedBytes = 64 << 10
 
 // exchange is the response to one request under [Shares].
 type exchange struct {
 	http.ResponseWriter
 	control *http.ResponseController
 	shares  *Shares
+	// releaseSlot gives back that of [AwaitAnswerSlot], if the request has one.
+	releaseSlot func()
 
 	mu  sync.Mutex
 	org string
@@ -32,8 +35,6 @@ type exchange struct {
 	ownDeadline bool
 	isCut       bool
 	isHijacked  bool
-	// made gives back the slot of [Making], if the request has one.
-	made func()
 }
 
 type exchangeKey struct{}
@@ -44,66 +45,45 @@ func exchangeOf(ctx context.Context) *exchange {
 	return e
 }
 
-// ForOrg has a request count against an org from now on. Until then it counts with those of all who are not known.
-func ForOrg(ctx context.Context, org string) {
-	if e := exchangeOf(ctx); e != nil {
-		e.mu.Lock()
-		defer e.mu.Unlock()
-		e.org = org
-	}
-}
-
-// Buffers says how many bytes wait in the broker, besides those of the write itself, while a write of a response waits.
-func Buffers(ctx context.Context, bytes int) {
-	if e := exchangeOf(ctx); e != nil {
-		e.mu.Lock()
-		defer e.mu.Unlock()
-		e.behind = bytes
-	}
-}
-
-// Making waits until a request may make an answer that can be large. The slot is given back when the answer begins, or at done.
-// Call it before anything is written.
-func Making(ctx context.Context) (done func(), _ error) {
-	// A request that takes longer is waiting for a runner, and must not hold up its org's others.
-	const longest = 3 * time.Second
-	e := exchangeOf(ctx)
-	if e == nil {
-		return func() {}, nil
-	}
-	waiting, cancel := context.WithTimeout(ctx, answerStall)
-	defer cancel()
-	leave, err := e.shares.answers.Enter(waiting, e.party())
-	if err != nil {
-		return nil, fault.New(client.CodeUnavailable, "too many of the org's requests are being answered at once")
-	}
-	leave = sync.OnceFunc(leave)
-	overdue := time.AfterFunc(longest, leave)
-	e.made = func() {
-		overdue.Stop()
-		leave()
-	}
-	return e.made, nil
-}
-
-func (e *exchange) party() string {
+func (e *exchange) currentOrg() string {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	return e.org
 }
 
-// countWrite counts a write of so many bytes, if it is heavy enough.
-func (e *exchange) countWrite(bytes int, cut func()) *write {
-	e.made()
+// countedWrite is a write that is under way. It is zero if the write is too small to be counted.
+type countedWrite struct {
+	budget *budget
+	hold   *hold
+}
+
+func (e *exchange) countWrite(bytes int, cut func()) countedWrite {
+	defer e.releaseSlot() // once the answer is counted, the next can see whether there is room
 	e.mu.Lock()
-	org, weight := e.org, 2*bytes+e.behind // what is written was usually made from as much again
+	org, behind := e.org, e.behind
 	e.mu.Unlock()
-	if weight <= light {
-		return nil
+	budget := e.shares.answers
+	switch {
+	case behind > 0:
+		budget = e.shares.streams
+	case bytes <= uncountedBytes:
+		return countedWrite{}
+	default:
+		bytes *= 2 // for what the answer was made from
 	}
-	w := &write{org: org, weight: weight, since: time.Now(), cut: cut}
-	e.shares.count(w)
-	return w
+	return countedWrite{budget, budget.hold(org, behind+bytes, cut)}
+}
+
+func (w countedWrite) noteProgress() {
+	if w.hold != nil {
+		w.budget.noteProgress(w.hold)
+	}
+}
+
+func (w countedWrite) end() {
+	if w.hold != nil {
+		w.budget.release(w.hold)
+	}
 }
 
 func (e *exchange) Write(p []byte) (written int, _ error) {
@@ -111,16 +91,16 @@ func (e *exchange) Write(p []byte) (written int, _ error) {
 		return e.ResponseWriter.Write(p)
 	}
 	counted := e.countWrite(len(p), e.cut)
-	defer e.shares.uncount(counted)
+	defer counted.end()
 	defer e.bound(0)
-	for piece := range slices.Chunk(p, light) { // so that the deadline is for silence, and not for the whole
-		e.bound(answerStall)
+	for piece := range slices.Chunk(p, uncountedBytes) { // so that the deadline is for silence, and not for the whole
+		e.bound(AnswerStall)
 		n, err := e.ResponseWriter.Write(piece)
 		written += n
 		if err != nil {
 			return written, err
 		}
-		e.shares.noteProgress(counted)
+		counted.noteProgress()
 	}
 	return written, nil
 }
@@ -128,8 +108,8 @@ func (e *exchange) Write(p []byte) (written int, _ error) {
 // FlushError is what a [http.ResponseController] flushes with.
 func (e *exchange) FlushError() error {
 	counted := e.countWrite(0, e.cut)
-	defer e.shares.uncount(counted)
-	e.bound(answerStall)
+	defer counted.end()
+	e.bound(AnswerStall)
 	defer e.bound(0)
 	return e.control.Flush()
 }
@@ -170,8 +150,8 @@ func (e *exchange) cut() {
 
 // finish bounds the server's own write of what is still buffered.
 func (e *exchange) finish() {
-	e.made()
-	e.bound(answerStall)
+	e.releaseSlot()
+	e.bound(AnswerStall)
 }
 
 func (e *exchange) Unwrap() http.ResponseWriter { return e.ResponseWriter }
@@ -197,7 +177,7 @@ type hijacked struct {
 
 func (h hijacked) Write(p []byte) (int, error) {
 	counted := h.exchange.countWrite(len(p), func() { _ = h.SetDeadline(time.Now()) })
-	defer h.exchange.shares.uncount(counted)
+	defer counted.end()
 	return h.Conn.Write(p)
 }
 

@@ -4,150 +4,116 @@ import (
 	"context"
 	"log/slog"
 	"net/http"
-	"slices"
 	"sync"
 	"time"
 
+	"github.com/remit-exec/remit/client"
+	"github.com/remit-exec/remit/internal/domain/fault"
 	"github.com/remit-exec/remit/internal/lib/fair"
 )
 
 const (
-	// stalledBudget is how much memory may wait for slow readers. Past it, the org that holds the most loses its oldest.
-	stalledBudget = 48 << 20
-	// stalledAfter is how long a write must have waited for its reader to take one piece to count as stalled.
-	stalledAfter = 200 * time.Millisecond
-	// light is what a request can hold without being counted.
-	light = 64 << 10
+	// How much memory may wait for the readers of streams, and for those of other answers.
+	streamBudget, answerBudget = 64 << 20, 32 << 20
+	// slotsOfOrg is how many large answers an org can make at once, and how many large bodies it can send.
+	slotsOfOrg = 3
+	// bodySlots is how many large bodies all orgs together can send at once.
+	bodySlots = 12
+	// waitLimit bounds a request's wait for a slot or for room.
+	waitLimit = time.Minute
 
 	// LinkWindow is how much of a runner's stream piles up in the broker while its reader waits.
 	LinkWindow = 2 << 20
 )
 
-// Shares bounds the memory that all callers together can make the broker hold, and divides it between their orgs.
+// Shares bounds the memory that callers can make the broker hold, and divides it between their orgs. A request that could add
+// much to it waits for room first, which costs nothing.
 type Shares struct {
-	pacer  *fair.Pacer
-	logger *slog.Logger
-	// largeBodies has a slot for each large body that is being read into memory.
-	largeBodies *fair.Queue
-	// answers has a slot for each answer that is being made, and may turn out large.
-	answers *fair.Queue
-
-	mu sync.Mutex
-	// writes are those under way, and held is their weight together. sweeping says that a look at them is due.
-	writes   map[*write]struct{}
-	held     int
-	sweeping bool
-}
-
-// write is one that waits for its reader.
-type write struct {
-	org    string
-	weight int
-	// since is when its reader last took a piece.
-	since time.Time
-	cut   func()
+	pacer            *fair.Pacer
+	streams, answers *budget
+	largeBodies      *fair.Queue
 }
 
 // NewShares returns shares of which nothing is taken.
 func NewShares(pacer *fair.Pacer, logger *slog.Logger) *Shares {
-	const slots, slotsOfOneOrg = 8, 3
 	return &Shares{
 		pacer:       pacer,
-		logger:      logger,
-		largeBodies: fair.NewQueue(slots, slotsOfOneOrg),
-		answers:     fair.NewQueue(2*slots, slotsOfOneOrg),
-		writes:      map[*write]struct{}{},
+		streams:     newBudget(streamBudget, 1, logger),
+		answers:     newBudget(answerBudget, slotsOfOrg, logger),
+		largeBodies: fair.NewQueue(bodySlots, slotsOfOrg),
 	}
 }
 
 // Wrap gives each write of a handler a deadline, and counts what it holds.
 func (s *Shares) Wrap(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		e := &exchange{ResponseWriter: w, control: http.NewResponseController(w), shares: s, made: func() {}}
+		e := &exchange{ResponseWriter: w, control: http.NewResponseController(w), shares: s, releaseSlot: func() {}}
 		defer e.finish()
 		next.ServeHTTP(e, r.WithContext(context.WithValue(r.Context(), exchangeKey{}, e)))
 	})
 }
 
-// count has a write counted until [Shares.uncount].
-func (s *Shares) count(w *write) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.writes[w] = struct{}{}
-	s.held += w.weight
-	s.sweepSoon()
-}
-
-// uncount and noteProgress take nil for a write that is too light to be counted.
-func (s *Shares) uncount(w *write) {
-	if w != nil {
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		s.forget(w)
+// ForOrg has a request count against an org from now on. Until then it counts with those of all who are not known.
+func ForOrg(ctx context.Context, org string) {
+	if e := exchangeOf(ctx); e != nil {
+		e.mu.Lock()
+		defer e.mu.Unlock()
+		e.org = org
 	}
 }
 
-func (s *Shares) noteProgress(w *write) {
-	if w != nil {
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		w.since = time.Now()
+// AwaitAnswerSlot waits until a request may make an answer that can be large. The slot is given back when the answer begins,
+// or at release. Call it before anything is written.
+func AwaitAnswerSlot(ctx context.Context) (release func(), _ error) {
+	// A request that takes longer is waiting for a runner, and must not hold up its org's others.
+	const longest = 3 * time.Second
+	e := exchangeOf(ctx)
+	if e == nil {
+		return func() {}, nil
+	}
+	leave, err := e.shares.answers.awaitRoom(ctx, e.currentOrg())
+	if err != nil {
+		return nil, err
+	}
+	e.releaseSlot = endingWithin(longest, leave)
+	return e.releaseSlot, nil
+}
+
+// AwaitStreamRoom waits until there is room for a stream behind which so many bytes pile up while its reader waits. Call it
+// before anything is written.
+func AwaitStreamRoom(ctx context.Context, bytes int) error {
+	// After this long, a stream counts only while one of its writes waits.
+	const reservedFor = time.Second
+	e := exchangeOf(ctx)
+	if e == nil {
+		return nil
+	}
+	streams, org := e.shares.streams, e.currentOrg()
+	leave, err := streams.awaitRoom(ctx, org)
+	if err != nil {
+		return err
+	}
+	defer leave()
+	reservation := streams.hold(org, bytes, func() {})
+	release := endingWithin(reservedFor, func() { streams.release(reservation) })
+	context.AfterFunc(ctx, release)
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	e.behind = bytes
+	return nil
+}
+
+// endingWithin returns a function that calls end, which also happens by itself after a time. Either way it is called once.
+func endingWithin(limit time.Duration, end func()) func() {
+	end = sync.OnceFunc(end)
+	overdue := time.AfterFunc(limit, end)
+	return func() {
+		overdue.Stop()
+		end()
 	}
 }
 
-func (s *Shares) forget(w *write) {
-	if _, isCounted := s.writes[w]; isCounted {
-		delete(s.writes, w)
-		s.held -= w.weight
-	}
-}
-
-func (s *Shares) sweepSoon() {
-	if s.held > stalledBudget && !s.sweeping {
-		s.sweeping = true
-		time.AfterFunc(stalledAfter/4, s.sweep)
-	}
-}
-
-// sweep cuts stalled writes off until the rest fit the budget.
-func (s *Shares) sweep() {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	stalled, weights, total := map[string][]*write{}, map[string]int{}, 0
-	for w := range s.writes {
-		if time.Since(w.since) >= stalledAfter {
-			stalled[w.org] = append(stalled[w.org], w)
-			weights[w.org] += w.weight
-			total += w.weight
-		}
-	}
-	for _, writes := range stalled {
-		slices.SortFunc(writes, func(a, b *write) int { return a.since.Compare(b.since) })
-	}
-	cut := map[string]int{}
-	for total > stalledBudget {
-		org := heaviest(weights)
-		oldest := stalled[org][0]
-		stalled[org] = stalled[org][1:]
-		weights[org] -= oldest.weight
-		total -= oldest.weight
-		oldest.cut()
-		s.forget(oldest)
-		cut[org]++
-	}
-	for org, callers := range cut {
-		s.logger.Warn("too much waits for callers that do not read, so some are cut off", "org", org, "callers", callers)
-	}
-	s.sweeping = false
-	s.sweepSoon()
-}
-
-func heaviest(weights map[string]int) (org string) {
-	most := -1
-	for name, weight := range weights {
-		if weight > most {
-			org, most = name, weight
-		}
-	}
-	return org
+func errNoRoom() error {
+	problem := fault.New(client.CodeUnavailable, "too many of the org's large requests and answers are under way")
+	return fault.WithHint(problem, "Read or close those that are open, and try again.")
 }

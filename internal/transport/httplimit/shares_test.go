@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"log/slog"
+	"math/rand/v2"
 	"net"
 	"net/http"
 	"strings"
@@ -71,41 +72,89 @@ func (s *server) hasOpen(want string) {
 	}
 }
 
-func TestTheOrgThatHoldsTheMostLosesItsStalledReaders(t *testing.T) {
+// download is a handler that streams so many bytes from behind a link's window.
+func download(bytes int) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) {
+		if httplimit.AwaitStreamRoom(r.Context(), httplimit.LinkWindow) != nil {
+			w.WriteHeader(http.StatusServiceUnavailable)
+			return
+		}
+		stream := &httplimit.Response{ResponseWriter: w}
+		_, _ = io.CopyN(stream, rand.NewChaCha8([32]byte{}), int64(bytes))
+	}
+}
+
+// read returns how many bytes of an answer arrive, with a pause after each 32 KiB.
+func read(conn net.Conn, pause time.Duration) (total int64) {
+	response, err := http.ReadResponse(bufio.NewReader(conn), nil)
+	if err != nil {
+		return 0
+	}
+	defer response.Body.Close()
+	for err == nil {
+		var n int64
+		n, err = io.CopyN(io.Discard, response.Body, 32<<10)
+		total += n
+		time.Sleep(pause)
+	}
+	return total
+}
+
+func TestOnlyTheOrgThatHoldsMuchWaitsAndIsCutOff(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		answer := make([]byte, 2<<20)
-		s := serve(t, func(w http.ResponseWriter, _ *http.Request) { _, _ = w.Write(answer) })
+		const size = 1 << 20
+		s := serve(t, download(size))
 		patient := s.call("small", 0, "")
-		for range 50 {
+		for range 31 {
+			s.call("large", 0, "")
+			time.Sleep(2 * time.Second)
+		}
+		time.Sleep(10 * time.Minute)
+		s.hasOpen("map[large:31 small:1]")
+
+		for range 100 {
 			s.call("large", 0, "")
 		}
-		time.Sleep(time.Second)
-		s.hasOpen("map[large:11 small:1]")
-
-		response, err := http.ReadResponse(bufio.NewReader(patient), nil)
-		if err != nil {
-			t.Fatal(err)
+		began := time.Now()
+		if got := read(s.call("third", 0, ""), 0); got != size || time.Since(began) > 0 {
+			t.Errorf("a third org has got %d bytes after %s", got, time.Since(began))
 		}
-		defer response.Body.Close()
-		if n, err := io.Copy(io.Discard, response.Body); n != int64(len(answer)) || err != nil {
-			t.Errorf("the other org has got %d bytes: %v", n, err)
+		time.Sleep(2 * time.Minute)
+		synctest.Wait()
+		if left := s.open["large"]; left > 31 {
+			t.Errorf("%d of the large org's are left", left)
 		}
-		time.Sleep(time.Minute)
-		s.hasOpen("map[large:0 small:0]")
+		if got := read(patient, 0); got != size {
+			t.Errorf("the small org has got %d bytes", got)
+		}
 	})
 }
 
-func TestAReaderThatGoesOnIsNeverCutOff(t *testing.T) {
+func TestSlowReadersWaitForEachOtherAndNoneIsCutOff(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		answer := make([]byte, 32<<20)
-		s := serve(t, func(w http.ResponseWriter, _ *http.Request) { _, _ = w.Write(answer) })
-		conn := s.call("slow", 0, "")
-		for read := 0; read < len(answer); read += 128 << 10 {
-			time.Sleep(150 * time.Millisecond)
-			if _, err := io.CopyN(io.Discard, conn, 128<<10); err != nil {
-				t.Fatalf("after %d bytes: %v", read, err)
-			}
+		const size = 128 << 10
+		s := serve(t, download(size))
+		var readers sync.WaitGroup
+		for range 60 {
+			conn := s.call("slow", 0, "")
+			readers.Go(func() {
+				if got := read(conn, 4*time.Second); got != size {
+					t.Errorf("a reader has got %d bytes", got)
+				}
+			})
 		}
+		readers.Wait()
+	})
+}
+
+func TestAnAnswerThatNobodyReadsEndsAfterAMinute(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := serve(t, func(w http.ResponseWriter, _ *http.Request) { _, _ = w.Write(make([]byte, 1<<20)) })
+		s.call("acme", 0, "")
+		time.Sleep(59 * time.Second)
+		s.hasOpen("map[acme:1]")
+		time.Sleep(2 * time.Second)
+		s.hasOpen("map[acme:0]")
 	})
 }
 
@@ -114,7 +163,7 @@ func TestStalledSendersOfOneOrgLeaveRoomForAnother(t *testing.T) {
 		var mu sync.Mutex
 		held := map[string]int{}
 		s := serve(t, func(_ http.ResponseWriter, r *http.Request) {
-			body := httplimit.Gathered(r.Context(), r.Body)
+			body := httplimit.LimitLargeBody(r.Context(), r.Body)
 			for err := error(nil); err == nil; {
 				var n int64
 				n, err = io.CopyN(io.Discard, body, 1<<10)

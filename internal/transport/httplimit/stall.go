@@ -3,6 +3,7 @@
 package httplimit
 
 import (
+	"cmp"
 	"errors"
 	"io"
 	"net/http"
@@ -65,13 +66,15 @@ type Response struct {
 	http.ResponseWriter
 	// Begun says that it is too late for another status.
 	Begun bool
+	// Stall is how long a write waits. By default it is [ReaderStall].
+	Stall time.Duration
 }
 
 // Write sends p. An empty p sends the header.
 func (r *Response) Write(p []byte) (int, error) {
 	r.Begun = true
 	control := http.NewResponseController(r.ResponseWriter)
-	_ = control.SetWriteDeadline(time.Now().Add(ReaderStall))
+	_ = control.SetWriteDeadline(time.Now().Add(cmp.Or(r.Stall, ReaderStall)))
 	defer func() { _ = control.SetWriteDeadline(time.Time{}) }()
 	n, err := r.ResponseWriter.Write(p)
 	if err == nil {
