@@ -130,7 +130,7 @@ func TestAnOwnerWatchesApprovesAndUndoesInTheConsole(t *testing.T) {
 	b.press("Overview").shows("1\nwaiting for a person", "cat .env").look("overview")
 	a.policy("command", "")
 	b.press("Audit").look("audit").fill("verdict", "deny").fill("since", "1h").press("Search").shows("0 allowed",
-		"3 refused").lacks("notes.md")
+		"3 refused").lacks("notes.md").look("refusals")
 	b.press("cat .env").shows(problem.DecisionID, "(default)/remit/secrets/secrets.rego:",
 		"A person can allow this").look("decision").press("Approve")
 	contains(t, ses.exec(client.ExecRequest{Command: "cat .env"}).Stderr, "No such file")

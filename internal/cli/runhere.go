@@ -16,6 +16,7 @@ import (
 	"github.com/remit-exec/remit/internal/cli/foreground"
 	"github.com/remit-exec/remit/internal/cli/here"
 	"github.com/remit-exec/remit/internal/domain/layout"
+	"github.com/remit-exec/remit/internal/lib/tree"
 	"github.com/remit-exec/remit/internal/runner/confinement"
 	"github.com/remit-exec/remit/internal/runner/snapshot"
 )
@@ -225,7 +226,7 @@ func (r *hereRun) run(ctx context.Context, c *client.Client, sessionID string, r
 		defer listener.Close()
 		say("port %d is at %s", inside, listener.Addr())
 	}
-	req.Cwd = resolveFrom(r.project.Cwd, req.Cwd)
+	req.Cwd = tree.From(r.project.Cwd, req.Cwd)
 	req.Env["SHELL"] = cmp.Or(req.Env["SHELL"], layout.Shim)
 	if r.terminal != nil {
 		r.process.Stdout, r.process.Stderr = r.terminal.Pausing(os.Stdout), r.terminal.Pausing(os.Stderr)

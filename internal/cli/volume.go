@@ -63,23 +63,16 @@ func repositoryOf(worktree client.Mount) (_ client.Mount, isLinked bool) {
 	}
 	// An earlier sandbox may have written .git, to have the user mount some other folder. So the repository must name
 	// the worktree too. It keeps what it knows of each in worktrees/NAME.
-	ownDir := resolveFrom(tree.Resolve(worktree.Source), gitDir)
-	namedBack := resolveFrom(ownDir, confinement.ReadGitPath(filepath.Join(ownDir, "gitdir")))
+	ownDir := tree.From(tree.Resolve(worktree.Source), gitDir)
+	namedBack := tree.From(ownDir, confinement.ReadGitPath(filepath.Join(ownDir, "gitdir")))
 	repository := filepath.Dir(filepath.Dir(ownDir))
 	isGenuine := sameFile(namedBack, dotGit) && filepath.Base(filepath.Dir(ownDir)) == "worktrees"
 	if !isGenuine || tree.Within(tree.Resolve(worktree.Source), tree.Resolve(ownDir)) {
 		return client.Mount{}, false
 	}
 	// Git in the sandbox reads a relative path from where the worktree is mounted.
-	inSandbox := resolveFrom(worktree.Target, gitDir)
+	inSandbox := tree.From(worktree.Target, gitDir)
 	return client.Mount{Source: repository, Target: path.Dir(path.Dir(inSandbox))}, true
-}
-
-func resolveFrom(dir, name string) string {
-	if filepath.IsAbs(name) {
-		return filepath.Clean(name)
-	}
-	return filepath.Join(dir, name)
 }
 
 func sameFile(a, b string) bool { return tree.Resolve(a) == tree.Resolve(b) }

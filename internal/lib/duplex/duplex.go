@@ -103,16 +103,31 @@ func (l *Listener) Close() error {
 // Addr implements [net.Listener].
 func (*Listener) Addr() net.Addr { return &net.UnixAddr{Net: "pipe", Name: "pipe"} }
 
-// Pipe has read read what write writes, and returns read's error once both have returned.
-func Pipe(write func(io.Writer) error, read func(io.Reader) error) error {
+// Piped returns a reader of what write writes. Closing it makes write fail, and waits until that has returned.
+func Piped(write func(io.Writer) error) io.ReadCloser {
 	r, w := io.Pipe()
-	written := make(chan struct{})
+	returned := make(chan struct{})
 	go func() {
-		defer close(written)
+		defer close(returned)
 		w.CloseWithError(write(w))
 	}()
-	err := read(r)
-	_ = r.Close()
-	<-written
+	return piped{r, returned}
+}
+
+type piped struct {
+	*io.PipeReader
+	returned <-chan struct{}
+}
+
+func (p piped) Close() error {
+	err := p.PipeReader.Close()
+	<-p.returned
 	return err
+}
+
+// Pipe has read read what write writes, and returns read's error once both have returned.
+func Pipe(write func(io.Writer) error, read func(io.Reader) error) error {
+	r := Piped(write)
+	defer r.Close()
+	return read(r)
 }

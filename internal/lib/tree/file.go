@@ -226,3 +226,11 @@ func Remove(dir string) error {
 func Within(dir, path string) bool {
 	return strings.HasPrefix(path+"/", strings.TrimSuffix(dir, "/")+"/")
 }
+
+// From returns the path that name stands for in dir. It follows no symlink.
+func From(dir, name string) string {
+	if filepath.IsAbs(name) {
+		return filepath.Clean(name)
+	}
+	return filepath.Join(dir, name)
+}

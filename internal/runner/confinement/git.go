@@ -84,7 +84,7 @@ func gitSettings(dir string, env []string, options ...string) ([]gitSetting, err
 			value = "true"
 		}
 		if file, isInFile := strings.CutPrefix(fields[i], "file:"); isInFile {
-			settings = append(settings, gitSetting{file: resolveFrom(dir, file), key: key, value: value})
+			settings = append(settings, gitSetting{file: tree.From(dir, file), key: key, value: value})
 		}
 	}
 	return settings, err

@@ -170,7 +170,7 @@ func (g guards) keepTarget(link string, rest []string, t treatment) {
 	if _, loops := os.Stat(link); err != nil || isLoop(loops) {
 		return
 	}
-	g.keep(filepath.Join(resolveFrom(filepath.Dir(link), target), filepath.Join(rest...)), t)
+	g.keep(filepath.Join(tree.From(filepath.Dir(link), target), filepath.Join(rest...)), t)
 }
 
 // keepProject keeps what a project's configuration of git leads to.
@@ -184,7 +184,7 @@ func (g guards) keepProject(dotGit string) {
 		g.keep(filepath.Join(project, "HEAD"), protect)
 	}
 	if g.plan.GitHooksPath != "" {
-		g.keep(resolveFrom(project, g.plan.GitHooksPath), protect)
+		g.keep(tree.From(project, g.plan.GitHooksPath), protect)
 	}
 	gitDir := gitDirOf(dotGit)
 	if common := ReadGitPath(filepath.Join(gitDir, "commondir")); common != "" {
@@ -194,9 +194,9 @@ func (g guards) keepProject(dotGit string) {
 	for _, s := range settings {
 		switch {
 		case s.key == "core.hookspath" || (s.key == "core.fsmonitor" && strings.Contains(s.value, "/")):
-			g.keep(resolveFrom(project, s.value), protect)
+			g.keep(tree.From(project, s.value), protect)
 		case strings.HasPrefix(s.key, "include") && strings.HasSuffix(s.key, ".path"):
-			g.keep(resolveFrom(filepath.Dir(s.file), s.value), protect)
+			g.keep(tree.From(filepath.Dir(s.file), s.value), protect)
 		}
 	}
 }
@@ -204,7 +204,7 @@ func (g guards) keepProject(dotGit string) {
 // keepAbsentWorktree keeps the git directory of a work tree that commands cannot see, since git would prune it as stale.
 func (g guards) keepAbsentWorktree(gitDir string) {
 	dotGit := ReadGitPath(filepath.Join(gitDir, "gitdir"))
-	if _, isShown := g.plan.folderOf(resolveFrom(gitDir, dotGit)); dotGit != "" && !isShown {
+	if _, isShown := g.plan.folderOf(tree.From(gitDir, dotGit)); dotGit != "" && !isShown {
 		g.keep(gitDir, protect)
 	}
 }

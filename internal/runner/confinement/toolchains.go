@@ -138,7 +138,7 @@ func (t *toolchains) followLink(path string) {
 		if err != nil {
 			return
 		}
-		path = resolveFrom(tree.Resolve(filepath.Dir(path)), target)
+		path = tree.From(tree.Resolve(filepath.Dir(path)), target)
 		dir := filepath.Dir(path)
 		if withinAny(t.passedOver, path) || !t.mayShow(dir) {
 			return
@@ -166,12 +166,4 @@ func isDir(path string) bool {
 func isProgram(path string) bool {
 	info, err := os.Stat(path)
 	return err == nil && info.Mode().IsRegular() && info.Mode()&0o111 != 0
-}
-
-// resolveFrom returns the path that name stands for in dir.
-func resolveFrom(dir, name string) string {
-	if filepath.IsAbs(name) {
-		return filepath.Clean(name)
-	}
-	return filepath.Join(dir, name)
 }

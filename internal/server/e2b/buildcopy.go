@@ -15,6 +15,7 @@ import (
 	"github.com/remit-exec/remit/client"
 	"github.com/remit-exec/remit/internal/domain/fault"
 	"github.com/remit-exec/remit/internal/domain/layout"
+	"github.com/remit-exec/remit/internal/lib/duplex"
 	"github.com/remit-exec/remit/internal/lib/plain"
 	"github.com/remit-exec/remit/internal/service/files"
 )
@@ -36,7 +37,7 @@ func (b *builder) copyFiles(ctx context.Context, s step) error {
 	if err != nil {
 		return err
 	}
-	uploaded := piped(func(w io.Writer) error { return b.door.cfg.Files.Read(ctx, b.who, upload, w) })
+	uploaded := duplex.Piped(func(w io.Writer) error { return b.door.cfg.Files.Read(ctx, b.who, upload, w) })
 	defer uploaded.Close()
 	archive, first, err := openUpload(uploaded)
 	if err != nil {
@@ -53,7 +54,7 @@ func (b *builder) copyFiles(ctx context.Context, s step) error {
 		rename = func(string) string { return name }
 	}
 	copied := make(chan []string, 1)
-	renamed := piped(func(w io.Writer) error {
+	renamed := duplex.Piped(func(w io.Writer) error {
 		names, err := rewrite(w, archive, first, rename, mode)
 		copied <- names
 		return err
@@ -174,11 +175,4 @@ func rewrite(w io.Writer, from *tar.Reader, header *tar.Header, rename func(stri
 		return nil, errBadUpload(err)
 	}
 	return names, to.Close()
-}
-
-// piped returns a reader of what write writes. Closing it makes write fail.
-func piped(write func(io.Writer) error) io.ReadCloser {
-	r, w := io.Pipe()
-	go func() { w.CloseWithError(write(w)) }()
-	return r
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/klauspost/compress/zstd"
 
 	"github.com/remit-exec/remit/client"
+	"github.com/remit-exec/remit/internal/lib/duplex"
 	"github.com/remit-exec/remit/internal/state/store"
 )
 
@@ -53,7 +54,7 @@ type held struct {
 
 // writeArchive compresses files into a new archive.
 func (k *Keeper) writeArchive(ctx context.Context, into archives, files io.Reader) (held, error) {
-	compressed := piped(func(w io.Writer) error {
+	compressed := duplex.Piped(func(w io.Writer) error {
 		encoder, err := zstd.NewWriter(w,
 			zstd.WithEncoderLevel(zstd.SpeedFastest), zstd.WithWindowSize(window), zstd.WithEncoderConcurrency(1))
 		if err != nil {
@@ -101,7 +102,7 @@ func (k *Keeper) openArchive(ctx context.Context, content store.Content) (io.Rea
 	if err != nil {
 		return nil, err
 	}
-	return piped(func(w io.Writer) error {
+	return duplex.Piped(func(w io.Writer) error {
 		defer compressed.Close()
 		source := &watchedReader{r: compressed}
 		decoder, err := zstd.NewReader(source, zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxWindow(window))
@@ -132,26 +133,4 @@ func (w *watchedReader) Read(p []byte) (int, error) {
 		w.err = err
 	}
 	return n, err
-}
-
-// piped returns a reader of what write writes. Closing it waits until write has returned.
-func piped(write func(io.Writer) error) io.ReadCloser {
-	r, w := io.Pipe()
-	returned := make(chan struct{})
-	go func() {
-		defer close(returned)
-		w.CloseWithError(write(w))
-	}()
-	return pipe{r, returned}
-}
-
-type pipe struct {
-	*io.PipeReader
-	returned <-chan struct{}
-}
-
-func (p pipe) Close() error {
-	err := p.PipeReader.Close()
-	<-p.returned
-	return err
 }

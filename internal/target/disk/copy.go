@@ -10,6 +10,7 @@ import (
 	"github.com/remit-exec/remit/internal/domain/fault"
 	"github.com/remit-exec/remit/internal/domain/ids"
 	"github.com/remit-exec/remit/internal/domain/layout"
+	"github.com/remit-exec/remit/internal/lib/duplex"
 	"github.com/remit-exec/remit/internal/lib/exacttar"
 	"github.com/remit-exec/remit/internal/state/store"
 )
@@ -59,7 +60,7 @@ func (c *Copy) rewriteWithoutSnapshots(ctx context.Context) error {
 		return err
 	}
 	defer whole.Close()
-	rest := piped(func(w io.Writer) error { return exacttar.CopyWithout(w, whole, layout.Snapshots[1:]) })
+	rest := duplex.Piped(func(w io.Writer) error { return exacttar.CopyWithout(w, whole, layout.Snapshots[1:]) })
 	defer rest.Close()
 	archive, err := k.writeArchive(ctx, k.archivesForNew(), rest)
 	if err != nil {

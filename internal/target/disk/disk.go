@@ -9,6 +9,7 @@ import (
 	"github.com/remit-exec/remit/client"
 	"github.com/remit-exec/remit/devicelink"
 	"github.com/remit-exec/remit/internal/domain/fault"
+	"github.com/remit-exec/remit/internal/lib/duplex"
 	"github.com/remit-exec/remit/internal/lib/plain"
 	"github.com/remit-exec/remit/internal/state/store"
 	"github.com/remit-exec/remit/runtime"
@@ -198,7 +199,7 @@ func (k *Keeper) read(ctx context.Context, content store.Content) (io.ReadCloser
 
 // export reads a volume that has no writer. Closing the reader waits until the volume has been let go.
 func (k *Keeper) export(ctx context.Context, volume string) io.ReadCloser {
-	return piped(func(w io.Writer) error { return k.volumes.Export(ctx, volume, w) })
+	return duplex.Piped(func(w io.Writer) error { return k.volumes.Export(ctx, volume, w) })
 }
 
 // Attach records that a sandbox has the disk, on the given volume or on none. alongside is part of the same commit.
