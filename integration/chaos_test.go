@@ -100,6 +100,7 @@ func newChaos(t *testing.T, e engine, runner string, config ...string) *chaos {
 		tally:     map[string]int{},
 	}
 	c.keepersKilled = map[*computer][]span{}
+	e.raced = true
 	c.s = serveDevicesWith(t, e, runner, "", append(config, "warm: 2")...)
 	c.files = newFileServer(t)
 	route := fmt.Sprintf("routes: [{cidr: 127.0.0.1/32, ports: [%d]}]", c.files.port())

@@ -7,6 +7,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"flag"
 	"fmt"
 	"hash/crc32"
 	"io"
@@ -44,6 +45,8 @@ type engine struct {
 	config string
 	// user, unless it is 0, runs the broker.
 	user uint32
+	// raced gives the broker the race detector, if the tests have it.
+	raced bool
 }
 
 var runtimes = []string{"docker", "containerd", "bubblewrap"}
@@ -194,10 +197,16 @@ type server struct {
 	links string
 }
 
+// A broker with the race detector takes about seven times the processor time, which CI cannot afford for every test.
+var allRaced = flag.Bool("raced", false, "give every broker the race detector, if the tests have it")
+
 // serve starts a broker with an empty policy folder, and with more lines for its configuration.
 func serve(tb testing.TB, e engine, config ...string) *server {
 	tb.Helper()
-	return serveWith(tb, testengine.RacedRemit(tb), e, config...)
+	if e.raced || *allRaced {
+		return serveWith(tb, testengine.RacedRemit(tb), e, config...)
+	}
+	return serveWith(tb, testengine.Remit(tb), e, config...)
 }
 
 func serveWith(tb testing.TB, program string, e engine, config ...string) *server {
