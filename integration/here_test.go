@@ -323,7 +323,7 @@ echo typing; IFS= read -rn 5 typed; echo "typed: $typed"`)
 
 	s = d.onScreen(here("", "curl -fs http://paste.example"))
 	s.choose("wants to connect to paste.example:80", "4")
-	s.await("a person has denied it")
+	s.await("the administrator has denied it")
 }
 
 func TestHereTakesAProjectsSettingsOnlyOnceTheyAreAccepted(t *testing.T) {

@@ -105,8 +105,8 @@ func TestABackupUnderLoadRestores(t *testing.T) {
 	ses := withDeploy(t, s, s.Client, "default")
 	waiting := ses.asks(client.ExecRequest{Command: "./deploy later", IdempotencyKey: "key"})
 	grant := ses.asks(client.ExecRequest{Command: "deploy once"})
-	ok(t, s.Signal(t.Context(), grant.ID, "KILL"))
-	s.cli().run(0, "approval", "approve", grant.ApprovalID, "--yes")
+	s.cli().run(0, "approval", "approve", grant.ApprovalID, "--for", "1h", "--yes")
+	ses.wait(grant.ID)
 	running := ses.started(client.ExecRequest{Command: "echo up; sleep 900"})
 	invitation := got(s.InviteDevice(t.Context(), "default", "laptop", client.InvitationRequest{}))(t)
 	catalog := s.cli().run(0, "get", "--json").stdout
@@ -136,8 +136,9 @@ func TestABackupUnderLoadRestores(t *testing.T) {
 	close(done)
 	load.Wait()
 	equal(t, "its mode", got(os.Stat(file))(t).Mode(), 0o600)
-	ses.exec(client.ExecRequest{Command: "deploy once"})
-	equal(t, "the grant", got(s.Approval(t.Context(), grant.ApprovalID))(t).State, client.ApprovalUsed)
+	// The backup holds the grant as live, and the restore must not bring it back.
+	s.cli().run(0, "approval", "revoke", grant.ApprovalID)
+	equal(t, "the grant", got(s.Approval(t.Context(), grant.ApprovalID))(t).State, client.ApprovalRevoked)
 
 	s.stop(syscall.SIGKILL)
 	contains(t, c.run(1, "restore", "--config", s.path("config.yaml"), file).stderr, "is not empty")

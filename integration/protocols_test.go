@@ -100,8 +100,16 @@ func testSSH(t *testing.T, s *server, w *world) {
 	ok(t, s.Signal(t.Context(), abandoned, "TERM"))
 	ses.wait(abandoned)
 	ses.sh("sleep 0.3; ssh -S /tmp/shared builder :") // which reaches the gate after the other's end
+	testengine.Eventually(t, "the question is withdrawn", func() bool {
+		return got(s.Approval(t.Context(), questions[0].ID))(t).State == client.ApprovalWithdrawn
+	})
+	retry := ses.exec(client.ExecRequest{Command: once + "; ssh -S /tmp/shared -O exit builder", Detach: true}).ID
+	testengine.Eventually(t, "it asks again", func() bool {
+		questions = got(s.Approvals(t.Context(), client.ApprovalQuery{}))(t).Approvals
+		return len(questions) > 0
+	})
 	got(s.Approve(t.Context(), questions[0].ID, client.Answer{}))(t)
-	ses.sh(once + "; ssh -S /tmp/shared -O exit builder")
+	ses.wait(retry)
 	equal(t, "a command that was given up, and its retry", w.read(t, "asked"), "once\n")
 
 	held := ses.started(client.ExecRequest{Command: "ssh builder 'echo in; cat'", OpenStdin: true})
