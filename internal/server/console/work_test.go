@@ -195,7 +195,7 @@ func TestAConversationsPageHasAllThatItDidInOrder(t *testing.T) {
 }
 
 func TestLastingWorkNeedsNoCommandLine(t *testing.T) {
-	asOwner(t, func(_ *testing.T, a inprocess.Acme, b *tab) {
+	asOwner(t, func(_ *testing.T, _ inprocess.Acme, b *tab) {
 		run := func(command string) *tab {
 			b.fill("command", command).press("Run")
 			time.Sleep(5 * time.Second)
