@@ -21,7 +21,11 @@ import (
 func suggestHosts(e *client.Exec) {
 	var flags []string
 	for _, r := range e.Refusals {
-		if entry := (hostport.Endpoint{Host: r.Host, Port: r.Port}).AllowlistEntry(); r.Code == client.CodeHostNotAllowed && !slices.Contains(flags, entry) {
+		if r.Code != client.CodeHostNotAllowed {
+			continue
+		}
+		entry := hostport.Endpoint{Host: r.Host, Port: r.Port}.AllowlistEntry()
+		if !slices.Contains(flags, entry) {
 			flags = append(flags, "--allow-host", entry)
 		}
 	}
