@@ -107,7 +107,7 @@ func TestTheModelsKeyServesOnlyItsOwnAgentSide(t *testing.T) {
 func TestSecretsRotateAndGrantsAreWithdrawnAtOnce(t *testing.T) {
 	inprocess.Bubble(t, func(t *testing.T) {
 		s, w := inprocess.ServeWorld(t)
-		s.Engine.Programs["twice"] = requestTwice
+		s.Engine.Install("twice", requestTwice)
 		ses := drive.Open(t, s.Client, "default")
 		sends := func(secret string) {
 			t.Helper()
@@ -300,14 +300,14 @@ func TestAConnectorThatIsGrantedLateLendsNoSecretToAnOpenConnection(t *testing.T
 		t.Run(name, func(t *testing.T) {
 			inprocess.Bubble(t, func(t *testing.T) {
 				s, w := inprocess.ServeWorld(t)
-				s.Engine.Programs["twice"] = func(p *inprocess.Process) error {
+				s.Engine.Install("twice", func(p *inprocess.Process) error {
 					conn, err := p.Dial("api.example.com:8080")
 					if err != nil {
 						return err
 					}
 					defer conn.Close()
 					return requestTwiceOn(p, conn)
-				}
+				})
 				s.Profile("egress: {level: public}")
 				s.Policy("egress", `inspect if input.destination.port == 8080`)
 				// A placeholder depends on the connector's name alone, so the command has it before the connector moves.

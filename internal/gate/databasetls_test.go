@@ -68,7 +68,7 @@ func TestOnlyVerifyCAWithItsOwnAuthorityChecksTheChainAlone(t *testing.T) {
 		listenAsPostgresWithTLS(w, "10.20.0.8:5432", expired, &logins)
 		s.Declare("{kind: Org, name: default, privateRanges: [10.20.0.0/16]}")
 		s.Profile("routes: [{host: routed.corp.example, address: 10.20.0.7}]")
-		s.Engine.Programs["login"] = postgresClient
+		s.Engine.Install("login", postgresClient)
 		ses := drive.Open(t, s.Client, "default")
 		grant := func(url, ca string) {
 			s.Grant(fmt.Sprintf("pg, type: postgres, url: 'postgres://app@%s', ca: %q, secret: {value: sesame}", url, ca))
@@ -128,7 +128,7 @@ func TestAPostgresClientMayStartWithTLS(t *testing.T) {
 		}()
 		s.Declare("{kind: Org, name: default, privateRanges: [10.20.0.0/16]}")
 		s.Grant("pg, type: postgres, url: 'postgres://app@db.corp.example/shop?sslmode=disable', secret: {value: sesame}")
-		s.Engine.Programs["login"] = directPostgresClient
+		s.Engine.Install("login", directPostgresClient)
 		ses := drive.Open(t, s.Client, "default")
 		expect.Equal(t, "the protocol agreed in the handshake", ses.Sh("login"), "postgresql")
 		expect.Equal(t, "logins", logins.Take(), "app shop")

@@ -182,7 +182,7 @@ func TestALoopCannotFillTheAuditLog(t *testing.T) {
 func TestWithoutCaptureTheGateIsAProxy(t *testing.T) {
 	inprocess.Bubble(t, func(t *testing.T) {
 		s, _ := inprocess.ServeWorld(t)
-		s.Engine.NoCapture = true
+		s.Engine.StopCapturing()
 		s.Profile(`egress: {level: allowlist, hosts: [web.example.com, "echo.example.com:7"]}`)
 		s.Grant("pg, type: postgres, url: 'postgres://app@db.corp.example/shop', secret: {value: sesame}",
 			"my, type: mysql, url: 'mysql://app@db.corp.example/shop', secret: {value: sesame}")

@@ -140,7 +140,7 @@ func TestAnSSHConnectorLogsInWithItsKeyAndChecksEachCommand(t *testing.T) {
 		}
 		grant(hostKey)
 		s.Policy("connector", `deny contains {"code": "no_uptime"} if input.ssh.command == "uptime"`)
-		s.Engine.Programs["login"] = sshClient
+		s.Engine.Install("login", sshClient)
 		ses := drive.Open(t, s.Client, "default")
 		expect.Equal(t, "a command", ses.Sh("login ci build"), "ci ran build")
 		ses.Blocked("no_uptime", "login ci uptime")
@@ -201,7 +201,7 @@ func TestADatabaseLoginNeedsThePlaceholderAndCanWaitForAPerson(t *testing.T) {
 		}()
 		s.Declare("{kind: Org, name: default, privateRanges: [10.20.0.0/16]}")
 		s.Grant("pg, type: postgres, url: 'postgres://app@db.corp.example/shop?sslmode=disable', secret: {value: sesame}")
-		s.Engine.Programs["login"] = postgresClient
+		s.Engine.Install("login", postgresClient)
 		ses := drive.Open(t, s.Client, "default")
 		ses.Sh("login")
 		expect.Equal(t, "logins", logins.Take(), "app shop")

@@ -60,7 +60,7 @@ func serve(t *testing.T) fixture {
 		cfg.API.PublicURL = inprocess.URL
 		cfg.Links.Domain = "links.example"
 	})
-	s.Engine.Programs["site"] = inprocess.WebServer(site())
+	s.Engine.Install("site", inprocess.WebServer(site()))
 	s.Declare(drive.Acme)
 	return fixture{s, t}
 }
@@ -261,7 +261,7 @@ func TestOnHTTPSAPortOfE2BsSDKIsOneLabelBeneathTheDomain(t *testing.T) {
 		cfg.API.PublicURL = "https://remit.example"
 		cfg.Links.Domain = "links.example"
 	})
-	s.Engine.Programs["site"] = inprocess.WebServer(site())
+	s.Engine.Install("site", inprocess.WebServer(site()))
 	s.Declare(drive.Acme)
 	b := fixture{s, t}.browser()
 	created := expect.Got(http.NewRequestWithContext(t.Context(), http.MethodPost, inprocess.URL+"/sandboxes", nil))(t)

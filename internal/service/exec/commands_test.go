@@ -161,10 +161,10 @@ func numbers(last int) string {
 func TestACommandAcceptedBeforeItsSandboxRunsOnceAfterACrash(t *testing.T) {
 	inprocess.Bubble(t, func(t *testing.T) {
 		s := inprocess.Serve(t)
-		s.Engine.Pull = func(ctx context.Context, _ runtime.Spec) error {
+		s.Engine.OnPull(func(ctx context.Context, _ runtime.Spec) error {
 			<-ctx.Done()
 			return ctx.Err()
-		}
+		})
 		turn, ses := drive.InChat(t, s.Client, "default", "c")
 		id := ses.Exec(client.ExecRequest{
 			Command: `echo "$A" >>log; cat`,
@@ -173,7 +173,7 @@ func TestACommandAcceptedBeforeItsSandboxRunsOnceAfterACrash(t *testing.T) {
 			Detach:  true,
 		}).ID
 		s.Crash()
-		s.Engine.Pull = nil
+		s.Engine.OnPull(nil)
 		s.Start()
 		expect.Equal(t, "output", ses.Wait(id).Stdout, "input")
 		expect.Equal(t, "runs", ses.Sh("cat log"), "ran")

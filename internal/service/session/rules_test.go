@@ -138,10 +138,10 @@ func TestOnlyTheAdministratorWidensReach(t *testing.T) {
 			client.SessionRequest{Scope: "acme/@member-3"})), "above_ceiling")
 		a.Declare("{kind: Scope, name: acme/@member-3}")
 		a.Declare("{kind: Scope, name: acme/@member-3, profile: tame}")
-		a.Engine.Pull = func(_ context.Context, spec runtime.Spec) error { return fmt.Errorf("it got %v", spec.Mounts) }
+		a.Engine.OnPull(func(_ context.Context, spec runtime.Spec) error { return fmt.Errorf("it got %v", spec.Mounts) })
 		expect.Refused(t, expect.Failure(a.Member.OpenSession(t.Context(), client.SessionRequest{Scope: "acme/@member-3"})),
 			client.CodeSandboxStartFailed, "it got [{/usr /host")
-		a.Engine.Pull = nil
+		a.Engine.OnPull(nil)
 
 		expect.Refused(t, drive.Apply(t, a.Member, `{kind: Scope, name: "acme/@*", ceiling: {egress: {level: public}}}`),
 			client.CodeForbidden)

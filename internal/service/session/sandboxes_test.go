@@ -26,11 +26,11 @@ func TestASlowStartShowsItsProgressAndAFailedOneItsCause(t *testing.T) {
 		s := inprocess.Serve(t)
 		for _, mode := range []string{"sandbox", "paired"} {
 			fail := make(chan struct{})
-			s.Engine.Pull = func(_ context.Context, spec runtime.Spec) error {
+			s.Engine.OnPull(func(_ context.Context, spec runtime.Spec) error {
 				spec.Progress("pulling " + spec.Image)
 				<-fail
 				return errors.New("there is no such image")
-			}
+			})
 			s.Profile("image: slow:1, runMode: " + mode)
 			ses := drive.OpenWith(t, s.Client, client.SessionRequest{
 				Scope: "default",

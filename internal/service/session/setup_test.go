@@ -132,10 +132,10 @@ func TestSessionsStartWarmFromTheirOwnEnvironment(t *testing.T) {
 		s.Profile(`setup: ["echo private >built"]`)
 		awaitSetup(t, s, client.SetupReady)
 		time.Sleep(time.Second)
-		s.Engine.Pull = func(ctx context.Context, _ runtime.Spec) error {
+		s.Engine.OnPull(func(ctx context.Context, _ runtime.Spec) error {
 			<-ctx.Done() // so that only a warm sandbox can serve
 			return ctx.Err()
-		}
+		})
 		expect.Equal(t, "another org's files", drive.Open(t, s.Client, "other").Sh("ls"), "")
 		expect.Equal(t, "its own", drive.Open(t, s.Client, "default").Sh("cat built"), "private")
 	})

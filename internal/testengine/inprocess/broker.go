@@ -90,7 +90,8 @@ func Serve(t *testing.T, changes ...func(*broker.Config)) *Broker {
 	t.Helper()
 	dir := expect.Got(filepath.EvalSymlinks(t.TempDir()))(t)
 	b := &Broker{dir: dir, Network: NewNetwork()}
-	b.Engine = &Engine{Keeping: Cloned, dir: b.Path("sandboxes"), sandboxes: map[string]*Sandbox{}, Programs: map[string]Program{}}
+	b.Engine = &Engine{Keeping: Cloned, dir: b.Path("sandboxes"), sandboxes: map[string]*Sandbox{}}
+	b.Engine.makeup.programs = map[string]Program{}
 	b.Callers = b.Network.Host()
 	b.HTTP = &http.Client{Transport: &http.Transport{DialContext: b.Callers.DialContext}}
 	b.Config = broker.Config{

@@ -21,25 +21,16 @@ import (
 	"github.com/remit-exec/remit/runtime"
 )
 
-// Engine holds the sandboxes, which outlive a broker as they do in a real engine. Set its exported fields while no
-// sandbox is being created.
+// Engine holds the sandboxes, which outlive a broker as they do in a real engine.
 type Engine struct {
-	// Programs are in each new sandbox, besides the usual ones.
-	Programs map[string]Program
-	// Pull, if it is set, is called before a sandbox starts. It can make the start slow, or fail it.
-	Pull func(context.Context, runtime.Spec) error
 	// Keeping takes effect when a broker starts.
 	Keeping Keeping
-	// NoCapture has new sandboxes say that their programs need proxy variables.
-	NoCapture bool
-	// Neglect, if it is set, changes what the runner of a new sandbox finds from inside. That is otherwise all that the
-	// sandbox's spec asks for.
-	Neglect func(*devicelink.Isolation)
 
 	dir string
 
 	mu        sync.Mutex
 	sandboxes map[string]*Sandbox
+	makeup    makeup
 }
 
 // Sandbox is a machine that is served by a sandbox's real runner.
@@ -68,8 +59,9 @@ func (e *Engine) find(id string) *Sandbox {
 }
 
 func (e *Engine) create(ctx context.Context, spec runtime.Spec) error {
-	if e.Pull != nil {
-		if err := e.Pull(ctx, spec); err != nil {
+	makeup := e.currentMakeup()
+	if makeup.pull != nil {
+		if err := makeup.pull(ctx, spec); err != nil {
 			return err
 		}
 	}
@@ -83,12 +75,12 @@ func (e *Engine) create(ctx context.Context, spec runtime.Spec) error {
 	if err != nil {
 		return err
 	}
-	machine, err := newMachine(dir, layout.Hostname, e.Programs)
+	machine, err := newMachine(dir, layout.Hostname, makeup.programs)
 	if err != nil {
 		return err
 	}
 	s := &Sandbox{Machine: machine, Spec: spec, Link: &Host{}, stopped: make(chan struct{})}
-	if err := s.boot(devicelink.Traits{Captures: !e.NoCapture}, e.findings(spec)); err != nil {
+	if err := s.boot(devicelink.Traits{Captures: !makeup.noCapture}, makeup.findings(spec)); err != nil {
 		return err
 	}
 	e.mu.Lock()
@@ -102,27 +94,6 @@ func makeWritable(root string) (err error) {
 		err = errors.Join(err, os.MkdirAll(filepath.Join(root, folder), 0o755))
 	}
 	return err
-}
-
-// findings are what a runner is to report of its isolation.
-type findings devicelink.Isolation
-
-func (f findings) Isolation() devicelink.Isolation { return devicelink.Isolation(f) }
-
-func (e *Engine) findings(spec runtime.Spec) findings {
-	found := devicelink.Isolation{
-		UID:           1000,
-		Seccomp:       true,
-		Root:          spec.Root,
-		UserNamespace: spec.Root,
-		CPUs:          spec.Limits.CPUs,
-		MemoryBytes:   spec.Limits.MemoryBytes,
-		Pids:          spec.Limits.Pids,
-	}
-	if e.Neglect != nil {
-		e.Neglect(&found)
-	}
-	return findings(found)
 }
 
 func (e *Engine) destroy(id string) error {
