@@ -167,8 +167,9 @@ func (u *unpacker) create(base *os.Root, name string, header *tar.Header) error 
 		return base.Symlink(header.Linkname, name)
 	case tar.TypeLink:
 		firstBase, firstName, err := u.locate(header.Linkname)
-		if err != nil || firstBase != base {
-			return fmt.Errorf("%w: a hard link leads out of its folder", ErrMalformed)
+		isUnpacked := u.isDir[path.Dir(header.Linkname)] && !u.tree.skips(header.Linkname)
+		if err != nil || firstBase != base || !isUnpacked {
+			return fmt.Errorf("%w: a hard link leads out of what it has unpacked", ErrMalformed)
 		}
 		return base.Link(firstName, name)
 	case tar.TypeReg:
