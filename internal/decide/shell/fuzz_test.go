@@ -18,6 +18,7 @@ func FuzzFacts(f *testing.F) {
 		`find . -name '*.c' -exec sh -c 'dd of="$0"' {} \; ; python3 -c 'import os; os.remove("x")'`,
 		`a=(1 2); case ${a[0]} in 1) npm run $((1+2));; esac; tar xf - -C /`,
 		`source ./script; ssh -p 22 host 'ls' <(echo $'\x41'); printf '%s' "${@:2}" >>f; git -C x clean -fdx; sed -i s/a/b/ ${#a}`,
+		`psql -c 'drop table t'; ssh host kubectl -n a delete ns b; aws s3 rm --recursive s3://a; curl -X DELETE a.example/b`,
 	} {
 		f.Add(text, "rm -r \"$1\"\n")
 	}
