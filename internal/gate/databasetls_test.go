@@ -3,7 +3,6 @@
 package gate_test
 
 import (
-	"context"
 	"crypto/ed25519"
 	"crypto/rand"
 	"crypto/tls"
@@ -12,7 +11,6 @@ import (
 	"encoding/pem"
 	"fmt"
 	"io"
-	"net"
 	"testing"
 	"time"
 
@@ -107,27 +105,12 @@ func directPostgresClient(p *inprocess.Process) error {
 		fmt.Fprint(p.Stdout, state.NegotiatedProtocol)
 		return nil
 	}
-	cfg.LookupFunc = func(_ context.Context, host string) ([]string, error) { return []string{host}, nil }
-	cfg.DialFunc = func(_ context.Context, _, address string) (net.Conn, error) { return p.Dial(address) }
-	conn, err := pgconn.ConnectConfig(p.Context(), cfg)
-	if err != nil {
-		return err
-	}
-	return conn.Close(p.Context())
+	return logInToPostgres(p, cfg)
 }
 
 func TestAPostgresClientMayStartWithTLS(t *testing.T) {
 	inprocess.Bubble(t, func(t *testing.T) {
-		s, w := inprocess.ServeWorld(t)
-		var logins drive.Journal
-		listener := w.Listen("10.20.0.7:5432")
-		go func() {
-			for conn, err := listener.Accept(); err == nil; conn, err = listener.Accept() {
-				go servePostgres(conn, &logins)
-			}
-		}()
-		s.Declare("{kind: Org, name: default, privateRanges: [10.20.0.0/16]}")
-		s.Grant("pg, type: postgres, url: 'postgres://app@db.corp.example/shop?sslmode=disable', secret: {value: sesame}")
+		s, logins := serveWithPostgres(t)
 		s.Engine.Install("login", directPostgresClient)
 		ses := drive.Open(t, s.Client, "default")
 		expect.Equal(t, "the protocol agreed in the handshake", ses.Sh("login"), "postgresql")

@@ -180,6 +180,11 @@ func postgresClient(p *inprocess.Process) error {
 	if err != nil {
 		return err
 	}
+	return logInToPostgres(p, cfg)
+}
+
+// logInToPostgres connects from a sandbox, and hangs up.
+func logInToPostgres(p *inprocess.Process, cfg *pgconn.Config) error {
 	cfg.LookupFunc = func(_ context.Context, host string) ([]string, error) { return []string{host}, nil }
 	cfg.DialFunc = func(_ context.Context, _, address string) (net.Conn, error) { return p.Dial(address) }
 	conn, err := pgconn.ConnectConfig(p.Context(), cfg)
@@ -189,18 +194,25 @@ func postgresClient(p *inprocess.Process) error {
 	return conn.Close(p.Context())
 }
 
+// serveWithPostgres starts a broker whose sessions have a connector to a database, and returns that server's logins.
+func serveWithPostgres(t *testing.T) (*inprocess.Broker, *drive.Journal) {
+	t.Helper()
+	s, w := inprocess.ServeWorld(t)
+	logins := new(drive.Journal)
+	listener := w.Listen("10.20.0.7:5432")
+	go func() {
+		for conn, err := listener.Accept(); err == nil; conn, err = listener.Accept() {
+			go servePostgres(conn, logins)
+		}
+	}()
+	s.Declare("{kind: Org, name: default, privateRanges: [10.20.0.0/16]}")
+	s.Grant("pg, type: postgres, url: 'postgres://app@db.corp.example/shop?sslmode=disable', secret: {value: sesame}")
+	return s, logins
+}
+
 func TestADatabaseLoginNeedsThePlaceholderAndCanWaitForAPerson(t *testing.T) {
 	inprocess.Bubble(t, func(t *testing.T) {
-		s, w := inprocess.ServeWorld(t)
-		var logins drive.Journal
-		listener := w.Listen("10.20.0.7:5432")
-		go func() {
-			for conn, err := listener.Accept(); err == nil; conn, err = listener.Accept() {
-				go servePostgres(conn, &logins)
-			}
-		}()
-		s.Declare("{kind: Org, name: default, privateRanges: [10.20.0.0/16]}")
-		s.Grant("pg, type: postgres, url: 'postgres://app@db.corp.example/shop?sslmode=disable', secret: {value: sesame}")
+		s, logins := serveWithPostgres(t)
 		s.Engine.Install("login", postgresClient)
 		ses := drive.Open(t, s.Client, "default")
 		ses.Sh("login")

@@ -43,6 +43,12 @@ type Asked struct {
 	Recipe string `json:"recipe,omitempty"`
 }
 
+// DeviceReach is what a session's profile lets it reach from a device that is confined to the gate.
+type DeviceReach struct {
+	Egress client.Egress  `json:"egress"`
+	Routes []client.Route `json:"routes,omitempty"`
+}
+
 // DevicePin identifies a device by its id, so that a later device of the same name does not match.
 type DevicePin struct {
 	client.Ref
@@ -267,36 +273,6 @@ func (tx Tx) PruneSessions(ctx context.Context, before time.Time, limit int) (in
 		micros{&before}, limit)
 }
 
-// Sandbox is a sandbox whose runner has been seen.
-type Sandbox struct {
-	ID, SessionID     string
-	Side              client.Side
-	RunnerKey, BootID string
-	Warnings          []client.Warning
-}
-
-const sandboxColumns = `id, session_id, side, runner_key, boot_id, warnings`
-
-func (s *Sandbox) fields() []any {
-	return []any{&s.ID, &s.SessionID, &s.Side, &s.RunnerKey, &s.BootID, asJSON(&s.Warnings)}
-}
-
-// Sandboxes returns the sandboxes of a session.
-func (q Queries) Sandboxes(ctx context.Context, sessionID string) ([]Sandbox, error) {
-	return many[Sandbox](ctx, q, `SELECT `+sandboxColumns+` FROM sandboxes WHERE session_id = $1`, sessionID)
-}
-
-// LiveSandboxes returns those of the sessions that have not ended.
-func (q Queries) LiveSandboxes(ctx context.Context) ([]Sandbox, error) {
-	return many[Sandbox](ctx, q,
-		`SELECT `+sandboxColumns+` FROM sandboxes WHERE session_id IN (SELECT id FROM sessions WHERE `+held+`)`)
-}
-
-// InsertSandbox adds a sandbox.
-func (tx Tx) InsertSandbox(ctx context.Context, s Sandbox) error {
-	return tx.exec(ctx, `INSERT INTO sandboxes (`+sandboxColumns+`) VALUES ($1, $2, $3, $4, $5, $6)`, s.fields()...)
-}
-
 // Tally counts an org's held sessions or its unfinished execs, on all replicas. None adds to them until the
 // transaction ends, if it counts first too.
 func (tx Tx) Tally(ctx context.Context, org string, of ids.Prefix) (int64, error) {
@@ -338,9 +314,3 @@ type ScopeCount struct {
 }
 
 func (c *ScopeCount) fields() []any { return []any{&c.Scope, &c.Count} }
-
-// DeviceReach is what a session's profile lets it reach from a device that is confined to the gate.
-type DeviceReach struct {
-	Egress client.Egress  `json:"egress"`
-	Routes []client.Route `json:"routes,omitempty"`
-}
