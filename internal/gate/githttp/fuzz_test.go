@@ -57,7 +57,7 @@ func packedObject(kind plumbing.ObjectType, base, content []byte) []byte {
 	return whole.Bytes()
 }
 
-// A pack holds a commit, a delta against it, and then any bytes. The update to that commit is a fast-forward if the old id
+// A pack holds a commit, a delta against it, and then any bytes. An update to either commit is a fast-forward if the old id
 // is its first parent. An update to a commit that nobody can have made never is.
 func FuzzFastForward(f *testing.F) {
 	old, unmade := strings.Repeat("a", 40), strings.Repeat("b", 40)
@@ -66,7 +66,17 @@ func FuzzFastForward(f *testing.F) {
 	f.Add([]byte("tree "+unmade+"\n\nparent "+old), []byte{0xff}, packedObject(plumbing.OFSDeltaObject, []byte{9}, nil))
 	f.Fuzz(func(t *testing.T, commit, delta, rest []byte) {
 		id := plumbing.ComputeHash(plumbing.CommitObject, commit)
-		body := bytes.NewBufferString(packets(old+" "+id.String()+" refs/heads/a\x00report-status\n", old+" "+unmade+" refs/heads/b\n"))
+		commits := [][]byte{commit}
+		if len(delta) < 1<<10 && len(commit) < 1<<10 { // so that the result is within the gate's bounds
+			if patched, err := packfile.PatchDelta(commit, delta); err == nil {
+				commits = append(commits, patched)
+			}
+		}
+		updates := []string{old + " " + unmade + " refs/heads/unmade\x00report-status\n"}
+		for i, commit := range commits {
+			updates = append(updates, fmt.Sprintf("%s %s refs/heads/%d\n", old, plumbing.ComputeHash(plumbing.CommitObject, commit), i))
+		}
+		body := bytes.NewBufferString(packets(updates...))
 		body.WriteString("\x00\x00\x00\x02\x00\x00\x00\x03") // the version, and the number of objects
 		body.Write(packedObject(plumbing.CommitObject, nil, commit))
 		body.Write(packedObject(plumbing.REFDeltaObject, id[:], delta))
@@ -77,13 +87,14 @@ func FuzzFastForward(f *testing.F) {
 		if err := push.ReadBody(r); err != nil {
 			t.Fatal(err)
 		}
-		switch isProven := push.Refs[0].FastForward; {
-		case push.Refs[1].FastForward:
+		if push.Refs[0].FastForward {
 			t.Error("a commit that is not in the pack is a fast-forward")
-		case !isProven && bytes.HasPrefix(commit, []byte(child)):
-			t.Error("a child of the old commit is no fast-forward")
-		case isProven && !bytes.Contains(commit, []byte("\nparent ")):
-			t.Error("a commit with no parent is a fast-forward")
+		}
+		for i, commit := range commits {
+			isProven := push.Refs[1+i].FastForward
+			if !isProven && bytes.HasPrefix(commit, []byte(child)) || isProven && !bytes.Contains(commit, []byte("\nparent ")) {
+				t.Errorf("that %q is a fast-forward is %v", commit, isProven)
+			}
 		}
 	})
 }

@@ -192,6 +192,16 @@ func TestWhatIsSkippedIsCounted(t *testing.T) {
 	}
 }
 
+func TestAHardLinkIntoAMountIsRefusedWithItsCause(t *testing.T) {
+	from := newTree(t, "mkdir mount; echo a >mount/a; ln mount/a z")
+	to := newTree(t, "mkdir mount; echo other >mount/a")
+	to.Skip = []string{"work/mount"}
+	_, err := to.Unpack(bytes.NewReader(packed(t, from)))
+	if err == nil || errors.Is(err, ErrMalformed) || !strings.Contains(err.Error(), "work/mount/a, which lies beneath a mount") {
+		t.Errorf("the error is %v", err)
+	}
+}
+
 func TestNothingThatIsSkippedIsRemovedForWhatIsAboveIt(t *testing.T) {
 	to := newTree(t, "mkdir -p above/mounted other; echo theirs >above/mounted/file; echo old >above/old")
 	to.Skip = []string{"work/above/mounted"}

@@ -47,6 +47,7 @@ func FuzzUnpack(f *testing.F) {
 	f.Add("5 work/a\n0 work/a/holes 8192\n1 work/hard work/a/holes\n", oneExtent, false)
 	f.Add("2 work/link ..\n0 work/link/beside\n", []byte("new"), false)
 	f.Add("2 work/link mount\n1 work/hard work/link/kept\n", []byte{}, false)
+	f.Add("2 work/link mount\n0 work/link/new\n5 work/link\n", []byte{}, false)
 	f.Add("1 work/hard work/mount/kept\n", []byte{}, false)
 	f.Add("3 work/mount\n3 work/mount/kept\n5 work/../beside\n", []byte{}, true)
 	f.Fuzz(func(t *testing.T, entries string, content []byte, isLayer bool) {
@@ -70,9 +71,15 @@ func FuzzUnpack(f *testing.F) {
 			info, err := os.Lstat(path)
 			check(t, err)
 			text, _ := os.ReadFile(path)
-			listed, _ := os.ReadDir(outer)
-			if info.Mode() != 0o600 || string(text) != "kept" || rawOf(info).Nlink != 1 || len(listed) != 2 {
-				t.Errorf("%s is %v with %d names and %.20q; beside the folder are %v", path, info.Mode(), rawOf(info).Nlink, text, listed)
+			if info.Mode() != 0o600 || string(text) != "kept" || rawOf(info).Nlink != 1 {
+				t.Errorf("%s is %v with %d names and %.20q", path, info.Mode(), rawOf(info).Nlink, text)
+			}
+		}
+		for dir, count := range map[string]int{outer: 2, outer + "/inner/mount": 1} {
+			info, err := os.Lstat(dir)
+			check(t, err)
+			if listed, _ := os.ReadDir(dir); len(listed) != count || info.Mode().Perm() != 0o700 {
+				t.Errorf("%s is %v, and has %v", dir, info.Mode(), listed)
 			}
 		}
 	})

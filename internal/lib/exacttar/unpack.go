@@ -167,9 +167,11 @@ func (u *unpacker) create(base *os.Root, name string, header *tar.Header) error 
 		return base.Symlink(header.Linkname, name)
 	case tar.TypeLink:
 		firstBase, firstName, err := u.locate(header.Linkname)
-		isUnpacked := u.isDir[path.Dir(header.Linkname)] && !u.tree.skips(header.Linkname)
-		if err != nil || firstBase != base || !isUnpacked {
-			return fmt.Errorf("%w: a hard link leads out of what it has unpacked", ErrMalformed)
+		if u.tree.skips(header.Linkname) { // the archive is sound, but the file's content has been passed over
+			return fmt.Errorf("it is a hard link to %.200s, which lies beneath a mount", header.Linkname)
+		}
+		if err != nil || firstBase != base || !u.isDir[path.Dir(header.Linkname)] {
+			return fmt.Errorf("%w: a hard link leads out of the archive's folders", ErrMalformed)
 		}
 		return base.Link(firstName, name)
 	case tar.TypeReg:

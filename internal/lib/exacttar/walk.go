@@ -25,7 +25,7 @@ type entry struct {
 }
 
 func (t Tree) skips(name string) bool {
-	return slices.ContainsFunc(t.Skip, func(skipped string) bool { return tree.Within(skipped, name) })
+	return tree.WithinAny(t.Skip, name)
 }
 
 // skipsBeneath reports whether something strictly beneath a name is skipped.
