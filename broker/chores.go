@@ -46,10 +46,7 @@ func (c *chores) every(interval time.Duration, name string, chore func(context.C
 			} else {
 				retry.Reset()
 			}
-			select {
-			case <-ctx.Done():
-			case <-time.After(wait):
-			}
+			backoff.Sleep(ctx, wait)
 		}
 	})
 }
@@ -115,10 +112,7 @@ func (b *Broker) guardDisk(ctx context.Context) {
 			b.sandboxes.StopWriters(ctx, free)
 		}
 		b.space.Tend()
-		select {
-		case <-ctx.Done():
-		case <-time.After(space.LookAgainAfter(free)):
-		}
+		backoff.Sleep(ctx, space.LookAgainAfter(free))
 	}
 }
 

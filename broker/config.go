@@ -33,8 +33,8 @@ type Config struct {
 	KeysDir string
 	Replica ReplicaConfig
 	// Ephemeral makes a broker that lives for one job. It is an installation of its own, keeps no
-	// catalog, no disks and no snapshots, and removes its sandboxes when it closes. Any number share a DataDir, and append to
-	// the one audit log in it.
+	// catalog and no disks, and removes its sandboxes when it closes. Any number share a DataDir, and append to the one
+	// audit log in it.
 	Ephemeral bool
 	// Attended says that the program which holds an ephemeral broker puts its approvals to a person. A host that the profile
 	// does not list is then a question, and not a refusal.
@@ -195,7 +195,8 @@ func (c Config) checkDriver() error {
 	case c.Runtime.Name != "" || c.Runtime.Address != "":
 		return errors.New("give either a driver, or a runtime's name and address")
 	case c.Ephemeral && !c.Runtime.Driver.Info().EndsWithProcess:
-		return errors.New("an ephemeral broker takes no driver, since a later one could not clean up after it")
+		return errors.New("an ephemeral broker takes no driver unless its sandboxes end with the process, " +
+			"since a later broker could not clean up after it")
 	}
 	return nil
 }

@@ -44,7 +44,7 @@ func TestABadConnectorOrRuleIsNamedAndItsSecretIsNot(t *testing.T) {
 		web + "secret: {value:\n@sesame}":                                  "quote a value that starts with * or @",
 		web + `secret: {value: "sesame\r\nHost: b"}`:                       "not one line of text",
 		web + "secret: {value: sesame, file: key}":                         "not both",
-		web + "secret: {}, query: key":                                     "give it as {value: ...} or {file: ...}",
+		web + "secret: {}, query: key":                                     "give it as {value: ...}, {file: ...} or {env: ...}",
 		web + "secret: {file: " + dir + "/missing}":                        "no such file",
 		web + "secret: {file: " + dir + "/pipe}":                           "is not a regular file",
 		web + "secret: {file: " + dir + "/two-lines}":                      "not one line of text",

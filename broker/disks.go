@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/remit-exec/remit/internal/domain/layout"
+	"github.com/remit-exec/remit/internal/lib/backoff"
 	"github.com/remit-exec/remit/internal/state/space"
 	"github.com/remit-exec/remit/internal/state/store"
 	"github.com/remit-exec/remit/internal/target/disk"
@@ -109,10 +110,7 @@ func (b *Broker) keepRoomForDisks(ctx context.Context) {
 				b.cfg.Logger.WarnContext(ctx, "cannot delete kept disks to make room now", "error", err)
 			}
 		}
-		select {
-		case <-ctx.Done():
-		case <-time.After(wait):
-		}
+		backoff.Sleep(ctx, wait)
 	}
 }
 

@@ -137,13 +137,9 @@ func (r *hereRun) readSettings(ctx context.Context) (err error) {
 		return err
 	}
 	r.settings = accepted.With(here.Settings{Hosts: r.memory.Hosts}).With(given)
-	var folders []devicelink.Folder
-	for _, text := range r.settings.Folders {
-		folder, err := confinement.ParseFolder(text)
-		if err != nil {
-			return err
-		}
-		folders = append(folders, folder)
+	folders, err := confinement.ParseFolders(r.settings.Folders)
+	if err != nil {
+		return err
 	}
 	r.confined = r.project.Confinement(folders, confinement.ParseGuards(r.settings.Unguard))
 	r.confined.Env = r.settings.Env
@@ -196,7 +192,7 @@ func (r *hereRun) openSession(ctx context.Context, c *client.Client, connectors 
 		return "", session.Error
 	}
 	for _, warning := range session.Warnings {
-		if warning.Code != "limit_not_enforced" { // which is so by design
+		if warning.Code != client.WarningLimitNotEnforced { // which is so by design
 			say("warning: %s", warning.Message)
 		}
 	}

@@ -64,7 +64,7 @@ func (s *Session) provide(name string, inProject bool) error {
 		name = missing
 	}
 	switch {
-	case slices.ContainsFunc(s.provided, func(own string) bool { return tree.Within(own, name) }):
+	case tree.WithinAny(s.provided, name):
 	case missing != "":
 		s.provided = append(s.provided, name)
 	default:

@@ -51,8 +51,9 @@ func (p Project) Confinement(more []devicelink.Folder, unguarded []devicelink.Gu
 func boundsOf(c devicelink.Confinement) *snapshot.Bounds {
 	// Undo leaves git's own data alone, also where a worktree keeps that outside the project.
 	folders := slices.DeleteFunc(confinement.Writable(c.Folders), func(folder string) bool {
-		_, notARepository := os.Stat(filepath.Join(folder, "objects/info"))
-		return notARepository == nil && folder != c.Folders[0].Path
+		_, err := os.Stat(filepath.Join(folder, "objects/info"))
+		isRepository := err == nil
+		return isRepository && folder != c.Folders[0].Path
 	})
 	return &snapshot.Bounds{Folders: folders, IsGuarded: confinement.Guarded(c)}
 }

@@ -92,9 +92,10 @@ func (q *Questions) answerAll(ctx context.Context) error {
 			return err
 		}
 		pending = append(pending, page.Approvals...)
-		if query.Cursor = page.Next; query.Cursor == "" {
+		if page.Next == "" {
 			break
 		}
+		query.Cursor = page.Next
 	}
 	var err error
 	for _, a := range slices.Backward(pending) {

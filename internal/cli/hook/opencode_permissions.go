@@ -77,7 +77,11 @@ func flatten(value hujson.Value, r rule, depth int) (rules []rule, _ error) {
 		return nil, fmt.Errorf("the permission for %s is neither allow, ask or deny, nor patterns for those", r.Action)
 	}
 	for _, member := range object.Members {
-		*[]*string{&r.Action, &r.Resource}[depth] = nameOf(member)
+		if depth == 0 {
+			r.Action = nameOf(member)
+		} else {
+			r.Resource = nameOf(member)
+		}
 		more, err := flatten(member.Value, r, depth+1)
 		if err != nil {
 			return nil, err

@@ -79,7 +79,7 @@ func (f *limitFlags) change(before *devicelink.Confinement) (c devicelink.Confin
 		c = *before
 	}
 	if f.set.Changed("folders") {
-		c.Folders, err = parseFolders(f.folders)
+		c.Folders, err = confinement.ParseFolders(f.folders)
 	}
 	if f.set.Changed("network") {
 		c.Network = devicelink.Network(strings.ToLower(strings.TrimSpace(f.network)))
@@ -94,17 +94,6 @@ func (f *limitFlags) change(before *devicelink.Confinement) (c devicelink.Confin
 		c.Unguarded = confinement.ParseGuards(f.unguard)
 	}
 	return c, err
-}
-
-func parseFolders(texts []string) (folders []devicelink.Folder, _ error) {
-	for _, text := range texts {
-		folder, err := confinement.ParseFolder(text)
-		if err != nil {
-			return nil, err
-		}
-		folders = append(folders, folder)
-	}
-	return folders, nil
 }
 
 // stopUpdatesIfLimited turns updates off when the owner first sets a limit. An update is a program of the broker's choosing,
@@ -193,7 +182,7 @@ func offerConfinement(s daemon.State, broker string, in io.Reader) error {
 			}
 			confined = &devicelink.Confinement{Network: devicelink.NetworkGate}
 			if named != "" && named != "none" {
-				confined.Folders, err = parseFolders(strings.Split(named, ","))
+				confined.Folders, err = confinement.ParseFolders(strings.Split(named, ","))
 			}
 			if err != nil {
 				say("%v", err)

@@ -61,10 +61,7 @@ func (p *Panel) ask(ctx context.Context, s Settings, st stage, m Matter) client.
 	opinion := client.Opinion{Stage: st.name}
 	for ; len(queue) > 0; queue = queue[1:] {
 		next := queue[0]
-		select {
-		case <-time.After(time.Until(next.notBefore)):
-		case <-ctx.Done():
-		}
+		backoff.Sleep(ctx, time.Until(next.notBefore))
 		if ctx.Err() != nil && len(opinion.Failures) > 0 {
 			break
 		}

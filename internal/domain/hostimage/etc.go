@@ -123,7 +123,7 @@ func copyUnchanged(from, to string, shipped shipment) (links map[string]string, 
 		if err == nil {
 			info, err = entry.Info()
 		}
-		if err != nil || info.Mode()&anyoneMayRead == 0 || within(skipped, path) {
+		if err != nil || info.Mode()&anyoneMayRead == 0 || tree.WithinAny(skipped, path) {
 			return skip(entry)
 		}
 		if info.Mode().Type() == fs.ModeSymlink {
@@ -161,7 +161,7 @@ func addLinks(root string, links map[string]string) error {
 				leadsTo = filepath.Join(filepath.Dir(path), target)
 			}
 			_, notCopied := os.Lstat(filepath.Join(root, leadsTo))
-			if notCopied != nil && !within(mounted, leadsTo) {
+			if notCopied != nil && !tree.WithinAny(mounted, leadsTo) {
 				continue
 			}
 			delete(links, path)

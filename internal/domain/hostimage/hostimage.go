@@ -41,13 +41,9 @@ func Env() []string {
 	shown := layout.HostPaths()
 	for _, dir := range slices.Concat(filepath.SplitList(os.Getenv("PATH")), toolchains) {
 		dir = filepath.Clean(dir)
-		if within(shown, dir) && !slices.Contains(path, dir) {
+		if tree.WithinAny(shown, dir) && !slices.Contains(path, dir) {
 			path = append(path, dir)
 		}
 	}
 	return []string{"PATH=" + strings.Join(path, ":")}
-}
-
-func within(dirs []string, path string) bool {
-	return slices.ContainsFunc(dirs, func(dir string) bool { return tree.Within(dir, path) })
 }

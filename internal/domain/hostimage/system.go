@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/remit-exec/remit/internal/domain/layout"
+	"github.com/remit-exec/remit/internal/lib/tree"
 )
 
 // A sandbox with root installs packages, so its host image also has what a package manager starts from: the list of what
@@ -48,7 +49,7 @@ func MakeSystem(etc, root string) error {
 	links["/var/run"] = "/run"
 	links["/var/lock"] = "/run/lock"
 	for _, folder := range shippedVarFolders() {
-		if !within([]string{"/var/tmp", "/var/run", "/var/lock"}, folder) {
+		if !tree.WithinAny([]string{"/var/tmp", "/var/run", "/var/lock"}, folder) {
 			err = errors.Join(err, makeFolders(filepath.Join(root, folder)))
 		}
 	}

@@ -31,12 +31,17 @@ func New(first, longest time.Duration) *Backoff {
 func (b *Backoff) Next() time.Duration { return b.delays.NextBackOff() }
 
 // Wait waits for the next delay, or until ctx ends.
-func (b *Backoff) Wait(ctx context.Context) {
-	select {
-	case <-time.After(b.Next()):
-	case <-ctx.Done():
-	}
-}
+func (b *Backoff) Wait(ctx context.Context) { Sleep(ctx, b.Next()) }
 
 // Reset goes back to the first delay. Call it after a success.
 func (b *Backoff) Reset() { b.delays.Reset() }
+
+// Sleep waits for d, or until ctx ends. It reports whether it has waited for all of d.
+func Sleep(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-ctx.Done():
+		return false
+	case <-time.After(d):
+		return true
+	}
+}

@@ -11,6 +11,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"syscall"
@@ -225,6 +226,11 @@ func Remove(dir string) error {
 // Within reports whether a clean path is dir, or beneath it.
 func Within(dir, path string) bool {
 	return strings.HasPrefix(path+"/", strings.TrimSuffix(dir, "/")+"/")
+}
+
+// WithinAny reports whether a clean path is one of dirs, or beneath one.
+func WithinAny(dirs []string, path string) bool {
+	return slices.ContainsFunc(dirs, func(dir string) bool { return Within(dir, path) })
 }
 
 // From returns the path that name stands for in dir. It follows no symlink.

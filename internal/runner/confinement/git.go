@@ -139,7 +139,7 @@ func (s Spec) ownersGit(home string) (owners ownersGit) {
 	settings, _ := gitSettings(s.WorkDir, env) // without git, there is no identity to give
 	for _, setting := range settings {
 		switch {
-		case withinAny(changeable, setting.file): // commands have that file, and may have written it
+		case tree.WithinAny(changeable, setting.file): // commands have that file, and may have written it
 		case setting.key == "core.excludesfile":
 			ignoreFile = expand(setting.value)
 		case setting.key == "core.hookspath":
@@ -149,7 +149,7 @@ func (s Spec) ownersGit(home string) (owners ownersGit) {
 		}
 	}
 	owners.config = formatGitSettings(kept)
-	if !withinAny(changeable, ignoreFile) {
+	if !tree.WithinAny(changeable, ignoreFile) {
 		ignored, _ := tree.ReadFile(ignoreFile, maxSmallFile)
 		owners.ignored = string(ignored)
 	}

@@ -97,7 +97,7 @@ func Guarded(c devicelink.Confinement) func(dir, name string, isDir bool) bool {
 		folders = append(folders, folder.Path)
 	}
 	return func(dir, name string, isDir bool) bool {
-		if !withinAny(folders, dir) {
+		if !tree.WithinAny(folders, dir) {
 			return false
 		}
 		if guard := guardOf(name); guard != "" && !slices.Contains(c.Unguarded, guard) {

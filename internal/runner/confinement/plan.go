@@ -188,7 +188,7 @@ func (p *plan) addOwners(s Spec, home string) {
 		p.add(mountWritable, s.WorkDir, tree.Resolve(s.WorkDir))
 	}
 	for _, private := range s.Private {
-		if private = tree.Resolve(private); withinAny(shown, private) && isDir(private) {
+		if private = tree.Resolve(private); tree.WithinAny(shown, private) && isDir(private) {
 			p.add(mountEmpty, private, "")
 		}
 	}

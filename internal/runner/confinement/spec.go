@@ -59,6 +59,18 @@ func ParseFolder(text string) (devicelink.Folder, error) {
 	return devicelink.Folder{Path: tree.Resolve(path), ReadOnly: readOnly}, nil
 }
 
+// ParseFolders is [ParseFolder] for each of several.
+func ParseFolders(texts []string) (folders []devicelink.Folder, _ error) {
+	for _, text := range texts {
+		folder, err := ParseFolder(text)
+		if err != nil {
+			return nil, err
+		}
+		folders = append(folders, folder)
+	}
+	return folders, nil
+}
+
 // FolderText is the inverse of [ParseFolder].
 func FolderText(folder devicelink.Folder) string {
 	if folder.ReadOnly {
@@ -149,11 +161,7 @@ func (s Spec) checkFolder(path string) error {
 func isSystems(path string) bool {
 	isRemovableDisk := tree.Within("/run/media", path)
 	return slices.Contains([]string{"/usr", "/var", layout.Temp}, path) ||
-		(withinAny([]string{"/proc", "/sys", "/dev", "/etc", "/run", layout.Dir}, path) && !isRemovableDisk)
-}
-
-func withinAny(dirs []string, path string) bool {
-	return slices.ContainsFunc(dirs, func(dir string) bool { return tree.Within(dir, path) })
+		(tree.WithinAny([]string{"/proc", "/sys", "/dev", "/etc", "/run", layout.Dir}, path) && !isRemovableDisk)
 }
 
 // Writable returns the folders that commands can change, without those that are inside another.

@@ -11,6 +11,7 @@ import (
 	"syscall"
 
 	"github.com/remit-exec/remit/devicelink"
+	"github.com/remit-exec/remit/internal/lib/tree"
 )
 
 const maxSurveyed, maxSurveyDepth = 5_000_000, 100
@@ -35,7 +36,7 @@ func surveyFolders(folders []devicelink.Folder) (*survey, error) {
 	var walked []string
 	byPath := func(a, b devicelink.Folder) int { return strings.Compare(a.Path, b.Path) }
 	for _, folder := range slices.SortedFunc(slices.Values(folders), byPath) {
-		if withinAny(walked, folder.Path) {
+		if tree.WithinAny(walked, folder.Path) {
 			continue
 		}
 		walked = append(walked, folder.Path)

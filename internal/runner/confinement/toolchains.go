@@ -65,7 +65,7 @@ func (s Spec) toolchains(home string) []string {
 	slices.Sort(t.found)
 	var outermost []string
 	for _, path := range t.found {
-		if !withinAny(outermost, path) && len(outermost) < maxToolchains {
+		if !tree.WithinAny(outermost, path) && len(outermost) < maxToolchains {
 			outermost = append(outermost, path)
 		}
 	}
@@ -81,7 +81,7 @@ func (s Spec) hasProgram(name string) bool {
 // mayShow reports whether a path can be a toolchain's.
 func (t *toolchains) mayShow(path string) bool {
 	resolved := tree.Resolve(path)
-	isPassedOver := withinAny(t.passedOver, path) || withinAny(t.passedOver, resolved)
+	isPassedOver := tree.WithinAny(t.passedOver, path) || tree.WithinAny(t.passedOver, resolved)
 	return filepath.IsAbs(path) && !isPassedOver && !tree.Within(resolved, t.home) && !isSystems(resolved)
 }
 
@@ -140,10 +140,10 @@ func (t *toolchains) followLink(path string) {
 		}
 		path = tree.From(tree.Resolve(filepath.Dir(path)), target)
 		dir := filepath.Dir(path)
-		if withinAny(t.passedOver, path) || !t.mayShow(dir) {
+		if tree.WithinAny(t.passedOver, path) || !t.mayShow(dir) {
 			return
 		}
-		if withinAny(t.found, path) {
+		if tree.WithinAny(t.found, path) {
 			continue
 		}
 		packages, _, isPackage := strings.Cut(path, "/node_modules/")

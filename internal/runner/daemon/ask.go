@@ -155,7 +155,7 @@ func (d *daemon) staysWithin(folders []string, caller devicelink.Caller, paths .
 			path = filepath.Join(d.root, caller.SessionID, path)
 		}
 		path = tree.Resolve(d.Computer.Root().Locate(filepath.Clean(path)))
-		if !slices.ContainsFunc(folders, func(folder string) bool { return tree.Within(folder, path) }) {
+		if !tree.WithinAny(folders, path) {
 			return false
 		}
 	}

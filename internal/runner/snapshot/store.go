@@ -88,7 +88,7 @@ func (s *Store) mayShow(session, root string) bool {
 	bounds := s.bounds.Load()
 	isWorkDir := filepath.Base(root) == session
 	return bounds == nil || isWorkDir ||
-		slices.ContainsFunc(bounds.Folders, func(folder string) bool { return tree.Within(folder, root) })
+		tree.WithinAny(bounds.Folders, root)
 }
 
 // Key names a record: what one turn, or one undo, of a session has changed.
@@ -114,7 +114,7 @@ func (s *Store) rootsOf(workDir string, dirs []string) (roots []*root, outside [
 			continue
 		}
 		dir = tree.Resolve(dir)
-		if slices.ContainsFunc(paths, func(path string) bool { return tree.Within(path, dir) }) {
+		if tree.WithinAny(paths, dir) {
 			continue
 		}
 		top := ""

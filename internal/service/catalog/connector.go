@@ -172,7 +172,7 @@ func (c *Catalog) settleSecret(p guard.Principal, r declared, dir string, before
 			"secret: it is bound to the type, url, query, ca and hostKey, and to its place and kind of login, so changing one "+
 				"needs the secret again")
 	case !onHost:
-		r.doc.Complain("secret", "secret: give it as {value: ...} or {file: ...}")
+		r.doc.Complain("secret", "secret: give it as {value: ...}, {file: ...} or {env: ...}")
 	case p.Kind != client.PrincipalAdministrator:
 		return fault.New(client.CodeForbidden,
 			"only the service administrator takes a secret from a file or a variable, or changes where that goes")

@@ -7,6 +7,7 @@ import (
 
 	"github.com/remit-exec/remit/client"
 	"github.com/remit-exec/remit/internal/domain/fault"
+	"github.com/remit-exec/remit/internal/lib/backoff"
 )
 
 // A runner enforces time-outs and kills. The watchdog here does so when the runner does not answer.
@@ -34,7 +35,7 @@ func (r *run) watchdog(ctx context.Context) {
 		if r.work.Silent(ctx, within) && ctx.Err() == nil && r.giveUp(within) {
 			return
 		}
-		if !sleep(ctx, askAgainAfter) {
+		if !backoff.Sleep(ctx, askAgainAfter) {
 			return
 		}
 	}
@@ -54,11 +55,11 @@ func (r *run) awaitOverdue(ctx context.Context) bool {
 		case <-r.killed.Done():
 		case <-timeout:
 			if r.waitsForOthers() || time.Now().Before(r.deadline()) { // its time has yet to begin, or began later
-				sleep(ctx, askAgainAfter)
+				backoff.Sleep(ctx, askAgainAfter)
 				continue
 			}
 		}
-		return sleep(ctx, overdueAfter)
+		return backoff.Sleep(ctx, overdueAfter)
 	}
 }
 
@@ -122,14 +123,4 @@ func (r *run) mayHaveStarted() bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	return r.letStart
-}
-
-// sleep returns false if ctx ends first.
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-ctx.Done():
-		return false
-	case <-time.After(d):
-		return true
-	}
 }

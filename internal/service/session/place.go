@@ -134,7 +134,7 @@ func (s *Service) propose(wanted client.Profile, terms catalog.Terms, req placin
 	placement.DeviceReach = &store.DeviceReach{Egress: wanted.Egress, Routes: wanted.Routes}
 	placement.SDK.UserAlias = ""
 	placement.Warnings = []client.Warning{{
-		Code:    "limit_not_enforced",
+		Code:    client.WarningLimitNotEnforced,
 		Message: "no limit on cpus, memory, pids, disk: a device is no sandbox",
 	}, {
 		Code:    codeNotOnDevice,

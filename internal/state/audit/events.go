@@ -9,6 +9,7 @@ import (
 	"github.com/remit-exec/remit/client"
 	"github.com/remit-exec/remit/internal/domain/fault"
 	"github.com/remit-exec/remit/internal/domain/scope"
+	"github.com/remit-exec/remit/internal/lib/backoff"
 )
 
 // quietFor is the longest that a follower of events hears nothing.
@@ -102,10 +103,7 @@ func (l *Log) Tail(
 			return err
 		}
 		if after = upTo; after == last {
-			select {
-			case <-ctx.Done():
-			case <-time.After(othersWithin):
-			}
+			backoff.Sleep(ctx, othersWithin)
 		}
 	}
 	return err

@@ -14,6 +14,7 @@ import (
 	"github.com/remit-exec/remit/client"
 	"github.com/remit-exec/remit/internal/domain/fault"
 	"github.com/remit-exec/remit/internal/domain/scope"
+	"github.com/remit-exec/remit/internal/lib/backoff"
 	"github.com/remit-exec/remit/internal/state/store"
 	"github.com/remit-exec/remit/internal/transport/httplimit"
 )
@@ -39,7 +40,7 @@ func (n *Node) Route(ctx context.Context, id string, there Remote) (bool, error)
 // is needed. Otherwise it calls there, and waits out a change of holder for as long as nothing was sent.
 func (n *Node) route(ctx context.Context, find func() (store.SessionLease, error), there Remote) (here bool, _ error) {
 	var unreachable error
-	for deadline := time.Now().Add(2 * n.lease); time.Now().Before(deadline); pause(ctx, lookEvery) {
+	for deadline := time.Now().Add(2 * n.lease); time.Now().Before(deadline); backoff.Sleep(ctx, lookEvery) {
 		lease, err := find()
 		mine := n.store.Mine(lease.Holder)
 		switch {

@@ -12,6 +12,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/remit-exec/remit/internal/lib/backoff"
 	"github.com/remit-exec/remit/internal/state/store"
 )
 
@@ -116,14 +117,7 @@ func (n *Node) keepLease(ctx context.Context) {
 		if failing {
 			steadySince = time.Now()
 		}
-		pause(ctx, n.lease/10)
-	}
-}
-
-func pause(ctx context.Context, d time.Duration) {
-	select {
-	case <-ctx.Done():
-	case <-time.After(d):
+		backoff.Sleep(ctx, n.lease/10)
 	}
 }
 

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/remit-exec/remit/internal/domain/change"
+	"github.com/remit-exec/remit/internal/lib/backoff"
 	"github.com/remit-exec/remit/internal/state/store"
 )
 
@@ -26,7 +27,7 @@ func (n *Node) Listen(ctx context.Context, handle func(context.Context, change.C
 
 	mark := n.noticesFrom
 	outages := n.store.Outages()
-	for ; ctx.Err() == nil; pause(ctx, lookEvery) {
+	for ; ctx.Err() == nil; backoff.Sleep(ctx, lookEvery) {
 		outagesNow := n.store.Outages()
 		changes, next, err := n.store.Notices(ctx, mark)
 		mark = next
@@ -41,7 +42,7 @@ func (n *Node) Listen(ctx context.Context, handle func(context.Context, change.C
 }
 
 func (n *Node) watchOwnLease(ctx context.Context, d *dispatcher) {
-	for wasLapsed := false; ctx.Err() == nil; pause(ctx, lookEvery) {
+	for wasLapsed := false; ctx.Err() == nil; backoff.Sleep(ctx, lookEvery) {
 		lapsed := n.Lapsed()
 		if lapsed && !wasLapsed {
 			d.pass(ctx, change.LeaseLapsed{})

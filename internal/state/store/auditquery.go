@@ -17,10 +17,6 @@ import (
 // disorder is more than a record's commit can lag behind its time.
 const disorder = time.Hour
 
-type number struct{ N int64 }
-
-func (n *number) fields() []any { return []any{&n.N} }
-
 func (q Queries) lastAuditPosition(ctx context.Context) (int64, error) {
 	last, err := one[number](ctx, q, `SELECT coalesce(max(position), 0) FROM audit`)
 	return last.N, err

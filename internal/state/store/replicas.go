@@ -107,10 +107,6 @@ func (tx Tx) expel(ctx context.Context, condition string, id int64) error {
 	return err
 }
 
-type word struct{ Text string }
-
-func (w *word) fields() []any { return []any{&w.Text} }
-
 // Setting returns what the replicas have agreed on under a name, or [ErrNotFound].
 func (q Queries) Setting(ctx context.Context, name string) (string, error) {
 	found, err := one[word](ctx, q, `SELECT value FROM settings WHERE name = $1`, name)

@@ -294,14 +294,6 @@ func (q Queries) UnfinishedSessions(ctx context.Context) ([]string, error) {
 	return textsOf(rows), err
 }
 
-func textsOf(rows []word) []string {
-	var texts []string
-	for _, row := range rows {
-		texts = append(texts, row.Text)
-	}
-	return texts
-}
-
 // CountStopped returns how many stopped sessions each scope has.
 func (q Queries) CountStopped(ctx context.Context) ([]ScopeCount, error) {
 	return many[ScopeCount](ctx, q, `SELECT scope, count(*) FROM sessions WHERE due_at > 0 GROUP BY scope`)

@@ -129,3 +129,20 @@ func (d document[T]) Scan(src any) error {
 	}
 	return json.Unmarshal([]byte(text), d.v)
 }
+
+// word is a row of one text.
+type word struct{ Text string }
+
+func (w *word) fields() []any { return []any{&w.Text} }
+
+func textsOf(rows []word) []string {
+	var texts []string
+	for _, row := range rows {
+		texts = append(texts, row.Text)
+	}
+	return texts
+}
+
+type number struct{ N int64 }
+
+func (n *number) fields() []any { return []any{&n.N} }

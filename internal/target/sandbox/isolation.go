@@ -9,6 +9,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/remit-exec/remit/client"
 	"github.com/remit-exec/remit/devicelink"
 	"github.com/remit-exec/remit/runtime"
 )
@@ -167,7 +168,7 @@ func LimitWarnings(unenforced []runtime.Unenforced) []runtime.Warning {
 	var warnings []runtime.Warning
 	for _, reason := range reasons {
 		warnings = append(warnings, runtime.Warning{
-			Code:    "limit_not_enforced",
+			Code:    client.WarningLimitNotEnforced,
 			Message: fmt.Sprintf("no limit on %s: %s", strings.Join(limits[reason], ", "), reason),
 		})
 	}

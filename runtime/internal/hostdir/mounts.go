@@ -164,7 +164,7 @@ func Held(source string, dirs []string) []string {
 			continue
 		}
 		rel, inside := within(source, dir)
-		if inside && !slices.ContainsFunc(held, func(earlier string) bool { return tree.Within(earlier, rel) }) {
+		if inside && !tree.WithinAny(held, rel) {
 			held = append(held, rel)
 		}
 	}
