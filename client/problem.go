@@ -167,9 +167,6 @@ const (
 	EndScopeRemoved    Code = "scope_removed"
 )
 
-// WarningLimitNotEnforced is the code of a [Warning] that a limit of the profile does not hold.
-const WarningLimitNotEnforced = "limit_not_enforced"
-
 // Warning describes something that is not as its reader may expect, such as a limit that the runtime cannot enforce.
 type Warning struct {
 	Code    Code   `json:"code"`

@@ -130,6 +130,9 @@ type Warning struct {
 	Message string
 }
 
+// WarningLimitNotEnforced is the code of a [Warning] that one of the [Limits] does not hold.
+const WarningLimitNotEnforced = "limit_not_enforced"
+
 // Spec describes a sandbox.
 type Spec struct {
 	// ID is made of letters, digits and underscores.

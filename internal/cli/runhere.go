@@ -19,6 +19,7 @@ import (
 	"github.com/remit-exec/remit/internal/lib/tree"
 	"github.com/remit-exec/remit/internal/runner/confinement"
 	"github.com/remit-exec/remit/internal/runner/snapshot"
+	"github.com/remit-exec/remit/runtime"
 )
 
 // hereFlags are those of `remit run --here`.
@@ -192,7 +193,7 @@ func (r *hereRun) openSession(ctx context.Context, c *client.Client, connectors 
 		return "", session.Error
 	}
 	for _, warning := range session.Warnings {
-		if warning.Code != client.WarningLimitNotEnforced { // which is so by design
+		if warning.Code != runtime.WarningLimitNotEnforced { // which is so by design
 			say("warning: %s", warning.Message)
 		}
 	}

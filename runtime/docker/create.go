@@ -17,7 +17,6 @@ import (
 	"github.com/docker/docker/api/types/container"
 	"github.com/docker/docker/api/types/mount"
 
-	"github.com/remit-exec/remit/client"
 	"github.com/remit-exec/remit/internal/domain/layout"
 	"github.com/remit-exec/remit/runtime"
 	"github.com/remit-exec/remit/runtime/internal/hostdir"
@@ -48,7 +47,7 @@ func (d *driver) Create(ctx context.Context, spec runtime.Spec) (_ []runtime.War
 		for volume := range image.Config.Volumes {
 			if !plan.Has(path.Clean(volume)) {
 				plan.Warnings = append(plan.Warnings, runtime.Warning{
-					Code:    client.WarningLimitNotEnforced,
+					Code:    runtime.WarningLimitNotEnforced,
 					Message: "the disk limit does not cover the image's volume " + volume,
 				})
 			}

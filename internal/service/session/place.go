@@ -15,6 +15,7 @@ import (
 	"github.com/remit-exec/remit/internal/state/store"
 	"github.com/remit-exec/remit/internal/target"
 	"github.com/remit-exec/remit/policies"
+	"github.com/remit-exec/remit/runtime"
 )
 
 // placing is a request for a placement: that of a new session, or of one that wakes.
@@ -134,7 +135,7 @@ func (s *Service) propose(wanted client.Profile, terms catalog.Terms, req placin
 	placement.DeviceReach = &store.DeviceReach{Egress: wanted.Egress, Routes: wanted.Routes}
 	placement.SDK.UserAlias = ""
 	placement.Warnings = []client.Warning{{
-		Code:    client.WarningLimitNotEnforced,
+		Code:    runtime.WarningLimitNotEnforced,
 		Message: "no limit on cpus, memory, pids, disk: a device is no sandbox",
 	}, {
 		Code:    codeNotOnDevice,

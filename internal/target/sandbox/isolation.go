@@ -9,7 +9,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/remit-exec/remit/client"
 	"github.com/remit-exec/remit/devicelink"
 	"github.com/remit-exec/remit/runtime"
 )
@@ -168,7 +167,7 @@ func LimitWarnings(unenforced []runtime.Unenforced) []runtime.Warning {
 	var warnings []runtime.Warning
 	for _, reason := range reasons {
 		warnings = append(warnings, runtime.Warning{
-			Code:    client.WarningLimitNotEnforced,
+			Code:    runtime.WarningLimitNotEnforced,
 			Message: fmt.Sprintf("no limit on %s: %s", strings.Join(limits[reason], ", "), reason),
 		})
 	}

@@ -10,7 +10,6 @@ import (
 	"path/filepath"
 	"syscall"
 
-	"github.com/remit-exec/remit/client"
 	"github.com/remit-exec/remit/internal/domain/layout"
 	"github.com/remit-exec/remit/internal/lib/tree"
 	"github.com/remit-exec/remit/runtime"
@@ -107,7 +106,7 @@ func (d *Dirs) openVolume(ctx context.Context, spec runtime.Spec, plan *Plan) (t
 		top, err = d.stageImage(spec, plan, found.image)
 	} else if d.whyNoImages() == "" {
 		plan.Warnings = append(plan.Warnings, runtime.Warning{
-			Code:    client.WarningLimitNotEnforced,
+			Code:    runtime.WarningLimitNotEnforced,
 			Message: "no limit on disk: this session's files are from a broker that could not enforce one",
 		})
 	}
