@@ -103,7 +103,8 @@ func (s *server) log() string {
 	return string(text)
 }
 
-var speaks = regexp.MustCompile("(?m)listening on|^remit: [^w]")
+// speaks matches a whole line, since a reader of the log can see part of a write.
+var speaks = regexp.MustCompile(`(?m)(listening on|^remit: [^w]).*\n`)
 
 func (s *server) start() {
 	s.tb.Helper()
