@@ -52,9 +52,9 @@ type command struct {
 	answer, kept *client.Exec
 	// latest is the last that was heard of it.
 	latest *client.Exec
-	// wrote is all its stdout, as kept. starts and ends count its audit records.
-	wrote        string
-	starts, ends int
+	// wrote is all its stdout, as kept. queued, starts and ends count its audit records.
+	wrote                string
+	queued, starts, ends int
 	// unseen says that its traces went with its sandbox.
 	unseen bool
 }
@@ -63,7 +63,7 @@ type command struct {
 func (h *history) faults() (found []string) {
 	pairs := map[string]string{}
 	for _, c := range h.commands {
-		for _, fault := range slices.Concat(h.checkRuns(c), h.checkTraces(c, pairs), h.checkEnd(c), c.checkKept()) {
+		for _, fault := range slices.Concat(h.checkRuns(c), h.checkTraces(c, pairs), h.checkEnd(c), c.checkKept(), h.checkAudit(c)) {
 			found = append(found,
 				fmt.Sprintf("%s in %s, sent at %s: %s", c.key, c.session, c.sent.Format(time.StampMilli), fault))
 		}
@@ -169,10 +169,20 @@ func (c *command) checkKept() (found []string) {
 			fmt.Sprintf("its output is not exact: %d and %d bytes of %d, and %.80q", len(c.answer.Stdout), len(c.wrote),
 				len(c.stdout), c.answer.Stderr))
 	}
-	if c.starts != 1 || c.ends != 1 {
-		found = append(found, fmt.Sprintf("the audit log has %d starts and %d ends of it", c.starts, c.ends))
-	}
 	return found
+}
+
+// checkAudit asks for one start and one end. A command that ended while it waited for its runner has no start.
+func (h *history) checkAudit(c *command) []string {
+	if c.answer == nil {
+		return nil
+	}
+	neverRan := len(h.traces[c.key]) == 0 && c.answer.ExitCode == nil && c.wrote == ""
+	endedInQueue := c.queued == 1 && c.starts == 0 && neverRan
+	if c.ends == 1 && (c.starts == 1 || endedInQueue) {
+		return nil
+	}
+	return []string{fmt.Sprintf("the audit log has %d waits, %d starts and %d ends of it", c.queued, c.starts, c.ends)}
 }
 
 func TestTheChaosCheckerNamesEachKindOfFault(t *testing.T) {
@@ -181,6 +191,12 @@ func TestTheChaosCheckerNamesEachKindOfFault(t *testing.T) {
 		c.answer.State = client.ExecLost
 		c.answer.EndReason = client.CodeDeviceInterrupted
 		c.answer.ExitCode = nil
+	}
+	endInQueue := func(h *history, c *command) {
+		lose(c)
+		clear(h.traces)
+		h.deaths["laptop"] = []span{{asked: at(11), to: at(12)}}
+		c.wrote, c.queued, c.starts = "", 1, 0
 	}
 	for _, test := range []struct {
 		want  string
@@ -217,6 +233,9 @@ func TestTheChaosCheckerNamesEachKindOfFault(t *testing.T) {
 			h.traces["k"] = append(h.traces["k"], trace{"laptop", "sbx_1", at(13), true})
 		}},
 		{"not exact", func(_ *history, c *command) { c.wrote = "1\n" }},
+		{"", endInQueue},
+		{"0 waits, 0 starts", func(h *history, c *command) { endInQueue(h, c); c.queued = 0 }},
+		{"1 waits, 0 starts", func(_ *history, c *command) { c.queued, c.starts = 1, 0 }},
 		{"0 ends", func(_ *history, c *command) { c.ends = 0 }},
 	} {
 		e := &client.Exec{

@@ -183,6 +183,7 @@ func (h *history) addKept(s *server) {
 		// The checker misses it.
 		_ = s.CopyOutput(s.tb.Context(), &wrote, c.answer.ID, client.OutputQuery{Stream: client.Stdout})
 		c.wrote = wrote.String()
+		c.queued = counts["exec.queued"+c.answer.ID]
 		c.starts = counts["exec.started"+c.answer.ID]
 		c.ends = counts["exec.ended"+c.answer.ID]
 	}
