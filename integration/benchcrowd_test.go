@@ -62,6 +62,11 @@ func sumFields(tb testing.TB, pattern, name string) (sum float64) {
 	return sum
 }
 
+// residentBytes is the memory that the broker holds, without the files that it has mapped.
+func (s *server) residentBytes() float64 {
+	return sumFields(s.tb, fmt.Sprint("/proc/", s.process.Process.Pid, "/status"), "RssAnon:") * 1024
+}
+
 // BenchmarkCrowd runs a command by turns on an empty broker, and on one that has 200 live sandboxes, 1,000,000 audit
 // records and 10,000 scopes, all in the command's org.
 func BenchmarkCrowd(b *testing.B) {
@@ -98,7 +103,7 @@ func BenchmarkCrowd(b *testing.B) {
 		among.time(onCrowded)
 	}
 	compare(b, among, "empty", alone)
-	b.ReportMetric(sumFields(b, fmt.Sprint("/proc/", crowded.process.Process.Pid, "/status"), "RssAnon:")/1024,
+	b.ReportMetric(crowded.residentBytes()/(1<<20),
 		"broker-MiB")
 }
 

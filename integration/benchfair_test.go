@@ -221,10 +221,7 @@ var almostABody = sync.OnceValue(func() []byte { return []byte(strings.Repeat(" 
 
 func (h *hog) growthUnder(b *testing.B, call func() net.Conn) (megabytes float64) {
 	b.Helper()
-	memory := func() float64 {
-		return sumFields(b, fmt.Sprint("/proc/", h.process.Process.Pid, "/status"), "RssAnon:") * 1024 / 1e6
-	}
-	before := memory()
+	before := h.residentBytes()
 	conns := make([]net.Conn, 1000)
 	for i := range conns {
 		conns[i] = call()
@@ -232,7 +229,7 @@ func (h *hog) growthUnder(b *testing.B, call func() net.Conn) (megabytes float64
 	defer closeAll(conns...)
 	for range 100 {
 		time.Sleep(100 * time.Millisecond)
-		megabytes = max(megabytes, memory()-before)
+		megabytes = max(megabytes, (h.residentBytes()-before)/1e6)
 	}
 	ok(b, conns[0].SetReadDeadline(time.Now().Add(time.Second)))
 	if status, _ := bufio.NewReader(conns[0]).ReadString('\n'); strings.HasPrefix(status, "HTTP/1.1 40") {

@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"net"
-	"os"
 	"regexp"
 	"slices"
 	"strconv"
@@ -118,10 +117,7 @@ func (c *crowd) restart(some []*server) time.Duration {
 
 func (c *crowd) residentBytes() (total float64) {
 	for _, s := range c.all {
-		var kib float64
-		status := got(os.ReadFile(fmt.Sprintf("/proc/%d/status", s.process.Process.Pid)))(c.tb)
-		got(fmt.Sscan(string(regexp.MustCompile(`RssAnon:(.*)`).FindSubmatch(status)[1]), &kib))(c.tb)
-		total += kib * 1024
+		total += s.residentBytes()
 	}
 	return total
 }
@@ -169,19 +165,11 @@ func BenchmarkReplicas(b *testing.B) {
 			ended(b, got(s.Exec(b.Context(), id, client.ExecRequest{Argv: []string{"true"}}))(b), client.EndExited, 0)
 		}
 	}
-	times := map[string][]time.Duration{}
+	var sqlite, holder, forwarded, notice timings
 	for b.Loop() {
-		for range 20 {
-			for name, run := range map[string]func(){
-				"sqlite":    command(alone, own),
-				"holder":    command(r.all[0], held),
-				"forwarded": command(r.all[1], held),
-			} {
-				began := time.Now()
-				run()
-				times[name] = append(times[name], time.Since(began))
-			}
-		}
+		sqlite.time(command(alone, own))
+		holder.time(command(r.all[0], held))
+		forwarded.time(command(r.all[1], held))
 	}
 	r.all[0].policy("command", askAboutDeploys)
 	for i := range 50 {
@@ -189,15 +177,15 @@ func BenchmarkReplicas(b *testing.B) {
 			Command: fmt.Sprint("deploy ", i),
 			Detach:  true,
 		}))(b)
-		began := time.Now()
-		got(r.all[1].Deny(b.Context(), asked.ApprovalID, client.Answer{}))(b)
-		ended(b, got(r.all[0].ExecStatus(b.Context(), asked.ID, time.Minute))(b), client.CodeApprovalDenied, -1)
-		times["notice"] = append(times["notice"], time.Since(began))
+		notice.once(func() {
+			got(r.all[1].Deny(b.Context(), asked.ApprovalID, client.Answer{}))(b)
+			ended(b, got(r.all[0].ExecStatus(b.Context(), asked.ID, time.Minute))(b), client.CodeApprovalDenied, -1)
+		})
 	}
-	for name, all := range times {
-		slices.Sort(all)
-		b.ReportMetric(all[len(all)/2].Seconds()*1000, "ms-"+name)
-	}
-	b.ReportMetric(slices.Max(times["notice"]).Seconds()*1000, "ms-notice-worst")
+	b.ReportMetric(sqlite.quantile(0.5), "ms-sqlite")
+	b.ReportMetric(holder.quantile(0.5), "ms-holder")
+	b.ReportMetric(forwarded.quantile(0.5), "ms-forwarded")
+	b.ReportMetric(notice.quantile(0.5), "ms-notice")
+	b.ReportMetric(notice.quantile(1), "ms-notice-worst")
 	b.ReportMetric(0, "ns/op")
 }
