@@ -73,6 +73,15 @@ func (l *Log) positionOf(ctx context.Context, in scope.Scope, id string) (int64,
 	return found.Last().Position, nil
 }
 
+// lastInEffect returns the position of the log's end, once the changes that its records describe have been made. Whoever
+// hears of a record goes on to look at its subject, and with two stores the record is written first.
+func (l *Log) lastInEffect(ctx context.Context) (int64, error) {
+	last, err := l.records.SettledAuditPosition(ctx)
+	l.changing.Lock() // which waits for the commits that are under way
+	defer l.changing.Unlock()
+	return last, err
+}
+
 // Tail is [Log.Events] for the records that match a query, from the one after a record if that is named.
 func (l *Log) Tail(
 	ctx context.Context, in scope.Scope, q client.AuditQuery, afterID string, each func([]client.AuditRecord) error,
@@ -80,7 +89,7 @@ func (l *Log) Tail(
 	const stride = 200
 	after, err := l.positionOf(ctx, in, afterID)
 	for heardAt := (time.Time{}); err == nil; err = context.Cause(ctx) {
-		last, err := l.records.SettledAuditPosition(ctx)
+		last, err := l.lastInEffect(ctx)
 		if err != nil {
 			return err
 		}
@@ -114,7 +123,7 @@ func (l *Log) eventsAfter(
 	ctx context.Context, in scope.Scope, sessionID string, after int64, each func([]client.Event) error,
 ) (int64, error) {
 	const stride = 1000
-	last, err := l.records.SettledAuditPosition(ctx)
+	last, err := l.lastInEffect(ctx)
 	for ; after < last && err == nil && ctx.Err() == nil; after = min(after+stride, last) {
 		records, err := l.records.AuditEvents(ctx, in, sessionID, after, min(after+stride, last))
 		var events []client.Event

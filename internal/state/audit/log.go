@@ -50,6 +50,8 @@ type Log struct {
 	// pollOthers yields when it is time to look for other writers' events.
 	pollOthers func() <-chan time.Time
 	erasing    sync.RWMutex
+	// changing is held for reading by each commit that writes to two stores, from its records until its change.
+	changing sync.RWMutex
 	// threads holds the [Thread] of each session that this broker has in memory, by the session's id.
 	threads sync.Map
 	// news is closed and replaced when there is an event.
@@ -198,6 +200,10 @@ func (b *Batch) Commit(ctx context.Context, change func(store.Tx) error) error {
 		return b.err
 	}
 	together := change != nil && b.log.state == b.log.records
+	if change != nil && !together {
+		b.log.changing.RLock()
+		defer b.log.changing.RUnlock()
+	}
 	if together || len(records) > 0 {
 		defer traced(ctx, records).End()
 		err := b.log.records.WriteFor(ctx, orgOf(records), func(tx store.Tx) error {
