@@ -179,7 +179,7 @@ func (s *Service) findRetried(ctx context.Context, b *audit.Batch, row store.Exe
 	if err := b.Commit(ctx, nil); err != nil {
 		return nil, err
 	}
-	return s.find(ctx, earlier.ID)
+	return s.find(ctx, row.Org, earlier.ID)
 }
 
 // newReviewed makes a run of an exec, and reviews it. The decisions are added to b. If it is refused, its work is over.

@@ -38,7 +38,7 @@ type Handle struct {
 // Open returns a handle, and a context for its methods that ends if the caller loses a permission that it has used.
 // The caller must Close the handle.
 func (s *Service) Open(ctx context.Context, p guard.Principal, id string) (context.Context, *Handle, error) {
-	e, err := s.find(ctx, id)
+	e, err := s.find(ctx, p.Party(), id)
 	if err != nil {
 		return nil, nil, err
 	}

@@ -29,7 +29,7 @@ func (s *Service) List(ctx context.Context, p guard.Principal, sessionID, cursor
 		if !s.guard.May(ctx, p, accessRequest(ref, policies.ExecRead, row.Request)) {
 			continue
 		}
-		e, err := s.find(ctx, row.ID)
+		e, err := s.find(ctx, p.Party(), row.ID)
 		if err != nil {
 			return nil, err
 		}

@@ -6,12 +6,14 @@ import (
 	"log/slog"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/remit-exec/remit/client"
 	"github.com/remit-exec/remit/internal/decide/guard"
 	"github.com/remit-exec/remit/internal/decide/review"
 	"github.com/remit-exec/remit/internal/decide/shell"
 	"github.com/remit-exec/remit/internal/domain/fault"
+	"github.com/remit-exec/remit/internal/lib/fair"
 	"github.com/remit-exec/remit/internal/service/session"
 	"github.com/remit-exec/remit/internal/state/audit"
 	"github.com/remit-exec/remit/internal/state/replica"
@@ -93,6 +95,8 @@ type Service struct {
 	supervisors sync.WaitGroup
 	inUse       *outputInUse
 	trimmer     *trimmer
+	// loads puts in line those who read an ended exec from the store.
+	loads *fair.Queue
 
 	mu   sync.Mutex
 	runs map[string]*run
@@ -111,6 +115,7 @@ func New(cfg Config) *Service {
 		checkSpace: cfg.CheckSpace,
 		logger:     cfg.Logger,
 		inUse:      &outputInUse{callers: map[string]int{}},
+		loads:      fair.NewQueue(maxLoads, maxLoadsOfParty),
 		runs:       map[string]*run{},
 		reserved:   map[string]int64{},
 	}
@@ -139,15 +144,15 @@ func (s *Service) untrack(r *run) {
 	delete(s.runs, r.id)
 }
 
-// find returns an exec, whether it has ended or not.
-func (s *Service) find(ctx context.Context, id string) (execution, error) {
+// find returns an exec, whether it has ended or not. party is whose turn it takes to read the store.
+func (s *Service) find(ctx context.Context, party, id string) (execution, error) {
 	s.mu.Lock()
 	r, running := s.runs[id]
 	s.mu.Unlock()
 	if running {
 		return r, nil
 	}
-	row, err := s.store.Exec(ctx, id)
+	row, err := s.load(ctx, party, id)
 	switch {
 	case errors.Is(err, store.ErrNotFound):
 		return nil, fault.NotFound("exec", id)
@@ -158,6 +163,28 @@ func (s *Service) find(ctx context.Context, id string) (execution, error) {
 		return nil, replica.ErrMoving
 	}
 	return s.newEnded(row), nil
+}
+
+// A record can hold a command of some MB, and reading it takes several times that. So few are read at once.
+const (
+	maxLoads, maxLoadsOfParty = 4, 2
+	// loadWaitLimit bounds the wait for a turn.
+	loadWaitLimit = 20 * time.Second
+)
+
+// load reads an exec's record, when it is the party's turn.
+func (s *Service) load(ctx context.Context, party, id string) (store.Exec, error) {
+	waiting, cancel := context.WithTimeout(ctx, loadWaitLimit)
+	defer cancel()
+	leave, err := s.loads.Enter(waiting, party)
+	if ctx.Err() == nil && err != nil {
+		err = fault.New(client.CodeUnavailable, "too many execs are being read at once; try again")
+	}
+	if err != nil {
+		return store.Exec{}, err
+	}
+	defer leave()
+	return s.store.Exec(ctx, id)
 }
 
 // Unfinished returns the ids of the execs of a session, or with "" of all, that have not ended. It authorizes nothing.
