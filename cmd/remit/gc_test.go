@@ -7,6 +7,9 @@ import (
 )
 
 func TestTheCollectorIsBoundedUntilItsNextTuning(t *testing.T) {
+	defer debug.SetGCPercent(debug.SetGCPercent(100))
+	defer debug.SetMemoryLimit(debug.SetMemoryLimit(-1))
+
 	setCollector(math.MaxInt64)
 	most := bytesOf("/memory/classes/total:bytes") + 2*leastHeadroom
 	if limit := debug.SetMemoryLimit(-1); limit < 2*leastHeadroom || limit > most {

@@ -6,7 +6,6 @@ import (
 	"log/slog"
 	"slices"
 	"sync"
-	"time"
 
 	"github.com/remit-exec/remit/client"
 	"github.com/remit-exec/remit/internal/decide/guard"
@@ -23,7 +22,7 @@ import (
 // Store keeps execs and their output.
 type Store interface {
 	Exec(ctx context.Context, id string) (store.Exec, error)
-	ExecByKey(ctx context.Context, org, key string) (store.Exec, error)
+	ExecByKey(ctx context.Context, org, key string) (store.KeyedExec, error)
 	Execs(ctx context.Context, org, sessionID, before string, limit int) (store.Page[store.Exec], error)
 	UnfinishedExecs(ctx context.Context, sessionID string) ([]store.Exec, error)
 	OutputAt(ctx context.Context, org, execID string, stream int, offset int64) ([]byte, error)
@@ -144,7 +143,7 @@ func (s *Service) untrack(r *run) {
 	delete(s.runs, r.id)
 }
 
-// find returns an exec, whether it has ended or not. party is whose turn it takes to read the store.
+// find returns an exec, whether it has ended or not. Reading the store counts against a party's share.
 func (s *Service) find(ctx context.Context, party, id string) (execution, error) {
 	s.mu.Lock()
 	r, running := s.runs[id]
@@ -163,28 +162,6 @@ func (s *Service) find(ctx context.Context, party, id string) (execution, error)
 		return nil, replica.ErrMoving
 	}
 	return s.newEnded(row), nil
-}
-
-// A record can hold a command of some MB, and reading it takes several times that. So few are read at once.
-const (
-	maxLoads, maxLoadsOfParty = 4, 2
-	// loadWaitLimit bounds the wait for a turn.
-	loadWaitLimit = 20 * time.Second
-)
-
-// load reads an exec's record, when it is the party's turn.
-func (s *Service) load(ctx context.Context, party, id string) (store.Exec, error) {
-	waiting, cancel := context.WithTimeout(ctx, loadWaitLimit)
-	defer cancel()
-	leave, err := s.loads.Enter(waiting, party)
-	if ctx.Err() == nil && err != nil {
-		err = fault.New(client.CodeUnavailable, "too many execs are being read at once; try again")
-	}
-	if err != nil {
-		return store.Exec{}, err
-	}
-	defer leave()
-	return s.store.Exec(ctx, id)
 }
 
 // Unfinished returns the ids of the execs of a session, or with "" of all, that have not ended. It authorizes nothing.

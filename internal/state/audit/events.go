@@ -73,8 +73,8 @@ func (l *Log) positionOf(ctx context.Context, in scope.Scope, id string) (int64,
 	return found.Last().Position, nil
 }
 
-// lastInEffect returns the position of the log's end, once the changes that its records describe have been made. Whoever
-// hears of a record goes on to look at its subject, and with two stores the record is written first.
+// lastInEffect returns the position of the log's end, once the commits of its records are over. Whoever hears of a
+// record goes on to look at its subject, and with two stores the record is written before its change.
 func (l *Log) lastInEffect(ctx context.Context) (int64, error) {
 	last, err := l.records.SettledAuditPosition(ctx)
 	l.changing.Lock() // which waits for the commits that are under way

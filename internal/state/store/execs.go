@@ -62,10 +62,19 @@ func (q Queries) Exec(ctx context.Context, id string) (Exec, error) {
 	return one[Exec](ctx, q, `SELECT `+execColumns+` FROM execs WHERE id = $1`, id)
 }
 
+// KeyedExec is as much of an exec as a retry is compared with. It leaves out the request, which can be large.
+type KeyedExec struct {
+	ID          string
+	Idempotency Idempotency
+}
+
+func (e *KeyedExec) fields() []any { return []any{&e.ID, &e.Idempotency.Key, &e.Idempotency.Digest} }
+
 // ExecByKey returns the exec that was started with an idempotency key.
-func (q Queries) ExecByKey(ctx context.Context, org, key string) (Exec, error) {
-	return one[Exec](ctx, q,
-		`SELECT `+execColumns+` FROM execs WHERE org = $1 AND idempotency_key = $2 AND idempotency_key <> ''`, org, key)
+func (q Queries) ExecByKey(ctx context.Context, org, key string) (KeyedExec, error) {
+	return one[KeyedExec](ctx, q,
+		`SELECT id, idempotency_key, request_digest FROM execs WHERE org = $1 AND idempotency_key = $2 AND idempotency_key <> ''`,
+		org, key)
 }
 
 // Execs returns the execs of an org's session, newest first, from the one before an id if that is not empty.

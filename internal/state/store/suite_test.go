@@ -264,7 +264,7 @@ func testExecs(f fixture) {
 		is(tx.PruneOutput(ctx, now, 9))(f, 0)
 		return tx.EndExec(ctx, e)
 	})
-	is(f.s.ExecByKey(ctx, "acme", "key"))(f, e)
+	is(f.s.ExecByKey(ctx, "acme", "key"))(f, KeyedExec{ID: e.ID, Idempotency: e.Idempotency})
 	is(rowsOf(f.s.Execs(ctx, e.Org, e.SessionID, "exe_2", 9)))(f, []Exec{e})
 	f.write(func(tx Tx) error { is(tx.PruneOutput(ctx, now, 9))(f, 2); return nil })
 }
