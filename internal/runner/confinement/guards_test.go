@@ -94,13 +94,13 @@ func TestNewRepositoriesKeepOnlyWhatStartsNoProgram(t *testing.T) {
 }
 
 func TestWhatAPathBringsIntoAConfinement(t *testing.T) {
-	home := made(t, `mkdir -p .nvm/v1/{bin,lib} .cargo/bin .local/{bin,lib,share/tool} .ssh work/{bin,lib,.git} app/bin .bun/{bin,node_modules/x}
+	home := made(t, `mkdir -p .nvm/v1/{bin,lib} .cargo/bin .local/{bin,lib,share/tool} .ssh website/{bin,lib,.git} app/bin .bun/{bin,node_modules/x}
 		touch .ssh/run .local/share/tool/v2 .bun/node_modules/x/cli; chmod +x .ssh/run .local/share/tool/v2 .bun/node_modules/x/cli
 		ln -s ../share/tool/v2 .local/bin/tool; ln -s ../node_modules/x/cli .bun/bin; ln -s .nvm/v1 current
 		ln -s ../../.ssh/run app/bin/planted; ln -s ../.ssh app/linked
 		mkdir -p tools/{bin,lib,data} conda/{bin,lib,conda-meta}`)
-	path := strings.ReplaceAll("~/current/bin:~/.cargo/bin:~/.local/bin:~/work/bin:~/tools/bin:~/conda/bin:~/.bun/bin:~/app/bin:~/app/linked:~:~/missing:.:/usr/bin", "~", home)
+	path := strings.ReplaceAll("~/current/bin:~/.cargo/bin:~/.local/bin:~/website/bin:~/tools/bin:~/conda/bin:~/.bun/bin:~/app/bin:~/app/linked:~:~/missing:.:/usr/bin", "~", home)
 	s := Spec{WorkDir: home + "/app", OwnerEnv: []string{"PATH=" + path}}
 	expect.Equal(t, "the toolchains", strings.ReplaceAll(strings.Join(s.toolchains(home), " "), home+"/", ""),
-		".bun/bin .bun/node_modules .cargo/bin .local/bin .local/share/tool/v2 .nvm/v1 conda current tools/bin tools/lib work/bin")
+		".bun/bin .bun/node_modules .cargo/bin .local/bin .local/share/tool/v2 .nvm/v1 conda current tools/bin tools/lib website/bin")
 }
