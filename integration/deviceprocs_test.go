@@ -163,8 +163,8 @@ func (c *computer) asRoot(script string) {
 func TestACgroupHoldsWhatNoLedgerDoes(t *testing.T) {
 	s := serveDevices(t)
 	c, dir, enter := withCgroup(t, s)
-	c.asRoot("setsid bash -c '" + enter + "remit-runner connect " + c.invite("laptop").Token +
-		"' >runner.log 2>&1 & chmod 666 runner.log")
+	c.sh("touch runner.log") // so that the log is the owner's, whose runner adds to it later
+	c.asRoot("setsid bash -c '" + enter + "remit-runner connect " + c.invite("laptop").Token + "' >>runner.log 2>&1 &")
 	c.await(client.PresenceOnline)
 	s.useLaptop()
 	open(t, s.Client, "default").detach(901)

@@ -161,7 +161,13 @@ func TestPauseStopsEveryProcessWhereItIs(t *testing.T) {
 	check := func(t *testing.T, s *server) {
 		ses := drive.Open(t, s.Client, "default")
 		free, stopped := sleeper(), sleeper()
-		ses.Sh(fmt.Sprintf("setsid %s >/dev/null 2>&1 & %s >/dev/null 2>&1 & sleep 0.3; kill -STOP $!", free, stopped))
+		pid := ses.Sh(fmt.Sprintf("setsid %s >/dev/null 2>&1 & %s >/dev/null 2>&1 & echo $!", free, stopped))
+		// Until a job has become its program, it has the shell's command line, which names both.
+		testengine.Eventually(t, "both jobs have become their programs", func() bool {
+			first, second := processes(free), processes(stopped)
+			return len(first) == 1 && len(second) == 1 && first[0] != second[0]
+		})
+		ses.Sh("kill -STOP " + pid)
 		// A shell that saw its job stop would go on without it.
 		job := ses.Started(client.ExecRequest{
 			Argv: []string{"bash", "--norc", "-ic", `sh -c 'echo up; until [ -e go ]; do sleep 0.05; done'; echo "status $?"`}, Terminal: &client.TerminalSize{Rows: 24, Cols: 80},
