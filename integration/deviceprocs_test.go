@@ -121,6 +121,7 @@ func TestAReusedPidIsNotKilled(t *testing.T) {
 	c.signal("KILL", true)
 	// The ledger now names a pid of the owner's, as it would had that been reused.
 	c.sh(`sleep 0.1; setsid sleep 100000 >/dev/null 2>&1 & sed -i "s/\[{/[{\"pid\":$!,\"start\":1},{/" .local/state/remit/device/processes/*`)
+	c.awaitSleepers(thrice(901) + " 100000")
 	c.await(client.PresenceOffline)
 	c.launch("remit-runner run")
 	equal(t, "sleepers", c.sleepers(), "100000")
@@ -163,7 +164,8 @@ func (c *computer) asRoot(script string) {
 func TestACgroupHoldsWhatNoLedgerDoes(t *testing.T) {
 	s := serveDevices(t)
 	c, dir, enter := withCgroup(t, s)
-	c.sh("touch runner.log") // so that the log is the owner's, whose runner adds to it later
+	// Root would otherwise create the log, and the owner's runner could not append to it later.
+	c.sh("touch runner.log")
 	c.asRoot("setsid bash -c '" + enter + "remit-runner connect " + c.invite("laptop").Token + "' >>runner.log 2>&1 &")
 	c.await(client.PresenceOnline)
 	s.useLaptop()

@@ -121,6 +121,7 @@ func TestCapabilitiesAndOperatingADevice(t *testing.T) {
 	equal(t, "by the agent itself",
 		boxed.sh("remit-runner exec --device laptop -- sh -c 'hostname; nohup sleep 901 >/dev/null 2>&1 &'; ls"),
 		c.sh("hostname"))
+	c.awaitSleepers("901")
 	contains(t, string(s.records(client.AuditQuery{Kind: "exec.started", SessionID: boxed.ID})[0].Payload),
 		`"device":"laptop"`)
 

@@ -193,7 +193,8 @@ func TestHereReviewsTheAgentsShellAndUndoesTheRun(t *testing.T) {
 	contains(t, d.try(1, "remit diff").stderr, "no `remit run --here` has changed anything")
 	write(t, d.home+"/app/agent.py", `import os, subprocess
 os.mkdir("sub")
-for command in "echo new >../file; echo $MINE in $PWD", "cat ~/.ssh/id_rsa", "(sleep 0.2; touch late; sleep 99) >/dev/null 2>&1 &", "sleep 2":
+for command in "echo new >../file; echo $MINE in $PWD", "cat ~/.ssh/id_rsa", "(sleep 0.2; touch late; sleep 99) >/dev/null 2>&1 &",\
+        "until [ -e late ]; do sleep 0.1; done":
     print(subprocess.run([os.environ["SHELL"], "-c", command], cwd="sub", env={**os.environ, "MINE": "mine"}).returncode, flush=True)
 `)
 	r := d.try(0, "remit run --here -- python3 agent.py")

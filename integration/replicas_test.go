@@ -297,6 +297,7 @@ func TestADeviceIsOneAmongReplicas(t *testing.T) {
 	operator = open(t, b.Client, "default/ops")
 	ended(t, operator.exec(client.ExecRequest{Device: "laptop", Command: "nohup sleep 704 >/dev/null 2>&1 &"}),
 		client.EndExited, 0)
+	c.awaitSleepers("704")
 	b.stop(syscall.SIGTERM)
 	ok(t, a.process.Process.Signal(syscall.SIGSTOP))
 	b.start()
@@ -305,6 +306,7 @@ func TestADeviceIsOneAmongReplicas(t *testing.T) {
 	c.awaitSleepers("")
 
 	first.detach(703)
+	c.awaitSleepers(thrice(703))
 	got(b.RevokeDevice(t.Context(), "default", "laptop"))(t)
 	c.awaitSleepers("")
 }
